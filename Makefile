@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/python -m pet experiment=demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,6 +10,9 @@ defaults:
   - override hydra/help: pet
 
 seed: 0  # decides the head, the order of rows and dropout; never the splits
+budget: null  # sizes the method: a share of the backbone's parameters, such as 0.5%, or a count
+init_from: null  # start from the weights of an earlier run, or from a peft adapter folder
+init_head: auto  # with init_from: keep the earlier head, or start fresh; auto keeps it for the same task
 study: default  # the subfolder of output_dir, and the wandb group
 output_dir: multirun  # where runs land
 dry_run: false  # show rows, token lengths and parameters, and train nothing

@@ -1,13 +1,23 @@
-"""Running one job, for the command line and for Python."""
+"""Running one job and loading its model, for the command line and for Python."""
 
-from pet.config.command import tidy
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pet.config.command import as_typed, tidy
 from pet.config.compose import compose
 from pet.config.schema import Config
 from pet.errors import UserError
 from pet.logs import job_log, log
 from pet.plan import plan_job
 from pet.runs.result import Run, finished_result
+from pet.shipping.opening import open_run
 from pet.terminal.console import MessageHandler
+
+if TYPE_CHECKING:
+    from pet.shipping.trained import Device, TrainedModel
 
 
 def run(*overrides: str) -> Run:
@@ -18,12 +28,31 @@ def run(*overrides: str) -> Run:
     command = tidy(overrides)
     if command.multirun:
         raise UserError("pet.run makes one run. Call it in a loop, or use -m on the command line.")
-    return run_config(compose(command))
+    return run_config(compose(command), as_typed(command, command.overrides))
 
 
-def run_config(config: Config) -> Run:
+def load(
+    run: Run | str | Path,
+    *,
+    model: str | Path | None = None,
+    config_dir: str | Path | None = None,
+    device: Device = "auto",
+) -> TrainedModel:
+    """The model that a run trained, from its folder or from what `pet.run` returned.
+
+    `model` says where the backbone is, if it has moved. `config_dir` allows the run to import your own method
+    or task from that folder. Raises UserError for a different backbone, a damaged file or a newer format.
+    """
+    with job_log(MessageHandler()):
+        opened = open_run(run.path if isinstance(run, Run) else run, model, config_dir)
+        from pet.shipping.trained import TrainedModel
+
+        return TrainedModel(opened, device)
+
+
+def run_config(config: Config, arguments: Sequence[str]) -> Run:
     with job_log(MessageHandler()) as run_log:
-        plan = plan_job(config)
+        plan = plan_job(config, arguments)
         result = None if config.force or config.dry_run else finished_result(plan.folder)
         if result and not plan.lacks_outputs(result):
             log.info("This run has already finished. To repeat it, add force=true.")

@@ -17,14 +17,16 @@ class HubUnavailable(Exception):
     """The hub did not give what was asked. The message completes the sentence "The hub ..."."""
 
 
-def repository_files(name: str, repo_type: Literal["model", "dataset"]) -> list[str]:
+def repository_files(
+    name: str, repo_type: Literal["model", "dataset"], revision: str | None = None
+) -> list[str]:
     from huggingface_hub import HfApi
     from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
 
     try:
         with quiet("huggingface_hub"):
             ask = HfApi().model_info if repo_type == "model" else HfApi().dataset_info
-            info = _in_time(lambda: ask(name, timeout=DEADLINE_SECONDS))
+            info = _in_time(lambda: ask(name, revision=revision, timeout=DEADLINE_SECONDS))
     except GatedRepoError as error:
         raise HubUnavailable("gives it only to users who have access and ran `hf auth login`") from error
     except RepositoryNotFoundError as error:

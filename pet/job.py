@@ -6,6 +6,7 @@ from pathlib import Path
 
 from accelerate import Accelerator
 
+from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
 from pet.hardware.devices import accelerate
 from pet.hardware.memory import peak_memory_mb, reset_peak_memory
@@ -19,7 +20,6 @@ from pet.runs.result import Result, finished_result, recording_failure, write_re
 from pet.runs.tracking import Tracker, tracked
 from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
-from pet.training.artifact import load_artifact, save_artifact
 from pet.training.evaluation import Evaluation, evaluate
 from pet.training.loop import Outcome, Trainer
 
@@ -30,15 +30,21 @@ def run_job(plan: Plan, run_log: RunLog) -> Result:
     reset_peak_memory(plan.hardware.gpu)
     prepared = Preparation(plan)
     planned = prepared.planned_result()
-    show_plan(plan, planned)
+    show_plan(plan, planned, prepared.continues)
     if plan.config.dry_run:
         return planned
 
     with accelerate(plan.hardware) as accelerator:
-        job = _Job(prepared, accelerator, prepared.load_model(accelerator))
+        finished = None if plan.config.force else finished_result(plan.folder)
+        # The job's own config has named these classes already.
+        trained = open_artifact(plan.folder, trusted=True) if finished else None
+        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained))
         with run_folder.claimed(plan.folder), run_log.writing_to(plan.folder / "run.log"):
-            finished = None if plan.config.force else finished_result(plan.folder)
-            result = job.reopen(finished) if finished else job.run(planned)
+            latest = None if plan.config.force else finished_result(plan.folder)
+            if latest and not finished:
+                log.info("Another process has just finished this run.")
+                return latest
+            result = job.reopen(latest or finished) if finished else job.run(planned)
             # After the run has finished, because this can take long and can be made up for later.
             job.write_submission()
             write_result(plan.folder, result)
@@ -63,8 +69,8 @@ class _Job:
             run_folder.begin(folder, config)
             with tracked(config, plan.folder.name, folder) as tracker:
                 outcome = self._train(folder, tracker)
-                description = self.prepared.artifact_description()
-                artifact_bytes = save_artifact(folder / "artifact", self.model, plan.method, description)
+                artifact_bytes = self.prepared.save_artifact(folder / "artifact", self.model)
+                result |= self.prepared.sizes(self.model, plan.method)
                 self._score(result, folder)
                 result |= {"status": "finished", "steps": outcome.steps, "best_step": outcome.best_step}
                 result["cost"] = {
@@ -79,9 +85,8 @@ class _Job:
 
     def reopen(self, result: Result) -> Result:
         log.info("This run has already finished. Making the new outputs from its artifact.")
-        load_artifact(self.plan.folder / "artifact", self.model, self.plan.method)
         self._score(result, self.plan.folder)
-        return result
+        return result | {"budgets": self.plan.budgets(result)}
 
     def write_submission(self) -> None:
         for file in self.plan.submissions_to_write():

@@ -1,27 +1,36 @@
 """Everything about a job that is known before a model is built, down to its identity and its folder."""
 
-import inspect
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pet.artifacts.start import Start, find_start
+from pet.config.budget import Budget
 from pet.config.schema import Config
-from pet.config.typed import as_plain
+from pet.config.typed import as_plain, source_fingerprints
 from pet.data.dataset import Dataset, load_dataset
-from pet.files import file_fingerprint, fingerprint
+from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
-from pet.methods import Method, load_method
+from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.checkpoint import Checkpoint, find_checkpoint
 from pet.runs.folder import find_folder, submission_path
 from pet.tasks import Task, load_task
 from pet.training.recipe import Recipe, make_recipe
 
+if TYPE_CHECKING:
+    from pet.models.loading import Blueprint
+
 
 @dataclass(frozen=True)
 class Plan:
     config: Config
-    method: Method
+    arguments: Sequence[str]  # The command line that repeats this job.
+    method: Method  # At its size.
+    fit: Fit | None  # To the budget.
+    start: Start | None
     task: Task
     dataset: Dataset
     checkpoint: Checkpoint
@@ -33,10 +42,12 @@ class Plan:
 
     def resolved_config(self) -> Config:
         """The config as it took effect. It repeats the run from any folder, whatever the defaults become."""
-        config = self.config
+        config, knob = self.config, self.method.knob
         return replace(
             config,
             force=False,
+            init_from=config.init_from and _absolute(config.init_from),
+            peft=config.peft | ({knob: getattr(self.method, knob)} if knob and not self.fit else {}),
             output_dir=_absolute(config.output_dir),
             model=replace(config.model, name=self.checkpoint.name),
             optimizer=self.recipe.optimizer,
@@ -54,25 +65,62 @@ class Plan:
         """The submission files that this job asks for and the run's folder lacks."""
         return [file for file in self.dataset.unlabelled if not submission_path(self.folder, file).exists()]
 
+    def budgets(self, result: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Those in `result`, and this job's. The identity has only the size, which several may lead to."""
+        records = list(result.get("budgets", []))
+        if self.fit and all(record["asked"] != self.fit.asked for record in records):
+            records.append(self.fit.record(result["parameters"]["trainable"]))
+        return records
+
     def lacks_outputs(self, result: Mapping[str, Any]) -> bool:
         """Whether this job asks for something that the finished run has not made."""
-        return bool(self.splits_to_score(result) or self.submissions_to_write())
+        new_budget = self.budgets(result) != result.get("budgets", [])
+        return bool(self.splits_to_score(result) or self.submissions_to_write() or new_budget)
 
 
-def plan_job(config: Config) -> Plan:
+def plan_job(config: Config, arguments: Sequence[str] = ()) -> Plan:
     """The cheapest checks come first, and torch is imported last."""
-    method = load_method(config.peft)
+    method = load_method(config.peft, budgeted=config.budget is not None)
     task = load_task(config.task)
     dataset = load_dataset(config.task, task, config.data, config.write_submission)
     checkpoint = find_checkpoint(config.model.name)
+    start = find_start(config, checkpoint, trusted="--config-dir" in arguments)
     recipe = make_recipe(config, method, len(dataset.splits["train"].rows), checkpoint.width)
     hardware = choose_hardware(config.hardware)
+    fit = None
+    if config.budget is not None:
+        skeleton = blueprint_of(config, task, checkpoint).skeleton
+        method, fit = fit_to_budget(method, Budget.parse(config.budget), skeleton)
 
     spec = _spec(config, method, task, dataset, checkpoint, hardware, recipe)
+    spec |= {"init_from": start.spec()} if start else {}
     identity = fingerprint([spec])[:12]
     name = [config.task.name, Path(checkpoint.name).name, method.name, f"seed{config.seed}"]
     folder = find_folder(Path(config.output_dir).expanduser() / config.study, name, identity)
-    return Plan(config, method, task, dataset, checkpoint, hardware, recipe, spec, identity, folder)
+    return Plan(
+        config,
+        arguments,
+        method,
+        fit,
+        start,
+        task,
+        dataset,
+        checkpoint,
+        hardware,
+        recipe,
+        spec,
+        identity,
+        folder,
+    )
+
+
+def blueprint_of(config: Config, task: Task, checkpoint: Checkpoint) -> Blueprint:
+    """This imports transformers, which takes seconds."""
+    from pet.models.loading import Blueprint, check_length
+
+    blueprint = Blueprint(checkpoint, task.head(), config.data.max_length, config.model.dropout)
+    check_length(blueprint.skeleton(), blueprint.tokenizer, pairs=bool(config.task.text_pair))
+    return blueprint
 
 
 def _spec(
@@ -90,7 +138,6 @@ def _spec(
     gives the behaviour from before it existed.
     """
     train_keys = "steps batch_size schedule warmup max_grad_norm eval_every patience min_steps select"
-    own_classes = [cls for part in (method, task) for cls in type(part).__mro__ if _is_the_users(cls)]
     return {
         "seed": config.seed,
         "task": {
@@ -114,13 +161,9 @@ def _spec(
         "optimizer": {key: value for key, value in as_plain(recipe.optimizer).items() if value is not None},
         "train": {key: getattr(recipe, key) for key in train_keys.split()},
         "precision": hardware.precision,
-        "sources": {cls.__name__: file_fingerprint(Path(inspect.getfile(cls))) for cls in own_classes},
+        "sources": source_fingerprints(method, task),
     }
 
 
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
-
-
-def _is_the_users(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] not in ("pet", "abc", "builtins", "typing")

@@ -1,21 +1,23 @@
 """The part of a job's set-up that needs transformers: tokens, sizes, and last of all the weights."""
 
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import torch
 from accelerate import Accelerator
 
+from pet.artifacts.earlier import attach, restore
+from pet.artifacts.manifest import INIT, Artifact, Backbone, Manifest, Predicting
+from pet.artifacts.store import save_artifact
 from pet.config.typed import as_plain
 from pet.data.batches import Examples
 from pet.data.cache import cached_tokens
 from pet.data.dataset import Split
 from pet.errors import UserError
 from pet.logs import log
-from pet.models.loading import Blueprint, check_length
+from pet.methods import Method, count
 from pet.models.model import Model
-from pet.plan import Plan
-from pet.randomness import stream_seed
+from pet.plan import Plan, blueprint_of
 from pet.runs.result import FORMAT, Result
 
 
@@ -24,17 +26,16 @@ class Preparation:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        config = plan.config
-        self._blueprint = Blueprint(plan.checkpoint, plan.task.head(), config.model.dropout)
-        skeleton = self._blueprint.skeleton()
-        check_length(config.data.max_length, skeleton, self._blueprint.tokenizer, bool(config.task.text_pair))
+        self._blueprint = blueprint_of(plan.config, plan.task, plan.checkpoint)
+        skeleton, trial = self._blueprint.skeleton(), replace(plan.method)
+        trial.attach(skeleton)
         self._refuse_if_packing_is_required(skeleton.packing_fault())
-        plan.method.attach(skeleton)
-        self._sizes = {
-            "trainable": sum(p.numel() for p in plan.method.parameters(skeleton).values()),
-            "head": sum(p.numel() for p in skeleton.head_parameters().values()),
-            "backbone": skeleton.backbone_size,
-        }
+        self._sizes = self.sizes(skeleton, trial)
+        # Under `init_from`: whether the method trains the earlier values on, or new ones on top of them.
+        self.continues = False
+        if plan.start:
+            plan.start.check_head(skeleton)
+            self.continues = plan.start.earlier.continued_by(plan.method, self._blueprint.skeleton())
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
 
     def encode(self, split: Split) -> Examples:
@@ -51,12 +52,16 @@ class Preparation:
         )
         return Examples(rows, tokens)
 
-    def load_model(self, accelerator: Accelerator) -> Model:
+    def load_model(self, accelerator: Accelerator, trained: Artifact | None = None) -> Model:
         """With the method attached, on the device, and on the fast path if that proves exact."""
-        config = self.plan.config
-        model = self._blueprint.load(config.seed)
-        torch.manual_seed(stream_seed(config.seed, "method"))
-        self.plan.method.attach(model)
+        config, method, start = self.plan.config, self.plan.method, self.plan.start
+        model = self._blueprint.load(config.seed, head_follows=bool(trained or (start and start.keeps_head)))
+        if trained:
+            restore(trained, model, method)
+        elif start:
+            start.apply(model, method, self.continues, config.seed)
+        else:
+            attach(method, model, config.seed)
         model.to(accelerator.device)
         if config.hardware.packing is not False:
             train = self.examples["train"]
@@ -85,7 +90,8 @@ class Preparation:
             "model": plan.checkpoint.name,
             "method": plan.method.name,
             "seed": plan.config.seed,
-            "parameters": self._sizes,
+            "command": ["pet", *plan.arguments],
+            **self._sizes,
             "rows": {name: len(examples) for name, examples in self.examples.items()},
             "origin": {name: split.origin for name, split in plan.dataset.splits.items()},
             "truncated": {
@@ -99,17 +105,32 @@ class Preparation:
             "spec": plan.spec,
         }
 
-    def artifact_description(self) -> dict[str, Any]:
-        """What it takes to rebuild the model around the trained values."""
-        plan, checkpoint = self.plan, self.plan.checkpoint
-        return {
-            "backbone": {
-                "name": checkpoint.name,
-                "revision": checkpoint.revision,
-                "fingerprint": checkpoint.fingerprint,
-                "tokenizer_fingerprint": checkpoint.tokenizer_fingerprint,
-            },
-            "method": {"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
-            "task": as_plain(plan.config.task),
-            "max_length": plan.config.data.max_length,
+    def sizes(self, model: Model, method: Method) -> Result:
+        """The part of the result that counts values. Training may change it, where a method chooses."""
+        size = method.size(model)
+        counts = {
+            "trainable": size.trainable,
+            "head": count(model.head_parameters()),
+            "backbone": model.backbone_size,
         }
+        if len(set(size)) > 1:
+            counts |= {"trained": size.trained, "shipped": size.shipped}
+        return {"parameters": counts, "budgets": self.plan.budgets({"parameters": counts})}
+
+    def save_artifact(self, folder: Path, model: Model) -> int:
+        """Returns its size in bytes."""
+        plan, hardware = self.plan, self.plan.hardware
+        if plan.start:
+            plan.start.earlier.copy_to(folder / INIT, merged=not self.continues)
+        manifest = Manifest(
+            backbone=Backbone.of(plan.checkpoint),
+            method={"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
+            task=plan.config.task,
+            max_length=plan.config.data.max_length,
+            seed=plan.config.seed,
+            predicting=Predicting(
+                hardware.gpu, hardware.precision, model.packed, plan.recipe.micro_batch_size
+            ),
+            sources=plan.spec["sources"],
+        )
+        return save_artifact(folder, model, plan.method, manifest)

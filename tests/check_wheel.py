@@ -30,7 +30,7 @@ def main(scratch):
     conf = call(python, "-c", "from pet.config.command import CONF; print(CONF)", cwd=work)
     assert Path(conf).resolve() == (packages / "pet" / "conf").resolve(), conf
     pet = python.with_name("pet")
-    assert "peft_method: bitfit" in call(pet, "--help", cwd=work)
+    assert "peft_method: adalora" in call(pet, "--help", cwd=work)
     call(
         pet,
         "experiment=debug",

@@ -1,9 +1,13 @@
+import gc
 import os
 import tempfile
 
 # Set before the libraries read them: no test may reach a real service, or use or change the user's caches.
 _HOME = tempfile.TemporaryDirectory(prefix="pet-tests-")
-_REAL_DATA = os.environ.pop("PET_DATA_DIR", None)
+# Under another name, for the sake of the workers that this process starts.
+if "PET_DATA_DIR" in os.environ:
+    os.environ["PET_TESTS_REAL_DATA"] = os.environ.pop("PET_DATA_DIR")
+_REAL_DATA = os.environ.get("PET_TESTS_REAL_DATA")
 for _name in list(os.environ):
     if _name.startswith(("HF_", "WANDB_")) or _name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         del os.environ[_name]
@@ -37,6 +41,9 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
+    # Every job collects garbage first, and would spend half its time on the libraries' own objects.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("gpu"):
         import torch
 
@@ -75,18 +82,7 @@ def data_folder(tmp_path_factory):
 @pytest.fixture
 def job(model_folder, data_folder, tmp_path):
     """The overrides of a job that takes a fraction of a second."""
-    return [
-        "task=rte",
-        f"model.name={model_folder()}",
-        f"data.dir={data_folder}",
-        f"output_dir={tmp_path / 'runs'}",
-        "data.max_length=32",
-        "train.batch_size=8",
-        "train.epochs=1",
-        "train.log_every=1",
-        "hardware=cpu",
-        "wandb.mode=disabled",
-    ]
+    return samples.quick_job(model_folder(), data_folder, tmp_path / "runs")
 
 
 @pytest.fixture
@@ -107,3 +103,17 @@ def refusal(job, capsys):
         return printed.err[printed.err.index("Error: ") :]
 
     return message
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs any command, which must end with `status`, and gives its output, or its errors if it fails."""
+
+    def output(*arguments, status=0):
+        capsys.readouterr()
+        ended = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert ended == status, printed.err
+        return printed.err if status else printed.out
+
+    return output

@@ -3,11 +3,12 @@
 import json
 import random
 
-from pet.config.command import tidy
+from pet.config.command import CONF, tidy
 from pet.config.compose import compose
 from pet.plan import plan_job
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
+METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
 PACKABLE = ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert"]
 
 _SIZES = {"vocab_size": 50, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 66}
@@ -69,6 +70,24 @@ def learnable_rows(task, split, count):
         label = [1, 4.5][number % 2] if task == "stsb" else ["entailment", "not_entailment"][number % 2]
         rows.append({"sentence1": f"{WORDS[number % 2]} {first}", "sentence2": second, "label": label})
     return rows
+
+
+def quick_job(model, data, output):
+    places = [f"model.name={model}", f"data.dir={data}", f"output_dir={output}"]
+    sizes = ["data.max_length=32", "train.batch_size=8", "train.epochs=1", "train.log_every=1"]
+    return ["task=rte", *places, *sizes, "hardware=cpu", "wandb.mode=disabled"]
+
+
+def scores(predictions):
+    import torch
+
+    return torch.tensor(
+        [list(row["scores"].values()) if "scores" in row else [row["prediction"]] for row in predictions]
+    )
+
+
+def saved_scores(run):
+    return scores(read_jsonl(run.path / "predictions" / "test.jsonl"))
 
 
 def write_jsonl(path, rows):

@@ -1,25 +1,57 @@
 """The `pet` command, and its exit status."""
 
+import os
 import sys
 from collections.abc import Sequence
 
 from pet import __version__
+from pet.cli.evaluate import evaluate
+from pet.cli.export import export
+from pet.cli.methods import methods
+from pet.cli.predict import predict
 from pet.cli.train import train
-from pet.errors import PetError, UserError
-from pet.terminal.console import err, out
+from pet.errors import PetError, UserError, did_you_mean
+from pet.logs import job_log
+from pet.terminal.console import MessageHandler, err, out
+
+COMMANDS = {command.__name__: command for command in (predict, evaluate, export, methods)}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     if "--version" in arguments:
         out.print(f"pet {__version__}")
         return 0
+    name = None
     try:
-        train(arguments)
+        if name := _take_command(arguments):
+            with job_log(MessageHandler()):
+                COMMANDS[name](arguments)
+        else:
+            train(arguments)
     except PetError as error:
         err.print(f"Error: {error}", style="red")
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        err.print("Interrupted. The same command starts the run again.")
+        err.print("Interrupted." if name else "Interrupted. The same command starts the run again.")
         return 130
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
+
+
+def _take_command(arguments: list[str]) -> str | None:
+    """Remove the command's name from the arguments. Only `--config-dir DIR` may stand before it."""
+    place = 2 if arguments[:1] == ["--config-dir"] else 0
+    if len(arguments) <= place or not arguments[place].isalpha():
+        return None
+    name = arguments.pop(place)
+    if name not in COMMANDS:
+        raise UserError(
+            f"Unknown command '{name}'.{did_you_mean(name, COMMANDS)} The commands are "
+            f"{', '.join(COMMANDS)}. "
+            "To train, give arguments of the form KEY=VALUE; see `pet --help`."
+        )
+    return name

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import StringIO
+from typing import cast
 
 import hydra
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 
 from pet.api import run_config
-from pet.config.command import CONF, tidy
+from pet.config.command import CONF, as_typed, tidy
 from pet.config.compose import HYDRA_VERSION, explained, to_config
 from pet.errors import PetError
 from pet.terminal.console import err
@@ -33,7 +35,8 @@ def train(arguments: Sequence[str]) -> None:
     @hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)
     def job(node: DictConfig) -> None:
         try:
-            show_result(run_config(to_config(node, command)))
+            overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
+            show_result(run_config(to_config(node, command), as_typed(command, overrides)))
         except PetError as error:
             if command.multirun:
                 # Hydra goes on to the other jobs, and at the end reports only the first failure.

@@ -21,6 +21,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 # Paths and names, which stay text even when they look like numbers, lists or functions.
 _TEXT_KEYS = {
     *("study", "output_dir", "data.dir", "data.cache_dir", "model.name", "wandb.project", "wandb.entity"),
+    "init_from",
     *("task.name", "task.text", "task.text_pair", "task.label", "task.source.hub", "task.source.folder"),
 }
 
@@ -61,6 +62,22 @@ def tidy(arguments: Sequence[str]) -> Command:
     )
 
 
+def as_typed(command: Command, overrides: Sequence[str]) -> list[str]:
+    """The arguments that repeat one job of the command, whose tidied `overrides` are given."""
+    flags = ["--config-path", str(command.config_path)] if command.config_path != CONF else []
+    flags += ["--config-name", command.config_name] if command.config_name != "config" else []
+    flags += ["--config-dir", str(command.config_dir)] if command.config_dir else []
+    typed = []
+    for text in overrides:
+        key, _, value = text.partition("=")
+        key = "peft" if key == "peft_method" else re.sub(r"^\+\+(?=peft\.)", "", key)
+        if key in _TEXT_KEYS and re.fullmatch(r"'[^'\\,]*'", value) and value != "'null'":
+            value = value[1:-1]
+        if key != "force":
+            typed.append(f"{key}={value}" if "=" in text else text)
+    return flags + typed
+
+
 def parse_override(text: str) -> Override | None:
     try:
         return OverridesParser.create().parse_override(text)
@@ -90,6 +107,9 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
+    if key.startswith("peft.") and not sign:
+        # Which of these keys exist is the method's to say: one may pass on keys that its YAML does not list.
+        sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))
     if _needs_quotes(key, value, multirun):

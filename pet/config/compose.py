@@ -1,10 +1,10 @@
 """Composing a config with Hydra, and saying in plain words why one can't be composed."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
+from pathlib import Path
 from typing import Any, cast
 
 from hydra import version
@@ -17,11 +17,11 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
-from yaml import YAMLError
+from yaml import YAMLError, safe_load
 
 from pet.config.command import Command, parse_override
 from pet.config.schema import Config
-from pet.config.typed import as_plain, build
+from pet.config.typed import as_plain, build, import_from
 from pet.errors import UserError, did_you_mean, first_line
 
 HYDRA_VERSION = "1.3"
@@ -35,6 +35,10 @@ def compose(command: Command) -> Config:
     return to_config(node, command)
 
 
+def choices(command: Command, group: str) -> list[str]:
+    return _loader(command).get_group_options(group)
+
+
 def to_config(node: DictConfig, command: Command) -> Config:
     """Resolve and check what Hydra composed, and make the user's own classes importable."""
     try:
@@ -43,14 +47,25 @@ def to_config(node: DictConfig, command: Command) -> Config:
         raise UserError(f"The key {error.full_key} has no value. Give it one.") from error
     except OmegaConfBaseException as error:
         raise UserError(f"Can't resolve {error.full_key}: {first_line(error)}.") from error
-    if command.config_dir and str(command.config_dir) not in sys.path:
-        sys.path.append(str(command.config_dir))
+    if command.config_dir:
+        import_from(command.config_dir)
     return build(Config, cast(dict[str, Any], values))
 
 
 def to_yaml(config: Config) -> str:
     """A file from which `--config-path` composes the same config."""
     return OmegaConf.to_yaml(_literal(as_plain(config)))
+
+
+def read_literal(path: Path, key: str) -> Any:
+    """One value of a file that `to_yaml` wrote, or None. No interpolation is resolved."""
+    try:
+        value = safe_load(path.read_bytes())
+        for part in key.split("."):
+            value = value[part]
+    except (OSError, YAMLError, KeyError, TypeError):
+        return None
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
 
 
 @contextmanager
@@ -154,9 +169,9 @@ def _unknown_key(key: str, known: list[str], chosen: Sequence[str]) -> str:
     # A right name in the wrong section (`lr`, `train.lr`) is nearer than a look-alike.
     elsewhere = [name for name in known if f".{name}".endswith(f".{leaf}")]
     hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else ""
-    if section not in ("peft", "optimizer"):
+    if section != "optimizer":
         return f"Unknown key {key}.{hint or did_you_mean(key, known) or ' `pet --help` lists the keys.'}"
-    # These sections' keys depend on the choice.
+    # This section's keys depend on the choice.
     choice = next(
         (f" for {section}={text.partition('=')[2]}" for text in chosen if text.startswith(section)), ""
     )

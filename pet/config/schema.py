@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from pet.config.budget import Budget
 from pet.config.typed import Options
 from pet.errors import UserError
 
@@ -130,6 +131,9 @@ class WandbConfig(Options):
 @dataclass(frozen=True)
 class Config(Options):
     seed: NonNegativeInt
+    budget: Text | PositiveInt | float | None
+    init_from: Text | None
+    init_head: Literal["auto", "keep", "fresh"]
     study: Text
     output_dir: Text
     dry_run: bool
@@ -145,5 +149,11 @@ class Config(Options):
     wandb: WandbConfig
 
     def __post_init__(self) -> None:
+        if self.budget is not None:
+            Budget.parse(self.budget)
+        if self.init_from is None and self.init_head != "auto":
+            raise UserError(
+                f"init_head={self.init_head} has no effect without init_from. Drop it, or name a run."
+            )
         if self.study in (".", "..") or any(separator in self.study for separator in "/\\"):
             raise UserError(f"study={self.study} must be a plain name. To choose the place, set output_dir.")

@@ -1,13 +1,18 @@
 """Turning plain config values into dataclasses, with errors that name the key."""
 
+import inspect
 import json
+import sys
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from pet.errors import UserError, first_line
+from pet.files import file_fingerprint
 
 T = TypeVar("T")
 
@@ -30,14 +35,20 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Check `values` against the dataclass `cls`. Messages call its keys `<prefix><field>`."""
     try:
         # Strict validation builds dataclasses and tuples only from JSON.
-        return TypeAdapter(cls).validate_json(json.dumps(values))
+        return _adapter(cls).validate_json(json.dumps(values))
     except ValidationError as error:
         raise UserError(_explain(error, values, prefix)) from None
 
 
 def as_plain(options: Any) -> dict[str, Any]:
     """The inverse of `build`."""
-    return TypeAdapter(type(options)).dump_python(options, mode="json", by_alias=True)
+    return _adapter(type(options)).dump_python(options, mode="json", by_alias=True)
+
+
+def import_from(folder: Path) -> None:
+    """Let `locate` find the user's modules in this folder."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def locate(target: str, base: type[T], key: str) -> type[T]:
@@ -53,6 +64,20 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise UserError(f"{key}={target} must be a subclass of {base.__module__}.{base.__name__}.")
     return cls
+
+
+def source_fingerprints(*instances: object) -> dict[str, str]:
+    """Of the files of the user's own classes among the instances' classes and their bases."""
+    classes = [cls for instance in instances for cls in type(instance).__mro__]
+    own = [
+        cls for cls in classes if cls.__module__.partition(".")[0] not in ("pet", "abc", "builtins", "typing")
+    ]
+    return {cls.__name__: file_fingerprint(Path(inspect.getfile(cls))) for cls in own}
+
+
+@cache
+def _adapter(cls: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> str:

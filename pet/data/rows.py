@@ -1,11 +1,11 @@
 """Rows: what records become, whichever source they came from and however it spells them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from pet.config.schema import TaskConfig
-from pet.data.source import Table
+from pet.data.source import Record, Table
 from pet.errors import UserError
 
 # Spellings of the same columns in the hub's copies, the original downloads and common exports.
@@ -34,8 +34,7 @@ class Row(NamedTuple):
 
 def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> list[Row]:
     """Every record of the table. Without `read_label`, labels are left unread."""
-    wanted = (task.text, task.text_pair) if task.text_pair else (task.text,)
-    spellings = _PAIR_SPELLINGS if task.text_pair else _SINGLE_SPELLINGS
+    wanted, spellings = _text_columns(task)
     rows: list[Row] = []
     for where, values in table.records():
         try:
@@ -52,6 +51,32 @@ def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> l
     return rows
 
 
+def new_row(index: int, record: Record, task: TaskConfig, read_label: ReadLabel) -> tuple[Row, str | None]:
+    """A record to predict for, which needs no label; and what is wrong with any label that it has."""
+    (where, values), (wanted, spellings) = record, _text_columns(task)
+    columns = _columns(values, wanted, spellings) or _columns(values, spellings[0], [])
+    if columns is None:
+        options = ", or ".join(
+            " and ".join(map(repr, names)) for names in dict.fromkeys([wanted, spellings[0]])
+        )
+        found = ", ".join(map(repr, values)) or "none"
+        raise UserError(f"{where}: expected the columns {options}; found {found}. Rename or add them.")
+    try:
+        text, *pair = (_text(values, column) for column in columns)
+    except ValueError as error:
+        raise UserError(f"{where}: {error}") from None
+    if not task.text_pair and values.get("text_pair"):
+        raise UserError(f"{where}: task={task.name} takes one text, and this row has two. Remove text_pair.")
+    row = Row(index, text, pair[0] if pair else None, None)
+    column = _columns(values, (task.label,), _LABEL_SPELLINGS) or _columns(values, ("label",), [])
+    if column is None or values[column[0]] in (None, "") or _is_hidden(values[column[0]], task):
+        return row, None
+    try:
+        return row._replace(label=read_label(values[column[0]])), None
+    except ValueError as error:
+        return row, str(error)
+
+
 def hides_labels(table: Table, task: TaskConfig) -> bool:
     """Whether no record has a label: there is no such column, or only the hub's -1."""
     if not any(islice(table.records(), 1)):
@@ -61,6 +86,15 @@ def hides_labels(table: Table, task: TaskConfig) -> bool:
         if column and values[column[0]] not in (None, "") and not _is_hidden(values[column[0]], task):
             return False
     return True
+
+
+def _text_columns(task: TaskConfig) -> tuple[tuple[str, ...], Sequence[tuple[str, ...]]]:
+    """The task's own, and the known spellings, of which the first is pet's."""
+    return (
+        ((task.text, task.text_pair), _PAIR_SPELLINGS)
+        if task.text_pair
+        else ((task.text,), _SINGLE_SPELLINGS)
+    )
 
 
 def _columns(

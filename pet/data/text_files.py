@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pet.data.source import Record
@@ -10,7 +10,11 @@ from pet.errors import UserError
 
 
 def read_jsonl(path: Path) -> Iterator[Record]:
-    for where, line in _lines(path):
+    return jsonl_records(_file_lines(path), str(path))
+
+
+def jsonl_records(lines: Iterable[bytes], source: str) -> Iterator[Record]:
+    for where, line in _decoded(lines, source):
         try:
             values = json.loads(line)
         except json.JSONDecodeError as error:
@@ -29,7 +33,7 @@ def read_tsv(path: Path, header: Sequence[str] | None) -> Iterator[Record]:
     `header` names the columns of a file that turns out to have no header line.
     """
     columns: Sequence[str] | None = None
-    for where, line in _lines(path):
+    for where, line in _decoded(_file_lines(path), str(path)):
         fields = line.split("\t")
         if columns is None:
             if header is None or set(fields) & set(header):
@@ -44,17 +48,21 @@ def read_tsv(path: Path, header: Sequence[str] | None) -> Iterator[Record]:
         yield where, dict(zip(columns, fields, strict=True))
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
+def _file_lines(path: Path) -> Iterator[bytes]:
     try:
         # Bytes, because text mode would also end a line at a stray carriage return inside a sentence.
         with path.open("rb") as file:
-            for number, raw in enumerate(file, start=1):
-                where = f"{path}, line {number}"
-                try:
-                    line = raw.removeprefix(codecs.BOM_UTF8).decode().rstrip("\r\n")
-                except UnicodeDecodeError:
-                    raise UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None
-                if line.strip():
-                    yield where, line
+            yield from file
     except OSError as error:
         raise UserError(f"Can't read {path}: {error.strerror}.") from error
+
+
+def _decoded(lines: Iterable[bytes], source: str) -> Iterator[tuple[str, str]]:
+    for number, raw in enumerate(lines, start=1):
+        where = f"{source}, line {number}"
+        try:
+            line = raw.removeprefix(codecs.BOM_UTF8).decode().rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None
+        if line.strip():
+            yield where, line

@@ -7,14 +7,38 @@ mistakes reported, without waiting for those imports.
 from collections.abc import Mapping
 from typing import Any
 
-from pet.config.typed import build, locate
-from pet.methods.method import Method, Phase
+from pet.config.typed import locate
+from pet.errors import UserError
+from pet.methods.budget import Fit, fit_to_budget
+from pet.methods.method import Method, PeftAdapter, Phase, Size, copy_into, count
+from pet.methods.sparse import BurnIn, Sparse
 
-__all__ = ["Method", "Phase", "load_method"]
+__all__ = [
+    "BurnIn",
+    "Fit",
+    "Method",
+    "PeftAdapter",
+    "Phase",
+    "Size",
+    "Sparse",
+    "copy_into",
+    "count",
+    "fit_to_budget",
+    "load_method",
+]
 
 
-def load_method(node: Mapping[str, Any]) -> Method:
-    """The method that the config's `peft` node describes."""
+def load_method(node: Mapping[str, Any], budgeted: bool = False) -> Method:
+    """The method that the config's `peft` node describes, at its default size unless the node gives one."""
     options = dict(node)
     cls = locate(str(options.pop("_target_", None)), Method, "peft._target_")  # type: ignore[type-abstract]
-    return build(cls, options, "peft.")
+    if cls.knob:
+        default = options.pop(f"default_{cls.knob}", None)
+        if options.get(cls.knob) is None:
+            options[cls.knob] = default
+        elif budgeted:
+            raise UserError(
+                f"budget and peft.{cls.knob}={options[cls.knob]} both set the size of "
+                f"peft={options.get('name')}. Drop one of them."
+            )
+    return cls.from_options(options)

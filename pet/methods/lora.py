@@ -6,42 +6,50 @@ Hu et al. 2022, "LoRA: Low-Rank Adaptation of Large Language Models". The layers
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from pet.config.schema import Probability, Text
-from pet.methods.method import Method
+from pet.config.schema import Probability
+from pet.methods.peft_layers import PeftLayers
 
 if TYPE_CHECKING:
-    from torch.nn import Parameter
+    from peft import LoraConfig
 
     from pet.models.model import Model
 
+# Rank-stabilised scaling (Kalajdzievski 2023) rests on an alpha that does not grow with the rank.
+_STABILISED_ALPHA = 16.0
+
 
 @dataclass
-class LoRA(Method):
+class LoRA(PeftLayers):
     r: PositiveInt
     alpha: PositiveFloat | None
     dropout: Probability
-    targets: Annotated[list[Text], Field(min_length=1)] | Text
+    rslora: bool
+
+    knob: ClassVar[str] = "r"
 
     def __post_init__(self) -> None:
-        # One spelling for each meaning, so that equal runs have equal identities.
-        self.alpha = self.alpha or 2.0 * self.r
-        self.targets = [self.targets] if isinstance(self.targets, str) else sorted(set(self.targets))
+        super().__post_init__()
+        self.alpha = self.alpha or (_STABILISED_ALPHA if self.rslora else 2.0 * self.r)
 
-    def attach(self, model: Model) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
+    def options(self) -> dict[str, Any]:
+        return {key: value for key, value in super().options().items() if key != "rslora" or value}
 
-        config = LoraConfig(
+    def resized(self, value: float) -> Self:
+        assert self.alpha
+        return replace(self, r=int(value), alpha=self.alpha if self.rslora else self.alpha / self.r * value)
+
+    def peft_config(self, model: Model, layers: list[str]) -> LoraConfig:
+        from peft import LoraConfig
+
+        return LoraConfig(
             r=self.r,
             lora_alpha=self.alpha,  # type: ignore[arg-type]
             lora_dropout=self.dropout,
-            target_modules=model.find_layers(self.targets),
+            use_rslora=self.rslora,
+            target_modules=layers,
         )
-        inject_adapter_in_model(config, model.network)
-
-    def parameters(self, model: Model) -> dict[str, Parameter]:
-        return {name: p for name, p in model.backbone_parameters().items() if ".lora_" in name}

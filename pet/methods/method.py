@@ -1,18 +1,20 @@
-"""The interface of a method: which values may move, and in which phases."""
+"""The interface of a method: which values may move, in which phases, and what is shipped."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import PositiveFloat
 
 from pet.config.schema import Text
-from pet.config.typed import Options, as_plain
+from pet.config.typed import Options, as_plain, build
+from pet.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
+    from peft import PeftConfig
     from torch import Tensor
     from torch.nn import Parameter
 
@@ -28,34 +30,85 @@ class Phase:
     steps: int
     # False for a burn-in, which only shows each step's gradient to `Method.after_step`.
     updates: bool = True
-    # True for the last phase alone, at the method's final size: it is validated and makes the history.
+    # True for the last phase alone: it is validated and makes the history.
     selectable: bool = True
+    # The step from which the method has its final size. No earlier checkpoint is selected.
+    final_size_from: int = 0
+    # The share of `optimizer.lr` at which `parameters` train.
+    lr_share: float = 1.0
+    # Those of `parameters` that are no weights, such as gates, with a rate of their own and no weight decay.
+    own_rates: Mapping[str, float] = field(default_factory=dict)
+
+
+class Size(NamedTuple):
+    """Counts of backbone-side values. For most methods all three are the same."""
+
+    trainable: int  # At the method's final size. Budgets and comparisons use this one.
+    trained: int  # The most that are updated at any time.
+    shipped: int  # In the artifact.
+
+
+class PeftAdapter(NamedTuple):
+    """A delta in the form that peft saves."""
+
+    config: PeftConfig
+    tensors: dict[str, Tensor]
 
 
 @dataclass
 class Method(Options, ABC):
-    """A subclass's fields are its options, and its YAML file holds their defaults."""
+    """A subclass's fields are its options, and its YAML file holds their defaults.
+
+    An instance serves one model, so it may keep what it adds to that model in private attributes.
+    """
 
     name: Text
     default_lr: PositiveFloat
 
+    # The option that `budget` sets. Its YAML value is null, and its default stands in `default_<knob>`.
+    knob: ClassVar[str | None] = None
     # Whether the head trains at `optimizer.lr`, and not at the rate that all other methods give it.
     head_follows_lr: ClassVar[bool] = False
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        own = [field.name for field in fields(cls)]
+        if unknown := next((key for key in options if key not in own), None):
+            keys = [f"peft.{key}" for key in own if key != "name"]
+            hint = (
+                " Did you mean optimizer.lr?"
+                if unknown == "lr"
+                else did_you_mean(unknown, own).replace("mean ", "mean peft.")
+            )
+            raise UserError(
+                f"Unknown key peft.{unknown} for peft={options.get('name')}.{hint} Its keys are "
+                f"{', '.join(keys)}."
+            )
+        return build(cls, options, "peft.")
+
+    def options(self) -> dict[str, Any]:
+        """What defines the method in a run's identity. The rate is there already, as the effective one."""
+        return {key: value for key, value in as_plain(self).items() if key != "default_lr"}
+
+    # Training
 
     def attach(self, model: Model) -> None:
         """Add the method's layers.
 
-        To check and size a job, this is first called on a model without values. Work that reads the weights
+        To check and size a job, this is also called on models without values. Work that reads the weights
         belongs in `phases`, where it also counts toward the run's cost.
         """
 
     @abstractmethod
     def parameters(self, model: Model) -> Mapping[str, Parameter]:
-        """The backbone-side values that can change, by name. They are counted, and saved as the delta."""
+        """The backbone-side values that can change, by name."""
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
         """Each phase is asked for when the one before has run, so it can depend on what happened there."""
         yield Phase("training", self.parameters(model), steps)
+
+    def before_step(self, model: Model, phase: Phase, step: int) -> None:
+        """The place to draw noise: it holds for all of the step's micro-batches, and leaves dropout alone."""
 
     def penalty(self, model: Model, phase: Phase) -> Tensor | None:
         """Added once to each step's loss."""
@@ -64,6 +117,73 @@ class Method(Options, ABC):
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
         """Called while the step's gradient, summed over micro-batches, is still in place."""
 
-    def options(self) -> dict[str, Any]:
-        """What defines the method in a run's identity. The rate is there already, as the effective one."""
-        return {key: value for key, value in as_plain(self).items() if key != "default_lr"}
+    # Size
+
+    def size(self, model: Model) -> Size:
+        values = count(self.parameters(model))
+        return Size(values, values, values)
+
+    def ceiling(self, model: Model) -> int:
+        """The largest sensible value of the knob on this model, before the method is attached."""
+        raise NotImplementedError(f"{type(self).__name__} has a knob, so it needs a ceiling.")
+
+    def resized(self, value: float) -> Self:
+        assert self.knob
+        return replace(self, **{self.knob: value})  # type: ignore[arg-type]
+
+    def sized_to(self, limit: int, skeleton: Callable[[], Model]) -> tuple[Self, bool]:
+        """The largest with at most `limit` values, or else the smallest; and whether it is at its ceiling."""
+        low, ceiling = 1, self.ceiling(skeleton())
+        high = ceiling
+        while low < high:
+            # Doubling first, because the answer is mostly small, and a trial builds layers of its size.
+            value = min(2 * low, (low + high + 1) // 2)
+            if self.resized(value).size_on(skeleton()).trainable <= limit:
+                low = value
+            else:
+                high = value - 1
+        return self.resized(low), low >= ceiling
+
+    def size_on(self, skeleton: Model) -> Size:
+        """The size on a model that is used up by this. The method itself stays unattached."""
+        trial = replace(self)
+        trial.attach(skeleton)
+        return trial.size(skeleton)
+
+    # Shipping
+
+    def delta(self, model: Model) -> Mapping[str, Tensor]:
+        """What the artifact holds besides the head."""
+        return self.parameters(model)
+
+    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
+        """The inverse of `delta`, after `attach`. Raises ValueError for tensors that don't fit."""
+        copy_into(self.delta(model), delta)
+
+    def merge(self, model: Model) -> None:
+        """Fold the delta into the weights, and leave a plain transformers model."""
+
+    def peft_adapter(self, model: Model) -> PeftAdapter | None:
+        return None
+
+    @property
+    def merges(self) -> bool:
+        """A method that adds no layers has nothing to fold. One that does must say how."""
+        return type(self).attach is Method.attach or type(self).merge is not Method.merge
+
+    @property
+    def has_peft_adapter(self) -> bool:
+        return type(self).peft_adapter is not Method.peft_adapter
+
+
+def count(tensors: Mapping[str, Tensor]) -> int:
+    return sum(tensor.numel() for tensor in tensors.values())
+
+
+def copy_into(tensors: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    """Raises ValueError unless the names and the shapes are the same."""
+    for name in sorted({*tensors, *values}):
+        if name not in tensors or name not in values or tensors[name].shape != values[name].shape:
+            raise ValueError(f"the tensor {name} does not fit the model")
+    for name, tensor in tensors.items():
+        tensor.detach().copy_(values[name])

@@ -31,17 +31,32 @@ class Checkpoint:
     width: int | None  # The hidden size, where the config gives it under a usual name.
 
 
-def find_checkpoint(name: str) -> Checkpoint:
-    folder, revision = Path(name).expanduser(), None
+def find_checkpoint(name: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
+    """Without `revision`, a hub name means the copy in the cache, or else the hub's latest.
+
+    Without `weights` they are neither fetched nor fingerprinted, and the checkpoint serves only for sizes.
+    """
+    folder = Path(name).expanduser()
     if folder.is_dir():
+        revision = None
         name = os.path.abspath(folder)  # noqa: PTH100  # Without following links, which would rename the run.
     else:
         if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
             raise UserError(f"There is no model folder {name}. Set model.name to a folder or a hub name.")
-        folder = _cached(name) or _download(name)
+        folder = _cached(name, revision, weights) or _download(name, revision, weights)
         revision = folder.name
+    return _checkpoint(name, folder, revision, weights)
+
+
+def cached_checkpoint(name: str) -> Checkpoint | None:
+    """The copy of a hub model that is on this machine, if there is one."""
+    folder = _cached(name, None, weights=True)
+    return _checkpoint(name, folder, folder.name, weights=True) if folder else None
+
+
+def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) -> Checkpoint:
     files = _names(folder)
-    if lack := _lacks(files):
+    if lack := _lacks(files, weights):
         raise UserError(
             f"{folder} has no {lack}. Save both the model and its tokenizer with save_pretrained."
         )
@@ -50,44 +65,45 @@ def find_checkpoint(name: str) -> Checkpoint:
         name=name,
         folder=folder,
         revision=revision,
-        fingerprint=_fingerprint(folder, ["config.json", *_weights(files)]),
+        fingerprint=_fingerprint(folder, ["config.json", *(_weights(files) if weights else [])]),
         tokenizer_fingerprint=_fingerprint(folder, tokenizer + _matching(files, ["tokenizer_config.json"])),
         width=_width(folder / "config.json"),
     )
 
 
-def _cached(name: str) -> Path | None:
+def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
     """A whole copy in the cache is used as it is, so that a warm start never waits for the network."""
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
     try:
-        config = try_to_load_from_cache(name, "config.json")
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
     except HFValidationError:
         return None
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    return None if _lacks(_names(folder)) else folder
+    return None if _lacks(_names(folder), weights) else folder
 
 
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     cure = "Check the name, or set model.name to a folder that holds the model."
     try:
-        files = [file for file in repository_files(name, "model") if "/" not in file]
+        files = [file for file in repository_files(name, "model", revision) if "/" not in file]
     except HubUnavailable as reason:
         raise UserError(
             f"The model {name} is not a folder, and the Hugging Face hub {reason}. {cure}"
         ) from reason
     if "config.json" not in files or not _weights(files):
         raise UserError(f"{name} on the hub is not a transformers model with PyTorch weights. {cure}")
-    log.info(f"Downloading {name}.")
+    log.info(f"Downloading {name}{'' if weights else ', without its weights'}.")
     try:
         with _download_progress():
-            wanted = ["config.json", "*.index.json", *_weights(files), *_matching(files, _TOKENIZER)]
-            return Path(snapshot_download(name, allow_patterns=wanted))
+            wanted = ["config.json", *_matching(files, _TOKENIZER)]
+            wanted += ["*.index.json", *_weights(files)] if weights else []
+            return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # The HTTP client's errors share no base class with the disk's.
         raise UserError(f"Downloading {name} failed ({first_line(error)}). Run the command again.") from error
 
@@ -124,14 +140,14 @@ def _weights(files: Collection[str]) -> list[str]:
     return next(filter(None, (_matching(files, [pattern]) for pattern in _WEIGHTS)), [])
 
 
-def _lacks(files: Collection[str]) -> str | None:
+def _lacks(files: Collection[str], needs_weights: bool) -> str | None:
     """The first part that is missing. Without this, transformers makes up an empty tokenizer."""
     if "config.json" not in files:
         return "config.json"
     weights = _weights(files)
-    if not weights:
+    if needs_weights and not weights:
         return "weights (model.safetensors)"
-    if (shards := re.search(r"-of-(\d+)\.", weights[0])) and len(weights) != int(shards[1]):
+    if needs_weights and (shards := re.search(r"-of-(\d+)\.", weights[0])) and len(weights) != int(shards[1]):
         return f"full set of weights ({len(weights)} of {int(shards[1])} files)"
     if not _matching(files, ["tokenizer.json", *_VOCABULARY]):
         return "tokenizer (tokenizer.json)"

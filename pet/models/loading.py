@@ -21,8 +21,11 @@ from pet.randomness import stream_seed
 class Blueprint:
     """A checkpoint's tokenizer and config, set up for a task. No weights are read before `load`."""
 
-    def __init__(self, checkpoint: Checkpoint, head: Mapping[str, Any], dropout: float | None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, head: Mapping[str, Any], max_length: int, dropout: float | None = None
+    ) -> None:
         self._checkpoint = checkpoint
+        self._max_length = max_length
         self._dropout = dropout
         with self._reading("config"):
             self._config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
@@ -39,13 +42,13 @@ class Blueprint:
     def skeleton(self) -> Model:
         """The model with shapes and no values: enough to check and size a job."""
         with self._reading("config"), torch.device("meta"):
-            return Model(
-                AutoModelForSequenceClassification.from_config(
-                    deepcopy(self._config), trust_remote_code=False
-                )
+            config = deepcopy(self._config)
+            return self._model(
+                AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
             )
 
-    def load(self, seed: int) -> Model:
+    def load(self, seed: int, head_follows: bool = False) -> Model:
+        """With `head_follows`, the caller is about to put a trained head in place of the new one."""
         torch.manual_seed(stream_seed(seed, "head"))
         with self._reading("weights"):
             network, report = AutoModelForSequenceClassification.from_pretrained(
@@ -56,19 +59,25 @@ class Blueprint:
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
-        model = Model(network)
+        model = self._model(network)
         not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if random := sorted(name for name in not_loaded if not model.architecture.is_head(name)):
             raise UserError(
                 f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
                 "or has them in another shape than config.json says. Save or download the model again."
             )
-        self._renew_output_layer(model, set(report["missing_keys"]), seed)
+        if not head_follows:
+            self._renew_output_layer(model, set(report["missing_keys"]), seed)
         if self._dropout is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
                     module.p = self._dropout
         return model
+
+    def _model(self, network: Any) -> Model:
+        opening = self.tokenizer("a", return_special_tokens_mask=True)
+        start_token = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
+        return Model(network, self._max_length, start_token)
 
     def _renew_output_layer(self, model: Model, missing: set[str], seed: int) -> None:
         """A checkpoint's own classifier has its own labels in its own order, so it is never kept."""
@@ -86,13 +95,9 @@ class Blueprint:
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
         """Silence transformers, whose load report `load` checks itself, and name the model on failure."""
-        verbosity = transformers_logging.get_verbosity()
-        transformers_logging.set_verbosity_error()
-        hook = transformers_logging.set_tqdm_hook(
-            lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-        )
         try:
-            yield
+            with silent_transformers():
+                yield
         except (PetError, MemoryError):
             raise
         except Exception as error:  # Each file format's reader has errors of its own.
@@ -100,13 +105,24 @@ class Blueprint:
                 f"Can't use the {part} of {self._checkpoint.name} ({first_line(error)}). "
                 f"Check that {self._checkpoint.folder} holds a whole model that can classify text."
             ) from error
-        finally:
-            transformers_logging.set_tqdm_hook(hook)
-            transformers_logging.set_verbosity(verbosity)
 
 
-def check_length(max_length: int, model: Model, tokenizer: Any, pairs: bool) -> None:
-    limit = model.architecture.max_length
+@contextmanager
+def silent_transformers() -> Iterator[None]:
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    hook = transformers_logging.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers_logging.set_tqdm_hook(hook)
+        transformers_logging.set_verbosity(verbosity)
+
+
+def check_length(model: Model, tokenizer: Any, pairs: bool) -> None:
+    max_length, limit = model.max_length, model.architecture.max_length
     if limit is not None and max_length > limit:
         raise UserError(
             f"data.max_length={max_length} is beyond the {limit} tokens that this model takes. "

@@ -1,6 +1,7 @@
 """A transformers model as pet sees it: a backbone, a head, layers by role, and two ways forward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 from inspect import signature
 from typing import Any
@@ -14,16 +15,22 @@ from pet.errors import UserError, did_you_mean, first_line
 from pet.models.architectures import Encoder, describe
 from pet.models.linear import fastest_linear
 from pet.models.packing import Layout
+from pet.models.prompts import prompted
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
 
 
 class Model(nn.Module):
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, max_length: int, start_token: int | None) -> None:
         super().__init__()
         self.network = network
         self.architecture = describe(network)
+        self.max_length = max_length  # Of a row's own tokens.
+        self.start_token = start_token  # The special token that opens every row, if there is one.
         self.packed = False
+        # A method may set these two.
+        self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
+        self.padded_because: str | None = None
         # Both are taken now, before a method adds layers and parameters of its own.
         self.backbone_size = sum(parameter.numel() for parameter in self.backbone_parameters().values())
         self._linear_layers = [
@@ -39,6 +46,26 @@ class Model(nn.Module):
     def backbone_parameters(self) -> dict[str, nn.Parameter]:
         """Including any that a method has added."""
         return {name: p for name, p in self.network.named_parameters() if not self.architecture.is_head(name)}
+
+    def parameters_of(self, modules: Iterable[nn.Module]) -> dict[str, nn.Parameter]:
+        """Those of the backbone that lie in these modules."""
+        inside = {id(parameter) for module in modules for parameter in module.parameters()}
+        return {name: p for name, p in self.backbone_parameters().items() if id(p) in inside}
+
+    def sides(self, layer: str) -> tuple[int, int]:
+        """The sizes of a linear layer's input and output."""
+        module = self.network.get_submodule(layer)
+        return (
+            (module.nx, module.nf)
+            if isinstance(module, Conv1D)
+            else (module.in_features, module.out_features)
+        )
+
+    def narrowest_side(self, layers: Iterable[str]) -> int:
+        return min(side for layer in layers for side in self.sides(layer))
+
+    def layers_with_role(self, role: str) -> list[str]:
+        return self._ending_in(self.architecture.roles[role])
 
     def find_layers(self, targets: Sequence[str]) -> list[str]:
         """The names of the backbone's linear layers for roles, `attention`, `all`, or endings of names."""
@@ -67,27 +94,34 @@ class Model(nn.Module):
 
     def packed_logits(self, batch: Batch) -> Tensor:
         assert isinstance(self.architecture, Encoder)
-        with fastest_linear(batch.ids.device):
+        with fastest_linear(batch.ids.device), self._prompted(batch, padded=False) as batch:
             return self.architecture.packed_logits(batch)
 
     def padded_logits(self, batch: Batch) -> Tensor:
         """The plain path: transformers' own forward pass."""
-        layout = Layout(batch.lengths, batch.ids.device)
-        inputs = {
-            "input_ids": layout.pad(batch.ids, self.network.config.pad_token_id),
-            "attention_mask": layout.mask.long(),
-        }
-        if self._takes_types:
-            inputs["token_type_ids"] = layout.pad(batch.types)
-        return self.network(**inputs).logits
+        with self._prompted(batch, padded=True) as batch:
+            layout = Layout(batch.lengths, batch.ids.device)
+            inputs = {
+                "input_ids": layout.pad(batch.ids, self.network.config.pad_token_id),
+                "attention_mask": layout.mask.long(),
+            }
+            if self._takes_types:
+                inputs["token_type_ids"] = layout.pad(batch.types)
+            return self.network(**inputs).logits
+
+    def _prompted(self, batch: Batch, padded: bool) -> AbstractContextManager[Batch]:
+        if self.prompt is None:
+            return nullcontext(batch)
+        words = self.network.get_input_embeddings()
+        return prompted(batch, self.prompt(), words, self.start_token is not None, padded)
 
     @torch.no_grad()
     def packing_fault(self, sample: Batch | None = None) -> str | None:
         """Why this model can't run packed, if it can't. With a sample, both paths must agree on it."""
         if not isinstance(self.architecture, Encoder):
             return f"pet has no padding-free path for the {self.network.config.model_type} architecture"
-        if sample is None:
-            return None
+        if sample is None or self.padded_because:
+            return self.padded_because
         self.eval()
         padded = self.padded_logits(sample)
         try:

@@ -1,8 +1,9 @@
 """Progress: a bar on a terminal, and a plain line now and then anywhere else."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
@@ -10,6 +11,8 @@ from rich.text import Text
 from pet.logs import log
 from pet.runs.events import Event, Stepped, Validated
 from pet.terminal.console import duration, err
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_TO_JUDGE_SPEED = 10
@@ -69,6 +72,16 @@ def training_progress(backbone_size: int) -> Iterator[TrainingProgress]:
     )
     with bar if err.is_interactive else nullcontext():
         yield TrainingProgress(bar, backbone_size)
+
+
+def counting(rows: Iterable[T], shown: bool = True) -> Iterator[T]:
+    """Pass the rows on, and say now and then how many there have been."""
+    began = last_line = time.monotonic()
+    for count, row in enumerate(rows, start=1):
+        yield row
+        if shown and (now := time.monotonic()) - last_line >= _SECONDS_BETWEEN_LINES:
+            err.print(f"{count:,} rows, {count / (now - began):,.0f} a second")
+            last_line = now
 
 
 def working_on(what: str) -> AbstractContextManager[Any]:

@@ -1,29 +1,39 @@
 """What is about to run, and how it ended."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from pet.methods import Method
 from pet.plan import Plan
 from pet.runs.result import Run
 from pet.terminal.console import duration, err, out
 
+FIT_NOTES = {
+    "fits": "",
+    "no_knob": "has no size to set",
+    "at_ceiling": "at its largest sensible size",
+    "over": "over the budget at its nearest size",
+}
 
-def show_plan(plan: Plan, result: Mapping[str, Any]) -> None:
+
+def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
     """After a dry run the plan is the output; otherwise it is part of the progress."""
     console = out if plan.config.dry_run else err
     task, recipe, sizes = plan.config.task, plan.recipe, result["parameters"]
-    options = [f"{key}={_plain(value)}" for key, value in plan.method.options().items() if key != "name"]
     kept = f"best by validation {task.metric}" if recipe.select == "best" else "last"
-    share, optimizer, hardware = sizes["trainable"] / sizes["backbone"], recipe.optimizer, plan.hardware
+    optimizer, hardware = recipe.optimizer, plan.hardware
     facts = {
         "task": f"{task.name}: {task.about}" if task.about else task.name,
         "data": plan.dataset.source,
         "model": f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
-        "method": " ".join([plan.method.name, *options]),
-        "trainable": f"{sizes['trainable']:,} ({share:.2%} of the backbone), head {sizes['head']:,}",
+        "method": " ".join([plan.method.name, *method_options(plan.method)]),
+        "trainable": _sizes(sizes),
+        "budget": "".join(map(_budget, result["budgets"])),
+        "init_from": _start(plan, continues),
         "optimizer": f"{optimizer.name}, lr {optimizer.lr:g}, head lr {optimizer.head_lr:g}, "
         f"{recipe.schedule} schedule",
         "length": f"{_count(recipe.steps, 'step')} of {_count(recipe.batch_size, 'row')} "
@@ -31,7 +41,8 @@ def show_plan(plan: Plan, result: Mapping[str, Any]) -> None:
         "hardware": f"{hardware.name}, {_count(hardware.threads, 'thread')}, {hardware.precision}",
     }
     for label, fact in facts.items():
-        console.print(Text.assemble((f"{label:<11}", "bold"), fact))
+        if fact:
+            console.print(Text.assemble((f"{label:<11}", "bold"), fact))
 
     rows = [["split", "rows", "mean tokens", "longest", "truncated", "origin"]]
     for name, split in plan.dataset.splits.items():
@@ -46,7 +57,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any]) -> None:
                 split.origin,
             ]
         )
-    _table(console, rows)
+    table(console, rows)
 
 
 def show_result(run: Run) -> None:
@@ -59,7 +70,7 @@ def show_result(run: Run) -> None:
     for split, metrics in result["metrics"].items():
         scores = [f"{metrics[name]:.4f}" if name in metrics else "" for name in names]
         rows.append([split, *scores, result["origin"][split]])
-    _table(out, rows)
+    table(out, rows)
     cost = result["cost"]
     out.print(
         f"Weights of step {result['best_step']:,} of {result['steps']:,}. "
@@ -69,13 +80,45 @@ def show_result(run: Run) -> None:
     out.print(Text.assemble("Run folder: ", (str(run.path), "bold")))
 
 
-def _table(console: Console, rows: Sequence[Sequence[str]]) -> None:
+def method_options(method: Method) -> list[str]:
+    return [f"{key}={_plain(value)}" for key, value in method.options().items() if key != "name"]
+
+
+def _sizes(sizes: Mapping[str, int]) -> str:
+    share = sizes["trainable"] / sizes["backbone"]
+    line = f"{sizes['trainable']:,} ({share:.2%} of the backbone), head {sizes['head']:,}"
+    return line + (
+        f"; trains {sizes['trained']:,} and ships {sizes['shipped']:,}" if "trained" in sizes else ""
+    )
+
+
+def _budget(record: Mapping[str, Any]) -> str:
+    asked = f"{record['asked']} is " if record["asked"].endswith("%") else ""
+    note = FIT_NOTES[record["fit"]]
+    return f"{asked}{record['limit']:,} values; {record['share_used']:,.0%} used" + (
+        f" ({note})" if note else ""
+    )
+
+
+def _start(plan: Plan, continues: bool) -> str:
+    if plan.start is None:
+        return ""
+    weights = "its values train on" if continues else "merged into the backbone"
+    head = "its head is kept" if plan.start.keeps_head else "the head is fresh"
+    if plan.config.init_head == "auto" and not plan.start.keeps_head:
+        head += (
+            ", for another task" if plan.start.earlier.task else ", as its task is unknown (see init_head)"
+        )
+    return f"{plan.config.init_from}: {weights}; {head}"
+
+
+def table(console: Console, rows: Sequence[Sequence[str]]) -> None:
     """A header and rows, with numbers between a first and a last column of words. Never cut to fit."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     console.print()
     for number, (first, *middle, last) in enumerate(rows):
         cells = [first.ljust(widths[0]), *map(str.rjust, middle, widths[1:]), last]
-        console.print("  ".join(cells), style=None if number else "bold")
+        console.print("  ".join(cells).rstrip(), style=None if number else "bold")
     console.print()
 
 
@@ -86,4 +129,6 @@ def _count(number: float, noun: str) -> str:
 def _plain(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_plain, value))}]"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
     return f"{value:g}" if isinstance(value, float) else str(value)

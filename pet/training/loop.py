@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import torch
 from accelerate import Accelerator
@@ -47,8 +48,16 @@ class Trainer:
     def fit(self) -> Outcome:
         """Run the method's phases, and leave the chosen weights in the model."""
         self._clock = time.perf_counter()
-        for phase in self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch):
+        phases = self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch)
+        for number in count():
+            torch.manual_seed(stream_seed(self.recipe.seed, "method", number))
+            if (phase := next(phases, None)) is None:
+                break
             self._run(phase)
+            if not phase.selectable:
+                # Its parameters and their optimizer state may be dense, and must not outlive it.
+                del phase
+                self.accelerator.free_memory()
         return self.outcome
 
     def _run(self, phase: Phase) -> None:
@@ -57,7 +66,7 @@ class Trainer:
         self.model.requires_grad_(False)
         for parameter in trained.values():
             parameter.requires_grad_(True)
-        optimizer = self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase.parameters))
+        optimizer = self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase))
         selection = Selection(trained, self.task.config.metric, recipe)
         batches = shuffled_batches(len(self.train), recipe.batch_size, recipe.seed)
         unread: list[Tensor] = []
@@ -80,7 +89,7 @@ class Trainer:
             if logs and phase.selectable and loss is not None:
                 self._notify(Logged(step, loss, optimizer.param_groups[0]["lr"]))
             if validates:
-                self._validate(step, selection)
+                self._validate(step, selection, step >= phase.final_size_from)
                 if step < phase.steps and selection.should_stop(step):
                     log.info(f"Stopping early at step {step}: validation has not improved (train.patience).")
                     break
@@ -91,6 +100,8 @@ class Trainer:
     def _backward(self, phase: Phase, step: int, positions: Sequence[int]) -> Tensor:
         """Leave the gradient of the batch's mean loss on the parameters, and return that loss."""
         self.model.train()
+        torch.manual_seed(stream_seed(self.recipe.seed, "method noise", step))
+        self.method.before_step(self.model, phase, step)
         rank = self.accelerator.process_index
         total = torch.zeros((), device=self.accelerator.device)
         for number, part in enumerate(chunks(positions, self.recipe.micro_batch_size)):
@@ -101,29 +112,33 @@ class Trainer:
             self.accelerator.backward(loss)
             total += loss.detach()
             self.outcome.tokens += sum(batch.lengths)
-        torch.manual_seed(stream_seed(self.recipe.seed, "method noise", step))
+        torch.manual_seed(stream_seed(self.recipe.seed, "penalty", step))
         if (penalty := self.method.penalty(self.model, phase)) is not None:
             self.accelerator.backward(penalty)
         return total
 
     def _update(self, phase: Phase, step: int, optimizer: torch.optim.Optimizer) -> None:
+        scaler = self.accelerator.scaler
+        scale = scaler and scaler.get_scale()
+        self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
-            self.accelerator.unscale_gradients(optimizer)
             if self.recipe.max_grad_norm is not None:
                 trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
                 torch.nn.utils.clip_grad_norm_(trained, self.recipe.max_grad_norm)
             optimizer.step()
-        elif (scaler := self.accelerator.scaler) is not None:
-            self.accelerator.unscale_gradients(optimizer)
+        elif scaler:
             scaler.update()
+        if scaler and scaler.get_scale() < scale:
+            # The step overflowed in fp16 and was skipped. Its gradient would poison a method's statistics.
+            optimizer.zero_grad(set_to_none=False)
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
-    def _validate(self, step: int, selection: Selection) -> None:
+    def _validate(self, step: int, selection: Selection, may_be_chosen: bool) -> None:
         metrics = evaluate(self.model, self.task, self.validation, self.recipe.micro_batch_size).metrics
         if not math.isfinite(metrics["loss"]):
             raise Diverged(step)
-        self._notify(Validated(step, metrics, best=selection.consider(step, metrics)))
+        self._notify(Validated(step, metrics, best=may_be_chosen and selection.consider(step, metrics)))
         self._clock = time.perf_counter()
 
     def _notify(self, event: Event) -> None:

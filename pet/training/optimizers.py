@@ -1,31 +1,32 @@
 """The optimizers, over groups that differ in rate and weight decay."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
 from pet.config.schema import OptimizerConfig
+from pet.methods import Phase
 from pet.models.model import Model
 
 
-def make_optimizer(
-    config: OptimizerConfig, model: Model, parameters: Mapping[str, nn.Parameter]
-) -> torch.optim.Optimizer:
-    """Trains `parameters` and the head. Each group's `peak_lr` is the rate that the schedule scales."""
-    norms = {
-        id(p) for module in model.modules() if "Norm" in type(module).__name__ for p in module.parameters()
-    }
+def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch.optim.Optimizer:
+    """Trains the phase's parameters and the head. The schedule scales each group's `peak_lr`."""
+    assert config.lr
+    assert config.head_lr
+    norms = {id(parameter) for module in model.architecture.norms for parameter in module.parameters()}
     groups: list[dict[str, Any]] = []
-    for named, lr in ((parameters, config.lr), (model.head_parameters(), config.head_lr)):
-        by_decay: dict[float, list[nn.Parameter]] = {}
+    for named, rate in (
+        (phase.parameters, config.lr * phase.lr_share),
+        (model.head_parameters(), config.head_lr),
+    ):
+        alike: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
         for name, parameter in named.items():
-            exempt = name.endswith(".bias") or id(parameter) in norms
-            by_decay.setdefault(0.0 if exempt else config.weight_decay, []).append(parameter)
+            exempt = name.endswith(".bias") or id(parameter) in norms or name in phase.own_rates
+            decay = 0.0 if exempt else config.weight_decay
+            alike.setdefault((phase.own_rates.get(name, rate), decay), []).append(parameter)
         groups += [
             {"params": members, "lr": lr, "peak_lr": lr, "weight_decay": decay}
-            for decay, members in by_decay.items()
+            for (lr, decay), members in alike.items()
         ]
 
     adam: dict[str, Any] = {"betas": config.betas, "eps": config.eps}

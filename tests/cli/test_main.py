@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pet.cli.main import main
-from pet.config.command import CONF
+from tests.samples import METHODS
 
 PET = [sys.executable, "-m", "pet"]
 WITHOUT_TORCH = """
@@ -33,7 +33,15 @@ def test_help_and_mistakes_answer_without_torch(tmp_path):
         "task=rte data.dir=none",
         "model=./no",
     ]
-    mistakes += [f"peft={path.stem} peft.default_lr=x" for path in CONF.glob("peft_method/*.yaml")]
+    mistakes += [f"peft={method} peft.default_lr=x" for method in METHODS]
+    mistakes += [
+        "budget=0.5",
+        "budget=1% peft.r=4",
+        "predict none",
+        "evaluate none",
+        "export none x",
+        "exprt",
+    ]
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_TORCH, "--help", *mistakes],
         cwd=tmp_path,
@@ -41,7 +49,7 @@ def test_help_and_mistakes_answer_without_torch(tmp_path):
         text=True,
     )
     assert done.stdout.splitlines()[-1] == f"{[0] + [2] * len(mistakes)} False"
-    assert "peft_method: bitfit, full, head, lora" in done.stdout
+    assert f"peft_method: {', '.join(METHODS)}" in done.stdout
     assert "pet task=rte peft=lora peft.r=16" in done.stdout
     assert list(tmp_path.iterdir()) == []
 

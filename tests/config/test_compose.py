@@ -29,7 +29,7 @@ def test_every_choice_composes_and_is_valid(choice):
     [
         ("task=rtee", "Unknown task 'rtee'. Did you mean rte?"),
         ("task=1", "Unknown task '1'"),
-        ("peft=null", "The choices are bitfit,"),
+        ("peft=null", "The choices are adalora, adapter, bitfit,"),
         ("task=RTE", "Did you mean rte?"),
         ("peft=lorra", "Unknown method 'lorra'. Did you mean lora?"),
         ("model=roberta", "Did you mean roberta-base?"),

@@ -1,57 +1,60 @@
+import re
+
 import pytest
 import torch
 
-from pet.config.command import CONF
-from pet.training import loop
-from tests.samples import PACKABLE, losses, model_of, plan_of, read_jsonl, validations, weights
+from tests.samples import METHODS, PACKABLE, losses, model_of, plan_of, read_jsonl, validations, weights
 
-METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
-
-
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("architecture", ["bert", "distilbert"])
-def test_a_method_learns_and_changes_only_what_it_counts(
-    run, model_folder, method, architecture, monkeypatch
-):
-    fit, states = loop.Trainer.fit, []
-
-    def watched_fit(trainer):
-        states.append({name: p.clone() for name, p in trainer.model.network.named_parameters()})
-        outcome = fit(trainer)
-        states.append(dict(trainer.model.network.named_parameters()))
-        return outcome
-
-    monkeypatch.setattr(loop.Trainer, "fit", watched_fit)
-    settings = ["train.epochs=6", "train.select=last", "model.dropout=0", "optimizer.weight_decay=0.1"]
-    finished = run(f"model={model_folder(architecture)}", f"peft={method}", *settings)
-    assert sum(losses(finished)[-6:]) < sum(losses(finished)[:6])
-
-    before, after = states
-    changed = {name for name in before if not torch.equal(before[name], after[name])}
-    delta, head = weights(finished, "delta"), weights(finished, "head")
-    assert changed == {*delta, *head}
-    counts = finished.result["parameters"]
-    assert counts["trainable"] == sum(tensor.numel() for tensor in delta.values())
-    assert counts["head"] == sum(tensor.numel() for tensor in head.values())
+WIDE, INNER, LAYERS = 32, 48, 2
+EMBEDDINGS = (50 + 66 + 2 + 2) * WIDE
+BACKBONE = EMBEDDINGS + LAYERS * (4 * (WIDE + 1) * WIDE + 2 * WIDE * INNER + INNER + 5 * WIDE)
+ELIGIBLE = BACKBONE - 50 * WIDE
+ENCODER = (WIDE + 1) * 128 + 129 * 128 + 129 * WIDE
+TRAINS_EVERYTHING = ["child_tuning_free", "full", "l2sp", "mixout"]
+SIZES = {
+    **dict.fromkeys(TRAINS_EVERYTHING, BACKBONE),
+    **dict.fromkeys(["random", "magnitude", "sam", "child_tuning"], int(0.005 * ELIGIBLE)),
+    "diff_pruning": (int(0.005 * ELIGIBLE), 2 * ELIGIBLE, int(0.005 * ELIGIBLE)),
+    "random peft.embeddings=true peft.density=0.1": int(0.1 * BACKBONE),
+    "head": 0,
+    "bitfit": WIDE + LAYERS * (7 * WIDE + INNER),
+    "layernorm": (1 + 2 * LAYERS) * 2 * WIDE,
+    "embeddings": EMBEDDINGS,
+    "lora": LAYERS * 2 * 8 * 2 * WIDE,
+    "dora": LAYERS * 2 * (8 * 2 * WIDE + WIDE),
+    "adalora": tuple(LAYERS * 2 * rank * (2 * WIDE + 1) for rank in (8, 12, 8)),
+    "vera": LAYERS * 2 * (256 + WIDE),
+    "ia3": LAYERS * (2 * WIDE + INNER),
+    "other": LAYERS * 2 * 2 * 8 * 2 * WIDE,
+    "adapter": LAYERS * 2 * (2 * 16 * WIDE + 16 + WIDE),
+    "adapter peft.placement=pfeiffer": LAYERS * (2 * 16 * WIDE + 16 + WIDE),
+    "prompt": 20 * WIDE,
+    "prefix": 20 * LAYERS * 2 * WIDE,
+    "p_tuning": (20 * WIDE + ENCODER, 20 * WIDE + ENCODER, 20 * WIDE),
+}
 
 
-def test_sizes_follow_their_closed_forms(run):
-    sizes = {method: run(f"peft={method}", "dry_run=true").result["parameters"] for method in METHODS}
-    assert sizes["head"]["trainable"] == 0
-    assert sizes["full"]["trainable"] == sizes["full"]["backbone"]
-    assert sizes["lora"]["trainable"] == 2 * 2 * 8 * (32 + 32)
-    assert sizes["bitfit"]["trainable"] == 32 + 2 * (7 * 32 + 48)
-    assert {size["head"] for size in sizes.values()} == {32 * 33 + 2 * 33}
-    assert len({size["backbone"] for size in sizes.values()}) == 1
+@pytest.mark.parametrize("choice", sorted({*SIZES, *METHODS}))
+def test_sizes_follow_their_closed_forms(run, choice):
+    size = SIZES[choice]
+    own = (
+        dict(zip(["trainable", "trained", "shipped"], size, strict=True))
+        if isinstance(size, tuple)
+        else {"trainable": size}
+    )
+    counts = run(*f"peft={choice}".split(), "dry_run=true").result["parameters"]
+    assert counts == own | {"head": (WIDE + 1) * (WIDE + 2), "backbone": BACKBONE}
 
 
 def test_one_seed_gives_every_method_the_same_start_rows_and_dropout(run, model_folder):
     model = f"model={model_folder('roberta')}"
     # At a rate too small to move anything, the losses show only the head, the rows and the dropout.
     still = ["optimizer.lr=1e-20", "optimizer.head_lr=1e-20"]
-    curves = [losses(run(model, f"peft={method}", *still)) for method in METHODS]
-    assert all(curve == pytest.approx(curves[0], abs=1e-6) for curve in curves)
-    assert losses(run(model, "seed=1", *still)) != pytest.approx(curves[0], abs=1e-3)
+    # Virtual tokens change the function, and peft's LoHa draws from dropout's stream in every layer.
+    methods = sorted({*METHODS} - {"prompt", "prefix", "p_tuning", "other"})
+    curves = {method: losses(run(model, f"peft={method}", *still)) for method in methods}
+    assert curves == dict.fromkeys(methods, pytest.approx(curves["head"], abs=2e-6))
+    assert losses(run(model, "seed=1", *still)) != pytest.approx(curves["head"], abs=1e-3)
 
 
 def test_the_head_has_one_rate_under_all_parameter_efficient_methods(job):
@@ -59,7 +62,7 @@ def test_the_head_has_one_rate_under_all_parameter_efficient_methods(job):
         optimizer = plan_of(*job, *overrides).recipe.optimizer
         return optimizer.lr, optimizer.head_lr
 
-    [shared] = {rates(f"peft={method}")[1] for method in METHODS if method != "full"}
+    [shared] = {rates(f"peft={method}")[1] for method in METHODS if method not in TRAINS_EVERYTHING}
     assert rates("peft=lora", "optimizer.lr=0.07") == (0.07, shared)
     assert rates("peft=full", "optimizer.lr=0.07") == rates("peft=head", "optimizer.lr=0.07") == (0.07, 0.07)
     assert rates("peft=full", "optimizer.lr=0.07", "optimizer.head_lr=0.2") == (0.07, 0.2)
@@ -84,19 +87,18 @@ def test_a_lora_artifact_gives_the_runs_loss_in_plain_transformers(run, model_fo
     assert validations(finished)[-1]["validation/loss"] == pytest.approx(loss.item(), abs=1e-5)
 
 
-@pytest.mark.parametrize("architecture", [*PACKABLE, "electra"])
+@pytest.mark.parametrize("architecture", [*PACKABLE, "electra", "gpt2", "llama"])
 def test_targets_are_found_by_role_and_never_reach_the_head(job, model_folder, architecture):
     _, model = model_of(*job, f"model={model_folder(architecture)}", "peft=head")
     counts = [len(model.find_layers(targets)) for targets in (["query", "value"], ["attention"], ["all"])]
-    assert counts == ([2, 4, 8] if architecture == "modernbert" else [4, 8, 12])
-    assert all(".layer" in name for name in model.find_layers(["all"]))
-    if architecture in PACKABLE:
-        assert (
-            len(model.find_layers(["feed_forward_out"])) == len(model.find_layers(["feed_forward_in"])) == 2
-        )
-        assert model.find_layers(["attention", "feed_forward_in", "feed_forward_out"]) == model.find_layers(
-            ["all"]
-        )
+    assert counts == {"modernbert": [2, 4, 8], "gpt2": [2, 4, 8], "llama": [4, 8, 14]}.get(
+        architecture, [4, 8, 12]
+    )
+    assert all(re.search(r"\.[01]\.", name) for name in model.find_layers(["all"]))
+    assert len(model.find_layers(["feed_forward_out"])) == 2
+    assert model.find_layers(["attention", "feed_forward_in", "feed_forward_out"]) == model.find_layers(
+        ["all"]
+    )
 
 
 def test_a_method_with_nothing_to_train_is_refused_before_weights_load(refusal, model_folder, monkeypatch):

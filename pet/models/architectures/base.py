@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from pet.data.batches import Batch
 from pet.models.packing import Layout
+
+# One layer for query, key and value.
+_FUSED = ["c_attn", "query_key_value", "qkv_proj"]
 
 
 class Architecture:
@@ -15,16 +18,20 @@ class Architecture:
 
     # For each role, the endings of the names of its linear layers, as shell patterns.
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
-        "query": ["query", "query_proj", "q_proj", "q_lin", "q"],
-        "key": ["key", "key_proj", "k_proj", "k_lin", "k"],
-        "value": ["value", "value_proj", "v_proj", "v_lin", "v"],
+        "query": ["query", "query_proj", "q_proj", "q_lin", "q", *_FUSED],
+        "key": ["key", "key_proj", "k_proj", "k_lin", "k", *_FUSED],
+        "value": ["value", "value_proj", "v_proj", "v_lin", "v", *_FUSED],
         "attention_output": [
-            "attention.output.dense",
-            "attention.dense",
-            "o_proj",
-            "out_proj",
-            "out_lin",
-            "o",
+            *("attention.output.dense", "attention.dense", "attn.c_proj"),
+            *("o_proj", "out_proj", "out_lin", "o"),
+        ],
+        "feed_forward_in": [
+            *("intermediate.dense", "fc1", "lin1", "c_fc", "gate_proj", "up_proj", "dense_h_to_4h"),
+            *("wi", "wi_[01]", "ffn"),
+        ],
+        "feed_forward_out": [
+            *("*[0-9].output.dense", "fc2", "lin2", "mlp.c_proj", "down_proj", "dense_4h_to_h"),
+            *("wo", "ffn_output"),
         ],
     }
 
@@ -36,6 +43,32 @@ class Architecture:
         """Whether the module or parameter of this name is in the head, which includes any pooler."""
         prefix = self.network.base_model_prefix
         return not name.startswith(f"{prefix}.") or name.startswith(f"{prefix}.pooler.")
+
+    @property
+    def head_modules(self) -> list[str]:
+        """The outermost modules of the head that have parameters."""
+        names = [name for name, _ in self.network.named_children() if name != self.network.base_model_prefix]
+        names += [f"{self.network.base_model_prefix}.pooler"] if getattr(self.base, "pooler", None) else []
+        return [name for name in names if list(self.network.get_submodule(name).parameters())]
+
+    @property
+    def norms(self) -> list[nn.Module]:
+        return [module for module in self.network.modules() if "Norm" in type(module).__name__]
+
+    @property
+    def embedding_block(self) -> list[nn.Module]:
+        """Or, where a model has no such block, its embedding tables."""
+        if isinstance(block := getattr(self.base, "embeddings", None), nn.Module):
+            return [block]
+        return [module for module in self.base.modules() if isinstance(module, nn.Embedding)]
+
+    @property
+    def key_shape(self) -> tuple[int, int, int]:
+        """Of one token's keys: layers, heads and head size."""
+        config = self.network.config
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        return config.num_hidden_layers, heads, size
 
     @property
     def max_length(self) -> int | None:

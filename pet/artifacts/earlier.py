@@ -1,0 +1,144 @@
+"""Weights that were trained before: a run's artifact or a peft adapter, and putting them into a model."""
+
+from __future__ import annotations
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pet.artifacts.manifest import DELTA, HEAD, INIT, MANIFEST, Artifact, open_artifact, reading
+from pet.config.schema import TaskConfig
+from pet.config.typed import as_plain
+from pet.errors import UserError
+from pet.files import fingerprint
+from pet.methods import Method, copy_into
+from pet.models.checkpoint import Checkpoint
+from pet.randomness import stream_seed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pet.models.model import Model
+
+
+class Earlier(ABC):
+    """Opening one imports no torch."""
+
+    folder: Path
+    fingerprint: str
+    task: Mapping[str, Any] | None  # As `task_identity` gives it, where it is known.
+
+    @abstractmethod
+    def check_backbone(self, checkpoint: Checkpoint) -> None: ...
+
+    @abstractmethod
+    def continued_by(self, method: Method, skeleton: Model) -> bool:
+        """Whether `method` has the same values to train. Uses up the skeleton."""
+
+    @abstractmethod
+    def load(self, model: Model, method: Method, seed: int) -> None:
+        """Attach a method that continues these weights, and give it their values."""
+
+    @abstractmethod
+    def merge(self, model: Model) -> None:
+        """Make these weights part of the backbone."""
+
+    @abstractmethod
+    def head(self, model: Model) -> dict[str, Tensor]:
+        """The tensors that it has of the model's head."""
+
+    @abstractmethod
+    def copy_to(self, folder: Path, merged: bool) -> None:
+        """Copy whatever went into the backbone, so that the new artifact stands alone."""
+
+
+@dataclass
+class EarlierRun(Earlier):
+    artifact: Artifact
+
+    def __post_init__(self) -> None:
+        manifest = self.artifact.manifest
+        self.folder = self.artifact.folder
+        self.task = task_identity(manifest.task)
+        # Without the checksum of any nested manifest, which holds the backbone's path.
+        tensors = {
+            file: value for file, value in self.artifact.checksums.items() if not file.endswith(MANIFEST)
+        }
+        self.fingerprint = fingerprint([tensors, self.artifact.method().options()])
+
+    def check_backbone(self, checkpoint: Checkpoint) -> None:
+        if difference := self.artifact.manifest.backbone.difference(checkpoint):
+            raise UserError(f"{self.folder} {difference}. Set model to the backbone that it was trained on.")
+
+    def continued_by(self, method: Method, skeleton: Model) -> bool:
+        earlier = self.artifact.method()
+        if type(earlier) is type(method) and earlier.options() == method.options():
+            return True
+        if not earlier.merges:
+            options = {
+                key: value for key, value in as_plain(earlier).items() if key not in ("name", "default_lr")
+            }
+            same = " ".join(
+                [f"peft={earlier.name}", *(f"peft.{key}={value}" for key, value in options.items())]
+            )
+            raise UserError(
+                f"The {earlier.name} weights in {self.folder} can't be merged into the backbone, "
+                "so only the same "
+                f"method can start from them. Use {same}."
+            )
+        return False
+
+    def load(self, model: Model, method: Method, seed: int) -> None:
+        """The seed is the earlier run's, whose method may have drawn values that it did not save."""
+        from pet.artifacts.store import read_tensors
+
+        if any(file.startswith(f"{INIT}/") for file in self.artifact.checksums):
+            open_earlier(self.folder / INIT, self.artifact.trusted).merge(model)
+        attach(method, model, self.artifact.manifest.seed)
+        with reading(self.folder):
+            method.load_delta(model, read_tensors(self.folder / DELTA))
+
+    def merge(self, model: Model) -> None:
+        method = self.artifact.method()
+        self.load(model, method, self.artifact.manifest.seed)
+        method.merge(model)
+
+    def head(self, model: Model) -> dict[str, Tensor]:
+        from pet.artifacts.store import read_tensors
+
+        with reading(self.folder):
+            return read_tensors(self.folder / HEAD)
+
+    def copy_to(self, folder: Path, merged: bool) -> None:
+        source = self.folder if merged else self.folder / INIT
+        if source.exists():
+            shutil.copytree(source, folder)
+
+
+def restore(artifact: Artifact, model: Model, method: Method) -> None:
+    """Make a freshly loaded backbone the model that the artifact's run trained."""
+    earlier = EarlierRun(artifact)
+    earlier.load(model, method, artifact.manifest.seed)
+    with reading(artifact.folder):
+        copy_into(model.head_parameters(), earlier.head(model))
+
+
+def attach(method: Method, model: Model, seed: int) -> None:
+    import torch
+
+    torch.manual_seed(stream_seed(seed, "method"))
+    method.attach(model)
+
+
+def open_earlier(path: Path, trusted: bool) -> Earlier:
+    from pet.artifacts.peft_folder import CONFIG, PeftFolder
+
+    return PeftFolder(path) if (path / CONFIG).exists() else EarlierRun(open_artifact(path, trusted))
+
+
+def task_identity(task: TaskConfig) -> dict[str, Any]:
+    """Two runs that agree in this can share a head."""
+    return {"name": task.name, "kind": task.target or task.kind, "labels": task.labels}

@@ -1,0 +1,166 @@
+"""`artifact.json`: what it takes to rebuild a model around the trained values. Imports no torch."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from pet.config.schema import Precision, TaskConfig, Text
+from pet.config.typed import Options, as_plain, build
+from pet.errors import UserError, first_line
+from pet.files import file_fingerprint, write_json
+from pet.methods import Method, load_method
+from pet.models.checkpoint import Checkpoint
+from pet.tasks import Task, load_task
+
+FORMAT = 1
+MANIFEST = "artifact.json"
+DELTA = "delta.safetensors"
+HEAD = "head.safetensors"
+# The earlier weights that were merged into the backbone under `init_from`: an artifact or a peft adapter.
+INIT = "init"
+
+
+@dataclass(frozen=True)
+class Backbone(Options):
+    name: Text
+    revision: Annotated[str, Field(pattern=r"^\w+$")] | None
+    fingerprint: Text
+    tokenizer_fingerprint: Text
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        return cls(
+            checkpoint.name, checkpoint.revision, checkpoint.fingerprint, checkpoint.tokenizer_fingerprint
+        )
+
+    def difference(self, checkpoint: Checkpoint) -> str | None:
+        """How the checkpoint fails to be this backbone, if it does."""
+        for part, ours, theirs in (
+            ("weights or config", self.fingerprint, checkpoint.fingerprint),
+            ("tokenizer", self.tokenizer_fingerprint, checkpoint.tokenizer_fingerprint),
+        ):
+            if ours != theirs:
+                revision = f" at revision {self.revision}" if self.revision else ""
+                return (
+                    f"was trained on the backbone {self.name}{revision}, "
+                    f"and {checkpoint.name} is a different "
+                    f"one: the fingerprint of its {part} is {theirs[:12]}, not {ours[:12]}"
+                )
+        return None
+
+
+@dataclass(frozen=True)
+class Predicting(Options):
+    """How the run made its predictions, so that they can be made again to the last digit."""
+
+    gpu: bool
+    precision: Precision
+    packed: bool
+    batch_size: PositiveInt
+
+
+@dataclass(frozen=True)
+class Manifest(Options):
+    backbone: Backbone
+    method: dict[str, Any]  # `_target_` and the options.
+    task: TaskConfig
+    max_length: PositiveInt
+    seed: NonNegativeInt
+    predicting: Predicting
+    sources: dict[str, str]  # Fingerprints of the user's own classes.
+
+    def write(self, folder: Path) -> None:
+        """With a checksum of each file that is in the folder by now."""
+        write_json(folder / MANIFEST, {"format": FORMAT, **as_plain(self), "files": _checksums(folder)})
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """An artifact folder whose files have been checked."""
+
+    folder: Path
+    manifest: Manifest
+    checksums: dict[str, str]
+    trusted: bool  # Whether it may name classes that are not pet's own.
+
+    def method(self) -> Method:
+        self._check_class(str(self.manifest.method.get("_target_")), r"pet\.methods\.\w+\.\w+")
+        return load_method(self.manifest.method)
+
+    def task(self) -> Task:
+        if target := self.manifest.task.target:
+            self._check_class(target, r"pet\.tasks\.\w+\.\w+")
+        return load_task(self.manifest.task)
+
+    def _check_class(self, target: str, ours: str) -> None:
+        if not (self.trusted or re.fullmatch(ours, target)):
+            raise UserError(
+                f"{self.folder} needs the class {target}, which is not pet's own. "
+                "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
+            )
+
+
+def is_artifact(path: Path) -> bool:
+    return (path / MANIFEST).exists() or (path / "artifact").is_dir()
+
+
+def open_artifact(path: Path, trusted: bool) -> Artifact:
+    """`path` is a run's folder, or its `artifact/` alone."""
+    if not is_artifact(path):
+        raise UserError(_why_no_artifact(path))
+    folder = path if (path / MANIFEST).exists() else path / "artifact"
+    with reading(folder):
+        values = dict(json.loads((folder / MANIFEST).read_bytes()))
+        version = values.pop("format")
+        if version > FORMAT:
+            raise UserError(
+                f"{folder} has format {version}, which is newer than this pet's {FORMAT}. Upgrade pet."
+            )
+        recorded, found = dict(values.pop("files")), _checksums(folder)
+        for file in [DELTA, HEAD, *recorded]:
+            if file not in found:
+                raise ValueError(f"{file} is missing")
+            if found[file] != recorded.get(file):
+                raise ValueError(f"{file} does not match its checksum")
+        try:
+            return Artifact(folder, build(Manifest, values), recorded, trusted)
+        except UserError as error:
+            raise ValueError(f"{MANIFEST}: {str(error).partition('. ')[0]}") from error
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            reason = f"{MANIFEST} is not valid JSON"
+        raise UserError(
+            f"{folder} is damaged ({reason}). Copy it again, or repeat the run with force=true."
+        ) from error
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    return {path.relative_to(folder).as_posix(): file_fingerprint(path) for path in files}
+
+
+def _why_no_artifact(path: Path) -> str:
+    if not path.is_dir():
+        return f"There is no run folder {path}. Give the path that the run printed at its end."
+    if (path / "config.yaml").exists() or (path / "result.json").exists():
+        return f"{path} has no artifact/: the run failed, is unfinished, or was copied in part. Run it again."
+    inside = sorted([*path.glob(f"*/artifact/{MANIFEST}"), *path.glob(f"*/*/artifact/{MANIFEST}")])
+    hint = (
+        f"Name one of the runs in it, such as {inside[0].parents[1]}."
+        if inside
+        else "Give the path that a run printed."
+    )
+    return f"{path} is not a run folder. {hint}"

@@ -1,0 +1,58 @@
+"""`init_from`: how a run starts from earlier weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pet.artifacts.earlier import Earlier, attach, open_earlier, task_identity
+from pet.config.schema import Config
+from pet.errors import UserError
+from pet.methods import Method
+from pet.models.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from pet.models.model import Model
+
+
+@dataclass(frozen=True)
+class Start:
+    earlier: Earlier
+    keeps_head: bool
+
+    def spec(self) -> dict[str, Any]:
+        return {"weights": self.earlier.fingerprint, "head": "kept" if self.keeps_head else "fresh"}
+
+    def check_head(self, skeleton: Model) -> None:
+        if self.keeps_head:
+            ours, saved = skeleton.head_parameters(), self.earlier.head(skeleton)
+            if not saved or any(name not in ours or ours[name].shape != saved[name].shape for name in saved):
+                raise UserError(
+                    f"{self.earlier.folder} has no head that fits this task. Set init_head=fresh."
+                )
+
+    def apply(self, model: Model, method: Method, continues: bool, seed: int) -> None:
+        """Attach the method: with the earlier values if it continues them, and else on top of them."""
+        if continues:
+            self.earlier.load(model, method, seed)
+        else:
+            self.earlier.merge(model)
+            attach(method, model, seed)
+        if self.keeps_head:
+            for name, tensor in self.earlier.head(model).items():
+                model.network.get_parameter(name).detach().copy_(tensor)
+
+
+def find_start(config: Config, checkpoint: Checkpoint, trusted: bool) -> Start | None:
+    if config.init_from is None:
+        return None
+    path = Path(config.init_from).expanduser()
+    if not path.is_dir():
+        raise UserError(
+            f"init_from={path} is no folder. Give the folder of a finished run or of a peft adapter."
+        )
+    earlier = open_earlier(path, trusted)
+    earlier.check_backbone(checkpoint)
+    same_task = earlier.task == task_identity(config.task)
+    return Start(earlier, keeps_head=same_task if config.init_head == "auto" else config.init_head == "keep")

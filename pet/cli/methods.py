@@ -1,0 +1,86 @@
+"""`pet methods KEY=VALUE...`: each method's idea, options and size on a model."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pet.config.budget import Budget
+from pet.config.command import Command, tidy
+from pet.config.compose import choices, compose
+from pet.config.schema import Config
+from pet.errors import UserError
+from pet.logs import log
+from pet.methods import Method, fit_to_budget, load_method
+from pet.models.checkpoint import find_checkpoint
+from pet.plan import blueprint_of
+from pet.tasks import load_task
+from pet.terminal.console import out
+from pet.terminal.methods import Listing, show_methods
+from pet.terminal.progress import working_on
+
+if TYPE_CHECKING:
+    from pet.models.loading import Blueprint
+
+_HELP = """\
+usage: pet methods [--config-dir DIR] [KEY=VALUE ...]
+
+List each method with its idea, its options and its size on a model. Reads no weights and no data.
+
+  pet methods model=minilm budget=0.5%     every method, sized to a budget
+  pet methods peft=lora peft.r=16          one method, with options"""
+
+
+def methods(arguments: Sequence[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        out.print(_HELP)
+        return
+    command = tidy(arguments)
+    if command.multirun:
+        raise UserError("pet methods lists the methods for one model and one budget. Drop -m.")
+    config = compose(command)
+    keys = [override.lstrip("+~") for override in command.overrides]
+    one = any(key.startswith(("peft_method=", "peft.")) for key in keys)
+    nodes = (
+        [config.peft]
+        if one
+        else [_with_method(command, name).peft for name in choices(command, "peft_method")]
+    )
+    loaded = [load_method(node, budgeted=config.budget is not None) for node in nodes]
+
+    try:
+        checkpoint = find_checkpoint(config.model.name, weights=False)
+    except UserError as error:
+        if any(key.startswith("model") for key in keys):
+            raise
+        log.warning(f"Sizes are left out. {error}")
+        show_methods([Listing(method, _idea(method)) for method in loaded])
+        return
+    with working_on("Sizing the methods"):
+        blueprint = blueprint_of(config, load_task(config.task), checkpoint)
+        listings = [_sized(method, config, blueprint, strict=one) for method in loaded]
+    show_methods(listings, checkpoint.name, blueprint.skeleton().backbone_size)
+
+
+def _with_method(command: Command, name: str) -> Config:
+    return compose(replace(command, overrides=[*command.overrides, f"peft_method={name}"]))
+
+
+def _sized(method: Method, config: Config, blueprint: "Blueprint", strict: bool) -> Listing:
+    try:
+        fit = None
+        if config.budget is not None:
+            method, fit = fit_to_budget(method, Budget.parse(config.budget), blueprint.skeleton)
+        size = method.size_on(blueprint.skeleton())
+    except UserError as error:
+        if strict:
+            raise
+        return Listing(method, _idea(method), refusal=str(error))
+    return Listing(method, _idea(method), size, fit.record(size.trainable) if fit else None)
+
+
+def _idea(method: Method) -> str:
+    """The first paragraph of its file's docstring."""
+    text = inspect.getdoc(sys.modules[type(method).__module__]) or ""
+    return " ".join(text.partition("\n\n")[0].split())

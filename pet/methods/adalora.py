@@ -1,0 +1,134 @@
+"""AdaLoRA: low-rank updates as P diag(e) Q start too large, and training prunes the least important of the e.
+
+So the ranks go to the layers that need them. A penalty keeps P and Q near orthogonal.
+Zhang et al. 2023, "AdaLoRA: Adaptive Budget Allocation for Parameter-Efficient Fine-Tuning". The layers and
+the allocator are peft's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from pet.config.schema import Probability
+from pet.errors import UserError
+from pet.methods.method import Phase, Size, copy_into, count
+from pet.methods.peft_layers import PeftLayers
+
+if TYPE_CHECKING:
+    from peft import AdaLoraConfig
+    from torch import Tensor
+
+    from pet.models.model import Model
+
+
+@dataclass
+class AdaLoRA(PeftLayers):
+    r: PositiveInt
+    start_ratio: Annotated[float, Field(gt=1)]
+    alpha: PositiveFloat | None
+    dropout: Probability
+    prune_from: Probability
+    prune_until: Annotated[float, Field(gt=0, le=1)]
+    prune_every: PositiveInt
+    orthogonality: NonNegativeFloat
+
+    knob: ClassVar[str] = "r"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.alpha = self.alpha or 2.0 * self.r
+        if self.prune_from >= self.prune_until:
+            raise UserError(
+                f"peft.prune_from={self.prune_from} must be below peft.prune_until={self.prune_until}."
+            )
+
+    def resized(self, value: float) -> Self:
+        assert self.alpha
+        return replace(self, r=int(value), alpha=self.alpha / self.r * value)
+
+    def peft_config(self, model: Model, layers: list[str]) -> AdaLoraConfig:
+        from peft import AdaLoraConfig
+
+        return AdaLoraConfig(
+            init_r=math.ceil(self.r * self.start_ratio),
+            target_r=self.r,
+            lora_alpha=self.alpha,  # type: ignore[arg-type]
+            lora_dropout=self.dropout,
+            deltaT=self.prune_every,
+            orth_reg_weight=self.orthogonality,
+            total_step=1,  # `phases` sets the schedule.
+            target_modules=layers,
+        )
+
+    def attach(self, model: Model) -> None:
+        self._layers = model.find_layers(self.targets)
+        super().attach(model)
+        self._config = self._wrapper.peft_config["default"]
+
+    def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
+        # peft prunes for the last time at step `total_step - tfinal`, by the importance that it saw before.
+        last_pruning = max(2, math.ceil(self.prune_until * steps))
+        if steps == 1:
+            raise UserError("peft=adalora needs two steps or more to choose its ranks. Train for longer.")
+        self._config.total_step, self._config.tfinal = steps, steps - last_pruning
+        self._config.tinit = min(int(self.prune_from * steps), last_pruning - 1)
+        yield Phase("training", self.parameters(model), steps, final_size_from=last_pruning)
+
+    def penalty(self, model: Model, phase: Phase) -> Tensor:
+        """peft adds this only inside its own forward pass."""
+        import torch
+
+        factors = [
+            p if ".lora_A." in name else p.T for name, p in phase.parameters.items() if ".lora_E." not in name
+        ]
+        identity = torch.eye(self._config.init_r, device=factors[0].device)
+        return self.orthogonality * torch.stack([(f @ f.T - identity).norm() for f in factors]).mean()
+
+    def after_step(self, model: Model, phase: Phase, step: int) -> None:
+        self._wrapper.base_model.update_and_allocate(step)
+
+    def size(self, model: Model) -> Size:
+        """Where the targets differ in shape, the final size is known only when the ranks are chosen."""
+        final = count({name: tensor for name, tensor in self.delta(model).items() if ".lora_" in name})
+        return Size(final, count(self.parameters(model)), final)
+
+    def delta(self, model: Model) -> dict[str, Tensor]:
+        """The ranks that are left, and which ones they are."""
+        import torch
+
+        delta = {}
+        for layer in self._layers:
+            kept = self._kept(layer)
+            delta[f"{layer}.kept"] = torch.tensor(kept, dtype=torch.int32)
+            delta |= {name: ranks[kept] for name, ranks in self._by_rank(model, layer).items()}
+        return delta
+
+    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
+        """The pruned ranks keep their initial values, whose e is 0."""
+        kept = {layer: delta[f"{layer}.kept"].tolist() for layer in self._layers}
+        self._config.rank_pattern = {
+            f"{layer}.lora_E.default": [rank in ranks for rank in range(self._config.init_r)]
+            for layer, ranks in kept.items()
+        }
+        copy_into(self.delta(model), delta)  # Only checks: these are copies.
+        for layer in self._layers:
+            for name, ranks in self._by_rank(model, layer).items():
+                ranks[kept[layer]] = delta[name].to(ranks.device)
+
+    def _kept(self, layer: str) -> list[int]:
+        if not self._config.rank_pattern:
+            return list(range(self.r))
+        return [
+            rank for rank, kept in enumerate(self._config.rank_pattern[f"{layer}.lora_E.default"]) if kept
+        ]
+
+    def _by_rank(self, model: Model, layer: str) -> dict[str, Tensor]:
+        """Views of a layer's three parameters, each with a row per rank."""
+        names = {part: f"{layer}.lora_{part}.default" for part in "ABE"}
+        views = {name: model.network.get_parameter(name).detach() for name in names.values()}
+        return views | {names["B"]: views[names["B"]].T}

@@ -1,0 +1,38 @@
+"""Sizing a method to a budget, and saying how well that went."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pet.config.budget import Budget
+from pet.methods.method import Method
+
+if TYPE_CHECKING:
+    from pet.models.model import Model
+
+
+@dataclass(frozen=True)
+class Fit:
+    asked: str
+    limit: int
+    has_knob: bool
+    at_ceiling: bool
+
+    def record(self, trainable: int) -> dict[str, Any]:
+        """The entry in `result.json` for a method that came to this size."""
+        if not self.has_knob:
+            fit = "no_knob"
+        elif trainable > self.limit:
+            fit = "over"
+        else:
+            fit = "at_ceiling" if self.at_ceiling and trainable < self.limit else "fits"
+        return {"asked": self.asked, "limit": self.limit, "share_used": trainable / self.limit, "fit": fit}
+
+
+def fit_to_budget(method: Method, budget: Budget, skeleton: Callable[[], Model]) -> tuple[Method, Fit]:
+    limit, at_ceiling = budget.limit(skeleton().backbone_size), False
+    if method.knob:
+        method, at_ceiling = method.sized_to(limit, skeleton)
+    return method, Fit(str(budget), limit, bool(method.knob), at_ceiling)

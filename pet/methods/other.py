@@ -1,0 +1,109 @@
+"""Any further method of the peft library that wraps linear layers, chosen with peft.type.
+
+Every key under `peft` that pet does not know is an option of that method's config class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
+
+from pet.config.schema import Text
+from pet.errors import UserError, did_you_mean, first_line
+from pet.logs import log
+from pet.methods.peft_layers import PeftLayers
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+    from torch import Tensor
+
+    from pet.models.model import Model
+
+# pet sets these itself, or they would make peft import a module that the config names.
+_RESERVED = {
+    *("target_modules", "target_parameters", "modules_to_save", "task_type", "peft_type", "peft_version"),
+    *("inference_mode", "base_model_name_or_path", "revision", "auto_mapping", "runtime_config"),
+    *("megatron_config", "megatron_core", "layer_replication", "alora_invocation_tokens"),
+}
+
+
+@dataclass
+class Other(PeftLayers):
+    type: Text
+    settings: dict[str, Any]
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        own = {field.name for field in fields(cls)}
+        further = {key: value for key, value in options.items() if key not in own}
+        known = {key: value for key, value in options.items() if key in own}
+        settings = known.get("settings", {})
+        return super().from_options(
+            known | {"settings": settings | further if isinstance(settings, dict) else settings}
+        )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.type = self.type.upper()
+
+    def options(self) -> dict[str, Any]:
+        return {key: value for key, value in super().options().items() if key != "settings"} | self.settings
+
+    def peft_config(self, model: Model, layers: list[str]) -> PeftConfig:
+        from peft import PEFT_TYPE_TO_CONFIG_MAPPING
+
+        options = {
+            kind.value: [field.name for field in fields(cls) if field.init]
+            for kind, cls in PEFT_TYPE_TO_CONFIG_MAPPING.items()
+        }
+        # AdaLoRA would run here without its schedule and its penalty.
+        kinds = sorted(kind for kind in options if "target_modules" in options[kind] and kind != "ADALORA")
+        if self.type not in kinds:
+            raise UserError(
+                f"peft=other has no peft.type={self.type}.{did_you_mean(self.type, kinds)} The choices are "
+                f"{', '.join(kinds)}. AdaLoRA and virtual tokens are methods of their own: see `pet methods`."
+            )
+        allowed = [key for key in options[self.type] if key not in _RESERVED]
+        for key in self.settings:
+            if key not in allowed:
+                keys = [f"peft.{name}" for name in ["targets", *allowed]]
+                raise UserError(
+                    f"Unknown key peft.{key} for peft.type={self.type}.{did_you_mean(f'peft.{key}', keys)} "
+                    f"Its keys are {', '.join(keys)}."
+                )
+        config_class: Any = PEFT_TYPE_TO_CONFIG_MAPPING[self.type]  # type: ignore[index]
+        return config_class(target_modules=layers, **self.settings)
+
+    def attach(self, model: Model) -> None:
+        import torch
+
+        has_values = model.network.device.type != "meta"
+        if not has_values:
+            # Some of these methods decompose the weights as they are built, and so need some.
+            for name in model.find_layers(self.targets):
+                for parameter in model.network.get_submodule(name).to_empty(device="cpu").parameters():
+                    torch.nn.init.normal_(parameter)
+        before = _probe(model) if has_values else None
+        try:
+            super().attach(model)
+            after = _probe(model) if has_values else None
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:  # Each of peft's methods checks its options and the model in its own way.
+            raise UserError(
+                f"peft.type={self.type} does not fit this model or these options ({first_line(error)}). "
+                "Change its options or peft.targets, or choose another type."
+            ) from error
+        if before is not None and after is not None and not torch.allclose(before, after, atol=1e-3):
+            log.warning(f"With these options, peft's {self.type} does not start as the pretrained function.")
+
+
+def _probe(model: Model) -> Tensor:
+    import torch
+
+    ids = torch.arange(3, 6, device=model.network.device)[None]
+    if isinstance(end := getattr(model.network.config, "eos_token_id", None), int):
+        ids[0, -1] = end
+    with torch.no_grad():
+        return model.eval().network(input_ids=ids).logits

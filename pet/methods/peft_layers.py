@@ -1,0 +1,67 @@
+"""What the methods have in common whose layers peft builds, saves and merges."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from pet.config.schema import Text
+from pet.methods.method import Method, PeftAdapter
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+    from torch import Tensor
+    from torch.nn import Parameter
+
+    from pet.models.model import Model
+
+
+@dataclass
+class PeftLayers(Method):
+    targets: Annotated[list[Text], Field(min_length=1)] | Text
+
+    def __post_init__(self) -> None:
+        # One spelling for each meaning, so that equal runs have equal identities.
+        self.targets = [self.targets] if isinstance(self.targets, str) else sorted(set(self.targets))
+
+    @abstractmethod
+    def peft_config(self, model: Model, layers: list[str]) -> PeftConfig: ...
+
+    def attach(self, model: Model) -> None:
+        from peft import get_peft_model
+
+        before = {id(tensor) for tensor in model.network.state_dict(keep_vars=True).values()}
+        # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
+        self._wrapper: Any = get_peft_model(
+            model.network, self.peft_config(model, model.find_layers(self.targets))
+        )
+        self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]
+        state = model.network.state_dict(keep_vars=True)
+        self._added = [name for name, tensor in state.items() if id(tensor) not in before]
+
+    def parameters(self, model: Model) -> dict[str, Parameter]:
+        return {name: model.network.get_parameter(name) for name in self._trainable}
+
+    def ceiling(self, model: Model) -> int:
+        return model.narrowest_side(model.find_layers(self.targets))
+
+    def delta(self, model: Model) -> Mapping[str, Tensor]:
+        """With any frozen tensors that peft drew, so that loading depends on no generator."""
+        state = model.network.state_dict(keep_vars=True)
+        # A tensor that the layers share appears under each of their names, and is kept once.
+        names = {id(state[name]): name for name in reversed([*self._trainable, *self._added])}
+        return {name: state[name] for name in sorted(names.values())}
+
+    def merge(self, model: Model) -> None:
+        self._wrapper.merge_and_unload()
+
+    def peft_adapter(self, model: Model) -> PeftAdapter:
+        from peft import get_peft_model_state_dict
+
+        tensors = get_peft_model_state_dict(self._wrapper, save_embedding_layers=False)
+        return PeftAdapter(deepcopy(self._wrapper.peft_config["default"]), tensors)

@@ -1,0 +1,58 @@
+"""Prefix tuning: in every layer, attention also sees the trained keys and values of a few virtual tokens.
+
+Li and Liang 2021, "Prefix-Tuning: Optimizing Continuous Prompts for Generation". The layer is peft's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pet.methods.method import PeftAdapter
+from pet.methods.virtual_tokens import VirtualTokens
+
+if TYPE_CHECKING:
+    from peft import PrefixTuningConfig
+    from torch import Tensor
+    from torch.nn import Module
+
+    from pet.models.model import Model
+
+# peft's 1.0 lets the prefix drown the text, and zeros would keep all of its tokens alike.
+_INITIAL_STD = 0.02
+
+
+@dataclass
+class Prefix(VirtualTokens):
+    def build_encoder(self, model: Model) -> Module:
+        import torch
+        from peft import PrefixEncoder
+
+        encoder = PrefixEncoder(self._peft_config(model))
+        torch.nn.init.normal_(encoder.embedding.weight, std=_INITIAL_STD)
+        return encoder
+
+    def attach(self, model: Model) -> None:
+        from pet.models.prefixes import add_prefix
+
+        super().attach(model)
+        layers, heads, size = model.architecture.key_shape
+        add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size))
+
+    def delta(self, model: Model) -> Mapping[str, Tensor]:
+        return {"prefix": self._encoder.get_parameter("embedding.weight")}
+
+    def peft_adapter(self, model: Model) -> PeftAdapter:
+        return PeftAdapter(self._peft_config(model), {"prompt_embeddings": self.vectors()})
+
+    def _peft_config(self, model: Model) -> PrefixTuningConfig:
+        from peft import PrefixTuningConfig
+
+        layers, heads, size = model.architecture.key_shape
+        shape: dict[str, Any] = {
+            "num_layers": layers,
+            "num_attention_heads": heads,
+            "token_dim": heads * size,
+        }
+        return PrefixTuningConfig(num_virtual_tokens=self.tokens, num_transformer_submodules=1, **shape)

@@ -1,0 +1,37 @@
+"""From scores to the sorted flat indices of the k entries that may move, one tensor in memory at a time."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor
+
+
+def quotas(sizes: Mapping[str, int], k: int) -> dict[str, int]:
+    """In proportion to the sizes, and k in all: the largest remainders are rounded up."""
+    total = sum(sizes.values())
+    shares = {name: size * k // total for name, size in sizes.items()}
+    by_remainder = sorted(sizes, key=lambda name: -(sizes[name] * k % total))
+    for name in by_remainder[: k - sum(shares.values())]:
+        shares[name] += 1
+    return shares
+
+
+def highest_per_tensor(
+    scores: Iterable[tuple[str, Tensor]], sizes: Mapping[str, int], k: int
+) -> dict[str, Tensor]:
+    quota = quotas(sizes, k)
+    return {
+        name: score.flatten().topk(quota[name], sorted=False).indices.sort().values for name, score in scores
+    }
+
+
+def highest_overall(scores: Iterable[tuple[str, Tensor]], k: int) -> dict[str, Tensor]:
+    names: list[str] = []
+    best, entries = torch.empty(0), torch.empty(0, 2, dtype=torch.long)  # An entry is a tensor and an index.
+    for name, score in scores:
+        top, indices = (part.cpu() for part in score.flatten().topk(min(k, score.numel()), sorted=False))
+        entries = torch.cat([entries, torch.stack([torch.full_like(indices, len(names)), indices], dim=1)])
+        best, kept = torch.cat([best, top]).topk(min(k, len(entries)), sorted=False)
+        entries = entries[kept]
+        names.append(name)
+    return {name: entries[entries[:, 0] == number, 1].sort().values for number, name in enumerate(names)}

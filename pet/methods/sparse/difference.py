@@ -1,0 +1,127 @@
+"""A tensor's k differences from its pretrained values, and their gradient without a dense one.
+
+The differences are written into the tensor itself, k entries at each use. So the forward pass and the
+gradient of the inputs cost what they do in a frozen layer, in any precision.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from pet.models.substitution import Place, restore, substitute
+
+Gradient = Callable[[Tensor, Tensor], Tensor]
+"""From a layer's input and the gradient of its output to the gradient of the k values."""
+
+
+class Difference(nn.Module):
+    indices: Tensor  # [k]; flat and sorted
+    pretrained: Tensor  # [k]
+
+    def __init__(self, places: Sequence[Place], indices: Tensor) -> None:
+        """Takes effect at once, in all the places of one tensor."""
+        super().__init__()
+        weight = getattr(*places[0]).requires_grad_(False)
+        self.register_buffer("indices", indices.to(weight.device))
+        self.register_buffer("pretrained", weight.detach().take(self.indices))
+        self.values = nn.Parameter(torch.zeros_like(self.pretrained))
+        self._shape = weight.shape
+        self._places = places
+        self._in_layer = False
+        self._hooks = []
+        for module, attribute in places:
+            if attribute == "weight" and (gradient := self._sampled_gradient(module)):
+                self._hooks.append(module.register_forward_pre_hook(self._enter))
+                self._hooks.append(
+                    module.register_forward_hook(partial(self._leave, gradient), always_call=True)
+                )
+        substitute(places, self)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        # Through `data`, because a layer that runs twice writes the same values twice, which spoils nothing.
+        weight.data.put_(self.indices, self.pretrained + self.values.detach())
+        # Biases, norms and any weight that is read outside its layer get their gradient from the dense one.
+        return weight if self._in_layer else _FromDense.apply(weight, self.values, self.indices)
+
+    def merge(self) -> None:
+        restore(self._places)
+        for hook in self._hooks:
+            hook.remove()
+        getattr(*self._places[0]).data.put_(self.indices, self.pretrained + self.values.detach())
+
+    def _enter(self, *_: Any) -> None:
+        self._in_layer = True
+
+    def _leave(
+        self, gradient: Gradient, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor | None
+    ) -> Any:
+        self._in_layer = False
+        if output is None or not (torch.is_grad_enabled() and self.values.requires_grad):
+            return output
+        return _Sampled.apply(output, inputs[0].detach(), self.values, gradient)
+
+    def _sampled_gradient(self, module: nn.Module) -> Gradient | None:
+        if isinstance(module, nn.Linear):
+            return lambda inputs, grad: self._product(grad, inputs)
+        if isinstance(module, Conv1D):  # A linear layer that holds its weight transposed.
+            return self._product
+        if type(module) is nn.Embedding:
+            return partial(self._lookups, module.padding_idx)
+        return None
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        """The k entries of leftᵀ right, in fp32, which is all that the CPU has a kernel for."""
+        height, width = self._shape
+        row_starts = torch.searchsorted(self.indices, torch.arange(height + 1, device=left.device) * width)
+        pattern = torch.sparse_csr_tensor(
+            row_starts,
+            self.indices % width,
+            torch.zeros_like(self.pretrained),
+            self._shape,
+            check_invariants=False,
+        )
+        left, right = left.reshape(-1, height).float(), right.reshape(-1, width).float()
+        return torch.sparse.sampled_addmm(pattern, left.T, right, beta=0).values()
+
+    def _lookups(self, padding: int | None, ids: Tensor, grad: Tensor) -> Tensor:
+        """For each entry, the sum over the tokens that looked up its row."""
+        ids, (height, width) = ids.flatten(), self._shape
+        # One token stands for all that share its row, and a last slot of zeros for the rows that none used.
+        slot = ids.new_full((height,), len(ids))
+        slot.scatter_reduce_(0, ids, torch.arange(len(ids), dtype=ids.dtype, device=ids.device), "amin")
+        sums = self.pretrained.new_zeros(len(ids) + 1, width).index_add_(
+            0, slot[ids], grad.reshape(-1, width).float()
+        )
+        if padding is not None:
+            slot[padding] = len(ids)
+        return sums[slot[self.indices // width], self.indices % width]
+
+
+class _Sampled(torch.autograd.Function):
+    """Passes a layer's output on, and on the way back gives the values their gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, inputs: Tensor, values: Tensor, gradient: Gradient) -> Tensor:
+        ctx.save_for_backward(inputs)
+        ctx.gradient = gradient
+        # Not the tensor itself, which torch would then forbid the model to change in place.
+        return output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor, None]:
+        return grad, None, ctx.gradient(*ctx.saved_tensors, grad), None
+
+
+class _FromDense(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, values: Tensor, indices: Tensor) -> Tensor:
+        ctx.save_for_backward(indices)
+        return weight.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+        return None, grad.take(*ctx.saved_tensors), None

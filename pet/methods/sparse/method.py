@@ -1,0 +1,155 @@
+"""A sparse method: which weights are eligible, how many move, and the phases that choose them."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveInt
+
+from pet.methods.method import Method, Phase, Size, count
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Parameter
+
+    from pet.methods.sparse.difference import Difference
+    from pet.models.model import Model
+
+_MOST_PRELUDE_STEPS = 600
+
+
+@dataclass
+class Sparse(Method):
+    density: Annotated[float, Field(gt=0, le=1)]
+    quota: Literal["tensor", "global"]
+    embeddings: bool
+
+    knob: ClassVar[str] = "density"
+
+    def __post_init__(self) -> None:
+        self._differences: dict[str, Difference] = {}
+
+    def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
+        """The phases that must run before the weights can be scored."""
+        return iter(())
+
+    @abstractmethod
+    def score(self, name: str, weight: Tensor) -> Tensor:
+        """For each entry of an eligible tensor. The highest are chosen. Called once per tensor."""
+
+    def starting_difference(self, name: str) -> Tensor | None:
+        """Of a whole tensor, if the prelude has already moved it. Called once per tensor, after `score`."""
+        return None
+
+    def eligible(self, model: Model) -> dict[str, Parameter]:
+        words = model.network.get_input_embeddings().weight
+        return {
+            name: p for name, p in model.backbone_parameters().items() if self.embeddings or p is not words
+        }
+
+    def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
+        # Under `init_from`, the weights may have been chosen already.
+        if not self._differences:
+            yield from self.prelude(model, steps_per_epoch)
+            self._choose(model)
+        yield Phase("training", self.parameters(model), steps)
+
+    def _choose(self, model: Model) -> None:
+        from pet.methods.sparse.choice import highest_overall, highest_per_tensor
+
+        eligible = self.eligible(model)
+        scores = ((name, self.score(name, weight.detach())) for name, weight in eligible.items())
+        if self.quota == "global":
+            chosen = highest_overall(scores, self._k(model))
+        else:
+            chosen = highest_per_tensor(
+                scores, {name: p.numel() for name, p in eligible.items()}, self._k(model)
+            )
+        starts = {name: self.starting_difference(name) for name in eligible}
+        self._install(model, chosen)
+        for name, difference in self._differences.items():
+            if (start := starts[name]) is not None:
+                difference.values.detach().copy_(start.take(difference.indices))
+
+    def _install(self, model: Model, chosen: Mapping[str, Tensor]) -> None:
+        from pet.methods.sparse.difference import Difference
+        from pet.models.substitution import places_of
+
+        places = places_of(model.network, chosen)
+        self._differences = {
+            name: Difference(places[name], chosen[name]) for name in chosen if len(chosen[name])
+        }
+
+    def parameters(self, model: Model) -> dict[str, Parameter]:
+        """Named as the tensors that they move. There are none before the choice is made."""
+        return {name: difference.values for name, difference in self._differences.items()}
+
+    def size(self, model: Model) -> Size:
+        k = count(self.parameters(model)) or self._k(model)
+        return Size(k, k, k)
+
+    def _k(self, model: Model) -> int:
+        # Rounded first, so that the density `k / n` gives back k.
+        return max(1, math.floor(round(self.density * count(self.eligible(model)), 4)))
+
+    def sized_to(self, limit: int, skeleton: Callable[[], Model]) -> tuple[Self, bool]:
+        density = min(1.0, limit / count(self.eligible(skeleton())))
+        return self.resized(density), density == 1
+
+    def delta(self, model: Model) -> dict[str, Tensor]:
+        delta = {}
+        for name, difference in self._differences.items():
+            indices = difference.indices
+            delta[f"{name}.indices"] = indices.int() if indices[-1] < 2**31 else indices
+            delta[f"{name}.values"] = difference.values
+        return delta
+
+    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
+        eligible = self.eligible(model)
+        chosen = {name: delta[f"{name}.indices"].long() for name in eligible if f"{name}.indices" in delta}
+        for name, indices in chosen.items():
+            # The sparse product would read wherever a wrong index points.
+            if (
+                (indices.diff() <= 0).any()
+                or (indices < 0).any()
+                or (indices >= eligible[name].numel()).any()
+            ):
+                raise ValueError(f"the indices of {name} do not fit the model")
+        self._install(model, chosen)
+        super().load_delta(model, delta)
+
+    def merge(self, model: Model) -> None:
+        for difference in self._differences.values():
+            difference.merge()
+
+
+@dataclass
+class BurnIn(Sparse):
+    """Scores the weights by their gradients over some steps that update nothing."""
+
+    burn_in: PositiveInt | None
+
+    @abstractmethod
+    def accumulate(self, total: Tensor, gradient: Tensor) -> None:
+        """Add one step's gradient of a tensor to its total, in place."""
+
+    def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
+        eligible = self.eligible(model)
+        self.totals = {name: weight.new_zeros(weight.shape) for name, weight in eligible.items()}
+        yield Phase(
+            "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
+        )
+
+    def after_step(self, model: Model, phase: Phase, step: int) -> None:
+        if not phase.updates:
+            for name, weight in phase.parameters.items():
+                if weight.grad is not None:
+                    self.accumulate(self.totals[name], weight.grad)
+
+
+def prelude_steps(given: int | None, steps_per_epoch: int) -> int:
+    return given or min(steps_per_epoch, _MOST_PRELUDE_STEPS)

@@ -1,0 +1,1 @@
+"""Using a finished run: predictions, evaluation and exports."""

@@ -1,0 +1,31 @@
+"""Which forms of export a run has, as far as that is known without loading it."""
+
+from pet.artifacts.manifest import INIT
+from pet.errors import UserError
+from pet.shipping.opening import OpenedRun
+
+
+def check_form(run: OpenedRun, merge: bool) -> None:
+    if obstacle := _obstacle(run, merge):
+        raise UserError(f"{obstacle}. {other_way(run, merge)}")
+
+
+def other_way(run: OpenedRun, merge: bool) -> str:
+    if _obstacle(run, not merge):
+        return "Use the run with `pet predict`, or in Python with pet.load."
+    if merge:
+        return "Drop --merge to write a peft adapter, or use the run with pet.load."
+    return "Add --merge to write a plain transformers model, or use the run with pet.load."
+
+
+def _obstacle(run: OpenedRun, merge: bool) -> str | None:
+    method = run.artifact.method()
+    if merge:
+        return None if method.merges else f"peft={method.name} can't be merged into the backbone's weights"
+    if not method.has_peft_adapter:
+        return f"peft={method.name} is not built on peft, so it makes no peft adapter"
+    if (run.artifact.folder / INIT).exists():
+        return (
+            "This run merged the weights of init_from into its backbone, and a peft adapter can't carry those"
+        )
+    return None
