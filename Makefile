@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel bench-padding
+.PHONY: install demo test lint check-wheel bench-padding bench-sparse
 
 install: $(INSTALLED)
 
@@ -28,3 +28,6 @@ check-wheel: install
 
 bench-padding: install
 	$(BIN)/python experiments/padding.py
+
+bench-sparse: install
+	$(BIN)/python experiments/sparse.py

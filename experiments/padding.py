@@ -4,21 +4,15 @@
     python experiments/padding.py --rows 160 --repeats 3 task=rte model=roberta-base
 
 Every contender trains LoRA for one epoch on the same sample of rows, with the same batch size, LoRA shape,
-dropout and precision. Each measurement has a process of its own, and the contenders take turns, so that a
-busy machine slows them alike.
+dropout and precision.
 """
 
 import argparse
-import multiprocessing
-import statistics
-import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
-from io import StringIO
 from typing import Any
 from unittest.mock import patch
+
+from rounds import in_rounds, summary
 
 import pet
 from pet.config.command import tidy
@@ -86,11 +80,6 @@ def packing_alone_speed(overrides: list[str]) -> float:
 CONTENDERS = {PEER: peer_speed, "pet, packing alone": packing_alone_speed, "pet": pet_speed}
 
 
-def measure(contender: Callable[[list[str]], float], overrides: list[str]) -> float:
-    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-        return contender([*overrides, f"output_dir={scratch}"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -101,27 +90,12 @@ def main() -> None:
     arguments = parser.parse_args()
     overrides = ["task=rte", "peft=lora", "peft.r=16", "train.epochs=1", "wandb.mode=disabled"]
     overrides += [f"data.max_train_rows={arguments.rows}", "data.max_eval_rows=1", *arguments.overrides]
-    try:
-        plan = plan_job(compose(tidy(overrides)))
-    except pet.UserError as error:
-        parser.exit(2, f"{error}\n")
-    print(f"{plan.config.task.name}, {plan.checkpoint.name}, {plan.recipe.steps} steps, {plan.hardware}")
-
-    speeds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for repeat in range(1, arguments.repeats + 1):
-            for name, contender in CONTENDERS.items():
-                speeds[name].append(pool.submit(measure, contender, overrides).result())
-                print(f"round {repeat}: {name}: {speeds[name][-1]:,.0f} tokens/s", flush=True)
+    speeds = in_rounds(CONTENDERS, overrides, arguments.repeats)
 
     print("\n| | real tokens per second | against the peer |\n| --- | --- | --- |")
     for name, values in speeds.items():
         ratios = [value / peer for value, peer in zip(values, speeds[PEER], strict=True)]
         print(f"| {name} | {summary(values, ',.0f')} | {summary(ratios, '.2f')} |")
-
-
-def summary(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 if __name__ == "__main__":

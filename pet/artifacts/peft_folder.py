@@ -147,10 +147,8 @@ class PeftFolder(Earlier):
         named = {name if name.startswith("base_model.") else PREFIX + name: t for name, t in tensors.items()}
         with self._reading():
             report: Any = set_peft_model_state_dict(target, named)
-            if unexpected := [
-                name for name in report.unexpected_keys if not name.startswith("base_model.vera")
-            ]:
-                raise ValueError(f"the model has no place for {unexpected[0]}")
+            if report.unexpected_keys:
+                raise ValueError(f"the model has no place for {report.unexpected_keys[0]}")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

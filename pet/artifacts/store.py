@@ -33,6 +33,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
             plain[name] = plain[name].clone()
         seen.add(storage)
     save_file(plain, path, metadata={"format": "pt"})
+    share_like_folder(path)
+
+
+def share_like_folder(path: Path) -> None:
+    """safetensors lets only the owner read a file, which would keep it from colleagues and containers."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

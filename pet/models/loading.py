@@ -77,7 +77,7 @@ class Blueprint:
     def _model(self, network: Any) -> Model:
         opening = self.tokenizer("a", return_special_tokens_mask=True)
         start_token = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
-        return Model(network, self._max_length, start_token)
+        return Model(network, self._max_length, start_token, has_types="token_type_ids" in opening)
 
     def _renew_output_layer(self, model: Model, missing: set[str], seed: int) -> None:
         """A checkpoint's own classifier has its own labels in its own order, so it is never kept."""

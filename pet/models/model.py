@@ -21,7 +21,7 @@ _ATTENTION = ["query", "key", "value", "attention_output"]
 
 
 class Model(nn.Module):
-    def __init__(self, network: Any, max_length: int, start_token: int | None) -> None:
+    def __init__(self, network: Any, max_length: int, start_token: int | None, has_types: bool) -> None:
         super().__init__()
         self.network = network
         self.architecture = describe(network)
@@ -38,7 +38,8 @@ class Model(nn.Module):
             for name, module in network.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and not self.architecture.is_head(name)
         ]
-        self._takes_types = "token_type_ids" in signature(network.forward).parameters
+        # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
+        self._takes_types = has_types and "token_type_ids" in signature(network.forward).parameters
 
     def head_parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if self.architecture.is_head(name)}

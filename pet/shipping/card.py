@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from pet.shipping.opening import OpenedRun
+from pet.terminal.summary import method_options
 
 _MERGED = """\
 from transformers import pipeline
@@ -43,7 +44,7 @@ def model_card(run: OpenedRun, merged: bool, folder: str) -> str:
         "Task": task.name + (f": {task.about}" if task.about else ""),
         "Output": ", ".join(task.labels) if task.labels else "one number",
         "Backbone": backbone.name + (f" at revision {backbone.revision}" if backbone.revision else ""),
-        "Method": ", ".join([method.name, *(f"{k}={v}" for k, v in method.options().items() if k != "name")]),
+        "Method": " ".join([method.name, *method_options(method)]),
         "Longest row": f"{manifest.max_length} tokens",
     }
     if run.result:

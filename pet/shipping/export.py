@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from pet.artifacts import peft_folder
 from pet.artifacts.earlier import task_identity
-from pet.artifacts.store import write_tensors
+from pet.artifacts.store import share_like_folder, write_tensors
 from pet.data.rows import Row
 from pet.errors import UserError, first_line
 from pet.files import write_atomically, write_json
@@ -64,13 +64,15 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             raise UserError(
                 f"In plain {library}, this model's logits differ from pet's by {difference:.2g}. {refusal}"
             )
-        write_atomically(draft / "README.md", model_card(run, merge, folder.name))
+        write_atomically(draft / "README.md", model_card(run, merge, str(folder)))
     return difference
 
 
 def _write_merged(trained: TrainedModel, folder: Path) -> None:
     trained.method.merge(trained.model)
     trained.model.network.save_pretrained(folder)
+    for path in folder.glob("*.safetensors"):
+        share_like_folder(path)
 
 
 def _write_adapter(trained: TrainedModel, folder: Path) -> None:

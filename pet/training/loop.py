@@ -70,6 +70,7 @@ class Trainer:
         selection = Selection(trained, self.task.config.metric, recipe)
         batches = shuffled_batches(len(self.train), recipe.batch_size, recipe.seed)
         unread: list[Tensor] = []
+        self.outcome.steps = 0
 
         for step in range(1, phase.steps + 1):
             for group in optimizer.param_groups:

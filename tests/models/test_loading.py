@@ -88,3 +88,15 @@ def test_missing_or_misshapen_tensors_are_never_replaced_by_random_ones(refusal,
     assert "such as bert.encoder.layer.2." in refusal(f"model={copy}")
     (copy / "config.json").write_text(json.dumps(config | {"vocab_size": 60}))
     assert "such as bert.embeddings.word_embeddings.weight" in refusal(f"model={copy}")
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "electra", "roberta"])
+def test_the_model_gets_the_inputs_that_its_tokenizer_gives_it(job, model_folder, architecture):
+    from transformers import AutoTokenizer
+
+    prepared, model = model_of(*job, f"model={model_folder(architecture)}", "peft=head")
+    train = prepared.examples["train"]
+    row = train.rows[0]
+    tokenizer = AutoTokenizer.from_pretrained(model_folder(architecture))
+    expected = model.eval().network(**tokenizer(row.text, row.text_pair, return_tensors="pt")).logits
+    torch.testing.assert_close(model.padded_logits(train.batch([0], torch.device("cpu"))), expected)
