@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pet.methods import load_method
-from tests.samples import config_of, weights, write_jsonl
+from tests.samples import config_of, make_tokenizer, weights, write_jsonl
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,10 +24,10 @@ def table(page, heading):
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.delitem(sys.modules, "top_blocks", raising=False)
+    monkeypatch.delitem(sys.modules, "shifts", raising=False)
     task, method = blocks("extending.md", "yaml")
     [source] = blocks("extending.md", "python")
-    files = {"task/reviews.yaml": task, "peft_method/top_blocks.yaml": method, "top_blocks.py": source}
+    files = {"task/reviews.yaml": task, "peft_method/shifts.yaml": method, "shifts.py": source}
     for name, text in files.items():
         (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mine" / name).write_text(text)
@@ -43,20 +43,28 @@ def test_a_data_set_of_ones_own(run, mine, tmp_path):
     assert '"label": "1"' in (finished.path / "predictions" / "test.jsonl").read_text().splitlines()[0]
 
 
-def test_a_method_of_ones_own(run, refusal, mine, tmp_path):
-    finished = run(*mine, "peft=top_blocks")
-    assert {name.split(".")[3] for name in weights(finished, "delta")} == {"1"}
-    assert "peft.blocks=0 is not valid" in refusal(*mine, "peft=top_blocks", "peft.blocks=0")
-    with (tmp_path / "mine" / "top_blocks.py").open("a") as source:
+def test_a_method_of_ones_own(run, refusal, command, mine, model_folder, data_folder, tmp_path):
+    finished = run(*mine, "peft=shifts", "budget=63")
+    [(name, shift)] = weights(finished, "delta").items()
+    assert (name, finished.result["packed"]) == ("bert.encoder.layer.1.output.dense.shift", True)
+    assert shift.all()
+    predict = ["predict", finished.path, data_folder / "rte" / "test.jsonl"]
+    assert command(*predict, *mine) == (finished.path / "predictions" / "test.jsonl").read_text()
+    assert "--config-dir" in command(*predict, status=2)
+    assert "pet.load" in command("export", finished.path, tmp_path / "out", "--merge", *mine, status=2)
+    listing = command(*mine, "methods", f"model={model_folder()}", "data.max_length=32")
+    assert "Shifts: a trained vector" in listing
+    assert "peft.layers=0 is not valid" in refusal(*mine, "peft=shifts", "peft.layers=0")
+    with (tmp_path / "mine" / "shifts.py").open("a") as source:
         source.write("# edited\n")
-    assert run(*mine, "peft=top_blocks", "dry_run=true").path != finished.path
+    assert run(*mine, "peft=shifts", "budget=63", "dry_run=true").path != finished.path
 
 
 def test_the_tables_list_every_task_model_and_method_as_configured():
     tasks, models, methods = (
         table("data.md", "task="),
         table("training.md", "model="),
-        table("training.md", "peft="),
+        table("methods.md", "peft="),
     )
     for group, rows in {"task": tasks, "model": models, "peft_method": methods}.items():
         assert {row[0] for row in rows} == {path.stem for path in (ROOT / "conf" / group).iterdir()}
@@ -65,10 +73,37 @@ def test_the_tables_list_every_task_model_and_method_as_configured():
         assert (task.metric, "".join(task.metrics), task.epochs) == (metric, further, int(epochs))
         assert task.labels is None or ", ".join(task.labels) == classes
     assert all(config_of(f"model={name}").model.name == hub for name, hub in models)
-    assert all(load_method(config_of(f"peft={name}").peft).default_lr == float(lr) for name, _, lr in methods)
+
+
+def test_the_table_of_methods_agrees_with_pet_methods(command, tmp_path):
+    from transformers import RobertaConfig
+
+    RobertaConfig(vocab_size=50265, max_position_embeddings=514, type_vocab_size=1).save_pretrained(tmp_path)
+    make_tokenizer(with_types=False).save_pretrained(tmp_path)
+
+    def listed(*settings):
+        sizes = command("methods", f"model={tmp_path}", *settings).partition("124,055,040 parameters")[2]
+        return {cells[0]: cells for line in sizes.splitlines() if (cells := re.split(r"  +", line))}
+
+    default, budgeted = listed(), listed("budget=0.5%")
+    for name, _, _, knob, size, at_budget, lr, export in table("methods.md", "peft="):
+        method = load_method(config_of(f"peft={name}").peft)
+        assert (knob, float(lr)) == (method.knob or "", method.default_lr)
+        assert (size, export) == (default[name][1], default[name][3])
+        assert (at_budget or size) == budgeted[name][1]
+
+
+def test_the_python_for_a_finished_run(run):
+    names = {"run": run().path}
+    exec(*blocks("shipping.md", "python"), names)
+    assert names["model"].labels == ["entailment", "not_entailment"]
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *ROOT.glob("*/README.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+            path = page.parent / (target or page.name)
+            assert path.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in anchors, f"{page.name}: {target}#{anchor}"

@@ -3,7 +3,7 @@
 import inspect
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -21,6 +21,9 @@ _DEMANDS = {
     **dict.fromkeys(["list_type", "tuple_type"], "it should be a list, written as [a,b]"),
     **dict.fromkeys(["dict_type", "dataclass_type"], "it is a group of keys, each set on its own"),
 }
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Options:
@@ -73,11 +76,6 @@ def source_fingerprints(*instances: object) -> dict[str, str]:
         cls for cls in classes if cls.__module__.partition(".")[0] not in ("pet", "abc", "builtins", "typing")
     ]
     return {cls.__name__: file_fingerprint(Path(inspect.getfile(cls))) for cls in own}
-
-
-@cache
-def _adapter(cls: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(cls)
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> str:
