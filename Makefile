@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel bench-padding bench-sparse
+.PHONY: install demo test lint check-wheel check-statistics bench-padding bench-sparse
 
 install: $(INSTALLED)
 
@@ -25,6 +25,9 @@ lint: install
 
 check-wheel: install
 	$(BIN)/python -m tests.check_wheel
+
+check-statistics: install
+	$(BIN)/python experiments/verdicts.py
 
 bench-padding: install
 	$(BIN)/python experiments/padding.py

@@ -8,11 +8,16 @@ defaults:
   - hardware: auto
   - experiment: null
   - override hydra/help: pet
+  - override hydra/sweeper: pet
+  - override hydra/launcher: pet
 
 seed: 0  # decides the head, the order of rows and dropout; never the splits
 budget: null  # sizes the method: a share of the backbone's parameters, such as 0.5%, or a count
 init_from: null  # start from the weights of an earlier run, or from a peft adapter folder
 init_head: auto  # with init_from: keep the earlier head, or start fresh; auto keeps it for the same task
+tune: null  # in a sweep: how many learning rates each method tries, a factor of 3 apart
+baseline: null  # in a sweep's report: compare each method with this one, and not all pairs
+margin: 1.0  # in a sweep's report: methods shown to differ by no more points than this are equivalent
 study: default  # the subfolder of output_dir, and the wandb group
 output_dir: multirun  # where runs land
 dry_run: false  # show rows, token lengths and parameters, and train nothing
@@ -66,6 +71,7 @@ data:
   max_length: 256  # tokens per row; longer rows are truncated and counted
   max_train_rows: null  # train on a fixed random sample of this many rows
   max_eval_rows: null  # evaluate on a fixed random sample of this many rows per split
+  drop: 0.0  # leave out this share of the training rows, chosen by the seed, to see how stable a method is
 
 train:
   epochs: null  # null takes the task's own; 0 evaluates without training
@@ -86,3 +92,4 @@ wandb:
   mode: auto  # online, offline or disabled; auto is online if logged in, else offline
   project: pet  # the wandb project
   entity: null  # the wandb team or user; null is your default
+  artifacts: false  # upload each run's trained weights too

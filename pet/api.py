@@ -1,4 +1,4 @@
-"""Running one job and loading its model, for the command line and for Python."""
+"""Running one job, loading its model and comparing runs, for the command line and for Python."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pet.config.command import as_typed, tidy
-from pet.config.compose import compose
+from pet.config.compose import compose, swept_by_preset
 from pet.config.schema import Config
 from pet.errors import UserError
 from pet.logs import job_log, log
@@ -18,6 +18,7 @@ from pet.terminal.console import MessageHandler
 
 if TYPE_CHECKING:
     from pet.shipping.trained import Device, TrainedModel
+    from pet.study.comparison import Comparison
 
 
 def run(*overrides: str) -> Run:
@@ -26,9 +27,13 @@ def run(*overrides: str) -> Run:
     Raises UserError for a mistake in the config or the files, and Diverged for a loss that turns NaN.
     """
     command = tidy(overrides)
-    if command.multirun:
-        raise UserError("pet.run makes one run. Call it in a loop, or use -m on the command line.")
-    return run_config(compose(command), as_typed(command, command.overrides))
+    if command.multirun or swept_by_preset(command):
+        raise UserError(
+            "pet.run makes one run, and this is a sweep. Call it in a loop, or use the command line."
+        )
+    config = compose(command)
+    refuse_tuning(config)
+    return run_config(config, as_typed(command, command.overrides))
 
 
 def load(
@@ -50,7 +55,23 @@ def load(
         return TrainedModel(opened, device)
 
 
-def run_config(config: Config, arguments: Sequence[str]) -> Run:
+def compare(folder: str | Path, *, baseline: str | None = None, margin: float = 1.0) -> Comparison:
+    """The comparison that `pet report` shows, of all runs under the folder. Writes nothing.
+
+    With `baseline`, a method's name, the others are compared with that alone. Two methods are equivalent if
+    they are shown to differ by no more than `margin` points.
+    """
+    from pet.study import comparison
+
+    return comparison.compare(Path(folder).expanduser(), baseline, margin)
+
+
+def refuse_tuning(config: Config) -> None:
+    if config.tune is not None:
+        raise UserError(f"tune={config.tune} takes several runs. Add -m on the command line, or drop it.")
+
+
+def run_config(config: Config, arguments: Sequence[str], brief: bool = False) -> Run:
     with job_log(MessageHandler()) as run_log:
         plan = plan_job(config, arguments)
         result = None if config.force or config.dry_run else finished_result(plan.folder)
@@ -60,4 +81,4 @@ def run_config(config: Config, arguments: Sequence[str]) -> Run:
         # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
         from pet.job import run_job
 
-        return Run(run_job(plan, run_log), plan.folder)
+        return Run(run_job(plan, run_log, brief), plan.folder)

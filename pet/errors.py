@@ -33,6 +33,10 @@ def did_you_mean(word: str, options: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, PetError) else f"{type(error).__name__}: {error}"
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, short enough to quote in ours."""
     lines = str(error).strip().splitlines()

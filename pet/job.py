@@ -9,6 +9,7 @@ from accelerate import Accelerator
 from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
 from pet.hardware.devices import accelerate
+from pet.hardware.load import LoadMeter
 from pet.hardware.memory import peak_memory_mb, reset_peak_memory
 from pet.logs import RunLog, log, quiet
 from pet.models.model import Model
@@ -26,11 +27,13 @@ from pet.training.loop import Outcome, Trainer
 
 @quiet("transformers")
 @quiet("accelerate")
-def run_job(plan: Plan, run_log: RunLog) -> Result:
+def run_job(plan: Plan, run_log: RunLog, brief: bool = False) -> Result:
+    """With `brief`, neither the plan nor the validations are shown."""
     reset_peak_memory(plan.hardware.gpu)
     prepared = Preparation(plan)
     planned = prepared.planned_result()
-    show_plan(plan, planned, prepared.continues)
+    if not brief:
+        show_plan(plan, planned, prepared.continues)
     if plan.config.dry_run:
         return planned
 
@@ -38,7 +41,7 @@ def run_job(plan: Plan, run_log: RunLog) -> Result:
         finished = None if plan.config.force else finished_result(plan.folder)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
-        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained))
+        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained), brief)
         with run_folder.claimed(plan.folder), run_log.writing_to(plan.folder / "run.log"):
             latest = None if plan.config.force else finished_result(plan.folder)
             if latest and not finished:
@@ -56,6 +59,7 @@ class _Job:
     prepared: Preparation
     accelerator: Accelerator
     model: Model
+    brief: bool
 
     @property
     def plan(self) -> Plan:
@@ -63,12 +67,14 @@ class _Job:
 
     def run(self, planned: Result) -> Result:
         plan, config, hardware = self.plan, self.plan.resolved_config(), self.plan.hardware
-        result = planned | {"packed": self.model.packed}
+        result: Result = planned | {"packed": self.model.packed}
         result["environment"] = environment(hardware.name, hardware.threads)
         with run_folder.attempt(plan.folder) as folder, recording_failure(folder, result):
             run_folder.begin(folder, config)
-            with tracked(config, plan.folder.name, folder) as tracker:
+            with tracked(config, result, plan.folder.name, folder) as tracker:
+                load = LoadMeter()
                 outcome = self._train(folder, tracker)
+                result["environment"]["load"] = load.read()
                 artifact_bytes = self.prepared.save_artifact(folder / "artifact", self.model)
                 result |= self.prepared.sizes(self.model, plan.method)
                 self._score(result, folder)
@@ -80,6 +86,8 @@ class _Job:
                     "artifact_bytes": artifact_bytes,
                 }
                 tracker.summarise(result)
+                if config.wandb.artifacts:
+                    tracker.upload(folder / "artifact", plan.identity)
             write_result(folder, result)
         return result
 
@@ -99,7 +107,7 @@ class _Job:
 
     def _train(self, folder: Path, tracker: Tracker) -> Outcome:
         plan, examples = self.plan, self.prepared.examples
-        with training_progress(self.model.backbone_size) as progress:
+        with training_progress(self.model.backbone_size, self.brief) as progress:
             return Trainer(
                 model=self.model,
                 task=plan.task,

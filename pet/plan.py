@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pet.artifacts.start import Start, find_start
 from pet.config.budget import Budget
 from pet.config.schema import Config
 from pet.config.typed import as_plain, source_fingerprints
-from pet.data.dataset import Dataset, load_dataset
+from pet.data.dataset import Dataset, load_dataset, thinned
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
 from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.checkpoint import Checkpoint, find_checkpoint
-from pet.runs.folder import find_folder, submission_path
+from pet.runs.folder import find_folder, study_folder, submission_path
+from pet.runs.result import FORMAT, Result
 from pet.tasks import Task, load_task
 from pet.training.recipe import Recipe, make_recipe
 
 if TYPE_CHECKING:
     from pet.models.loading import Blueprint
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Plan:
         return replace(
             config,
             force=False,
+            tune=None,
             init_from=config.init_from and _absolute(config.init_from),
             peft=config.peft | ({knob: getattr(self.method, knob)} if knob and not self.fit else {}),
             output_dir=_absolute(config.output_dir),
@@ -54,6 +58,23 @@ class Plan:
             hardware=replace(config.hardware, precision=self.hardware.precision),
             data=replace(config.data, dir=config.data.dir and _absolute(config.data.dir)),
         )
+
+    def heading(self) -> Result:
+        """The part of `result.json` that says which run this is."""
+        return {
+            "format": FORMAT,
+            "status": "planned",
+            "identity": self.identity,
+            "task": self.config.task.name,
+            "model": self.checkpoint.name,
+            "method": self.method.name,
+            "seed": self.config.seed,
+            "metric": self.config.task.metric,
+            "command": ["pet", *self.arguments],
+            "tune": self.config.tune,
+            "head_follows_lr": self.recipe.head_follows_lr,
+            "spec": self.spec,
+        }
 
     def splits_to_score(self, result: Mapping[str, Any]) -> list[str]:
         """The splits for which `result` lacks metrics that this job asks for."""
@@ -78,25 +99,45 @@ class Plan:
         return bool(self.splits_to_score(result) or self.submissions_to_write() or new_budget)
 
 
-def plan_job(config: Config, arguments: Sequence[str] = ()) -> Plan:
+class Memo:
+    """The slow parts of a plan, kept for the other jobs of a sweep that have the same."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def __call__(self, make: Callable[[], T], *key: object) -> T:
+        if (text := repr(key)) not in self._values:
+            self._values[text] = make()
+        return self._values[text]
+
+
+def plan_job(config: Config, arguments: Sequence[str] = (), memo: Memo | None = None) -> Plan:
     """The cheapest checks come first, and torch is imported last."""
+    memo = memo or Memo()
     method = load_method(config.peft, budgeted=config.budget is not None)
     task = load_task(config.task)
-    dataset = load_dataset(config.task, task, config.data, config.write_submission)
-    checkpoint = find_checkpoint(config.model.name)
+    data = config.task, config.data, config.write_submission
+    whole = memo(lambda: load_dataset(config.task, task, config.data, config.write_submission), "rows", data)
+    dataset = thinned(whole, config.data.drop, config.seed)
+    checkpoint = memo(lambda: find_checkpoint(config.model.name), "checkpoint", config.model.name)
     start = find_start(config, checkpoint, trusted="--config-dir" in arguments)
     recipe = make_recipe(config, method, len(dataset.splits["train"].rows), checkpoint.width)
     hardware = choose_hardware(config.hardware)
     fit = None
-    if config.budget is not None:
-        skeleton = blueprint_of(config, task, checkpoint).skeleton
-        method, fit = fit_to_budget(method, Budget.parse(config.budget), skeleton)
+    if (budget := config.budget) is not None:
+        method, fit = memo(
+            lambda: fit_to_budget(
+                method, Budget.parse(budget), blueprint_of(config, task, checkpoint).skeleton
+            ),
+            *("size", config.peft, budget, config.model, config.data.max_length),
+        )
 
-    spec = _spec(config, method, task, dataset, checkpoint, hardware, recipe)
+    # With the rows as they were before data.drop, so that a setting's specs differ only in their seed.
+    spec = _spec(config, method, task, whole, checkpoint, hardware, recipe)
     spec |= {"init_from": start.spec()} if start else {}
     identity = fingerprint([spec])[:12]
     name = [config.task.name, Path(checkpoint.name).name, method.name, f"seed{config.seed}"]
-    folder = find_folder(Path(config.output_dir).expanduser() / config.study, name, identity)
+    folder = find_folder(study_folder(config), name, identity)
     return Plan(
         config,
         arguments,
@@ -151,6 +192,7 @@ def _spec(
             "max_length": config.data.max_length,
             "max_train_rows": config.data.max_train_rows,
             "max_eval_rows": config.data.max_eval_rows,
+            **({"drop": config.data.drop} if config.data.drop else {}),
         },
         "model": {
             "backbone": checkpoint.fingerprint,

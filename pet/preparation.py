@@ -18,7 +18,7 @@ from pet.logs import log
 from pet.methods import Method, count
 from pet.models.model import Model
 from pet.plan import Plan, blueprint_of
-from pet.runs.result import FORMAT, Result
+from pet.runs.result import Result
 
 
 class Preparation:
@@ -83,14 +83,7 @@ class Preparation:
         plan = self.plan
         lengths = {name: examples.tokens.lengths for name, examples in self.examples.items()}
         return {
-            "format": FORMAT,
-            "status": "planned",
-            "identity": plan.identity,
-            "task": plan.config.task.name,
-            "model": plan.checkpoint.name,
-            "method": plan.method.name,
-            "seed": plan.config.seed,
-            "command": ["pet", *plan.arguments],
+            **plan.heading(),
             **self._sizes,
             "rows": {name: len(examples) for name, examples in self.examples.items()},
             "origin": {name: split.origin for name, split in plan.dataset.splits.items()},
@@ -100,9 +93,7 @@ class Preparation:
             "lengths": {
                 name: {"mean": float(row.mean()), "max": int(row.max())} for name, row in lengths.items()
             },
-            "metric": plan.config.task.metric,
             "metrics": {},
-            "spec": plan.spec,
         }
 
     def sizes(self, model: Model, method: Method) -> Result:

@@ -13,12 +13,12 @@ INSIDE = """
     optimizer=adam optimizer.lr=0.1 optimizer.head_lr=0.1 optimizer.weight_decay=0 optimizer.eps=0.1
     train.epochs=2 train.batch_size=4 train.schedule=cosine train.warmup=0 train.max_grad_norm=null
     train.eval_every=2 train.patience=3 train.min_steps=4 train.select=last hardware.precision=bf16
-    data.max_length=20 data.max_train_rows=43 data.max_eval_rows=5
+    data.max_length=20 data.max_train_rows=43 data.max_eval_rows=5 data.drop=0.1
 """
 OUTSIDE = """
     study=other output_dir=elsewhere data.cache_dir=cache train.log_every=7 train.micro_batch_size=2
     hardware.packing=false wandb.mode=offline force=true dry_run=true write_submission=true
-    train.eval_train=true
+    train.eval_train=true tune=3 baseline=full margin=2 wandb.artifacts=true
 """
 DEFAULTS_SPELLED_OUT = """
     peft.alpha=16 peft.targets=[value,query] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6

@@ -1,4 +1,4 @@
-"""What the commands that use a finished run have in common."""
+"""What the commands that use finished runs have in common."""
 
 import argparse
 import sys
@@ -15,17 +15,22 @@ from pet.shipping.opening import OpenedRun, open_run
 _OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".gz")
 
 
-class RunParser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None, device: bool = True) -> None:
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
         super().__init__(prog=f"pet {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. `{self.prog} --help` lists the arguments.")
+
+
+class RunParser(Parser):
+    def __init__(self, command: str, description: str | None, device: bool = True) -> None:
+        super().__init__(command, description)
         self.add_argument("run", metavar="RUN", help="a finished run's folder, or its artifact/ alone")
         self.add_argument("--model", help="the backbone's folder or hub name, if it has moved")
         self.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
         if device:
             self.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
-
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message[0].upper()}{message[1:]}. `{self.prog} --help` lists the arguments.")
 
 
 def opened(parsed: argparse.Namespace) -> OpenedRun:

@@ -5,16 +5,18 @@ import sys
 from collections.abc import Sequence
 
 from pet import __version__
+from pet.cli.dashboard import dashboard
 from pet.cli.evaluate import evaluate
 from pet.cli.export import export
 from pet.cli.methods import methods
 from pet.cli.predict import predict
+from pet.cli.report import report
 from pet.cli.train import train
 from pet.errors import PetError, UserError, did_you_mean
 from pet.logs import job_log
 from pet.terminal.console import MessageHandler, err, out
 
-COMMANDS = {command.__name__: command for command in (predict, evaluate, export, methods)}
+COMMANDS = {command.__name__: command for command in (report, predict, evaluate, export, methods, dashboard)}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         err.print(f"Error: {error}", style="red")
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        err.print("Interrupted." if name else "Interrupted. The same command starts the run again.")
+        err.print("Interrupted." if name else "Interrupted. The same command runs what has not finished.")
         return 130
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again as it flushes at exit.

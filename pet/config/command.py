@@ -21,7 +21,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 # Paths and names, which stay text even when they look like numbers, lists or functions.
 _TEXT_KEYS = {
     *("study", "output_dir", "data.dir", "data.cache_dir", "model.name", "wandb.project", "wandb.entity"),
-    "init_from",
+    *("init_from", "baseline"),
     *("task.name", "task.text", "task.text_pair", "task.label", "task.source.hub", "task.source.folder"),
 }
 
@@ -62,7 +62,7 @@ def tidy(arguments: Sequence[str]) -> Command:
     )
 
 
-def as_typed(command: Command, overrides: Sequence[str]) -> list[str]:
+def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) -> list[str]:
     """The arguments that repeat one job of the command, whose tidied `overrides` are given."""
     flags = ["--config-path", str(command.config_path)] if command.config_path != CONF else []
     flags += ["--config-name", command.config_name] if command.config_name != "config" else []
@@ -73,9 +73,14 @@ def as_typed(command: Command, overrides: Sequence[str]) -> list[str]:
         key = "peft" if key == "peft_method" else re.sub(r"^\+\+(?=peft\.)", "", key)
         if key in _TEXT_KEYS and re.fullmatch(r"'[^'\\,]*'", value) and value != "'null'":
             value = value[1:-1]
-        if key != "force":
+        if key not in ("force", "tune", "baseline", "margin"):
             typed.append(f"{key}={value}" if "=" in text else text)
-    return flags + typed
+    by_preset = tuned and "tune" not in map(key_of, overrides)
+    return flags + typed + ["tune=null"] * by_preset
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def parse_override(text: str) -> Override | None:

@@ -98,6 +98,7 @@ class DataConfig(Options):
     max_length: PositiveInt
     max_train_rows: PositiveInt | None
     max_eval_rows: PositiveInt | None
+    drop: Probability
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class WandbConfig(Options):
     mode: Literal["auto", "online", "offline", "disabled"]
     project: Text
     entity: Text | None
+    artifacts: bool
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,9 @@ class Config(Options):
     budget: Text | PositiveInt | float | None
     init_from: Text | None
     init_head: Literal["auto", "keep", "fresh"]
+    tune: Annotated[int, Field(ge=1, le=9)] | None
+    baseline: Text | None
+    margin: NonNegativeFloat
     study: Text
     output_dir: Text
     dry_run: bool

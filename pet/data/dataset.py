@@ -1,7 +1,7 @@
 """A task's rows: which source they come from, and which split each belongs to."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from pet.errors import UserError
 from pet.files import fingerprint
 from pet.hub import HubUnavailable
 from pet.logs import log
+from pet.randomness import permutation
 
 VALIDATION_SHARE = 0.1
 
@@ -84,6 +85,19 @@ def load_dataset(task: TaskConfig, labelling: Labelling, data: DataConfig, submi
         for name, (rows, origin) in parts.items()
     }
     return Dataset(source.description, splits, _unlabelled(source, task, has_test) if submission else {})
+
+
+def thinned(dataset: Dataset, share: float, seed: int) -> Dataset:
+    """Without a share of the training rows. Each seed drops others, and the same for every method."""
+    if not share:
+        return dataset
+    train = dataset.splits["train"]
+    dropped = min(round(share * len(train.rows)), len(train.rows) - 1)
+    kept = sorted(permutation(len(train.rows), seed, "drop")[dropped:])
+    rest = Split(
+        [train.rows[p] for p in kept], f"{train.origin}, less {dropped:,} by data.drop", train.uncapped
+    )
+    return replace(dataset, splits=dataset.splits | {"train": rest})
 
 
 def _open_source(task: TaskConfig, data: DataConfig, submission: bool) -> Source:

@@ -10,7 +10,7 @@ from typing import Any
 from pet.config.typed import locate
 from pet.errors import UserError
 from pet.methods.budget import Fit, fit_to_budget
-from pet.methods.method import Method, PeftAdapter, Phase, Size, copy_into, count
+from pet.methods.method import Method, PeftAdapter, Phase, Size, UnknownOption, copy_into, count
 from pet.methods.sparse import BurnIn, Sparse
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Phase",
     "Size",
     "Sparse",
+    "UnknownOption",
     "copy_into",
     "count",
     "fit_to_budget",

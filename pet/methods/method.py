@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from pet.models.model import Model
 
 
+class UnknownOption(UserError):
+    """In a sweep, this key is for the other methods."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 @dataclass(frozen=True)
 class Phase:
     """A stretch of steps with an optimizer and a schedule of its own."""
@@ -80,9 +88,9 @@ class Method(Options, ABC):
                 if unknown == "lr"
                 else did_you_mean(unknown, own).replace("mean ", "mean peft.")
             )
-            raise UserError(
-                f"Unknown key peft.{unknown} for peft={options.get('name')}.{hint} Its keys are "
-                f"{', '.join(keys)}."
+            name = options.get("name")
+            raise UnknownOption(
+                f"Unknown key peft.{unknown} for peft={name}.{hint} Its keys are {', '.join(keys)}.", unknown
             )
         return build(cls, options, "peft.")
 

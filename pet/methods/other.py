@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pet.config.schema import Text
 from pet.errors import UserError, did_you_mean, first_line
 from pet.logs import log
+from pet.methods.method import UnknownOption
 from pet.methods.peft_layers import PeftLayers
 
 if TYPE_CHECKING:
@@ -46,11 +47,17 @@ class Other(PeftLayers):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.type = self.type.upper()
+        if self.settings:
+            self._config_class()
 
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in super().options().items() if key != "settings"} | self.settings
 
     def peft_config(self, model: Model, layers: list[str]) -> PeftConfig:
+        return self._config_class()(target_modules=layers, **self.settings)
+
+    def _config_class(self) -> Any:
+        """Checks the type and the names of its options."""
         from peft import PEFT_TYPE_TO_CONFIG_MAPPING
 
         options = {
@@ -68,12 +75,12 @@ class Other(PeftLayers):
         for key in self.settings:
             if key not in allowed:
                 keys = [f"peft.{name}" for name in ["targets", *allowed]]
-                raise UserError(
+                raise UnknownOption(
                     f"Unknown key peft.{key} for peft.type={self.type}.{did_you_mean(f'peft.{key}', keys)} "
-                    f"Its keys are {', '.join(keys)}."
+                    f"Its keys are {', '.join(keys)}.",
+                    key,
                 )
-        config_class: Any = PEFT_TYPE_TO_CONFIG_MAPPING[self.type]  # type: ignore[index]
-        return config_class(target_modules=layers, **self.settings)
+        return PEFT_TYPE_TO_CONFIG_MAPPING[self.type]  # type: ignore[index]
 
     def attach(self, model: Model) -> None:
         import torch

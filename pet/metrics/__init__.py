@@ -6,14 +6,29 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
+from pet.metrics import totals
+
 Prediction = Mapping[str, Any]
 """A line of `predictions/<split>.jsonl`."""
 
 
 @dataclass(frozen=True)
+class Scale:
+    """Metrics with the same scale can be averaged."""
+
+    points: float  # How many points, as reports count them, make 1.
+    higher_is_better: bool
+
+
+FRACTION = Scale(points=100, higher_is_better=True)
+LOSS = Scale(points=100, higher_is_better=False)
+
+
+@dataclass(frozen=True)
 class Metric:
     function: Callable[[Sequence[Prediction]], float]
-    higher_is_better: bool = True
+    totals: totals.Totals  # The same, in the form that a report's statistics need.
+    scale: Scale = FRACTION
 
 
 def _columns(rows: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
@@ -59,12 +74,12 @@ def _spearman(rows: Sequence[Prediction]) -> float:
 
 
 METRICS = {
-    "accuracy": Metric(_accuracy),
-    "f1": Metric(_f1),
-    "macro_f1": Metric(_macro_f1),
-    "matthews": Metric(_matthews),
-    "pearson": Metric(_pearson),
-    "spearman": Metric(_spearman),
+    "accuracy": Metric(_accuracy, totals.ACCURACY),
+    "f1": Metric(_f1, totals.F1),
+    "macro_f1": Metric(_macro_f1, totals.MACRO_F1),
+    "matthews": Metric(_matthews, totals.MATTHEWS),
+    "pearson": Metric(_pearson, totals.PEARSON),
+    "spearman": Metric(_spearman, totals.SPEARMAN),
 }
 
 
@@ -77,5 +92,12 @@ def score(names: Iterable[str], rows: Sequence[Prediction]) -> dict[str, float]:
 
 def merit(metrics: Mapping[str, float], main: str) -> tuple[float, float]:
     """Orders evaluations from worst to best: by the main metric, with ties going to the lower loss."""
-    higher_is_better = main != "loss" and METRICS[main].higher_is_better
-    return (metrics[main] if higher_is_better else -metrics[main], -metrics["loss"])
+    return (metrics[main] if scale_of(main).higher_is_better else -metrics[main], -metrics["loss"])
+
+
+def scale_of(name: str) -> Scale:
+    return LOSS if name == "loss" else METRICS[name].scale
+
+
+def totals_of(name: str) -> totals.Totals:
+    return totals.LOSS if name == "loss" else METRICS[name].totals

@@ -21,6 +21,10 @@ _LOCK = ".lock"
 _REPEAT = ".repeat"
 
 
+def study_folder(config: Config) -> Path:
+    return Path(config.output_dir).expanduser() / config.study
+
+
 def find_folder(study: Path, name: Sequence[str], identity: str) -> Path:
     """The identity alone finds a run, so that a change of name, such as a moved model's, repeats nothing."""
     for folder in sorted(study.glob(f"*-{identity}")):

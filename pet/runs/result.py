@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pet.errors import PetError, UserError
+from pet.errors import Diverged, UserError, describe
 from pet.files import write_json
 from pet.logs import log
 
@@ -37,9 +37,12 @@ def recording_failure(folder: Path, result: Result) -> Iterator[None]:
         yield
     except Exception as error:
         log.debug("The run failed.", exc_info=True)
-        message = str(error) if isinstance(error, PetError) else f"{type(error).__name__}: {error}"
-        write_result(folder, result | {"status": "failed", "error": message})
+        write_result(folder, failed(result, error))
         raise
+
+
+def failed(result: Result, error: Exception) -> Result:
+    return result | {"status": "failed", "error": describe(error), "diverged": isinstance(error, Diverged)}
 
 
 def read_result(folder: Path) -> Result | None:
@@ -50,6 +53,8 @@ def read_result(folder: Path) -> Result | None:
     try:
         result = json.loads(path.read_bytes())
         newer = result["format"] > FORMAT
+    except OSError as error:
+        raise UserError(f"{path} can't be read: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Delete it to train the run again.") from error
     if newer:

@@ -1,14 +1,15 @@
 """wandb: one run per job. It never prompts, never waits long, and a fault in it never costs a run."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from pet.config.schema import Config, WandbConfig
 from pet.config.typed import as_plain
-from pet.errors import first_line
+from pet.errors import PetError, UserError, first_line
 from pet.logs import log
 from pet.runs.events import Event, history_line
 
@@ -37,10 +38,22 @@ class Tracker:
                 self._run.log({}, commit=True)
                 self._run.summary.update(summary)
 
+    def log(self, values: Callable[[], Mapping[str, Any]]) -> None:
+        """They are made only if there is a run to take them."""
+        if self._run:
+            with self._guard():
+                self._run.log(values())
+
+    def upload(self, artifact: Path, identity: str) -> None:
+        if self._run:
+            with self._guard():
+                self._run.log_artifact(artifact, name=f"run-{identity}", type="model")
+
     def finish(self, failed: bool) -> None:
         if self._run:
             with self._guard():
                 self._run.finish(exit_code=int(failed))
+            self._run = None
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -51,9 +64,60 @@ class Tracker:
             self._run = None
 
 
+def tracked(
+    config: Config, result: Mapping[str, Any], name: str, folder: Path
+) -> AbstractContextManager[Tracker]:
+    """A job's run. The fields to group by are plain values, so the sections of those names make way."""
+    values = as_plain(config)
+    values |= {"task_config": values["task"], "model_config": values["model"]}
+    values |= {key: result[key] for key in ("task", "model", "method", "identity")}
+    values["trainable"] = result["parameters"]["trainable"]
+    return _tracked(config, folder, name=name, job_type="train", config=values)
+
+
+def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Tracker]:
+    values = {"study": config.study, "baseline": config.baseline, "margin": config.margin}
+    return _tracked(config, folder, name=f"{config.study}-summary", job_type="summary", config=values)
+
+
+def track_failure(config: Config, result: Mapping[str, Any], folder: Path) -> None:
+    """Of a job that could not report it. An offline log that was cut short would be synced as finished."""
+    for offline in folder.glob("wandb/offline-run-*"):
+        shutil.rmtree(offline, ignore_errors=True)
+    # The server itself marks an online run that has gone silent.
+    if not any(folder.glob("wandb/run-*")):
+        with tracked(config, result, folder.name, folder) as tracker:
+            tracker.finish(failed=True)
+
+
 @contextmanager
-def tracked(config: Config, name: str, folder: Path) -> Iterator[Tracker]:
-    tracker = Tracker(_start(config.wandb, folder, name, config.study, as_plain(config)))
+def online() -> Iterator[Any]:
+    """wandb's API, for a command that can't do without the server."""
+    wandb = _import_wandb()
+    try:
+        wandb.setup(wandb.Settings(silent=True))
+        if not wandb.login(prompt=False, verify=False):
+            raise UserError("wandb has no login. Run `wandb login` first.")
+        yield wandb.Api(timeout=int(CONNECT_SECONDS))
+    except PetError:
+        raise
+    except Exception as error:  # wandb's errors, its service's and pydantic's share no base class.
+        raise PetError(
+            f"wandb failed ({first_line(error)}). Check the network, entity and project."
+        ) from error
+
+
+def _import_wandb() -> Any:
+    # wandb would send its own crash reports even from an offline run.
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+@contextmanager
+def _tracked(job: Config, folder: Path, **names: Any) -> Iterator[Tracker]:
+    tracker = Tracker(_start(job.wandb, folder, names | {"group": job.study}))
     try:
         yield tracker
     except BaseException:
@@ -62,13 +126,11 @@ def tracked(config: Config, name: str, folder: Path) -> Iterator[Tracker]:
     tracker.finish(failed=False)
 
 
-def _start(config: WandbConfig, folder: Path, name: str, group: str, values: dict[str, Any]) -> Any:
+def _start(config: WandbConfig, folder: Path, names: Mapping[str, Any]) -> Any:
     wanted = os.environ.get("WANDB_MODE", "auto") if config.mode == "auto" else config.mode
     if wanted == "disabled":
         return None
-    # wandb would send its own crash reports even from an offline run.
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
+    wandb = _import_wandb()
 
     def start(mode: Literal["online", "offline"]) -> Any:
         settings = wandb.Settings(
@@ -77,13 +139,11 @@ def _start(config: WandbConfig, folder: Path, name: str, group: str, values: dic
         return wandb.init(
             project=config.project,
             entity=config.entity,
-            name=name,
-            group=group,
-            config=values,
             dir=folder,
             mode=mode,
             reinit="create_new",
             settings=settings,
+            **names,
         )
 
     if wanted in ("auto", "online"):

@@ -1,11 +1,11 @@
 """The model card of an export."""
 
-import re
 import shlex
 from typing import Any
 
 import yaml
 
+from pet.markdown import code, table, text
 from pet.shipping.opening import OpenedRun
 from pet.terminal.summary import method_options
 
@@ -64,11 +64,11 @@ def model_card(run: OpenedRun, merged: bool, folder: str) -> str:
     )
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {_text(task.name)} with {_text(method.name)}",
+        f"# {text(task.name)} with {text(method.name)}",
         f"{'A model' if merged else 'A peft adapter with its head'}, trained with pet.",
-        "\n".join(f"- {name}: {_text(fact)}" for name, fact in facts.items()),
+        "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items()),
         "## Use",
-        _code(usage, "python"),
+        code(usage, "python"),
         *_training(run),
     ]
     return "\n\n".join(parts) + "\n"
@@ -78,25 +78,15 @@ def _training(run: OpenedRun) -> list[str]:
     if (result := run.result) is None:
         return ["The artifact was exported without its run, so its metrics and its command are unknown."]
     names = list(dict.fromkeys(name for metrics in result["metrics"].values() for name in metrics))
-    rows = [["split", "rows", *names, "origin"], ["---"] * (len(names) + 3)]
+    rows = []
     for split, metrics in result["metrics"].items():
         scores = [f"{metrics[name]:.4f}" if name in metrics else "" for name in names]
-        rows.append([_text(split), f"{result['rows'][split]:,}", *scores, _text(result["origin"][split])])
+        rows.append([text(split), f"{result['rows'][split]:,}", *scores, text(result["origin"][split])])
     return [
         "## Metrics",
         f"One run, with seed {result['seed']}. "
         f"These are the weights of step {result['best_step']:,} of {result['steps']:,}.",
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        table(["split", "rows", *names, "origin"], f"lr{'r' * len(names)}l", rows),
         "## Command",
-        _code(shlex.join(result["command"]) + "\n"),
+        code(shlex.join(result["command"])),
     ]
-
-
-def _text(text: str) -> str:
-    """Escaped, so that Markdown shows it as it is. An underscore inside a word means nothing there."""
-    return re.sub(r"([\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
-
-
-def _code(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}{fence}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from pet.config.compose import read_literal
 from pet.config.schema import DataConfig
-from pet.data.dataset import load_dataset
+from pet.data.dataset import load_dataset, thinned
 from pet.data.rows import Row, new_row
 from pet.data.source import Record
 from pet.errors import UserError, did_you_mean, first_line
@@ -60,7 +60,9 @@ def own_rows(run: OpenedRun, split: str, data_dir: str | None) -> list[Row]:
         recorded = read_literal(run.path / "config.yaml", "data.dir")
         here = isinstance(recorded, str) and Path(recorded).is_dir()
         data_dir = recorded if here else os.environ.get("PET_DATA_DIR")
-    data = DataConfig(data_dir, None, spec["max_length"], spec["max_train_rows"], spec["max_eval_rows"])
+    data = DataConfig(
+        data_dir, None, spec["max_length"], spec["max_train_rows"], spec["max_eval_rows"], drop=0
+    )
     try:
         dataset = load_dataset(run.task.config, run.task, data, submission=False)
     except UserError as error:
@@ -68,4 +70,4 @@ def own_rows(run: OpenedRun, split: str, data_dir: str | None) -> list[Row]:
         raise UserError(f"The run's {split} rows can't be read. {reason}. {cure}") from error
     if dataset.splits[split].fingerprint != spec["rows"][split]:
         raise UserError(f"The {split} rows in {dataset.source} are not those that the run had. {cure}")
-    return dataset.splits[split].rows
+    return thinned(dataset, spec.get("drop", 0), run.result["seed"]).splits[split].rows

@@ -10,7 +10,16 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 class MessageHandler(logging.Handler):
+    def __init__(self, once: bool = False) -> None:
+        """With `once`, a message is not repeated."""
+        super().__init__()
+        self._seen: set[str] | None = set() if once else None
+
     def emit(self, record: logging.LogRecord) -> None:
+        if self._seen is not None:
+            if record.getMessage() in self._seen:
+                return
+            self._seen.add(record.getMessage())
         err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
 

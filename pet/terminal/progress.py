@@ -22,7 +22,8 @@ _SMALLER_MODELS = {"minilm": 40_000_000, "tiny": 10_000_000}
 
 
 class TrainingProgress:
-    def __init__(self, bar: Progress, backbone_size: int) -> None:
+    def __init__(self, bar: Progress, backbone_size: int, brief: bool = False) -> None:
+        self._brief = brief
         self._bar = bar
         self._task = bar.add_task("", total=None, status="")
         self._smaller = next((name for name, size in _SMALLER_MODELS.items() if backbone_size > size), None)
@@ -32,7 +33,7 @@ class TrainingProgress:
     def notify(self, event: Event) -> None:
         if isinstance(event, Stepped):
             self._step(event)
-        elif isinstance(event, Validated):
+        elif isinstance(event, Validated) and not self._brief:
             scores = "  ".join(f"{name} {value:.4f}" for name, value in event.metrics.items())
             err.print(f"step {event.step:>5}  validation  {scores}{'  (best)' if event.best else ''}")
 
@@ -61,7 +62,7 @@ class TrainingProgress:
 
 
 @contextmanager
-def training_progress(backbone_size: int) -> Iterator[TrainingProgress]:
+def training_progress(backbone_size: int, brief: bool = False) -> Iterator[TrainingProgress]:
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=None),
@@ -71,7 +72,7 @@ def training_progress(backbone_size: int) -> Iterator[TrainingProgress]:
         *columns, console=err, transient=True, refresh_per_second=2, disable=not err.is_interactive
     )
     with bar if err.is_interactive else nullcontext():
-        yield TrainingProgress(bar, backbone_size)
+        yield TrainingProgress(bar, backbone_size, brief)
 
 
 def counting(rows: Iterable[T], shown: bool = True) -> Iterator[T]:

@@ -19,6 +19,7 @@ _NARROWEST = 128
 class Recipe:
     seed: int
     optimizer: OptimizerConfig  # With both rates filled in.
+    head_follows_lr: bool  # Whether the head's rate would move with the other.
     steps: int
     steps_per_epoch: int
     batch_size: int
@@ -61,6 +62,7 @@ def make_recipe(config: Config, method: Method, train_rows: int, width: int | No
     return Recipe(
         seed=config.seed,
         optimizer=replace(config.optimizer, lr=lr, head_lr=head_lr),
+        head_follows_lr=follows and config.optimizer.head_lr is None,
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         batch_size=train.batch_size,

@@ -41,6 +41,8 @@ def test_help_and_mistakes_answer_without_torch(tmp_path):
         "evaluate none",
         "export none x",
         "exprt",
+        "report none",
+        "-m peft=head,bitfit peft.r=4",
     ]
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_TORCH, "--help", *mistakes],
@@ -98,23 +100,6 @@ def test_a_dry_run_shows_the_plan_and_reads_no_weights(job, tmp_path, capsys, mo
     assert any(line.startswith("train 44 ") and line.split()[3] == "8" for line in lines)
     assert any(line.startswith("test 5 of 10 ") for line in lines)
     assert not (tmp_path / "runs").exists()
-
-
-def test_a_sweep_runs_each_job(job, tmp_path):
-    assert main([*job, "peft=head,bitfit", "--multirun", "seed=range(2)"]) == 0
-    results = [json.loads(path.read_text()) for path in (tmp_path / "runs").rglob("result.json")]
-    assert sorted((r["method"], r["seed"]) for r in results) == [
-        ("bitfit", 0),
-        ("bitfit", 1),
-        ("head", 0),
-        ("head", 1),
-    ]
-
-
-def test_a_sweep_shows_every_failure_and_runs_the_other_jobs(job, tmp_path, capsys):
-    assert main([*job, "-m", "peft.r=0,-1,2"]) == 2
-    assert "This job failed: peft.r=-1 is not valid" in capsys.readouterr().err
-    assert len(list((tmp_path / "runs").rglob("result.json"))) == 1
 
 
 def test_hydras_flags_work(capsys):

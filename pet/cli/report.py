@@ -1,0 +1,33 @@
+"""Compare all runs under a folder, and write report.html, report.md, report.tex and results.csv there."""
+
+import re
+from collections.abc import Sequence
+
+from pet.api import compare
+from pet.cli.arguments import Parser
+from pet.study.forms import write_report
+from pet.terminal.progress import working_on
+from pet.terminal.report import show_report
+
+
+def report(arguments: Sequence[str]) -> None:
+    parser = Parser("report", __doc__)
+    parser.add_argument(
+        "folder", metavar="DIR", help="a study, such as multirun/default, or a folder of them"
+    )
+    parser.add_argument("--baseline", metavar="METHOD", help="compare each method with this one alone")
+    parser.add_argument(
+        "--margin",
+        metavar="POINTS",
+        type=float,
+        default=1.0,
+        help="a smaller difference is a tie; 1 by default",
+    )
+    # As a sweep spells them, too.
+    parsed = parser.parse_intermixed_args(
+        [re.sub("^(?=(baseline|margin)=)", "--", word) for word in arguments]
+    )
+    with working_on("Writing the report"):
+        comparison = compare(parsed.folder, baseline=parsed.baseline, margin=parsed.margin)
+        page = write_report(comparison)
+    show_report(comparison, page)

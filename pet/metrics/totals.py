@@ -1,0 +1,98 @@
+"""Each metric as a function of sums over rows, so that it can be recomputed without any one row at no cost.
+
+`terms` gives [rows, ...], and `value` takes their sums with any number of leading dimensions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Rows = Sequence[Mapping[str, Any]]
+
+
+class Totals(NamedTuple):
+    terms: Callable[[Rows], Array]
+    value: Callable[[Array], Array]
+
+
+def jackknife(totals: Totals, rows: Rows) -> tuple[float, Array]:
+    """The metric, and each row's influence on it: the metric varies as the mean of these does."""
+    terms = totals.terms(rows)
+    sums = terms.sum(axis=0)
+    without = totals.value(sums - terms)
+    return float(totals.value(sums)), (len(rows) - 1) * (without.mean() - without)
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    """0 where it is undefined, as in `pet.metrics.score`."""
+    return np.divide(above, below, out=np.zeros_like(above), where=below > 1e-12)
+
+
+def _mean(term: Callable[[Mapping[str, Any]], float]) -> Totals:
+    return Totals(
+        lambda rows: np.array([(term(row), 1) for row in rows], dtype=float),
+        lambda sums: _ratio(sums[..., 0], sums[..., 1]),
+    )
+
+
+def _loss(row: Mapping[str, Any]) -> float:
+    if "scores" in row:
+        return -np.log(max(row["scores"][row["label"]], 1e-300))
+    return (row["prediction"] - row["label"]) ** 2
+
+
+def _class_counts(rows: Rows) -> Array:
+    """[rows, 3, classes]: whether each class is the label, the prediction, and both."""
+    numbers = {name: number for number, name in enumerate(rows[0]["scores"])}
+    classes = np.array([(numbers[row["label"]], numbers[row["prediction"]]) for row in rows])
+    label, prediction = classes.T[..., None] == np.arange(len(numbers))
+    return np.stack([label, prediction, label & prediction], axis=1).astype(float)
+
+
+def _f1_by_class(sums: Array) -> Array:
+    labels, predictions, hits = np.moveaxis(sums, -2, 0)
+    return _ratio(2 * hits, labels + predictions)
+
+
+def _macro_f1(sums: Array) -> Array:
+    return _ratio(_f1_by_class(sums).sum(-1), sums.any(-2).sum(-1))
+
+
+def _matthews(sums: Array) -> Array:
+    labels, predictions, hits = np.moveaxis(sums, -2, 0)
+    count = labels.sum(-1)
+    spreads = (count**2 - (labels**2).sum(-1)) * (count**2 - (predictions**2).sum(-1))
+    return _ratio(count * hits.sum(-1) - (labels * predictions).sum(-1), np.sqrt(spreads))
+
+
+def _moments(columns: Array) -> Array:
+    x, y = (columns - np.median(columns, axis=0)).T
+    return np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1)
+
+
+def _numbers(rows: Rows) -> Array:
+    return np.array([(row["label"], row["prediction"]) for row in rows], dtype=float)
+
+
+def _rank_moments(rows: Rows) -> Array:
+    """The ranks stay those among all rows, which is close to ranking again without one."""
+    from scipy.stats import rankdata
+
+    return _moments(rankdata(_numbers(rows), axis=0))
+
+
+def _correlation(sums: Array) -> Array:
+    count, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
+    return _ratio(count * xy - x * y, np.sqrt(np.abs((count * xx - x * x) * (count * yy - y * y))))
+
+
+ACCURACY = _mean(lambda row: row["label"] == row["prediction"])
+LOSS = _mean(_loss)
+F1 = Totals(_class_counts, lambda sums: _f1_by_class(sums)[..., 1])
+MACRO_F1 = Totals(_class_counts, _macro_f1)
+MATTHEWS = Totals(_class_counts, _matthews)
+PEARSON = Totals(lambda rows: _moments(_numbers(rows)), _correlation)
+SPEARMAN = Totals(_rank_moments, _correlation)

@@ -1,0 +1,89 @@
+"""What is said of several rows or tables at once: standings across tasks, and Fu et al.'s analyses."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import correlation, fmean
+
+import numpy as np
+
+from pet.study.contest import Contest, Entry
+
+
+@dataclass(frozen=True)
+class Standing:
+    label: str
+    validation_rank: float
+    test_rank: float
+    test_mean: float | None  # None where the tasks' metrics have different scales.
+
+
+@dataclass(frozen=True)
+class Standings:
+    model: str
+    tasks: list[str]
+    rows: list[Standing]  # From the best on validation down.
+
+
+def standings_of(contests: Sequence[Contest]) -> Standings | None:
+    """For one model's tables, over those that have all of its methods, if that is more than one."""
+    names = sorted({entry.label for contest in contests for entry in contest.entries})
+    whole = [contest for contest in contests if len(contest.entries) == len(names)]
+    if len(whole) < 2 or len(names) < 2:
+        return None
+    rows = [sorted(contest.entries, key=lambda entry: entry.label) for contest in whole]
+    signs = np.array([[contest.sign] for contest in whole])
+    test = np.array([[entry.test.mean for entry in row] for row in rows])
+    validation = np.array([[entry.validation.mean for entry in row] for row in rows])
+    ranks = [
+        np.mean([_ranks(row) for row in -signs * scores], axis=0).tolist() for scores in (validation, test)
+    ]
+    means = test.mean(axis=0).tolist() if len({c.scale for c in whole}) == 1 else [None] * len(names)
+    standings = [*map(Standing, names, *ranks, means)]
+    # Ties in rank go to the higher mean on validation.
+    strength = dict(zip(names, (signs * validation).mean(axis=0), strict=True))
+    standings.sort(key=lambda standing: (standing.validation_rank, -strength[standing.label]))
+    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings)
+
+
+def size_series(contest: Contest) -> dict[str, list[Entry]]:
+    """The methods that ran at several sizes and in one setting otherwise, each from its smallest up."""
+    series = defaultdict(list)
+    for entry in sorted(contest.entries, key=lambda entry: entry.trainable):
+        # What sizes a method is a number among its own options.
+        rest = [
+            word
+            for word in entry.label.split()
+            if type(entry.setting.get(f"method.{word.partition('=')[0]}")) not in (int, float)
+        ]
+        series[" ".join(rest)].append(entry)
+    return {name: row for name, row in series.items() if 1 < len({e.trainable for e in row}) == len(row)}
+
+
+def thinned(contest: Contest) -> list[tuple[Entry, Entry | None]]:
+    """The rows under `data.drop`, each with its like on the whole training set."""
+    by_label = {entry.label: entry for entry in contest.entries}
+    return [
+        (entry, by_label.get(" ".join(w for w in entry.label.split() if not w.startswith("data.drop="))))
+        if "data.drop=" in entry.label
+        else (entry, None)
+        for entry in contest.entries
+        if "data.drop" in entry.setting
+    ]
+
+
+def spread_against_score(contest: Contest) -> tuple[float, int] | None:
+    """Spearman's correlation between being stable and scoring well, and the number of rows behind it."""
+    points = [(-e.test.sd, contest.sign * e.test.mean) for e in contest.entries if e.test.sd is not None]
+    ranks = [_ranks(column) for column in zip(*points, strict=True)]
+    if len(points) < 3 or any(len({*column}) == 1 for column in ranks):
+        return None
+    return correlation(*ranks), len(points)
+
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """From 1 for the lowest. Equal values share their mean rank."""
+    rounded = [round(value, 9) for value in values]
+    order = sorted(rounded)
+    return [fmean(n for n, other in enumerate(order, start=1) if other == value) for value in rounded]

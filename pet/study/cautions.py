@@ -1,0 +1,132 @@
+"""Warnings about whatever makes a comparison less fair than it looks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from pet.study.contest import Contest, Entry, hardware_of
+from pet.study.records import Record
+from pet.study.verdict import LIKE_COST
+from pet.study.wording import counted, listed
+
+# How many rates `tune` may add to those that it is asked for.
+EXTENSIONS = 2
+
+
+def cautions(contests: Sequence[Contest], baseline: str | None) -> list[str]:
+    """One that holds for several tables is given once."""
+    titles = defaultdict(list)
+    for contest in contests:
+        found = [*_failures(contest)]
+        if contest.entries:
+            found += [text for check in _CHECKS for text in check(contest)]
+            if baseline and not contest.baselines(baseline):
+                found.append(f"The baseline, {baseline}, has no run here, so all pairs are compared.")
+        for text in found:
+            titles[text].append(contest.title)
+    return [
+        text if len(where) == len(contests) else f"On {listed(where)}: {text}"
+        for text, where in titles.items()
+    ]
+
+
+def _failures(contest: Contest) -> Iterator[str]:
+    if contest.failed:
+        yield f"Every run of {listed([entry.label for entry in contest.failed])} failed."
+    if gaps := [f"{e.label} ({counted(len(e.failures), 'run')})" for e in contest.entries if e.failures]:
+        yield f"Failed runs are left out of the means, which may flatter {listed(gaps)}."
+
+
+def _budgets(contest: Contest) -> Iterator[str]:
+    """A study of several sizes is fair if every method has each of them."""
+    sizes = defaultdict(set)
+    for entry in contest.entries:
+        sizes[entry.method].add(entry.trainable)
+
+    def has_like(size: int, others: set[int]) -> bool:
+        return any(max(size, other) <= LIKE_COST * min(size, other) for other in others)
+
+    if not all(has_like(size, others) for own in sizes.values() for size in own for others in sizes.values()):
+        each = [f"{name} {' or '.join(f'{n:,}' for n in sorted(sizes[name]))}" for name in sorted(sizes)]
+        yield f"The budgets are unequal. Trainable values: {listed(each, '; ')}."
+    missed = {
+        f"{entry.label} ({budget.share_used:,.0%} of {budget.asked})"
+        for entry in contest.entries
+        for budget in entry.result.budgets
+        if not 1 / LIKE_COST <= budget.share_used <= 1
+    }
+    if missed:
+        yield f"These could not be sized to their budget: {listed(sorted(missed))}."
+
+
+def _seeds(contest: Contest) -> Iterator[str]:
+    if each := _unequal(contest, lambda entry: ",".join(map(str, entry.runs))):
+        yield f"The seeds are unequal, and a pair is compared on those that both have: {each}."
+
+
+def _tuning(contest: Contest) -> Iterator[str]:
+    def effort(entry: Entry) -> str:
+        """The further rates that `tune` tries past an edge are part of the same effort."""
+        tried, asked = len(entry.trials), max(run.result.tune or 0 for run in entry.records)
+        return counted(asked if 1 < asked <= tried <= asked + EXTENSIONS else tried, "rate")
+
+    if each := _unequal(contest, effort):
+        yield f"The tuning is unequal, which favours those that tried more: {each}. Use tune=3 for all."
+    tuned = [entry for entry in contest.entries if len(entry.trials) > 2]
+    if edge := sorted(entry.label for entry in tuned if entry.lr in (min(entry.trials), max(entry.trials))):
+        yield f"The best rate is at the edge of those tried for {listed(edge)}. A better one may lie beyond."
+
+
+def _versions(contest: Contest) -> Iterator[str]:
+    versions = defaultdict(set)
+    for run in (run for entry in contest.entries for run in entry.runs.values()):
+        for library, version in run.result.environment.versions.items():
+            versions[library].add(str(version))
+    if mixed := [
+        f"{name} {' and '.join(sorted(found))}" for name, found in versions.items() if len(found) > 1
+    ]:
+        yield f"The runs used different library versions: {'; '.join(mixed)}."
+
+
+def _times(contest: Contest) -> Iterator[str]:
+    if contest.untimed:
+        kinds = {hardware_of(run) for run in contest.untimed}
+        where = [
+            kind if kind != contest.hardware else "the same under another load" for kind in sorted(kinds)
+        ]
+        yield (
+            f"Times are those on {contest.hardware}. They leave out {counted(len(contest.untimed), 'run')} "
+            f"on other hardware or load: {'; '.join(where)}."
+        )
+
+
+def _runs(contest: Contest) -> Iterator[str]:
+    def still_improving(run: Record) -> bool:
+        if run.curve is None or len(run.curve) < 2:
+            return False
+        scores = contest.sign * run.curve[:, 1]
+        return bool(scores[-1] > scores[:-1].max())
+
+    if each := _among_runs(contest, lambda run: run.collapsed):
+        yield f"Some runs collapsed to one class or value for every test row: {each}. Try tune=3."
+    if each := _among_runs(contest, still_improving):
+        yield f"Some runs were still improving at their last step: {each}. Try more train.epochs."
+    if each := _among_runs(contest, lambda run: run.influence is None):
+        yield f"Some runs' predictions don't give their recorded score, so they can't be judged: {each}."
+    if each := _among_runs(contest, lambda run: run.curve is None):
+        yield f"Some runs have a damaged history.jsonl, and so no learning curve: {each}."
+
+
+def _unequal(contest: Contest, value: Callable[[Entry], str]) -> str:
+    labels = defaultdict(list)
+    for entry in sorted(contest.entries, key=lambda entry: entry.label):
+        labels[value(entry)].append(entry.label)
+    each = [f"{found} for {listed(names)}" for found, names in labels.items()]
+    return "; ".join(each) if len(each) > 1 else ""
+
+
+def _among_runs(contest: Contest, holds: Callable[[Record], bool]) -> str:
+    found = {e.label: [str(seed) for seed, run in e.runs.items() if holds(run)] for e in contest.entries}
+    return listed([f"{name} (seed {','.join(seeds)})" for name, seeds in sorted(found.items()) if seeds])
+
+
+_CHECKS = [_budgets, _seeds, _tuning, _versions, _times, _runs]

@@ -1,0 +1,41 @@
+"""Choosing on validation: among rates, for the sweep and the report alike, and among methods."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import TypeVar
+
+from pet.metrics import merit
+from pet.study.records import Record
+
+T = TypeVar("T")
+
+
+def choose(candidates: Mapping[T, Iterable[Record]]) -> T | None:
+    """The best by mean validation score, on the seeds that all of them have. None if none has finished.
+
+    A run that diverged loses, and one that failed otherwise says nothing. Ties go to the lower loss, and
+    then to the first.
+    """
+    by_seed = {
+        name: {run.result.seed: run for run in runs if run.result.finished or run.result.diverged}
+        for name, runs in candidates.items()
+    }
+    by_seed = {name: runs for name, runs in by_seed.items() if any(r.result.finished for r in runs.values())}
+    seeds = shared_seeds(by_seed.values())
+
+    def standing(name: T) -> tuple[float, ...]:
+        results = [by_seed[name][seed].result for seed in seeds]
+        merits = [merit(r.metrics["validation"], r.metric) for r in results if r.finished]
+        # Rounded, so that equal counts of right answers tie however they are spread over the seeds.
+        return len(merits), *(round(fmean(column), 12) for column in zip(*merits, strict=True))
+
+    return max((name for name, runs in by_seed.items() if seeds <= {*runs}), key=standing, default=None)
+
+
+def shared_seeds(seeds_of_each: Iterable[Iterable[int]]) -> set[int]:
+    """Those that all have. If there is none, the one that most have, and then the others can't take part."""
+    sets = [set(seeds) for seeds in seeds_of_each]
+    counts = Counter(seed for seeds in sets for seed in sorted(seeds))
+    shared = {seed for seed, count in counts.items() if count == len(sets)}
+    return shared or {seed for seed, _ in counts.most_common(1)}

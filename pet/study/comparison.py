@@ -1,0 +1,137 @@
+"""All runs under a folder, compared."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pet.errors import UserError, did_you_mean
+from pet.study.across import Standings, standings_of
+from pet.study.cautions import cautions
+from pet.study.contest import Contest, Entry
+from pet.study.records import Record, read_records
+from pet.study.settings import labels, row_key, setting_of, table_key
+from pet.study.verdict import Verdict, verdict_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `pet.compare` returns. Scores and differences are in points, a hundred to the unit."""
+
+    folder: Path
+    baseline: str | None
+    margin: float
+    contests: list[Contest]  # One for each task and model on which a run has finished.
+    verdicts: list[Verdict]  # One for each contest.
+    standings: list[Standings]  # One for each model that has several tasks.
+    warnings: list[str]
+    labels: dict[Record, str]  # Every run, with the label of its row.
+    skipped: dict[Path, str]  # Folders that could not be used, with the reason.
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def failures(self) -> list[Record]:
+        return [run for run in self.labels if not run.result.finished]
+
+    @property
+    def pairs(self) -> int:
+        return sum(len(contest.differences) for contest in self.contests) // 2
+
+    def __repr__(self) -> str:
+        verdicts = "".join(f"\n  {verdict.title}: {verdict.headline}" for verdict in self.verdicts)
+        return f"<Comparison of {len(self.labels)} runs in {self.folder}{verdicts}>"
+
+
+def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> Comparison:
+    if not folder.is_dir():
+        raise UserError(f"There is no folder {folder}. Name one with runs in it, such as multirun/default.")
+    if not (math.isfinite(margin) and margin >= 0):
+        raise UserError(f"margin={margin} is not valid. Give a number of points, such as 1.")
+    records, skipped = read_records(folder)
+    if not records:
+        reason = "".join(f" {path.name}: {why}" for path, why in list(skipped.items())[:1])
+        raise UserError(f"{folder} holds no run that has ended.{reason or ' Make some with `pet -m`.'}")
+    everything = _contests(without_repeats(records, skipped))
+    contests = [contest for contest in everything if contest.entries]
+    if baseline is not None and contests and not any(contest.baselines(baseline) for contest in contests):
+        names = list(dict.fromkeys(entry.label for contest in contests for entry in contest.entries))
+        raise UserError(
+            f"baseline={baseline} has no finished run in {folder}.{did_you_mean(baseline, names)} "
+            f"The choices are {', '.join(names)}."
+        )
+    pairs = sum(len(contest.pairs(baseline)) for contest in contests)
+    for contest in contests:
+        contest.judge(baseline, pairs, margin)
+    by_model = _grouped(contests, lambda contest: Path(contest.result.model).name)
+    entries = [entry for contest in everything for entry in [*contest.entries, *contest.failed]]
+    return Comparison(
+        folder,
+        baseline,
+        margin,
+        contests,
+        [verdict_of(contest, baseline) for contest in contests],
+        [standings for group in by_model if (standings := standings_of(group))],
+        cautions(everything, baseline),
+        {run: entry.label for entry in entries for trials in entry.trials.values() for run in trials},
+        skipped,
+    )
+
+
+def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list[Record]:
+    """The same run in two studies is one observation. The others are added to `skipped`."""
+    kept = []
+    for same in _grouped(records, lambda run: (row_key(run.result), run.result.lr, run.result.seed)):
+        first, *repeats = sorted(same, key=lambda run: not run.result.finished)
+        kept.append(first)
+        skipped |= {
+            run.folder: f"It is the same run as {first.folder}, which counts once." for run in repeats
+        }
+    return kept
+
+
+def _contests(records: Sequence[Record]) -> list[Contest]:
+    tables = _grouped(sorted(records, key=lambda run: table_key(run.result)), lambda r: table_key(r.result))
+    rows = [_grouped(table, lambda run: row_key(run.result)) for table in tables]
+    settings_by_model = defaultdict(list)
+    for runs in (runs for table in rows for runs in table):
+        settings_by_model[runs[0].result.model].append(setting_of(runs[0].result))
+
+    contests = []
+    for title, table in zip(_titles(tables), rows, strict=True):
+        settings = [setting_of(runs[0].result) for runs in table]
+        on_any_task = [*settings, *settings_by_model[table[0][0].result.model]]
+        entries = [*map(Entry, labels(settings, on_any_task), table)]
+        contests.append(Contest(title, [e for e in entries if e.runs], [e for e in entries if not e.runs]))
+    return contests
+
+
+def _titles(tables: Sequence[Sequence[Record]]) -> list[str]:
+    """Where a task and a model have several tables, each title says what sets it apart."""
+    results = [max(table, key=lambda run: run.result.finished).result for table in tables]
+    titles = [f"{result.task} with {Path(result.model).name}" for result in results]
+    details = [
+        [f"by {result.metric}" for result in results],
+        [f"{result.rows.get('test', 0):,} test rows" for result in results],
+        *(
+            [f"{part} {table_key(r)[place][:6]}" for r in results]
+            for part, place in [("backbone", 3), ("rows", 4)]
+        ),
+    ]
+    for detail in details:
+        kinds = Counter(title for title, _ in {*zip(titles, detail, strict=True)})
+        titles = [f"{t}, {word}" if kinds[t] > 1 else t for t, word in zip(titles, detail, strict=True)]
+    return titles
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,0 +1,37 @@
+"""`report.md`"""
+
+from pet.markdown import code, table, text
+from pet.study.comparison import Comparison
+from pet.study.forms import tables
+from pet.study.verdict import across_tasks
+
+
+def render(comparison: Comparison) -> str:
+    parts = [f"# Study {text(comparison.name)}", tables.overview(comparison), "## Verdict"]
+    for verdict in comparison.verdicts:
+        parts += [f"**{text(verdict.title)}: {text(verdict.headline)}**", _list(verdict.reasons)]
+        parts.append(code(verdict.command))
+    parts += [text(across_tasks(standings)) for standings in comparison.standings]
+    if warnings := comparison.warnings + tables.skipped(comparison):
+        parts += ["## Warnings", _list(warnings)]
+    for contest in comparison.contests:
+        parts += [*_section(tables.scores(contest)), *_section(tables.pairs(contest), "###")]
+        parts += ["To repeat each row:", code("\n".join(map(tables.command, contest.entries)))]
+    for each in tables.further(comparison):
+        parts += _section(each)
+    parts += _section(tables.failures(comparison))
+    parts += ["## How differences are judged", text(tables.method_of_judging(comparison))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _list(items: list[str]) -> str:
+    return "\n".join(f"- {text(item)}" for item in items)
+
+
+def _section(each: tables.Table | None, level: str = "##") -> list[str]:
+    if each is None:
+        return []
+    rows = [[*map(text, row)] for row in each.rows]
+    if each.marked is not None:
+        rows[each.marked][0] = f"**{rows[each.marked][0]}**"
+    return [f"{level} {text(each.title)}", text(each.note), table(each.header, each.align, rows)]

@@ -1,0 +1,48 @@
+"""`report.html`: one file with no script, which asks the network for nothing."""
+
+import re
+import warnings
+from io import StringIO
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from pet.study import wording
+from pet.study.comparison import Comparison
+from pet.study.forms import tables
+from pet.study.forms.plots import plots, styles_of
+from pet.study.verdict import across_tasks
+
+
+def render(comparison: Comparison) -> str:
+    environment = Environment(
+        loader=PackageLoader("pet.study.forms", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        comparison=comparison,
+        styles=styles_of(comparison),
+        tables=tables,
+        wording=wording,
+        across_tasks=across_tasks,
+        plots=plots,
+        svg=_svg,
+    )
+
+
+def _svg(figure: Figure) -> Markup:
+    """matplotlib has escaped the text. What goes is what only a file of its own needs."""
+    output = StringIO()
+    # The browser sets the text, so it is no matter that matplotlib's own font lacks a letter.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        figure.savefig(output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    source = output.getvalue().partition("<svg")[2]
+    opening, _, body = source.partition(">")
+    view = re.findall(r'viewBox="[^"]*"', opening)[0]
+    body = re.sub(r'(?<=<g) id="[^"]*"', "", body)
+    body = re.sub(r"font-family: [^;\"]*;? ?", "", body)
+    return Markup(f'<svg {view} role="img">') + Markup(re.sub(r"\s*\n\s*", " ", body))

@@ -1,0 +1,186 @@
+"""The report's tables and fixed sentences, as plain text for any form."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from pet.study.across import Standings, size_series, spread_against_score, thinned
+from pet.study.comparison import Comparison
+from pet.study.contest import Contest, Entry
+from pet.study.wording import counted, duration, listed, megabytes, what_would_settle, with_interval
+
+NONE = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    header: Sequence[str]
+    align: str  # l or r for each column
+    rows: Sequence[Sequence[str]]
+    marked: int | None = None  # The row that is recommended.
+
+
+def overview(comparison: Comparison) -> str:
+    failed, skipped = len(comparison.failures), len(comparison.skipped)
+    parts = [f"{counted(len(comparison.labels) - failed, 'run')} finished"]
+    parts += [f"{failed:,} failed"] * bool(failed) + [f"{skipped:,} skipped"] * bool(skipped)
+    return f"{listed(parts)}. Scores and differences are in points: the metric times 100."
+
+
+def method_of_judging(comparison: Comparison) -> str:
+    against = f", each with the baseline {comparison.baseline}" if comparison.baseline else ""
+    return (
+        "Methods are compared on the same seeds and test rows. An interval counts the noise of both, "
+        f"and those of all {counted(comparison.pairs, 'pair')}{against} hold together with 95% confidence. "
+        f"A pair is equivalent if its interval lies within {comparison.margin:g} of zero, one side is better "
+        "if the interval excludes zero, and otherwise the pair is unresolved, which is not a tie. "
+        "Checkpoints, learning rates and the recommendation are chosen on validation alone."
+    )
+
+
+def scores(contest: Contest) -> Table:
+    result, entries = contest.result, contest.entries
+    columns: dict[str, Callable[[Entry], str]] = {
+        "seeds": lambda e: (
+            f"{len(e.runs)} of {len(e.runs) + len(e.failures)}" if e.failures else f"{len(e.runs)}"
+        ),
+        "valid.": lambda e: f"{e.validation.mean:.1f}",
+        "test": lambda e: f"{e.test.mean:.1f}",
+        "sd": _sd,
+        "95% interval": lambda e: "{:.1f} to {:.1f}".format(*e.test.interval) if e.test.interval else NONE,
+        "trainable": lambda e: f"{e.trainable:,}",
+        "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
+        "rate": lambda e: f"{e.lr:.3g}" + (f" of {len(e.trials)}" if len(e.trials) > 1 else ""),
+        "time": lambda e: NONE if e.seconds is None else duration(e.seconds),
+        "memory": lambda e: NONE if e.memory_mb is None else megabytes(e.memory_mb),
+        "artifact": lambda e: NONE if e.artifact_bytes is None else megabytes(e.artifact_bytes / 1e6),
+    }
+    if not any(entry.result.budgets for entry in entries):
+        del columns["of budget"]
+    rows = [[entry.label, *(cell(entry) for cell in columns.values())] for entry in entries]
+    rows += [
+        [e.label, f"0 of {len(e.failures)}", NONE, "failed", *[NONE] * (len(columns) - 3)]
+        for e in contest.failed
+    ]
+    size = counted(result.rows["test"], "test row") if "test" in result.rows else "the test rows"
+    origin = result.origin.get("test", "as given")
+    note = (
+        f"Mean {result.metric}{' (lower is better)' * (contest.sign < 0)} over seeds, on "
+        f"{size}{'' if origin == 'as given' else f' ({origin})'}. Times are from {contest.hardware}."
+    )
+    align = "l" + "r" * len(columns)
+    return Table(contest.title, note, ["method", *columns], align, rows, entries.index(contest.recommended))
+
+
+def pairs(contest: Contest) -> Table | None:
+    rows = []
+    for (first, second), difference in list(contest.differences.items())[::2]:
+        if difference.mean < 0:
+            first, second, difference = second, first, -difference
+        cure = ""
+        if difference.noise is None:
+            cure = what_would_settle(difference)
+        elif difference.outcome == "unresolved":
+            cure = f"about {seeds} seeds" if (seeds := difference.seeds_needed) else "a larger test set"
+        rows.append([first, second, with_interval(difference), difference.outcome, cure])
+    header = ["method", "against", "difference (interval)", "finding", "to settle it"]
+    note = "An interval counts the noise of seeds and of test rows. Unresolved is not a tie."
+    return Table(f"Pairs on {contest.title}", note, header, "llrll", rows) if rows else None
+
+
+def further(comparison: Comparison) -> list[Table]:
+    """The tables that follow those of the single tasks."""
+    return [*map(across, comparison.standings), *_analyses(comparison)]
+
+
+def across(standings: Standings) -> Table:
+    averaged = standings.rows[0].test_mean is not None
+    rows = [
+        [row.label, f"{row.validation_rank:.2f}", f"{row.test_rank:.2f}"]
+        + ([] if row.test_mean is None else [f"{row.test_mean:.1f}"])
+        for row in standings.rows
+    ]
+    header = ["method", "mean rank on validation", "mean rank on test", *["mean test score"] * averaged]
+    note = f"Over the tasks that all methods have: {', '.join(standings.tasks)}."
+    note += "" if averaged else " Their metrics share no scale, so there is no mean score."
+    return Table(f"Across tasks with {standings.model}", note, header, "lrrr"[: len(header)], rows, 0)
+
+
+def _analyses(comparison: Comparison) -> Iterator[Table]:
+    """Those of Fu et al. 2023 that the runs allow."""
+    for contest in comparison.contests:
+        if series := size_series(contest):
+            rows = [
+                [name, f"{e.trainable:,}", f"{100 * density(e):.3g}%", f"{e.test.mean:.1f}", _sd(e)]
+                for name, entries in series.items()
+                for e in entries
+            ]
+            header = ["method", "trainable", "of backbone", "test", "sd"]
+            yield Table(f"Score and spread against density on {contest.title}", "", header, "lrrrr", rows)
+        if twins := thinned(contest):
+            rows = [
+                [
+                    e.label,
+                    f"{e.test.mean:.1f}",
+                    _sd(e),
+                    *([f"{w.test.mean:.1f}", _sd(w)] if w else [NONE] * 2),
+                ]
+                for e, w in twins
+            ]
+            header = ["method", "test", "sd", "test with all rows", "sd with all rows"]
+            note = "Each seed drops other rows, the same for every method. A stable method's sd stays low."
+            yield Table(
+                f"Stability under a changed training set on {contest.title}", note, header, "lrrrr", rows
+            )
+    if found := {
+        c.title: correlation for c in comparison.contests if (correlation := spread_against_score(c))
+    }:
+        rows = [[title, str(count), f"{rho:+.2f}"] for title, (rho, count) in found.items()]
+        rows += [["mean", "", f"{fmean(rho for rho, _ in found.values()):+.2f}"]] * (len(found) > 1)
+        note = (
+            "Spearman's rank correlation between a low sd and a good test score. Above zero, the stabler "
+            "methods score better. With few methods or seeds it is mostly noise."
+        )
+        yield Table("Spread against score", note, ["table", "methods", "correlation"], "lrr", rows)
+
+
+def failures(comparison: Comparison) -> Table | None:
+    rows = [
+        [
+            r.result.task,
+            comparison.labels[r],
+            str(r.result.seed),
+            f"{r.result.lr:.3g}",
+            r.result.error,
+            r.folder.name,
+        ]
+        for r in comparison.failures
+    ]
+    header = ["task", "method", "seed", "rate", "error", "folder"]
+    return Table("Failed runs", "", header, "llrrll", rows) if rows else None
+
+
+def skipped(comparison: Comparison) -> list[str]:
+    return [f"Skipped {path}. {reason}" for path, reason in comparison.skipped.items()]
+
+
+def command(entry: Entry) -> str:
+    """That repeats the row's runs."""
+    if not entry.result.command:
+        run = next(iter(entry.runs.values()))
+        arguments = ["--config-path", str(run.folder)]
+    else:
+        arguments = [word for word in entry.result.command[1:] if not word.startswith("seed=")]
+    seeds = sorted(run.result.seed for run in [*entry.runs.values(), *entry.failures])
+    return shlex.join(["pet", *["-m"] * (len(seeds) > 1), *arguments, f"seed={','.join(map(str, seeds))}"])
+
+
+def density(entry: Entry) -> float:
+    return entry.trainable / entry.result.parameters["backbone"]
+
+
+def _sd(entry: Entry) -> str:
+    return NONE if entry.test.sd is None else f"{entry.test.sd:.1f}"

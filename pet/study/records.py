@@ -1,0 +1,174 @@
+"""Reading the runs under a folder. One that can't be read is named, and costs the others nothing."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pet.errors import UserError, first_line
+from pet.metrics import merit, scale_of, totals_of
+from pet.metrics.totals import jackknife
+from pet.runs.result import RESULT, read_result
+
+_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+class BudgetRecord(_Part):
+    asked: str
+    share_used: float
+    fit: str
+
+
+class Environment(_Part):
+    versions: dict[str, str | None] = {}
+    device: str = "an unknown device"
+    threads: int | None = None
+    processes: int | None = None
+    load: float | None = None
+
+
+class Stored(_Part):
+    """What a report reads of `result.json`. A failed run may have little of it."""
+
+    status: Literal["finished", "failed"]
+    task: str
+    model: str
+    method: str
+    seed: int
+    identity: str = ""
+    metric: str = ""
+    error: str = ""
+    diverged: bool = False
+    command: list[str] = []
+    tune: int | None = None
+    head_follows_lr: bool = False
+    parameters: dict[str, int] = {}
+    budgets: list[BudgetRecord] = []
+    rows: dict[str, int] = {}
+    origin: dict[str, str] = {}
+    metrics: dict[str, dict[str, float]] = {}
+    steps: int | None = None
+    best_step: int | None = None
+    cost: dict[str, float] = {}
+    spec: dict[str, Any] = {}
+    environment: Environment = Environment()
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    @property
+    def lr(self) -> float:
+        return float(self.spec.get("optimizer", {}).get("lr", 0))
+
+    def score(self, split: str) -> float:
+        """The main metric, in points."""
+        return self.metrics[split][self.metric] * scale_of(self.metric).points
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    folder: Path
+    result: Stored
+    # Of each test row on the score, in points. None where the predictions don't give the recorded score.
+    influence: NDArray[np.float32] | None = None
+    collapsed: bool = False
+    curve: NDArray[np.float64] | None = None  # [validations, 2]: the step, and the score in points
+
+
+def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
+    """The runs, and for each folder that was skipped the reason."""
+    records, skipped = [], {}
+    for folder in _run_folders(root):
+        try:
+            records.append(_record(folder))
+        except UserError as error:
+            skipped[folder] = str(error).removeprefix(f"{folder}{os.sep}")
+    return records, skipped
+
+
+def _run_folders(root: Path) -> Iterator[Path]:
+    """Links are followed, so that a study can be put together from runs that lie elsewhere."""
+    seen = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        real = os.path.realpath(name)
+        is_run = RESULT in files or {"config.yaml", "run.log"} <= {*files} or "history.jsonl" in files
+        visible = sorted(folder for folder in folders if not folder.startswith(".") and folder != "wandb")
+        folders[:] = [] if is_run or real in seen else visible
+        if is_run and real not in seen:
+            yield Path(name)
+        seen.add(real)
+
+
+def _record(folder: Path) -> Record:
+    if (values := read_result(folder)) is None:
+        raise UserError("It is unfinished: still running, or interrupted. The command that began it ends it.")
+    try:
+        result = Stored.model_validate(values)
+        if not np.isfinite(result.lr):
+            raise ValueError("its rate is no number")
+        if not result.finished:
+            return Record(folder, result)
+        for split in ("validation", "test"):
+            merit(result.metrics[split], result.metric)
+        if result.parameters["trainable"] < 0 or result.parameters["backbone"] <= 0:
+            raise ValueError("its sizes are no counts")
+    except _FAULTS as error:
+        raise _damaged(RESULT, error) from error
+    try:
+        return _with_predictions(folder, result)
+    except _FAULTS as error:
+        raise _damaged("predictions/test.jsonl", error) from error
+
+
+def _with_predictions(folder: Path, result: Stored) -> Record:
+    rows = _lines(folder / "predictions" / "test.jsonl")
+    if len(rows) != result.rows.get("test", len(rows)):
+        raise ValueError(f"it has {len(rows):,} of {result.rows['test']:,} rows")
+    value, influence = jackknife(totals_of(result.metric), rows)
+    # A task of the user's own may have a loss that is no function of prediction rows.
+    agrees = abs(value - result.metrics["test"][result.metric]) <= 1e-3 * max(1, abs(value))
+    answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
+    return Record(
+        folder,
+        result,
+        (influence * scale_of(result.metric).points).astype(np.float32) if agrees else None,
+        collapsed=len(answers) == 1 < len(labels),
+        curve=_curve(folder, result.metric),
+    )
+
+
+def _curve(folder: Path, metric: str) -> NDArray[np.float64] | None:
+    key, points = f"validation/{metric}", scale_of(metric).points
+    try:
+        lines = [line for line in _lines(folder / "history.jsonl") if key in line]
+        return np.array([(line["step"], line[key] * points) for line in lines], dtype=float).reshape(-1, 2)
+    except _FAULTS:
+        return None
+
+
+def _lines(path: Path) -> list[dict[str, Any]]:
+    """Parsed as one array, which is several times faster than line by line."""
+    return json.loads(b"[" + b",".join(line for line in path.read_bytes().splitlines() if line) + b"]")
+
+
+def _damaged(file: str, error: Exception) -> UserError:
+    if isinstance(error, ValidationError):
+        reason = f"{'.'.join(map(str, error.errors()[0]['loc']))} is missing or not valid"
+    elif isinstance(error, OSError):
+        reason = error.strerror or first_line(error)
+    elif isinstance(error, json.JSONDecodeError):
+        reason = "not valid JSON"
+    else:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+    return UserError(f"{file} is damaged ({reason}). Delete the folder, and run its command again.")

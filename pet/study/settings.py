@@ -1,0 +1,106 @@
+"""Which runs are repeats of one setting, and how to name settings by what differs between them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pet.study.records import Stored
+
+Setting = dict[str, Any]
+"""A run's spec with dotted keys, without its seed and its rate."""
+
+# These belong to a method, so that their differing between two methods says nothing.
+_OWN = ("method.", "sources.")
+# Each of these is left out of a label where the keys beside it account for its differing.
+_FOLLOWS = {
+    "data.rows.train": ["data.max_train_rows"],
+    "data.rows.validation": ["data.max_eval_rows"],
+    "train.steps": ["data.max_train_rows", "data.drop"],
+    "train.eval_every": ["data.max_train_rows", "data.drop", "train.batch_size", "train.steps"],
+    **dict.fromkeys(["optimizer.betas", "optimizer.eps", "optimizer.momentum"], ("optimizer.name",)),
+}
+_NAMES = {
+    "optimizer.name": "optimizer",
+    "init_from.weights": "init_from",
+    "init_from.head": "init_head",
+    "data.rows.train": "train_rows",
+    "data.rows.validation": "validation_rows",
+}
+
+
+def setting_of(result: Stored) -> Setting:
+    setting = dict(_flat(result.spec)) | {"method.name": result.method}
+    for key in ("seed", "optimizer.lr", *(["optimizer.head_lr"] if result.head_follows_lr else [])):
+        setting.pop(key, None)
+    return setting
+
+
+def table_key(result: Stored) -> tuple[str, ...]:
+    """Runs that agree in this can be compared: one model, scored in one way on the same rows."""
+    setting = setting_of(result)
+    further = (setting.get(key) for key in ("model.backbone", "data.rows.test"))
+    return result.task, Path(result.model).name, result.metric, *map(str, further)
+
+
+def row_key(result: Stored) -> str:
+    """Runs that agree in this differ in nothing but their seed and their rate."""
+    return json.dumps([table_key(result), setting_of(result)], sort_keys=True)
+
+
+def labels(settings: Sequence[Setting], on_any_task: Sequence[Setting]) -> list[str]:
+    """For the rows of one table. A method's options are judged over all tasks, so that it keeps one name."""
+    shared = _differing(settings, own=False)
+    shared = [key for key in shared if not _is_accounted_for(key, settings)]
+    keys = []
+    for setting in settings:
+        kin = [other for other in on_any_task if other["method.name"] == setting["method.name"]]
+        keys.append([key for key in [*_differing(kin, own=True), *shared] if setting.get(key) is not None])
+
+    def label(setting: Setting, its_keys: list[str], exact: bool) -> str:
+        words = (f"{_name(key)}={_value(setting[key], exact)}" for key in its_keys)
+        return " ".join([setting["method.name"], *words])
+
+    short = [label(*row, exact=False) for row in zip(settings, keys, strict=True)]
+    uses = Counter(short)
+    named = [*map(label, settings, keys, (uses[text] > 1 for text in short))]
+    uses = Counter(named)
+    return [text if uses[text] == 1 else f"{text} #{number}" for number, text in enumerate(named, start=1)]
+
+
+def _differing(settings: Sequence[Setting], own: bool) -> list[str]:
+    keys = dict.fromkeys(key for setting in settings for key in setting if key.startswith(_OWN) == own)
+    differing = []
+    for key in keys:
+        # A head without a rate of its own is the method's way, and no difference in the set-up.
+        among = [setting for setting in settings if key != "optimizer.head_lr" or key in setting]
+        if len({json.dumps(setting.get(key)) for setting in among}) > 1:
+            differing.append(key)
+    return differing
+
+
+def _is_accounted_for(key: str, settings: Sequence[Setting]) -> bool:
+    causes = [json.dumps([setting.get(cause) for cause in _FOLLOWS.get(key, [])]) for setting in settings]
+    effects = [json.dumps(setting.get(key)) for setting in settings]
+    return key in _FOLLOWS and len({*zip(causes, effects, strict=True)}) == len({*causes})
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _name(key: str) -> str:
+    return _NAMES.get(key) or key.removeprefix("method.").removeprefix("train.").removeprefix("optimizer.")
+
+
+def _value(value: Any, exact: bool) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(_value(item, exact) for item in value)}]"
+    if isinstance(value, str):
+        return value[:6] if len(value) == 64 and not exact else value  # A fingerprint.
+    return f"{value:.3g}" if isinstance(value, float) and not exact else json.dumps(value)

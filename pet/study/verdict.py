@@ -1,0 +1,118 @@
+"""Which method to take, in plain words. Validation chooses it; the test rows say how sure that is."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from pet.study.across import Standings
+from pet.study.contest import Contest, Entry
+from pet.study.inference import Difference
+from pet.study.wording import counted, listed, what_would_settle, with_interval
+
+# Sizes or times within this factor of each other count as the same cost.
+LIKE_COST = 1.25
+_MOST_RIVALS = 7
+
+
+@dataclass(frozen=True)
+class Verdict:
+    title: str
+    method: str  # The label of the recommended row.
+    run: Path
+    headline: str
+    reasons: list[str]
+    command: str  # Predicts with the recommended run.
+
+
+def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
+    pick, run = contest.recommended, contest.recommended_run
+    rivals = {
+        entry: contest.differences[pick.label, entry.label]
+        for entry in contest.entries
+        if (pick.label, entry.label) in contest.differences
+    }
+    reasons = [
+        f"{'It is chosen on validation. ' * bool(rivals)}Over {counted(len(pick.runs), 'seed')}, its "
+        f"{contest.result.metric} is {pick.validation.mean:.1f} on validation and "
+        f"{pick.test.mean:.1f} on test."
+    ]
+    if abs(pick.validation.mean - (first := contest.entries[0]).validation.mean) > 1e-9:
+        reasons.append(f"{first.label} has the best mean on validation, but not from like and whole runs.")
+    if beaten := [f"{e.label} by {with_interval(d)}" for e, d in rivals.items() if d.outcome == "better"]:
+        reasons.append(f"It is better than {listed(beaten, '; ')}.")
+    others = [(entry, difference) for entry, difference in rivals.items() if difference.outcome != "better"]
+    if len(pick.runs) == 1 and rivals:
+        reasons.append("With one seed, pet can't judge any difference. Run the sweep with seed=0,1,2,3,4.")
+    else:
+        others.sort(key=lambda rival: (rival[1].outcome != "worse", not _saving(rival[0], pick)))
+        reasons += [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
+        if rest := others[_MOST_RIVALS:]:
+            reasons.append(f"Nor is it shown to be better than {listed([entry.label for entry, _ in rest])}.")
+    if len(rivals) < len(contest.entries) - 1:
+        reasons.append(f"It was compared with the baseline, {baseline}, alone.")
+
+    arguments = run.result.command
+    own = arguments[arguments.index("--config-dir") :][:2] if "--config-dir" in arguments else []
+    path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
+    command = shlex.join(["pet", "predict", path, "rows.jsonl", *own])
+    return Verdict(contest.title, pick.label, run.folder, _headline(contest, rivals), reasons, command)
+
+
+def across_tasks(standings: Standings) -> str:
+    first = standings.rows[0]
+    return (
+        f"If one method must serve {listed(standings.tasks)} with {standings.model}, take {first.label}. Its "
+        f"mean rank is {first.validation_rank:.1f} on validation and {first.test_rank:.1f} on test. "
+        "Ranks are not tested for chance."
+    )
+
+
+def _headline(contest: Contest, rivals: dict[Entry, Difference]) -> str:
+    name, outcomes = contest.recommended.label, {difference.outcome for difference in rivals.values()}
+    if not rivals:
+        return f"Only {name} has finished here, so there is nothing to compare."
+    if all(difference.noise is None for difference in rivals.values()):
+        return f"Take {name} for now, though these runs can't show whether its lead is real."
+    if "worse" in outcomes:
+        return f"Validation chooses {name}, but the test rows disagree."
+    everyone = len(rivals) == len(contest.entries) - 1
+    if outcomes == {"better"}:
+        return f"Take {name}: it is better than {'every other method' if everyone else 'the baseline'}."
+    if "unresolved" in outcomes:
+        some = " over every other method" if "better" in outcomes else ""
+        return f"Take {name}, though its lead{some} is not shown to be real."
+    ties = listed([entry.label for entry, difference in rivals.items() if difference.outcome == "equivalent"])
+    return f"Take {name}; {ties} would do as well."
+
+
+def _against(pick: Entry, rival: Entry, difference: Difference) -> str:
+    saving, gap = _saving(rival, pick), with_interval(difference)
+    if difference.outcome == "worse":
+        return (
+            f"On test, {rival.label} is better, by {with_interval(-difference)}. The validation set may be "
+            "too small, or unlike the test set; check on new rows before you switch."
+        )
+    if difference.outcome == "equivalent":
+        cheaper = f" Take {rival.label} if cost matters: it {saving}." if saving else ""
+        return (
+            f"It is equivalent to {rival.label}: {gap}, inside the margin of {difference.margin:g}.{cheaper}"
+        )
+    sentence = f"Against {rival.label} it is unresolved: {gap}; {what_would_settle(difference)}."
+    if difference.interval is None:
+        return sentence
+    low, high = difference.interval
+    if saving:
+        return f"{sentence} {rival.label} {saving}, but might lose up to {high:.1f} points."
+    if own_saving := _saving(pick, rival):
+        return f"{sentence} {pick.label} {own_saving}, but might lose up to {-low:.1f} points."
+    return f"{sentence} At about the same cost, {rival.label} might lose up to {high:.1f} points."
+
+
+def _saving(entry: Entry, other: Entry) -> str:
+    """How `entry` is the cheaper of the two, if it is: by size, or at the same size by time."""
+    if entry.trainable * LIKE_COST < other.trainable:
+        return f"trains {entry.trainable:,} values instead of {other.trainable:,}"
+    same_size = entry.trainable <= other.trainable * LIKE_COST
+    if same_size and entry.seconds and other.seconds and entry.seconds * LIKE_COST < other.seconds:
+        return f"trains in {entry.seconds / other.seconds:.0%} of the time"
+    return ""

@@ -1,0 +1,105 @@
+"""What a sweep prints: its plan, and a line as each job begins and ends."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from rich.console import Console
+from rich.text import Text
+
+from pet.errors import PetError
+from pet.runs.result import finished_result
+from pet.study.cautions import EXTENSIONS
+from pet.study.wording import counted
+from pet.sweep.jobs import Job
+from pet.sweep.schedule import Schedule
+from pet.terminal.console import duration, err
+from pet.terminal.summary import FIT_NOTES, table
+
+
+def show_plan(console: Console, schedule: Schedule) -> None:
+    for line in dict.fromkeys(_rows(arm.first) for arm in schedule.arms):
+        console.print(line)
+    rows = [["setting", "trainable", "steps", "rate", "jobs", "finished", "budget"]]
+    for arm in schedule.arms:
+        outline = arm.first.outline
+        budgets = [
+            f"{b.share_used:,.0%} used{FIT_NOTES[b.fit] and ', '}{FIT_NOTES[b.fit]}" for b in outline.budgets
+        ]
+        rates = sorted({lr for lr, _ in arm.wanted})
+        rows.append(
+            [
+                arm.first.request.name("seed", "optimizer.lr"),
+                f"{outline.parameters['trainable']:,}",
+                f"{outline.spec['train']['steps']:,}",
+                " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1]))),
+                str(len(arm.wanted) + arm.waiting),
+                str(sum(schedule.has_ended(arm.jobs[key]) for key in arm.wanted)),
+                "".join(budgets),
+            ]
+        )
+    if not any(row[-1] for row in rows[1:]):
+        rows[0][-1] = ""
+    table(console, rows)
+    done = len(schedule.jobs) - len(schedule.to_run)
+    searching = sum(1 for arm in schedule.arms if arm.tune and arm.tune > 1 and arm.winner is None)
+    more = f" Tuning may add up to {EXTENSIONS * searching} more." if searching else ""
+    console.print(
+        f"{counted(schedule.total, 'job')}: {done} already finished, {schedule.total - done} to run.{more}"
+    )
+
+
+def _rows(job: Job) -> str:
+    planned = job.planned
+    rows = ", ".join(f"{count:,} {split}" for split, count in planned["rows"].items())
+    truncated = sum(planned["truncated"].values())
+    return f"{planned['task']} with {Path(planned['model']).name}: {rows} rows; {truncated:,} truncated."
+
+
+class Progress:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        # The seconds that jobs took for each unit of work, under each of their likenesses.
+        self._paces: dict[tuple[str, ...], list[float]] = defaultdict(list)
+
+    def beginning(self, jobs: Sequence[Job]) -> None:
+        schedule = self._schedule
+        to_run = schedule.to_run
+        number = len(schedule.jobs) - len(to_run) + 1
+        if len(jobs) > 1:
+            err.print(
+                f"Launching jobs {number} to {number + len(jobs) - 1} of {schedule.total}.", style="bold"
+            )
+            return
+        later = [*to_run, *(arm.first for arm in schedule.arms for _ in range(arm.waiting))]
+        left = f", about {duration(sum(map(self._seconds, later)))} left" if self._paces else ""
+        err.print(
+            Text.assemble((f"Job {number} of {schedule.total}", "bold"), f"{left}: {jobs[0].request.name()}")
+        )
+
+    def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
+        """`seconds` is None for a job that ran beside others."""
+        name = "" if seconds else f"{job.request.name()}: "
+        if error:
+            err.print(f"  {name}failed. {error}", style="red")
+        elif result := finished_result(job.folder):
+            score = result["metrics"]["validation"][result["metric"]]
+            took = f", in {duration(seconds)}" if seconds else ""
+            err.print(f"  {name}validation {result['metric']} {score:.4f}{took}")
+            for key in _likenesses(job) if seconds else []:
+                self._paces[key].append((seconds or 0) / _work(job))
+
+    def _seconds(self, job: Job) -> float:
+        return _work(job) * fmean(next(self._paces[key] for key in _likenesses(job) if key in self._paces))
+
+
+def _likenesses(job: Job) -> list[tuple[str, ...]]:
+    model, method, task = (job.planned[key] for key in ("model", "method", "task"))
+    return [(model, method, task), (model, method), (model,), ()]
+
+
+def _work(job: Job) -> float:
+    planned, train = job.planned, job.planned["spec"]["train"]
+    tokens = (train["steps"] * train["batch_size"] + 1) * planned["lengths"]["train"]["mean"]
+    return tokens * planned["parameters"]["backbone"]

@@ -1,0 +1,57 @@
+"""Checking a sweep's jobs before any of them trains. That also downloads and tokenises what they need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pet.files import fingerprint
+from pet.logs import job_log, quiet
+from pet.plan import Memo, plan_job
+from pet.runs.result import Result, read_result
+from pet.study.records import Stored
+from pet.sweep.isolation import isolated
+from pet.sweep.requests import Request, blaming
+from pet.terminal.console import MessageHandler
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    folder: Path
+    planned: Result
+    finished: bool  # Already, and with all that the job asks for.
+    diverged: bool  # At an earlier attempt.
+
+    @property
+    def outline(self) -> Stored:
+        """As a report will see it."""
+        return Stored.model_validate(self.planned | {"status": "finished"})
+
+
+def checked(requests: Sequence[Request]) -> list[Job]:
+    """In another process, so that this one never loads torch or holds a GPU."""
+    return isolated(partial(_check, requests)) if requests else []
+
+
+def _check(requests: Sequence[Request]) -> list[Job]:
+    from pet.preparation import Preparation
+
+    jobs, memo = [], Memo()
+    prepared: dict[str, Result] = {}
+    with job_log(MessageHandler(once=True)), quiet("transformers"):
+        for request in requests:
+            with blaming(request.name()):
+                config = request.config
+                plan = plan_job(config, request.arguments, memo)
+                # Neither the seed nor the optimizer can make a job unfit for its model.
+                key = fingerprint(
+                    [plan.spec | {"seed": 0, "optimizer": 0}, config.hardware.packing, config.budget]
+                )
+                if key not in prepared:
+                    prepared[key] = Preparation(plan).planned_result()
+                earlier = {} if config.force else read_result(plan.folder) or {}
+            finished = earlier.get("status") == "finished" and not plan.lacks_outputs(earlier)
+            planned = prepared[key] | plan.heading()
+            jobs.append(Job(request, plan.folder, planned, finished, earlier.get("diverged", False)))
+    return jobs

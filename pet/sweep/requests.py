@@ -1,0 +1,99 @@
+"""From the command's overrides to one composed config for each combination. Imports no torch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import HydraContext
+
+from pet.config.command import Command, as_typed, key_of, tidy
+from pet.config.compose import compose
+from pet.config.schema import Config
+from pet.errors import UserError
+from pet.methods import UnknownOption, load_method
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command  # With this job's overrides.
+    varied: frozenset[str]  # The keys that differ between the jobs of the sweep.
+    config: Config
+
+    @property
+    def arguments(self) -> list[str]:
+        return as_typed(self.command, self.command.overrides, tuned=self.config.tune is not None)
+
+    def name(self, *without: str) -> str:
+        return _name(self.command, self.varied - {*without}) or f"peft={self.config.peft.get('name')}"
+
+    def at(self, lr: float, seed: int) -> "Request":
+        new = {"optimizer.lr": lr, "seed": seed}
+        overrides = [text for text in self.command.overrides if key_of(text) not in new]
+        return Request(
+            replace(
+                self.command, overrides=[*overrides, *(f"{key}={value!r}" for key, value in new.items())]
+            ),
+            self.varied | {*new},
+            replace(self.config, seed=seed, optimizer=replace(self.config.optimizer, lr=lr)),
+        )
+
+
+def requests_of(
+    command: Command, params: Mapping[str, Any], arguments: Sequence[str], context: HydraContext
+) -> list[Request]:
+    """`params` are a preset's own sweep, which the arguments override key by key."""
+    given = {key_of(text) for text in arguments}
+    preset = tidy(["-m", *(f"{key}={value}" for key, value in params.items())]).overrides
+    texts = [*(text for text in preset if key_of(text) not in given), *arguments]
+    parsed = OverridesParser.create(context.config_loader).parse_overrides(texts)
+    [combinations] = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+    if not combinations:
+        empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
+        raise UserError(f"{empty.input_line} gives no value, so the sweep has no job. Change it.")
+    varied = frozenset(key_of(column[0]) for column in zip(*combinations, strict=True) if len({*column}) > 1)
+
+    requests: dict[tuple[str, ...], Request] = {}
+    unused: dict[str, UnknownOption] = {}
+    for overrides in combinations:
+        request = _request(replace(command, overrides=list(overrides), multirun=False), varied, unused)
+        requests.setdefault(tuple(request.command.overrides), request)
+    used = {key_of(text) for overrides in requests for text in overrides}
+    for key, error in unused.items():
+        if key not in used:
+            raise UserError(f"No method in the sweep has {key}. {error}")
+    return list(requests.values())
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{error}\nThat is in the job {name}." if name else str(error)) from error
+
+
+def _request(command: Command, varied: frozenset[str], unused: dict[str, UnknownOption]) -> Request:
+    """Without the method keys that its method does not have, which are added to `unused`."""
+    with blaming(_name(command, varied)):
+        while True:
+            config = compose(command)
+            try:
+                load_method(config.peft, budgeted=config.budget is not None)
+            except UnknownOption as error:
+                theirs = [
+                    text for text in command.overrides if key_of(text).split(".")[:2] == ["peft", error.key]
+                ]
+                if not theirs:
+                    raise
+                unused |= {key_of(text): error for text in theirs}
+                command = replace(command, overrides=[t for t in command.overrides if t not in theirs])
+            else:
+                return Request(command, varied, config)
+
+
+def _name(command: Command, keys: frozenset[str]) -> str:
+    chosen = [text for text in command.overrides if key_of(text) in keys]
+    return " ".join(word for word in as_typed(command, chosen)[-len(chosen) :] if chosen)

@@ -1,0 +1,42 @@
+"""The function that Hydra calls for each job. A launcher may send it to another process or machine."""
+
+import sys
+from dataclasses import dataclass
+from io import StringIO
+from typing import cast
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from pet.api import refuse_tuning, run_config
+from pet.config.command import Command, as_typed
+from pet.config.compose import to_config
+from pet.errors import PetError, describe
+from pet.terminal.summary import show_result
+
+
+@dataclass(frozen=True)
+class TaskFunction:
+    command: Command
+    in_sweep: bool = False  # Then pet's sweeper has shown the plan, and will show the result.
+
+    def __call__(self, node: DictConfig) -> None:
+        try:
+            config = to_config(node, self.command)
+            overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
+            arguments = as_typed(self.command, overrides, tuned=config.tune is not None)
+            if self.in_sweep:
+                run_config(config, arguments, brief=True)
+            else:
+                refuse_tuning(config)
+                show_result(run_config(config, arguments))
+        except PetError:
+            if not (self.in_sweep or self.command.multirun):
+                # Hydra would put the whole command line above the message.
+                sys.stderr = StringIO()
+            raise
+        except Exception as error:
+            if self.in_sweep:
+                # Not every exception survives the way back from another process. The traceback is in run.log.
+                raise PetError(describe(error)) from None
+            raise

@@ -1,0 +1,68 @@
+"""A comparison on the terminal. The verdict comes last, where the eye is when a sweep ends."""
+
+import textwrap
+from pathlib import Path
+
+from rich.text import Text
+
+from pet.study.comparison import Comparison
+from pet.study.forms import tables
+from pet.study.verdict import across_tasks
+from pet.terminal.console import out
+
+_WIDEST = 110
+# With more, the pairs would push the rest off the screen. The verdict has those that matter most.
+_MOST_PAIRS = 15
+
+
+def show_report(comparison: Comparison, page: Path) -> None:
+    out.print()
+    _paragraph(f"Study {comparison.name}: {tables.overview(comparison)}")
+    for contest in comparison.contests:
+        _table(tables.scores(contest))
+        if (pairs := tables.pairs(contest)) and len(pairs.rows) <= _MOST_PAIRS:
+            _table(pairs)
+    for each in tables.further(comparison):
+        _table(each)
+    if comparison.failures:
+        _heading("Failed runs")
+        for run in comparison.failures:
+            out.print(f"- {run.folder}: {run.result.error}")
+    if comparison.warnings or comparison.skipped:
+        _heading("Warnings")
+        for warning in [*comparison.warnings, *tables.skipped(comparison)]:
+            _paragraph(warning, "- ", "yellow")
+    for verdict in comparison.verdicts:
+        _heading(f"Verdict on {verdict.title}")
+        _paragraph(verdict.headline, style="bold")
+        for reason in verdict.reasons:
+            _paragraph(reason, "- ")
+        out.print(f"  {verdict.command}", style="cyan")
+    for standings in comparison.standings:
+        out.print()
+        _paragraph(across_tasks(standings))
+    out.print(Text.assemble("\nReport: ", (str(page), "bold")))
+
+
+def _heading(text: str) -> None:
+    out.print(f"\n{text}", style="bold underline")
+
+
+def _paragraph(text: str, bullet: str = "", style: str | None = None) -> None:
+    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
+    width = min(out.width, _WIDEST)
+    for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False, **indents):  # type: ignore[arg-type]
+        out.print(line, style=style)
+
+
+def _table(each: tables.Table) -> None:
+    _heading(each.title)
+    _paragraph(each.note, style="dim")
+    rows = [each.header, *each.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows, start=-1):
+        cells = (
+            cell.ljust(width) if side == "l" else cell.rjust(width)
+            for cell, width, side in zip(row, widths, each.align, strict=True)
+        )
+        out.print("  ".join(cells).rstrip(), style={-1: "bold", each.marked: "green"}.get(number))

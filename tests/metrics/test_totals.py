@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, mean_squared_error
+
+from pet.metrics import METRICS, score, totals_of
+from pet.metrics.totals import jackknife
+
+CORRELATIONS = ["pearson", "spearman"]
+
+
+def rows_for(metric, count=60):
+    random = np.random.default_rng(0)
+    if metric in CORRELATIONS:
+        labels = random.integers(0, 6, count)
+        return [{"label": float(y), "prediction": y + random.normal(0, 1.5)} for y in labels]
+    # One class of the four never occurs, and one is never predicted.
+    names, used = (["a", "b"], 2) if metric == "f1" else (["a", "b", "c", "d"], 3)
+    rows = []
+    for label in random.integers(0, used, count):
+        prediction = label if random.random() < 0.6 and label < 2 else random.integers(0, 2)
+        scores = dict(zip(names, random.dirichlet([1] * len(names)), strict=True))
+        rows.append({"label": names[label], "prediction": names[prediction], "scores": scores})
+    return rows
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metric):
+    rows = rows_for(metric)
+    value, influence = jackknife(totals_of(metric), rows)
+    assert value == pytest.approx(score([metric], rows)[metric])
+    without = np.array([score([metric], rows[:n] + rows[n + 1 :])[metric] for n in range(len(rows))])
+    expected = (len(rows) - 1) * (without.mean() - without)
+    if metric == "spearman":  # Which does not rank again.
+        assert influence.std() == pytest.approx(expected.std(), rel=0.1)
+        assert np.corrcoef(influence, expected)[0, 1] > 0.95
+    else:
+        np.testing.assert_allclose(influence, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("metric", ["f1", "matthews", *CORRELATIONS])
+def test_constant_predictions_score_what_they_do_in_a_run(metric):
+    rows = [row | {"prediction": 0.1 + 0.2 if metric in CORRELATIONS else "a"} for row in rows_for(metric)]
+    value, influence = jackknife(totals_of(metric), rows)
+    assert (value, influence.any()) == (score([metric], rows)[metric], False)
+
+
+def test_the_loss_is_recovered_from_predictions():
+    rows = rows_for("f1")
+    expected = log_loss([row["label"] for row in rows], [[*row["scores"].values()] for row in rows])
+    assert jackknife(totals_of("loss"), rows)[0] == pytest.approx(expected)
+    rows = rows_for("pearson")
+    expected = mean_squared_error(*zip(*(row.values() for row in rows), strict=True))
+    assert jackknife(totals_of("loss"), rows)[0] == pytest.approx(expected)

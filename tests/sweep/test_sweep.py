@@ -1,0 +1,261 @@
+"""Sweeps through the command line, with real processes."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import pet
+from pet.cli.main import main
+from pet.study.forms import tables
+from tests.samples import read_jsonl
+
+ODD_METHOD = """
+import os, signal, time
+from dataclasses import dataclass
+from pathlib import Path
+from pet.methods.bitfit import BitFit
+
+@dataclass
+class Odd(BitFit):
+    does: str
+
+    def before_step(self, model, phase, step):
+        import torch
+
+        if self.does == "raise":
+            raise RuntimeError("out of luck")
+        if self.does == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.does == "litter":
+            torch.litter = torch.ones(2**26)
+            torch.set_float32_matmul_precision("medium")
+        if self.does == "wait" and "WAITING" in os.environ:
+            Path(os.environ["WAITING"]).write_text(str(os.getpid()))
+            time.sleep(300)
+"""
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "odd", raising=False)
+    (tmp_path / "mine" / "peft_method").mkdir(parents=True)
+    (tmp_path / "mine" / "odd.py").write_text(ODD_METHOD)
+    options = "# @package peft\n_target_: odd.Odd\nname: odd\ndefault_lr: 1.0e-3\ndoes: nothing\n"
+    (tmp_path / "mine" / "peft_method" / "odd.yaml").write_text(options)
+    return ["--config-dir", str(tmp_path / "mine")]
+
+
+@pytest.fixture
+def sweep(job, capsys):
+    def printed(*overrides, status=0):
+        capsys.readouterr()
+        ended = main(["-m", *job, *overrides])
+        output = capsys.readouterr()
+        assert ended == status, output.err
+        return output
+
+    return printed
+
+
+@pytest.fixture
+def study(tmp_path):
+    return tmp_path / "runs" / "default"
+
+
+def results(study):
+    return [json.loads(path.read_text()) for path in sorted(study.glob("*/result.json"))]
+
+
+def stamps(study):
+    return {path: path.stat().st_mtime_ns for path in study.glob("*/result.json")}
+
+
+def test_a_sweep_plans_runs_reports_and_then_runs_only_what_is_missing(sweep, study, command, data_folder):
+    settings = ["peft=lora,bitfit", "peft.r=4,8"]
+    assert "3 jobs: 0 already finished, 3 to run." in sweep(*settings, "dry_run=true").out
+    assert not study.parent.exists()
+
+    first = sweep(*settings)
+    assert "Job 1 of 3: peft=lora peft.r=4\n" in first.err
+    assert " left: peft=bitfit\n" in first.err.partition("Job 3 of 3, about ")[2]
+    assert first.out.endswith(f"Report: {study / 'report.html'}\n")
+    assert sorted(r["spec"]["method"].get("r", 0) for r in results(study)) == [0, 4, 8]
+    before = stamps(study)
+
+    assert "3 jobs: 3 already finished, 0 to run." in sweep(*settings).err
+    wider = sweep(*settings, "seed=range(2)")
+    assert "6 jobs: 3 already finished, 3 to run." in wider.err
+    assert before.items() < stamps(study).items()
+
+    comparison = pet.compare(study)
+    predict = shlex.split(comparison.verdicts[0].command)[1:-1]
+    assert comparison.verdicts[0].command in wider.out
+    assert len(command(*predict, data_folder / "rte" / "test.jsonl").splitlines()) == 10
+    for entry in comparison.contests[0].entries:
+        again = command(*shlex.split(tables.command(entry))[1:], "dry_run=true")
+        assert "2 jobs: 2 already finished" in again
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ("peft=head,bitfit peft.r=4", "No method in the sweep has peft.r."),
+        ("peft=lora,other peft.alhpa=4", "Did you mean peft.alpha?"),
+        ("peft.r=4,-1", "peft.r=-1 is not valid"),
+        ("peft=head,lora peft.targets=nothing", "That is in the job peft=lora."),
+        ("data.max_length=32,999", "beyond the 66 tokens"),
+        ("task=rte,mrpc", "mrpc"),
+        ("peft=head,nope", "Unknown method 'nope'"),
+        ("peft=glob(zz*)", "gives no value"),
+        ("peft=head,lora baseline=lroa", "Did you mean lora?"),
+        ("tune=3 optimizer.lr=0.1,0.2", "one value of tune and of optimizer.lr"),
+    ],
+)
+def test_one_bad_job_stops_the_sweep_before_any_trains(sweep, study, settings, expected):
+    assert expected in sweep(*settings.split(), status=2).err
+    assert not study.exists()
+
+
+def test_requests_that_are_one_run_count_once(sweep):
+    assert "3 jobs" in sweep("peft=lora,bitfit", "budget=3%,9%", "dry_run=true").out
+    assert "2 jobs" in sweep("peft=bitfit,other", "peft.r=4", "dry_run=true").out
+
+
+def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep, mine, study):
+    settings = [*mine, "peft=odd", "peft.does=raise,die,nothing"]
+    printed = sweep(*settings, status=1)
+    ending = printed.err.partition("Error: 2 of 3 jobs failed.")[2]
+    assert "peft.does=raise: RuntimeError: out of luck" in ending
+    assert "peft.does=die: Its process was killed" in ending
+    assert "Traceback" not in printed.err
+    statuses = {r["spec"]["method"]["does"]: r["status"] for r in results(study)}
+    assert statuses == {"raise": "failed", "die": "failed", "nothing": "finished"}
+    assert "out of luck" in printed.out
+    assert "was killed" in (study / "report.html").read_text()
+    assert f"--config-dir {mine[1]}" in pet.compare(study).verdicts[0].command
+    assert "1 already finished, 2 to run" in sweep(*settings, "dry_run=true").out
+
+
+def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, mine, run, tmp_path):
+    sweep(*mine, "peft=odd,lora", "peft.does=litter", "study=after")
+    sweep("peft=lora", "study=alone")
+    (after, littering), [alone] = (results(tmp_path / "runs" / name) for name in ("after", "alone"))
+    assert after["metrics"] == alone["metrics"] == run().result["metrics"]
+    peaks = [result["cost"]["peak_memory_mb"] for result in (littering, after, alone)]
+    assert peaks[0] - peaks[1] > 10 * abs(peaks[1] - peaks[2])
+
+
+def test_tuning_tries_rates_on_seed_0_and_runs_the_other_seeds_with_the_winner(sweep, study):
+    # From the second rate up, training diverges.
+    settings = [
+        "task=stsb",
+        "optimizer=sgd",
+        "optimizer.lr=0.3",
+        "train.max_grad_norm=null",
+        "train.epochs=6",
+    ]
+    settings += ["peft=head", "tune=5", "seed=0,1"]
+    assert "6 jobs: 0 already finished, 6 to run. Tuning may add up to 2 more." in sweep(*settings).err
+    trials = {r["spec"]["optimizer"]["lr"]: r for r in results(study) if r["seed"] == 0}
+    assert {0.03333, 0.1, 0.3, 0.9, 2.7} <= {*trials}
+    assert trials[2.7]["diverged"]
+    scores = {
+        lr: r["metrics"]["validation"]["pearson"] for lr, r in trials.items() if r["status"] == "finished"
+    }
+    [second] = [r for r in results(study) if r["seed"] == 1]
+    [entry] = pet.compare(study).contests[0].entries
+    assert second["spec"]["optimizer"]["lr"] == max(scores, key=scores.get) == entry.lr
+    assert pet.run(*second["command"][1:]).result == second
+
+    before = stamps(study)
+    assert ", 0 to run.\n" in sweep(*settings).err
+    assert ", 1 to run.\n" in sweep(*settings, "seed=0,1,2", "dry_run=true").out
+    assert stamps(study) == before
+
+
+def test_tuning_needs_a_sweep(refusal):
+    assert "Add -m" in refusal("tune=3")
+
+
+def test_force_repeats_each_job_once(sweep, study):
+    sweep("seed=0")
+    before = stamps(study)
+    assert "Job 1 of 1" in sweep("seed=0", "force=true").err
+    assert stamps(study).keys() == before.keys()
+    assert stamps(study) != before
+
+
+def test_a_preset_sweeps_and_the_command_overrides_it_key_by_key(command, job):
+    demo = ["experiment=demo", *job, "dry_run=true"]
+    assert "9 jobs" in command(*demo)
+    assert "6 jobs" in command(*demo, "peft=sam,full")
+    with pytest.raises(pet.UserError, match="this is a sweep"):
+        pet.run(*demo)
+    assert pet.run(*demo, "peft=head", "seed=1").result["seed"] == 1
+
+
+def test_a_runs_own_config_can_be_swept(run, command, study):
+    command("--config-path", run().path, "-m", "seed=0,1")
+    assert [*pet.compare(study).contests[0].entries[0].runs] == [0, 1]
+
+
+@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+def test_hydras_other_launchers_work(sweep, study, launcher):
+    printed = sweep(f"hydra/launcher={launcher}", "peft=head,bitfit")
+    assert [result["status"] for result in results(study)] == ["finished"] * 2
+    assert "Verdict" in printed.out
+
+
+def test_each_seed_drops_other_rows_and_every_method_the_same(run, command):
+    def kept(*settings):
+        finished = run("data.drop=0.25", "train.eval_train=true", "train.max_steps=1", *settings)
+        printed = json.loads(command("evaluate", finished.path, "--split", "train"))
+        assert printed == pytest.approx(finished.result["metrics"]["train"])
+        return [row["index"] for row in read_jsonl(finished.path / "predictions" / "train.jsonl")], finished
+
+    (first, finished), (head, _), (second, _) = kept(), kept("peft=head"), kept("seed=1")
+    assert (len(first), first == head, first == second) == (33, True, False)
+    rows = {entry.label: [*entry.runs] for entry in pet.compare(finished.path.parent).contests[0].entries}
+    assert rows == {"lora": [0, 1], "head": [0]}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    "stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)]
+)
+def test_a_stopped_sweep_leaves_no_job_running_and_the_same_command_completes_it(
+    sweep, job, mine, study, tmp_path, stop
+):
+    settings, waiting = [*mine, "peft=head,odd,bitfit", "peft.does=wait"], tmp_path / "waiting"
+    with subprocess.Popen(
+        [sys.executable, "-m", "pet", "-m", *job, *settings],
+        env=os.environ | {"WAITING": str(waiting)},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        wait_for(lambda: waiting.exists() and waiting.read_text())
+        worker = psutil.Process(int(waiting.read_text()))
+        stop(process.pid)
+        # This ends when every process of the sweep has let go of the pipe.
+        errors = process.communicate(timeout=60)[1]
+    wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert process.returncode in (130, -signal.SIGKILL)
+    assert "Traceback" not in errors
+    assert [result["method"] for result in results(study)] == ["head"]
+    assert "3 jobs: 1 already finished, 2 to run." in sweep(*settings).err
+    assert [result["status"] for result in results(study)] == ["finished"] * 3
