@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel check-statistics bench-padding bench-sparse
+.PHONY: install demo test lint check-wheel check-statistics bench-padding bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -34,3 +34,6 @@ bench-padding: install
 
 bench-sparse: install
 	$(BIN)/python experiments/sparse.py
+
+bench-sweep: install
+	$(BIN)/python experiments/sweeps.py

@@ -33,6 +33,7 @@ def main(scratch):
     assert "peft_method: adalora" in call(pet, "--help", cwd=work)
     call(
         pet,
+        "-m",
         "experiment=debug",
         f"model={model}",
         "data.max_length=32",
@@ -42,7 +43,8 @@ def main(scratch):
     )
     [result] = (work / "multirun").rglob("result.json")
     assert json.loads(result.read_text())["status"] == "finished"
-    print(f"{wheel.name} installs and trains outside the checkout.")
+    assert "Verdict" in (result.parents[1] / "report.html").read_text()
+    print(f"{wheel.name} installs, trains and reports outside the checkout.")
 
 
 if __name__ == "__main__":

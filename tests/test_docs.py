@@ -8,6 +8,7 @@ import pytest
 
 from pet.methods import load_method
 from tests.samples import config_of, make_tokenizer, weights, write_jsonl
+from tests.studies import write_runs
 
 ROOT = Path(__file__).parents[1]
 
@@ -97,6 +98,14 @@ def test_the_python_for_a_finished_run(run):
     names = {"run": run().path}
     exec(*blocks("shipping.md", "python"), names)
     assert names["model"].labels == ["entailment", "not_entailment"]
+
+
+def test_the_python_for_a_study(tmp_path):
+    printed = []
+    for method, score in {"lora": 0.8, "sam": 0.6}.items():
+        write_runs(tmp_path, method, [score] * 3)
+    exec(*blocks("studies.md", "python"), {"folder": tmp_path, "print": lambda *parts: printed.append(parts)})
+    assert (printed[0][0], printed[1][0]["sam", "lora"][0]) == ("lora", "worse")
 
 
 def test_links_lead_somewhere():

@@ -47,7 +47,7 @@ def _budgets(contest: Contest) -> Iterator[str]:
 
     if not all(has_like(size, others) for own in sizes.values() for size in own for others in sizes.values()):
         each = [f"{name} {' or '.join(f'{n:,}' for n in sorted(sizes[name]))}" for name in sorted(sizes)]
-        yield f"The budgets are unequal. Trainable values: {listed(each, '; ')}."
+        yield f"The budgets are unequal. Trainable values: {'; '.join(each)}."
     missed = {
         f"{entry.label} ({budget.share_used:,.0%} of {budget.asked})"
         for entry in contest.entries

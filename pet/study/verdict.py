@@ -38,16 +38,17 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
     ]
     if abs(pick.validation.mean - (first := contest.entries[0]).validation.mean) > 1e-9:
         reasons.append(f"{first.label} has the best mean on validation, but not from like and whole runs.")
-    if beaten := [f"{e.label} by {with_interval(d)}" for e, d in rivals.items() if d.outcome == "better"]:
-        reasons.append(f"It is better than {listed(beaten, '; ')}.")
+    if beaten := [f"{e.label}, by {with_interval(d)}" for e, d in rivals.items() if d.outcome == "better"]:
+        rest = f"; and than {len(beaten) - _MOST_RIVALS} more" if len(beaten) > _MOST_RIVALS else ""
+        reasons.append(f"It is better than {'; than '.join(beaten[:_MOST_RIVALS])}{rest}.")
     others = [(entry, difference) for entry, difference in rivals.items() if difference.outcome != "better"]
     if len(pick.runs) == 1 and rivals:
         reasons.append("With one seed, pet can't judge any difference. Run the sweep with seed=0,1,2,3,4.")
     else:
         others.sort(key=lambda rival: (rival[1].outcome != "worse", not _saving(rival[0], pick)))
         reasons += [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
-        if rest := others[_MOST_RIVALS:]:
-            reasons.append(f"Nor is it shown to be better than {listed([entry.label for entry, _ in rest])}.")
+        if unnamed := [entry.label for entry, _ in others[_MOST_RIVALS:]]:
+            reasons.append(f"Nor is it shown to be better than {listed(unnamed, last='or')}.")
     if len(rivals) < len(contest.entries) - 1:
         reasons.append(f"It was compared with the baseline, {baseline}, alone.")
 
@@ -79,8 +80,8 @@ def _headline(contest: Contest, rivals: dict[Entry, Difference]) -> str:
     if outcomes == {"better"}:
         return f"Take {name}: it is better than {'every other method' if everyone else 'the baseline'}."
     if "unresolved" in outcomes:
-        some = " over every other method" if "better" in outcomes else ""
-        return f"Take {name}, though its lead{some} is not shown to be real."
+        close = [entry.label for entry, difference in rivals.items() if difference.outcome == "unresolved"]
+        return f"Take {name}, though it is not shown to be better than {listed(close, last='or')}."
     ties = listed([entry.label for entry, difference in rivals.items() if difference.outcome == "equivalent"])
     return f"Take {name}; {ties} would do as well."
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import pet
 from pet import Diverged
 from tests.samples import losses, validations
 
@@ -83,3 +84,47 @@ def test_a_fault_in_wandb_never_costs_the_run(run, monkeypatch, broken):
 def test_wandbs_own_variable_is_obeyed(run, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     assert not (run("wandb.mode=auto").path / "wandb").exists()
+
+
+def records(folder):
+    return [json.loads(line) for line in inspect(folder).splitlines()]
+
+
+def test_a_sweep_has_a_run_for_each_job_and_one_for_the_summary(command, job, tmp_path):
+    settings = ["wandb.mode=offline", "wandb.artifacts=true", "study=mine", "budget=5%", "peft=lora,sam"]
+    command("-m", *job, *settings)
+    study = tmp_path / "runs" / "mine"
+    for method in ("lora", "sam"):
+        [folder] = study.glob(f"*-{method}-*")
+        logged = overview(folder)
+        fields = [logged["config"][key] for key in ("task", "method", "budget", "seed")]
+        assert (fields, logged["state"]) == (["rte", method, "5%", 0], "finished")
+        [run] = [record["run"] for record in records(folder) if record["type"] == "run"]
+        assert run["run_group"] == "mine"
+        [artifact] = [record for record in records(folder) if record["type"] == "artifact"]
+        assert "delta.safetensors" in json.dumps(artifact)
+
+    assert (overview(study)["name"], overview(study)["state"]) == ("mine-summary", "finished")
+    [path] = study.glob("wandb/offline-run-*/files/media/table/study/comparison*")
+    table = json.loads(path.read_text())
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    expected = {entry.label: entry.test.mean for entry in pet.compare(study).contests[0].entries}
+    assert {row["method"]: row["test"] for row in rows} == expected
+    assert len(list(study.glob("wandb/offline-run-*/files/media/images/**/*.png"))) == 4
+    command("-m", *job, *settings)
+    assert len(list(study.glob("wandb/offline-run-*"))) == 1, "nothing new has run"
+
+
+def test_a_job_whose_process_dies_shows_as_failed(command, job, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    source = "import os\nfrom pet.methods.head import Head\nclass Dies(Head):\n"
+    (tmp_path / "dies.py").write_text(source + "    def before_step(*_):\n        os._exit(3)\n")
+    settings = ["--config-dir", tmp_path, "peft=head", "peft._target_=dies.Dies", "wandb.mode=offline"]
+    assert "exited with status 3" in command("-m", *job, *settings, status=1)
+    [folder] = (tmp_path / "runs" / "default").glob("rte-*")
+    assert overview(folder)["state"] == "failed"
+
+
+def test_a_fault_in_the_summary_run_costs_no_report(command, job, monkeypatch):
+    monkeypatch.setattr("wandb.Table", lambda *_: 1 / 0)
+    assert "Verdict" in command("-m", *job, "peft=head", "wandb.mode=offline")

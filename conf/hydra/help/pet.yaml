@@ -3,19 +3,23 @@ template: |
   pet: fair, fast experiments in parameter-efficient fine-tuning.
 
   Usage: pet [FLAGS] [KEY=VALUE ...]          train
+         pet -m [KEY=A,B ...]                 train every combination, and compare them
+         pet report DIR                       compare the runs under a folder
+         pet dashboard DIR                    save wandb workspaces for them
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict for new rows
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
          pet export RUN DIR [--merge]         write a peft adapter or a plain transformers model
 
   Examples:
-    pet experiment=demo                                 a short run that needs no data
+    pet experiment=demo                                 a small study that needs no data
     pet task=rte peft=lora peft.r=16                    LoRA on RTE with roberta-base
     pet task=mrpc model=minilm peft=bitfit seed=1       a small model, for a CPU
     pet task=mrpc model=minilm peft=sam budget=0.5%     any method, at a given size
     pet task=cola model=org/name dry_run=true           any model; show the plan only
     pet task=stsb data.dir=glue_data train.epochs=2     data from a folder
-    pet -m task=mrpc model=minilm peft=lora,full        one run after another
+    pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
+                                                        which method is better?
 
   Choices (peft= is short for peft_method=):
 

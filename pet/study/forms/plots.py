@@ -107,7 +107,8 @@ def _log_x(axes: Axes, values: Sequence[float], name: Callable[[float, Any], str
     low, high = min(values), max(values)
     axes.set_xscale("log")
     axes.set_xlim(low / 1.6, high * 1.6)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 40 * low else (1,), numticks=8))
+    ticks = (1, 2, 5) if high < 15 * low else (1, 3) if high < 150 * low else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=ticks, numticks=10))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(name))
 
@@ -153,7 +154,10 @@ def _against_size(contest: Contest, styles: Styles) -> Iterator[Plot]:
     zero = 10 ** math.floor(math.log10(min(sizes)) - 0.5)
     costs = {entry: entry.trainable or zero for entry in contest.entries}
     is_zero, short = len(sizes) < len(costs), EngFormatter(sep="")
-    _log_x(axes, [*costs.values()], lambda x, _: "0" if is_zero and math.isclose(x, zero) else short(x))
+    _log_x(axes, [*costs.values()], lambda x, _: short(x))
+    if is_zero:
+        ticks = [zero, *(x for x in axes.get_xticks() if 2.9 * zero < x <= axes.get_xlim()[1])]
+        axes.set_xticks(ticks, ["0", *map(short, ticks[1:])])
     _with_front(axes, contest, costs, styles)
     caption = "The dashed line is the Pareto front: no smaller method scored better."
     yield Plot("size", "Score against size", caption, figure, styles)

@@ -53,7 +53,7 @@ def scores(contest: Contest) -> Table:
         "95% interval": lambda e: "{:.1f} to {:.1f}".format(*e.test.interval) if e.test.interval else NONE,
         "trainable": lambda e: f"{e.trainable:,}",
         "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
-        "rate": lambda e: f"{e.lr:.3g}" + (f" of {len(e.trials)}" if len(e.trials) > 1 else ""),
+        "rate": lambda e: f"{e.lr:.3g}" + (f" (best of {len(e.trials)})" if len(e.trials) > 1 else ""),
         "time": lambda e: NONE if e.seconds is None else duration(e.seconds),
         "memory": lambda e: NONE if e.memory_mb is None else megabytes(e.memory_mb),
         "artifact": lambda e: NONE if e.artifact_bytes is None else megabytes(e.artifact_bytes / 1e6),
