@@ -43,9 +43,8 @@ def report(real: Path, folder: Path) -> None:
     """Over copies of a real run, with made-up predictions."""
     random, result = np.random.default_rng(0), json.loads((real / "result.json").read_text())
     row = json.loads((real / "predictions" / "test.jsonl").read_text().partition("\n")[0])
-    right, wrong = (
-        json_line(row | {"label": [*row["scores"]][0], "prediction": c}) for c in [*row["scores"]][:2]
-    )
+    label, other, *_ = row["scores"]
+    right, wrong = (json_line(row | {"label": label, "prediction": answer}) for answer in (label, other))
     for task, method, seed in product(range(TASKS), range(METHODS), range(SEEDS)):
         run = folder / f"{task}-{method}-{seed}"
         (run / "predictions").mkdir(parents=True)

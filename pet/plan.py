@@ -71,6 +71,7 @@ class Plan:
             "seed": self.config.seed,
             "metric": self.config.task.metric,
             "command": ["pet", *self.arguments],
+            "epochs": self.recipe.epochs,
             "tune": self.config.tune,
             "head_follows_lr": self.recipe.head_follows_lr,
             "spec": self.spec,

@@ -34,7 +34,7 @@ def write_run(root, method="lora", seed=0, test=0.8, validation=None, rows=400, 
     identity = fingerprint([spec, changes.get("model")])[:12]
     result = {
         **{"format": 1, "status": "finished", "task": task, "model": "org/base", "method": method},
-        **{"seed": seed, "identity": identity, "metric": "accuracy", "steps": 30, "best_step": 20},
+        **{"seed": seed, "identity": identity, "metric": "accuracy", "steps": 30, "epochs": 3},
         "command": ["pet", f"task={task}", f"peft={method}", f"seed={seed}"],
         "parameters": {"trainable": changes.pop("trainable", 1000), "head": 10, "backbone": 200_000},
         "rows": {"test": rows},

@@ -119,7 +119,9 @@ def _tidy_override(text: str, multirun: bool) -> str:
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))
     if _needs_quotes(key, value, multirun):
         parts = value.split(",") if multirun else [value]
-        value = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+        value = ",".join(
+            part if part == "null" else QuotedString(part, Quote.single).with_quotes() for part in parts
+        )
     return f"{sign}{key}={value}"
 
 

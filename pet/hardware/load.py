@@ -7,11 +7,11 @@ class LoadMeter:
     def __init__(self) -> None:
         self._start = _seconds()
 
-    def read(self) -> float:
+    def read(self) -> float | None:
         """The share of all processors' time since the start that went to other processes."""
         total, others = (now - then for now, then in zip(_seconds(), self._start, strict=True))
-        # The system counts in ticks of 10 ms, which over a moment would be all noise.
-        return round(min(1.0, max(0.0, others / max(total, 5.0))), 2)
+        # The system counts in ticks of 10 ms, so over a moment it can't be told.
+        return round(min(1.0, max(0.0, others / total)), 2) if total >= 2 else None
 
 
 def _seconds() -> tuple[float, float]:

@@ -27,12 +27,16 @@ class Standings:
 
 
 def standings_of(contests: Sequence[Contest]) -> Standings | None:
-    """For one model's tables, over those that have all of its methods, if that is more than one."""
-    names = sorted({entry.label for contest in contests for entry in contest.entries})
-    whole = [contest for contest in contests if len(contest.entries) == len(names)]
-    if len(whole) < 2 or len(names) < 2:
+    """For one model's tables: over the tasks that have all of its methods, and the rows that those share."""
+    methods = {entry.method for contest in contests for entry in contest.entries}
+    complete = [contest for contest in contests if {entry.method for entry in contest.entries} == methods]
+    # A task counts once, by its table with the most test rows.
+    by_size = sorted(complete, key=lambda contest: contest.result.rows.get("test", 0))
+    whole = [contest for _, contest in sorted({contest.result.task: contest for contest in by_size}.items())]
+    by_label = [{entry.label: entry for entry in contest.entries} for contest in whole]
+    if len(whole) < 2 or len(names := sorted(set.intersection(*map(set, by_label)))) < 2:
         return None
-    rows = [sorted(contest.entries, key=lambda entry: entry.label) for contest in whole]
+    rows = [[entries[name] for name in names] for entries in by_label]
     signs = np.array([[contest.sign] for contest in whole])
     test = np.array([[entry.test.mean for entry in row] for row in rows])
     validation = np.array([[entry.validation.mean for entry in row] for row in rows])
@@ -56,6 +60,7 @@ def size_series(contest: Contest) -> dict[str, list[Entry]]:
             word
             for word in entry.label.split()
             if type(entry.setting.get(f"method.{word.partition('=')[0]}")) not in (int, float)
+            and not word.startswith("budget=")
         ]
         series[" ".join(rest)].append(entry)
     return {name: row for name, row in series.items() if 1 < len({e.trainable for e in row}) == len(row)}

@@ -107,7 +107,8 @@ def _runs(contest: Contest) -> Iterator[str]:
         return bool(scores[-1] > scores[:-1].max())
 
     if each := _among_runs(contest, lambda run: run.collapsed):
-        yield f"Some runs collapsed to one class or value for every test row: {each}. Try tune=3."
+        cure = "more steps" if all(len(entry.trials) > 1 for entry in contest.entries) else "tune=3"
+        yield f"Some runs collapsed to one class or value for every test row: {each}. Try {cure}."
     if each := _among_runs(contest, still_improving):
         yield f"Some runs were still improving at their last step: {each}. Try more train.epochs."
     if each := _among_runs(contest, lambda run: run.influence is None):

@@ -12,7 +12,7 @@ from pet.study.across import Standings, standings_of
 from pet.study.cautions import cautions
 from pet.study.contest import Contest, Entry
 from pet.study.records import Record, read_records
-from pet.study.settings import labels, row_key, setting_of, table_key
+from pet.study.settings import Setting, as_asked, labels, model_key, row_key, table_key
 from pet.study.verdict import Verdict, verdict_of
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> C
     pairs = sum(len(contest.pairs(baseline)) for contest in contests)
     for contest in contests:
         contest.judge(baseline, pairs, margin)
-    by_model = _grouped(contests, lambda contest: Path(contest.result.model).name)
+    by_model = _grouped(contests, lambda contest: model_key(contest.result))
     entries = [entry for contest in everything for entry in [*contest.entries, *contest.failed]]
     return Comparison(
         folder,
@@ -97,17 +97,18 @@ def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list
 
 
 def _contests(records: Sequence[Record]) -> list[Contest]:
-    tables = _grouped(sorted(records, key=lambda run: table_key(run.result)), lambda r: table_key(r.result))
+    in_order = sorted(records, key=lambda run: (run.result.task, run.result.model, table_key(run.result)))
+    tables = _grouped(in_order, lambda run: table_key(run.result))
     rows = [_grouped(table, lambda run: row_key(run.result)) for table in tables]
-    settings_by_model = defaultdict(list)
-    for runs in (runs for table in rows for runs in table):
-        settings_by_model[runs[0].result.model].append(setting_of(runs[0].result))
+    settings = [[as_asked(runs[0].result) for runs in table] for table in rows]
+    models = [model_key(table[0].result) for table in tables]
+    by_model: dict[str, list[Setting]] = defaultdict(list)
+    for model, its_settings in zip(models, settings, strict=True):
+        by_model[model] += its_settings
 
     contests = []
-    for title, table in zip(_titles(tables), rows, strict=True):
-        settings = [setting_of(runs[0].result) for runs in table]
-        on_any_task = [*settings, *settings_by_model[table[0][0].result.model]]
-        entries = [*map(Entry, labels(settings, on_any_task), table)]
+    for title, table, its_settings, model in zip(_titles(tables), rows, settings, models, strict=True):
+        entries = [*map(Entry, labels(its_settings, by_model[model]), table)]
         contests.append(Contest(title, [e for e in entries if e.runs], [e for e in entries if not e.runs]))
     return contests
 
@@ -121,7 +122,7 @@ def _titles(tables: Sequence[Sequence[Record]]) -> list[str]:
         [f"{result.rows.get('test', 0):,} test rows" for result in results],
         *(
             [f"{part} {table_key(r)[place][:6]}" for r in results]
-            for part, place in [("backbone", 3), ("rows", 4)]
+            for part, place in [("backbone", 1), ("rows", 3)]
         ),
     ]
     for detail in details:

@@ -71,6 +71,10 @@ class Entry:
         return spread([run.result.score("validation") for run in self.runs.values()])
 
     @property
+    def validation_loss(self) -> float:
+        return fmean(run.result.metrics["validation"]["loss"] for run in self.runs.values())
+
+    @property
     def trainable(self) -> int:
         return round(fmean(run.result.parameters["trainable"] for run in self.runs.values()))
 
@@ -90,7 +94,10 @@ class Contest:
 
     def __post_init__(self) -> None:
         if self.entries:
-            self.entries = sorted(self.entries, key=lambda e: (-self.sign * e.validation.mean, e.label))
+            self.entries = sorted(
+                self.entries,
+                key=lambda e: (round(-self.sign * e.validation.mean, 9), e.validation_loss, e.label),
+            )
             self._compare_costs()
 
     @property
@@ -109,8 +116,11 @@ class Contest:
     def recommended(self) -> Entry:
         """On validation. A single seed, or a thinned training set, competes only with its like."""
         entries = [entry for entry in self.entries if "data.drop" not in entry.setting] or self.entries
-        entries = [entry for entry in entries if len(entry.runs) + len(entry.failures) > 1] or entries
-        return choose({entry: [*entry.runs.values(), *entry.failures] for entry in entries}) or entries[0]
+        best, *others = [entry for entry in entries if len(entry.runs) + len(entry.failures) > 1] or entries
+        for other in others:
+            # Two at a time, so that a row with few seeds does not narrow the comparison between the rest.
+            best = choose({entry: [*entry.runs.values(), *entry.failures] for entry in (best, other)}) or best
+        return best
 
     @cached_property
     def recommended_run(self) -> Record:
@@ -149,9 +159,9 @@ class Contest:
     def _compare_costs(self) -> None:
         runs = [run for entry in self.entries for run in entry.runs.values()]
         [(self.hardware, _)] = Counter(map(hardware_of, runs)).most_common(1)
-        alike = {run: run.result.environment.load or 0 for run in runs if hardware_of(run) == self.hardware}
-        usual = median_low(alike.values())
-        timed = {run for run, load in alike.items() if abs(load - usual) <= _LIKE_LOAD}
+        alike = {run: run.result.environment.load for run in runs if hardware_of(run) == self.hardware}
+        usual = median_low([load for load in alike.values() if load is not None] or [0])
+        timed = {run for run, load in alike.items() if load is None or abs(load - usual) <= _LIKE_LOAD}
         self.untimed = [run for run in runs if run not in timed]
         for entry in self.entries:
             entry.seconds = _median_cost(timed & {*entry.runs.values()}, "train_seconds")

@@ -50,6 +50,7 @@ class Stored(_Part):
     error: str = ""
     diverged: bool = False
     command: list[str] = []
+    epochs: float | None = None
     tune: int | None = None
     head_follows_lr: bool = False
     parameters: dict[str, int] = {}

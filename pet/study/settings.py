@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from pet.study.records import Stored
@@ -13,13 +12,13 @@ Setting = dict[str, Any]
 
 # These belong to a method, so that their differing between two methods says nothing.
 _OWN = ("method.", "sources.")
+_ROWS = ["data.max_train_rows", "data.drop", "train.batch_size"]
 # Each of these is left out of a label where the keys beside it account for its differing.
 _FOLLOWS = {
     "data.rows.train": ["data.max_train_rows"],
-    "data.rows.validation": ["data.max_eval_rows"],
-    "train.steps": ["data.max_train_rows", "data.drop"],
-    "train.eval_every": ["data.max_train_rows", "data.drop", "train.batch_size", "train.steps"],
-    **dict.fromkeys(["optimizer.betas", "optimizer.eps", "optimizer.momentum"], ("optimizer.name",)),
+    "train.steps": ["train.epochs", *_ROWS],
+    "train.eval_every": ["train.steps", *_ROWS],
+    **{f"optimizer.{key}": ["optimizer.name"] for key in ("betas", "eps", "momentum")},
 }
 _NAMES = {
     "optimizer.name": "optimizer",
@@ -37,11 +36,14 @@ def setting_of(result: Stored) -> Setting:
     return setting
 
 
+def model_key(result: Stored) -> str:
+    """By content, as in a run's identity, so that a model that has moved is still the same."""
+    return str(setting_of(result).get("model.backbone", result.model))
+
+
 def table_key(result: Stored) -> tuple[str, ...]:
     """Runs that agree in this can be compared: one model, scored in one way on the same rows."""
-    setting = setting_of(result)
-    further = (setting.get(key) for key in ("model.backbone", "data.rows.test"))
-    return result.task, Path(result.model).name, result.metric, *map(str, further)
+    return result.task, model_key(result), result.metric, str(setting_of(result).get("data.rows.test"))
 
 
 def row_key(result: Stored) -> str:
@@ -49,14 +51,29 @@ def row_key(result: Stored) -> str:
     return json.dumps([table_key(result), setting_of(result)], sort_keys=True)
 
 
+def as_asked(result: Stored) -> Setting:
+    """The setting with the budget and the epochs, which make better names than what they led to."""
+    budget = result.budgets[0].asked if result.budgets else None
+    return {"method.budget": budget, "train.epochs": result.epochs} | setting_of(result)
+
+
 def labels(settings: Sequence[Setting], on_any_task: Sequence[Setting]) -> list[str]:
     """For the rows of one table. A method's options are judged over all tasks, so that it keeps one name."""
     shared = _differing(settings, own=False)
-    shared = [key for key in shared if not _is_accounted_for(key, settings)]
+    if "train.steps" not in shared:
+        shared = [key for key in shared if key != "train.epochs"]
+    shared = [key for key in shared if not _follows(key, _FOLLOWS.get(key, []), settings)]
     keys = []
     for setting in settings:
         kin = [other for other in on_any_task if other["method.name"] == setting["method.name"]]
-        keys.append([key for key in [*_differing(kin, own=True), *shared] if setting.get(key) is not None])
+        own = _differing(kin, own=True)
+        if len({other["method.budget"] for other in kin} - {None}) > 1:
+            own = [key for key in own if key == "method.budget" or not _follows(key, ["method.budget"], kin)]
+        else:
+            own = [key for key in own if key != "method.budget"]
+        if len({"optimizer.head_lr" in other for other in kin}) > 1:
+            own.append("optimizer.head_lr")
+        keys.append([key for key in dict.fromkeys([*own, *shared]) if setting.get(key) is not None])
 
     def label(setting: Setting, its_keys: list[str], exact: bool) -> str:
         words = (f"{_name(key)}={_value(setting[key], exact)}" for key in its_keys)
@@ -80,10 +97,14 @@ def _differing(settings: Sequence[Setting], own: bool) -> list[str]:
     return differing
 
 
-def _is_accounted_for(key: str, settings: Sequence[Setting]) -> bool:
-    causes = [json.dumps([setting.get(cause) for cause in _FOLLOWS.get(key, [])]) for setting in settings]
-    effects = [json.dumps(setting.get(key)) for setting in settings]
-    return key in _FOLLOWS and len({*zip(causes, effects, strict=True)}) == len({*causes})
+def _follows(key: str, causes: Sequence[str], settings: Sequence[Setting]) -> bool:
+    """Whether the key's values are a function of those of the causes."""
+    # Under train.max_steps, the steps follow from nothing.
+    if not causes or ("train.epochs" in causes and any(s["train.epochs"] is None for s in settings)):
+        return False
+    given = [json.dumps([setting.get(cause) for cause in causes]) for setting in settings]
+    found = [json.dumps(setting.get(key)) for setting in settings]
+    return len({*zip(given, found, strict=True)}) == len({*given})
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -36,8 +36,11 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         f"{contest.result.metric} is {pick.validation.mean:.1f} on validation and "
         f"{pick.test.mean:.1f} on test."
     ]
-    if abs(pick.validation.mean - (first := contest.entries[0]).validation.mean) > 1e-9:
-        reasons.append(f"{first.label} has the best mean on validation, but not from like and whole runs.")
+    first, *rest_of_table = contest.entries
+    if pick is not first:
+        reasons.append(f"{first.label} has the best mean there, but {_why_not(first, pick)}.")
+    elif ties := [e.label for e in rest_of_table if abs(e.validation.mean - pick.validation.mean) < 1e-9]:
+        reasons.append(f"It ties there with {listed(ties)}; ties go to the lower loss.")
     if beaten := [f"{e.label}, by {with_interval(d)}" for e, d in rivals.items() if d.outcome == "better"]:
         rest = f"; and than {len(beaten) - _MOST_RIVALS} more" if len(beaten) > _MOST_RIVALS else ""
         reasons.append(f"It is better than {'; than '.join(beaten[:_MOST_RIVALS])}{rest}.")
@@ -68,12 +71,22 @@ def across_tasks(standings: Standings) -> str:
     )
 
 
+def _why_not(first: Entry, pick: Entry) -> str:
+    if "data.drop" in first.setting and "data.drop" not in pick.setting:
+        return "did not train on all rows"
+    if any(run.result.diverged for run in first.failures):
+        return "diverged on a seed"
+    return "from one seed" if len(first.runs) == 1 else "loses on the seeds that it shares with another row"
+
+
 def _headline(contest: Contest, rivals: dict[Entry, Difference]) -> str:
     name, outcomes = contest.recommended.label, {difference.outcome for difference in rivals.values()}
+    if all(run.collapsed for run in contest.recommended.runs.values()):
+        return f"Take none yet: even {name}, the best on validation, gives every test row the same answer."
     if not rivals:
         return f"Only {name} has finished here, so there is nothing to compare."
     if all(difference.noise is None for difference in rivals.values()):
-        return f"Take {name} for now, though these runs can't show whether its lead is real."
+        return f"Take {name} for now, though these runs can't show whether any difference is real."
     if "worse" in outcomes:
         return f"Validation chooses {name}, but the test rows disagree."
     everyone = len(rivals) == len(contest.entries) - 1

@@ -43,11 +43,23 @@ def show_plan(console: Console, schedule: Schedule) -> None:
         rows[0][-1] = ""
     table(console, rows)
     done = len(schedule.jobs) - len(schedule.to_run)
-    searching = sum(1 for arm in schedule.arms if arm.tune and arm.tune > 1 and arm.winner is None)
+    searching = sum(1 for arm in schedule.arms if arm.searching and arm.tune != 1)
     more = f" Tuning may add up to {EXTENSIONS * searching} more." if searching else ""
     console.print(
         f"{counted(schedule.total, 'job')}: {done} already finished, {schedule.total - done} to run.{more}"
     )
+
+
+def what_failed(schedule: Schedule) -> str:
+    lines = [f"  {job.request.name()}: {error}\n    {job.folder}" for job, error in schedule.failures]
+    if lines:
+        lines.insert(0, f"{len(lines)} of {schedule.total} jobs failed. The same command tries them again.")
+    lines += [
+        f"No trial of {arm.first.request.name('seed', 'optimizer.lr')} gave a result, so its other seeds did "
+        "not run. If they diverged, centre the search on a lower optimizer.lr."
+        for arm in schedule.without_a_rate
+    ]
+    return "\n".join(lines)
 
 
 def _rows(job: Job) -> str:

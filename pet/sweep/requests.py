@@ -54,6 +54,8 @@ def requests_of(
         empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
         raise UserError(f"{empty.input_line} gives no value, so the sweep has no job. Change it.")
     varied = frozenset(key_of(column[0]) for column in zip(*combinations, strict=True) if len({*column}) > 1)
+    if single := sorted(varied & {"baseline", "margin", "tune", "dry_run", "force"}):
+        raise UserError(f"{single[0]} holds for the whole sweep. Give it one value.")
 
     requests: dict[tuple[str, ...], Request] = {}
     unused: dict[str, UnknownOption] = {}

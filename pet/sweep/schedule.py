@@ -1,6 +1,5 @@
 """Which jobs a sweep has, as far as that is known: under `tune`, it depends on how the trials end."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +24,7 @@ class Arm:
     )  # All that are checked, by rate and seed.
     wanted: list[tuple[float, int]] = field(default_factory=list)
     waiting: int = 0  # Jobs whose rate is not known yet.
+    searching: bool = False
     winner: float | None = None
 
     @property
@@ -39,9 +39,9 @@ class Schedule:
         for job in asked:
             outline = job.outline
             arm = arms.setdefault((job.folder.parent, row_key(outline)), Arm(job))
-            if job.request.config.tune != arm.tune or (arm.tune and outline.lr != arm.first.outline.lr):
+            if arm.tune and outline.lr != arm.first.outline.lr:
                 raise UserError(
-                    "With tune, a sweep takes one value of tune and of optimizer.lr. Drop the others."
+                    "With tune, optimizer.lr is the centre of the search. Give it one value, or none."
                 )
             arm.seeds.add(outline.seed)
             # Two requests can be one run, as are two budgets for a method that has no size to set.
@@ -66,46 +66,45 @@ class Schedule:
 
     @property
     def failures(self) -> list[tuple[Job, PetError]]:
-        """A trial that diverged has only lost, unless no rate did better."""
-        failures = []
-        for arm in self.arms:
-            for lr, seed in arm.wanted:
-                job = arm.jobs[lr, seed]
-                earlier = PetError("It diverged at an earlier attempt.") if job.diverged else None
-                error = self.errors.get(job.folder, earlier)
-                if error and not (
-                    arm.winner not in (None, lr) and (error is earlier or isinstance(error, Diverged))
-                ):
-                    failures.append((job, error))
-        return failures
+        """A trial that diverged has only lost."""
+        return [
+            (job, error)
+            for job in self.jobs
+            if (error := self.errors.get(job.folder)) and not (_is_trial(job) and isinstance(error, Diverged))
+        ]
+
+    @property
+    def without_a_rate(self) -> list[Arm]:
+        """Those whose search has ended with no trial to choose."""
+        return [arm for arm in self.arms if arm.tune and not arm.searching and arm.winner is None]
 
     def has_ended(self, job: Job) -> bool:
         """A failed job is tried again, except a trial that diverged, which is a result."""
-        is_trial = bool(job.request.config.tune) and job.request.config.seed == TRIAL_SEED
-        return job.finished or job.folder in self.errors or (is_trial and job.diverged)
+        return job.finished or job.folder in self.errors or (_is_trial(job) and job.diverged)
 
     def update(self) -> None:
         """Take in the trials that have ended, and check the jobs that follow from them."""
         tuned = [arm for arm in self.arms if arm.tune]
-        runs: dict[tuple[Path, str], list[Record]] = defaultdict(list)
-        for study in {arm.first.folder.parent for arm in tuned}:
-            for run in without_repeats(*read_records(study)):
-                runs[study, row_key(run.result)].append(run)
+        studies = {arm.first.folder.parent for arm in tuned}
+        runs = {study: without_repeats(*read_records(study)) for study in studies}
+        keys = {run: row_key(run.result) for found in runs.values() for run in found}
         while True:
             for arm in tuned:
-                self._search(arm, runs[arm.first.folder.parent, row_key(arm.first.outline)])
-            if not (new := [(arm, key) for arm in tuned for key in arm.wanted if key not in arm.jobs]):
+                key, own = row_key(arm.first.outline), {job.folder for job in arm.jobs.values()}
+                in_study = runs[arm.first.folder.parent]
+                self._search(arm, [run for run in in_study if keys[run] == key or run.folder in own])
+            if not (new := [(arm, at) for arm in tuned for at in arm.wanted if at not in arm.jobs]):
                 return
-            for (arm, key), job in zip(
-                new, checked([arm.first.request.at(*key) for arm, key in new]), strict=True
-            ):
-                arm.jobs[key] = job
+            jobs = checked([arm.first.request.at(*at) for arm, at in new])
+            for (arm, at), job in zip(new, jobs, strict=True):
+                arm.jobs[at] = job
 
     def _search(self, arm: Arm, runs: Sequence[Record]) -> None:
         assert arm.tune
         found = search(arm.first.outline.lr, arm.tune, partial(self._trial_has_ended, arm), runs)
         others = sorted(arm.seeds - {TRIAL_SEED})
-        arm.winner, arm.waiting = found.winner, 0 if found.is_over else len(others)
+        arm.searching, arm.winner = not found.is_over, found.winner
+        arm.waiting = len(others) if arm.searching else 0
         arm.wanted = [(lr, TRIAL_SEED) for lr in found.rates]
         if found.winner is not None:
             arm.wanted += [
@@ -114,3 +113,7 @@ class Schedule:
 
     def _trial_has_ended(self, arm: Arm, lr: float) -> bool:
         return (job := arm.jobs.get((lr, TRIAL_SEED))) is not None and self.has_ended(job)
+
+
+def _is_trial(job: Job) -> bool:
+    return bool(job.request.config.tune) and job.request.config.seed == TRIAL_SEED

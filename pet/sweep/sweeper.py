@@ -23,7 +23,7 @@ from pet.study.comparison import compare
 from pet.study.forms import write_report
 from pet.study.forms.tracking import track_summary
 from pet.study.records import read_records
-from pet.sweep.display import Progress, show_plan
+from pet.sweep.display import Progress, show_plan, what_failed
 from pet.sweep.jobs import Job, checked
 from pet.sweep.requests import Request, requests_of
 from pet.sweep.schedule import Schedule
@@ -59,10 +59,8 @@ def sweep(
         _run(schedule, launcher)
         for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
             _report(folder, config, is_new=bool(schedule.errors))
-    if failures := schedule.failures:
-        lines = [f"  {job.request.name()}: {error}\n    {job.folder}" for job, error in failures]
-        count = f"{len(failures)} of {schedule.total} jobs failed. The same command tries them again."
-        raise PetError("\n".join([count, *lines]))
+    if failures := what_failed(schedule):
+        raise PetError(failures)
 
 
 def _run(schedule: Schedule, launcher: Launcher) -> None:

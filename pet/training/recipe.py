@@ -20,6 +20,7 @@ class Recipe:
     seed: int
     optimizer: OptimizerConfig  # With both rates filled in.
     head_follows_lr: bool  # Whether the head's rate would move with the other.
+    epochs: float | None  # None under train.max_steps.
     steps: int
     steps_per_epoch: int
     batch_size: int
@@ -63,6 +64,7 @@ def make_recipe(config: Config, method: Method, train_rows: int, width: int | No
         seed=config.seed,
         optimizer=replace(config.optimizer, lr=lr, head_lr=head_lr),
         head_follows_lr=follows and config.optimizer.head_lr is None,
+        epochs=epochs if train.max_steps is None else None,
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         batch_size=train.batch_size,

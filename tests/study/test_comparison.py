@@ -44,6 +44,23 @@ def test_the_method_and_the_run_are_chosen_on_validation_whatever_the_test_rows_
     assert "the test rows disagree" in verdict.headline
 
 
+def test_a_poor_row_with_few_seeds_does_not_change_the_choice_between_the_others(tmp_path):
+    write_runs(tmp_path, "lora", [0.7, 0.7, 0.9, 0.9])
+    write_runs(tmp_path, "ia3", [0.75] * 4)
+    write_runs(tmp_path, "full", [0.6] * 2)
+    assert only(tmp_path)[0].recommended.label == "lora"
+    write_run(tmp_path, "lucky", test=0.99)
+    assert "lucky has the best mean there, but from one seed." in only(tmp_path)[1]
+
+
+def test_a_model_that_gives_one_answer_is_not_recommended(tmp_path):
+    for method in ("lora", "sam"):
+        write_runs(tmp_path, method, [0.5] * 2, wrong=range(0, 400, 2))
+    verdict = only(tmp_path)[1]
+    assert verdict.startswith("Take none yet")
+    assert "ties there with sam" in verdict
+
+
 def test_a_tie_needs_many_rows_and_then_names_the_cheaper_method(tmp_path):
     for rows in (100, 4000):
         write_runs(tmp_path / str(rows), "full", [0.8] * 3, rows=rows, validation=0.81, trainable=200_000)
@@ -131,8 +148,8 @@ def test_settings_that_differ_stay_apart_and_are_labelled_by_what_differs(tmp_pa
         "sam density=0.010002",
     ]
     assert labels(only(tmp_path)[0]) == expected
-    write_run(tmp_path, "head", spec_train={"steps": 60})
-    assert {"head steps=60", "lora r=4 steps=30"} < {*labels(only(tmp_path)[0])}
+    write_run(tmp_path, "head", spec_train={"steps": 60}, epochs=None)
+    assert {"head steps=60", "lora r=4 epochs=3 steps=30"} < {*labels(only(tmp_path)[0])}
 
 
 def test_other_test_rows_make_another_table(tmp_path):
@@ -147,6 +164,8 @@ def test_standings_cover_the_tasks_that_all_methods_have(tmp_path):
     for task, row in scores.items():
         for method, test in zip("abc", row, strict=False):
             write_run(tmp_path, method, test=test, task=task)
+            write_run(tmp_path, method, test=0.5, task=task, rows=10)  # A quick trial, which does not count.
+    write_run(tmp_path, "a", task="one", spec_data={"drop": 0.1})
     [standings] = pet.compare(tmp_path).standings
     assert standings.tasks == ["one", "two"]
     found = [(row.label, row.test_rank, round(row.test_mean, 6)) for row in standings.rows]

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -116,7 +117,8 @@ def test_a_sweep_plans_runs_reports_and_then_runs_only_what_is_missing(sweep, st
         ("peft=head,nope", "Unknown method 'nope'"),
         ("peft=glob(zz*)", "gives no value"),
         ("peft=head,lora baseline=lroa", "Did you mean lora?"),
-        ("tune=3 optimizer.lr=0.1,0.2", "one value of tune and of optimizer.lr"),
+        ("tune=3 optimizer.lr=0.1,0.2", "centre of the search"),
+        ("peft=head,lora baseline=head,lora", "baseline holds for the whole sweep"),
     ],
 )
 def test_one_bad_job_stops_the_sweep_before_any_trains(sweep, study, settings, expected):
@@ -179,6 +181,30 @@ def test_tuning_tries_rates_on_seed_0_and_runs_the_other_seeds_with_the_winner(s
     assert ", 0 to run.\n" in sweep(*settings).err
     assert ", 1 to run.\n" in sweep(*settings, "seed=0,1,2", "dry_run=true").out
     assert stamps(study) == before
+
+
+def test_a_search_in_which_every_trial_diverges_says_so_and_is_not_repeated(sweep):
+    settings = ["task=stsb", "peft=head", "optimizer=sgd", "optimizer.lr=1e30", "tune=2", "seed=0,1"]
+    assert "No trial of peft=head gave a result" in sweep(*settings, status=1).err
+    assert "4 jobs: 4 already finished, 0 to run.\n" in sweep(*settings, status=1).err
+
+
+def test_a_model_that_has_moved_keeps_its_trials_and_its_row(sweep, study, model_folder, tmp_path):
+    sweep("tune=1")
+    sweep("tune=1", "seed=0,1", f"model={shutil.copytree(model_folder(), tmp_path / 'moved')}")
+    [contest] = pet.compare(study).contests
+    assert [[*entry.runs] for entry in contest.entries] == [[0, 1]]
+
+
+def test_rows_are_named_as_they_were_asked_for_on_every_task(sweep, study):
+    sweep("task=rte,stsb", "peft=lora", "budget=3%,9%", "train.epochs=0.1,0.3")
+    [standings] = pet.compare(study).standings
+    expected = {f"lora budget={budget} epochs={epochs}" for budget in ("3%", "9%") for epochs in (0.1, 0.3)}
+    assert {row.label for row in standings.rows} == expected
+
+
+def test_starting_from_earlier_weights_can_be_compared_with_not_doing_so(sweep, run):
+    assert "2 jobs" in sweep(f"init_from=null,{run('task=stsb').path}", "dry_run=true").out
 
 
 def test_tuning_needs_a_sweep(refusal):
