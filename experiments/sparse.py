@@ -1,7 +1,7 @@
 """What a sparse method costs: its step against LoRA's on all linear layers, and its memory against `full`.
 
     make bench-sparse
-    python experiments/sparse.py --steps 10 --repeats 3 task=rte model=roberta-base
+    python experiments/sparse.py --steps 6 --repeats 5 task=rte model=roberta-base
 
 All contenders see the same batches. Steps are timed from the second on. The peak of memory is that from the
 first step after any burn-in to the end of the run, and includes whatever the burn-in has left behind.
@@ -21,7 +21,6 @@ LORA = "lora, all linear layers"
 SETTINGS = {
     LORA: ["peft=lora", "peft.targets=all", "budget=0.5%"],
     "sam": ["peft=sam", "peft.burn_in=3", "budget=0.5%"],
-    "random": ["peft=random", "budget=0.5%"],
     "full": ["peft=full"],
 }
 
@@ -64,8 +63,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--steps", type=int, default=10, help="timed steps per measurement")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=6, help="timed steps per measurement")
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("overrides", nargs="*", help="pet's keys, such as model=minilm")
     arguments = parser.parse_args()
     # Under train.select=best, `full` would also hold a copy of all weights.

@@ -82,12 +82,12 @@ class Method(Options, ABC):
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         own = [field.name for field in fields(cls)]
         if unknown := next((key for key in options if key not in own), None):
-            keys = [f"peft.{key}" for key in own if key != "name"]
-            hint = (
-                " Did you mean optimizer.lr?"
-                if unknown == "lr"
-                else did_you_mean(unknown, own).replace("mean ", "mean peft.")
-            )
+            names = [key for key in own if key != "name"]
+            keys = [f"peft.{key}" for key in names]
+            # `rank` for `r`: a short name has too few letters to be found by likeness.
+            near = next((key for key in names if unknown.startswith(key)), unknown)
+            hint = did_you_mean(near, names).replace("mean ", "mean peft.")
+            hint = " Did you mean optimizer.lr?" if unknown == "lr" else hint
             name = options.get("name")
             raise UnknownOption(
                 f"Unknown key peft.{unknown} for peft={name}.{hint} Its keys are {', '.join(keys)}.", unknown

@@ -141,7 +141,7 @@ def test_a_submission_is_predicted_once_for_each_training(run, tmp_path):
 def test_a_damaged_artifact_is_refused(run, refusal):
     path = run().path / "artifact" / "head.safetensors"
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")
-    assert "is damaged (head.safetensors has changed)" in refusal("train.eval_train=true")
+    assert "is damaged (head.safetensors does not match its checksum)" in refusal("train.eval_train=true")
 
 
 def test_force_keeps_the_old_result_until_the_new_one_is_complete(run, monkeypatch):

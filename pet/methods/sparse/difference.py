@@ -85,6 +85,8 @@ class Difference(nn.Module):
             check_invariants=False,
         )
         left, right = left.reshape(-1, height).float(), right.reshape(-1, width).float()
+        if left.is_cpu:
+            left, right = _by_columns(left), _by_columns(right)
         return torch.sparse.sampled_addmm(pattern, left.T, right, beta=0).values()
 
     def _lookups(self, padding: int | None, ids: Tensor, grad: Tensor) -> Tensor:
@@ -99,6 +101,11 @@ class Difference(nn.Module):
         if padding is not None:
             slot[padding] = len(ids)
         return sums[slot[self.indices // width], self.indices % width]
+
+
+def _by_columns(matrix: Tensor) -> Tensor:
+    """The layout that the CPU's kernel copies to anyway. In blocks that fit the cache, the copy is faster."""
+    return torch.cat([block.T for block in matrix.split(64)], dim=1).T
 
 
 class _Sampled(torch.autograd.Function):
