@@ -110,7 +110,7 @@ def _runs(contest: Contest) -> Iterator[str]:
         cure = "more steps" if all(len(entry.trials) > 1 for entry in contest.entries) else "tune=3"
         yield f"Some runs collapsed to one class or value for every test row: {each}. Try {cure}."
     if each := _among_runs(contest, still_improving):
-        yield f"Some runs were still improving at their last step: {each}. Try more train.epochs."
+        yield f"Some runs were still improving at their last step: {each}. Train for longer."
     if each := _among_runs(contest, lambda run: run.influence is None):
         yield f"Some runs' predictions don't give their recorded score, so they can't be judged: {each}."
     if each := _among_runs(contest, lambda run: run.curve is None):

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pet.errors import PetError
 from pet.files import fingerprint
 from pet.logs import job_log, quiet
 from pet.plan import Memo, plan_job
 from pet.runs.result import Result, read_result
 from pet.study.records import Stored
-from pet.sweep.isolation import isolated
+from pet.sweep.isolation import Crashed, isolated
 from pet.sweep.requests import Request, blaming
 from pet.terminal.console import MessageHandler
 
@@ -31,7 +32,10 @@ class Job:
 
 def checked(requests: Sequence[Request]) -> list[Job]:
     """In another process, so that this one never loads torch or holds a GPU."""
-    return isolated(partial(_check, requests)) if requests else []
+    try:
+        return isolated(partial(_check, requests))
+    except Crashed as crash:
+        raise PetError(f"Checking the jobs failed. {crash}") from None
 
 
 def _check(requests: Sequence[Request]) -> list[Job]:

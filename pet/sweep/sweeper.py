@@ -94,6 +94,8 @@ def _record(job: Job, error: PetError) -> None:
         result = read_result(job.folder) or {}
         if result.get("status") != "finished" and result.get("error") != str(error):
             write_result(job.folder, failed(job.planned, error))
+            with (job.folder / "run.log").open("a", encoding="utf-8", errors="backslashreplace") as log:
+                print(error, *getattr(error, "__notes__", []), sep="\n", file=log)
             track_failure(job.request.config, job.planned, job.folder)
 
 

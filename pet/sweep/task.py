@@ -1,6 +1,7 @@
 """The function that Hydra calls for each job. A launcher may send it to another process or machine."""
 
 import sys
+import traceback
 from dataclasses import dataclass
 from io import StringIO
 from typing import cast
@@ -37,6 +38,8 @@ class TaskFunction:
             raise
         except Exception as error:
             if self.in_sweep:
-                # Not every exception survives the way back from another process. The traceback is in run.log.
-                raise PetError(describe(error)) from None
+                # Not every exception survives the way back from another process.
+                failure = PetError(describe(error))
+                failure.add_note(traceback.format_exc())
+                raise failure from None
             raise

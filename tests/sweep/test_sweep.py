@@ -27,6 +27,10 @@ from pet.methods.bitfit import BitFit
 class Odd(BitFit):
     does: str
 
+    def attach(self, model):
+        if self.does == "stumble" and model.network.device.type != "meta":
+            raise RuntimeError("too early")
+
     def before_step(self, model, phase, step):
         import torch
 
@@ -132,18 +136,20 @@ def test_requests_that_are_one_run_count_once(sweep):
 
 
 def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep, mine, study):
-    settings = [*mine, "peft=odd", "peft.does=raise,die,nothing"]
+    settings = [*mine, "peft=odd", "peft.does=raise,die,stumble,nothing"]
     printed = sweep(*settings, status=1)
-    ending = printed.err.partition("Error: 2 of 3 jobs failed.")[2]
+    ending = printed.err.partition("Error: 3 of 4 jobs failed.")[2]
     assert "peft.does=raise: RuntimeError: out of luck" in ending
     assert "peft.does=die: Its process was killed" in ending
     assert "Traceback" not in printed.err
     statuses = {r["spec"]["method"]["does"]: r["status"] for r in results(study)}
-    assert statuses == {"raise": "failed", "die": "failed", "nothing": "finished"}
+    assert statuses == {"raise": "failed", "die": "failed", "stumble": "failed", "nothing": "finished"}
+    logs = "".join(path.read_text() for path in study.glob("*/run.log"))
+    assert (logs.count("in attach"), logs.count("in before_step")) == (1, 1)
     assert "out of luck" in printed.out
     assert "was killed" in (study / "report.html").read_text()
     assert f"--config-dir {mine[1]}" in pet.compare(study).verdicts[0].command
-    assert "1 already finished, 2 to run" in sweep(*settings, "dry_run=true").out
+    assert "1 already finished, 3 to run" in sweep(*settings, "dry_run=true").out
 
 
 def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, mine, run, tmp_path):
