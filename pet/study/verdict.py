@@ -52,6 +52,7 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         reasons += [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
         if unnamed := [entry.label for entry, _ in others[_MOST_RIVALS:]]:
             reasons.append(f"Nor is it shown to be better than {listed(unnamed, last='or')}.")
+        reasons += _few_seeds([difference for _, difference in others])
     if len(rivals) < len(contest.entries) - 1:
         reasons.append(f"It was compared with the baseline, {baseline}, alone.")
 
@@ -69,6 +70,18 @@ def across_tasks(standings: Standings) -> str:
         f"mean rank is {first.validation_rank:.1f} on validation and {first.test_rank:.1f} on test. "
         "Ranks are not tested for chance."
     )
+
+
+def _few_seeds(differences: list[Difference]) -> list[str]:
+    widths = [
+        (d.noise.half_width(d.seeds), d.noise.half_width(5)) for d in differences if d.noise and d.seeds < 5
+    ]
+    now, then = max(widths, default=(0, 0))
+    if then >= now / 2:
+        return []
+    return [
+        f"So few seeds make wide intervals: five would take the widest from ±{now:.1f} to about ±{then:.1f}."
+    ]
 
 
 def _why_not(first: Entry, pick: Entry) -> str:

@@ -77,7 +77,9 @@ def test_a_tie_needs_many_rows_and_then_names_the_cheaper_method(tmp_path):
 def test_noisy_seeds_ask_for_more_and_one_seed_cannot_judge(tmp_path):
     write_runs(tmp_path / "three", "lora", [0.86, 0.80, 0.89], rows=2000)
     write_runs(tmp_path / "three", "sam", [0.80] * 3, rows=2000)
-    assert "seeds could settle it" in only(tmp_path / "three")[1]
+    verdict = only(tmp_path / "three")[1]
+    assert "seeds could settle it" in verdict
+    assert "So few seeds make wide intervals" in verdict
     write_run(tmp_path / "one", "lora", test=0.95)
     write_run(tmp_path / "one", "sam", test=0.55)
     contest, verdict, _ = only(tmp_path / "one")

@@ -98,8 +98,8 @@ def _axes(x: str, y: str, left: float = 0.62, height: float = _HEIGHT) -> tuple[
     figure = Figure(figsize=(_WIDTH, height))
     axes = figure.add_axes((left / _WIDTH, 0.5 / height, 1 - (left + 0.15) / _WIDTH, 1 - 0.58 / height))
     axes.set(xlabel=x, ylabel=y)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     return figure, axes
 
 
