@@ -145,7 +145,7 @@ def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep,
     statuses = {r["spec"]["method"]["does"]: r["status"] for r in results(study)}
     assert statuses == {"raise": "failed", "die": "failed", "stumble": "failed", "nothing": "finished"}
     logs = "".join(path.read_text() for path in study.glob("*/run.log"))
-    assert (logs.count("in attach"), logs.count("in before_step")) == (1, 1)
+    assert [logs.count(f'raise RuntimeError("{text}")') for text in ("too early", "out of luck")] == [1, 1]
     assert "out of luck" in printed.out
     assert "was killed" in (study / "report.html").read_text()
     assert f"--config-dir {mine[1]}" in pet.compare(study).verdicts[0].command
