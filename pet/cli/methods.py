@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pet.config.budget import Budget
-from pet.config.command import Command, tidy
+from pet.config.command import Command, key_of, tidy
 from pet.config.compose import choices, compose
 from pet.config.schema import Config
 from pet.errors import UserError
@@ -40,8 +40,8 @@ def methods(arguments: Sequence[str]) -> None:
     if command.multirun:
         raise UserError("pet methods lists the methods for one model and one budget. Drop -m.")
     config = compose(command)
-    keys = [override.lstrip("+~") for override in command.overrides]
-    one = any(key.startswith(("peft_method=", "peft.")) for key in keys)
+    keys = [key_of(override) for override in command.overrides]
+    one = any(key == "peft_method" or key.startswith("peft.") for key in keys)
     nodes = (
         [config.peft]
         if one

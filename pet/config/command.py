@@ -1,10 +1,10 @@
 """The command line, tidied so that Hydra reads it as the user meant it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -77,6 +77,13 @@ def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) ->
             typed.append(f"{key}={value}" if "=" in text else text)
     by_preset = tuned and "tune" not in map(key_of, overrides)
     return flags + typed + ["tune=null"] * by_preset
+
+
+def left_to_preset(params: Mapping[str, Any], overrides: Sequence[str]) -> list[str]:
+    """A preset's own sweep as tidied overrides, without the keys that the command sets itself."""
+    given = {key_of(text) for text in overrides}
+    preset = tidy(["-m", *(f"{key}={value}" for key, value in params.items())]).overrides
+    return [text for text in preset if key_of(text) not in given]
 
 
 def key_of(override: str) -> str:

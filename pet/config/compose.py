@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_load
 
-from pet.config.command import Command, key_of, parse_override, tidy
+from pet.config.command import Command, left_to_preset, parse_override
 from pet.config.schema import Config
 from pet.config.typed import as_plain, build, import_from
 from pet.errors import UserError, did_you_mean, first_line
@@ -39,8 +39,7 @@ def swept_by_preset(command: Command) -> bool:
     """Whether an experiment sweeps over a key that the command leaves to it."""
     with explained(command):
         params = OmegaConf.select(_load(_loader(command), command, command.overrides), "hydra.sweeper.params")
-    swept = tidy(["-m", *(f"{key}={value}" for key, value in (params or {}).items())]).overrides
-    return bool({*map(key_of, swept)} - {*map(key_of, command.overrides)})
+    return bool(left_to_preset(params or {}, command.overrides))
 
 
 def choices(command: Command, group: str) -> list[str]:

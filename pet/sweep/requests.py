@@ -9,7 +9,7 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import HydraContext
 
-from pet.config.command import Command, as_typed, key_of, tidy
+from pet.config.command import Command, as_typed, key_of, left_to_preset
 from pet.config.compose import compose
 from pet.config.schema import Config
 from pet.errors import UserError
@@ -45,9 +45,7 @@ def requests_of(
     command: Command, params: Mapping[str, Any], arguments: Sequence[str], context: HydraContext
 ) -> list[Request]:
     """`params` are a preset's own sweep, which the arguments override key by key."""
-    given = {key_of(text) for text in arguments}
-    preset = tidy(["-m", *(f"{key}={value}" for key, value in params.items())]).overrides
-    texts = [*(text for text in preset if key_of(text) not in given), *arguments]
+    texts = [*left_to_preset(params, arguments), *arguments]
     parsed = OverridesParser.create(context.config_loader).parse_overrides(texts)
     [combinations] = BasicSweeper.split_arguments(parsed, max_batch_size=None)
     if not combinations:

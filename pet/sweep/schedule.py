@@ -19,17 +19,19 @@ class Arm:
 
     first: Job
     seeds: set[int] = field(default_factory=set)  # That were asked for.
-    jobs: dict[tuple[float, int], Job] = field(
-        default_factory=dict
-    )  # All that are checked, by rate and seed.
+    jobs: dict[tuple[float, int], Job] = field(default_factory=dict)  # Those checked, by rate and seed.
     wanted: list[tuple[float, int]] = field(default_factory=list)
-    waiting: int = 0  # Jobs whose rate is not known yet.
     searching: bool = False
     winner: float | None = None
 
     @property
     def tune(self) -> int | None:
         return self.first.request.config.tune
+
+    @property
+    def waiting(self) -> int:
+        """Jobs whose rate is not known yet."""
+        return len(self.seeds - {TRIAL_SEED}) if self.searching else 0
 
 
 class Schedule:
@@ -102,9 +104,7 @@ class Schedule:
     def _search(self, arm: Arm, runs: Sequence[Record]) -> None:
         assert arm.tune
         found = search(arm.first.outline.lr, arm.tune, partial(self._trial_has_ended, arm), runs)
-        others = sorted(arm.seeds - {TRIAL_SEED})
         arm.searching, arm.winner = not found.is_over, found.winner
-        arm.waiting = len(others) if arm.searching else 0
         arm.wanted = [(lr, TRIAL_SEED) for lr in found.rates]
         if found.winner is not None:
             arm.wanted += [

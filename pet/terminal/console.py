@@ -1,6 +1,7 @@
 """The two output streams. Results go to standard output; progress and errors go to standard error."""
 
 import logging
+from collections.abc import Sequence
 
 from rich.console import Console
 
@@ -21,6 +22,17 @@ class MessageHandler(logging.Handler):
                 return
             self._seen.add(record.getMessage())
         err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+
+
+def columns(console: Console, rows: Sequence[Sequence[str]], align: str, marked: int | None = None) -> None:
+    """A header and rows, never cut to fit. `align` has l or r for each column, and `marked` counts rows."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows, start=-1):
+        cells = (
+            cell.ljust(width) if side == "l" else cell.rjust(width)
+            for cell, width, side in zip(row, widths, align, strict=True)
+        )
+        console.print("  ".join(cells).rstrip(), style={-1: "bold", marked: "green"}.get(number))
 
 
 def duration(seconds: float) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.verdict import across_tasks
-from pet.terminal.console import out
+from pet.terminal.console import columns, out
 
 _WIDEST = 110
 # With more, the pairs would push the rest off the screen. The verdict has those that matter most.
@@ -58,11 +58,4 @@ def _paragraph(text: str, bullet: str = "", style: str | None = None) -> None:
 def _table(each: tables.Table) -> None:
     _heading(each.title)
     _paragraph(each.note, style="dim")
-    rows = [each.header, *each.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows, start=-1):
-        cells = (
-            cell.ljust(width) if side == "l" else cell.rjust(width)
-            for cell, width, side in zip(row, widths, each.align, strict=True)
-        )
-        out.print("  ".join(cells).rstrip(), style={-1: "bold", each.marked: "green"}.get(number))
+    columns(out, [each.header, *each.rows], each.align, each.marked)

@@ -10,7 +10,7 @@ from rich.text import Text
 from pet.methods import Method
 from pet.plan import Plan
 from pet.runs.result import Run
-from pet.terminal.console import duration, err, out
+from pet.terminal.console import columns, duration, err, out
 
 FIT_NOTES = {
     "fits": "",
@@ -113,12 +113,9 @@ def _start(plan: Plan, continues: bool) -> str:
 
 
 def table(console: Console, rows: Sequence[Sequence[str]]) -> None:
-    """A header and rows, with numbers between a first and a last column of words. Never cut to fit."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    """A header and rows, with numbers between a first and a last column of words."""
     console.print()
-    for number, (first, *middle, last) in enumerate(rows):
-        cells = [first.ljust(widths[0]), *map(str.rjust, middle, widths[1:]), last]
-        console.print("  ".join(cells).rstrip(), style=None if number else "bold")
+    columns(console, rows, f"l{'r' * (len(rows[0]) - 2)}l")
     console.print()
 
 
