@@ -64,6 +64,7 @@ hardware:
   device: ???  # set by the choice of hardware
   precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, else fp32
   packing: auto  # true: no padding, or an error; false: pad; auto: no padding where it is exact
+  compile: false  # run the model through torch.compile, once for all batch shapes
 
 data:
   dir: ${oc.env:PET_DATA_DIR,null}  # a folder with one subfolder per task; null reads the hub
@@ -77,7 +78,8 @@ train:
   epochs: null  # null takes the task's own; 0 evaluates without training
   max_steps: null  # optimizer steps; overrides epochs
   batch_size: 16  # rows per optimizer step
-  micro_batch_size: null  # rows per forward pass, to save memory; null is the whole batch
+  micro_batch_size: null  # rows per forward pass; null is the whole batch; auto halves it when memory runs out
+  activation_checkpointing: false  # save memory by computing each block again in the backward pass
   schedule: linear  # after warm-up: linear, cosine, inverse_sqrt or constant
   warmup: 0.06  # a share of the steps if below 1, else a number of steps
   max_grad_norm: 1.0  # clip the gradient to this norm; null never clips

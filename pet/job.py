@@ -23,6 +23,7 @@ from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
 from pet.training.evaluation import Evaluation, evaluate
 from pet.training.loop import Outcome, Trainer
+from pet.training.micro_batches import MicroBatches
 
 
 @quiet("transformers")
@@ -41,7 +42,8 @@ def run_job(plan: Plan, run_log: RunLog, brief: bool = False) -> Result:
         finished = None if plan.config.force else finished_result(plan.folder)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
-        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained), brief)
+        micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu)
+        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained), micro_batches, brief)
         with run_folder.claimed(plan.folder), run_log.writing_to(plan.folder / "run.log"):
             latest = None if plan.config.force else finished_result(plan.folder)
             if latest and not finished:
@@ -59,6 +61,7 @@ class _Job:
     prepared: Preparation
     accelerator: Accelerator
     model: Model
+    micro_batches: MicroBatches
     brief: bool
 
     @property
@@ -75,7 +78,9 @@ class _Job:
                 load = LoadMeter()
                 outcome = self._train(folder, tracker)
                 result["environment"]["load"] = load.read()
-                artifact_bytes = self.prepared.save_artifact(folder / "artifact", self.model)
+                artifact_bytes = self.prepared.save_artifact(
+                    folder / "artifact", self.model, self.micro_batches.rows
+                )
                 result |= self.prepared.sizes(self.model, plan.method)
                 self._score(result, folder)
                 result |= {"status": "finished", "steps": outcome.steps, "best_step": outcome.best_step}
@@ -113,6 +118,7 @@ class _Job:
                 task=plan.task,
                 method=plan.method,
                 recipe=plan.recipe,
+                micro_batches=self.micro_batches,
                 accelerator=self.accelerator,
                 train=examples["train"],
                 validation=examples["validation"],
@@ -128,4 +134,4 @@ class _Job:
 
     def _evaluate(self, name: str, examples: Examples) -> Evaluation:
         with working_on(f"Predicting {name}"):
-            return evaluate(self.model, self.plan.task, examples, self.plan.recipe.micro_batch_size)
+            return self.micro_batches.attempt(partial(evaluate, self.model, self.plan.task, examples))

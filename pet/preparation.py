@@ -1,6 +1,7 @@
 """The part of a job's set-up that needs transformers: tokens, sizes, and last of all the weights."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,18 @@ from pet.artifacts.earlier import attach, restore
 from pet.artifacts.manifest import INIT, Artifact, Backbone, Manifest, Predicting
 from pet.artifacts.store import save_artifact
 from pet.config.typed import as_plain
-from pet.data.batches import Examples
+from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
 from pet.data.dataset import Split
 from pet.errors import UserError
 from pet.logs import log
 from pet.methods import Method, count
+from pet.models.compiling import require_compiler
 from pet.models.model import Model
 from pet.plan import Plan, blueprint_of
 from pet.runs.result import Result
+
+_ROWS_AT_ONCE = 2048
 
 
 class Preparation:
@@ -30,6 +34,10 @@ class Preparation:
         skeleton, trial = self._blueprint.skeleton(), replace(plan.method)
         trial.attach(skeleton)
         self._refuse_if_packing_is_required(skeleton.packing_fault())
+        if plan.config.train.activation_checkpointing:
+            skeleton.checkpoint_activations()
+        if plan.config.hardware.compile:
+            require_compiler(plan.hardware.gpu)
         self._sizes = self.sizes(skeleton, trial)
         # Under `init_from`: whether the method trains the earlier values on, or new ones on top of them.
         self.continues = False
@@ -47,10 +55,10 @@ class Preparation:
             "max_length": data.max_length,
             "kind": [plan.spec["task"]["kind"], plan.spec["sources"]],
         }
-        tokens = cached_tokens(
-            data.cache_dir, key, lambda: plan.task.encode(self._blueprint.tokenizer, rows, data.max_length)
+        encode = partial(plan.task.encode, self._blueprint.tokenizer, max_length=data.max_length)
+        return Examples(
+            rows, cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
         )
-        return Examples(rows, tokens)
 
     def load_model(self, accelerator: Accelerator, trained: Artifact | None = None) -> Model:
         """With the method attached, on the device, and on the fast path if that proves exact."""
@@ -72,6 +80,11 @@ class Preparation:
             if fault:
                 log.warning(f"Running padded, which is slower: {fault}.")
             model.packed = not fault
+        if config.train.activation_checkpointing:
+            model.checkpoint_activations()
+        if config.hardware.compile:
+            log.info("Compiling makes the first step and the first validation slow.")
+            model.compile_passes()
         return accelerator.prepare(model)
 
     def _refuse_if_packing_is_required(self, fault: str | None) -> None:
@@ -108,7 +121,7 @@ class Preparation:
             counts |= {"trained": size.trained, "shipped": size.shipped}
         return {"parameters": counts, "budgets": self.plan.budgets({"parameters": counts})}
 
-    def save_artifact(self, folder: Path, model: Model) -> int:
+    def save_artifact(self, folder: Path, model: Model, micro_batch_size: int) -> int:
         """Returns its size in bytes."""
         plan, hardware = self.plan, self.plan.hardware
         if plan.start:
@@ -119,9 +132,7 @@ class Preparation:
             task=plan.config.task,
             max_length=plan.config.data.max_length,
             seed=plan.config.seed,
-            predicting=Predicting(
-                hardware.gpu, hardware.precision, model.packed, plan.recipe.micro_batch_size
-            ),
+            predicting=Predicting(hardware.gpu, hardware.precision, model.packed, micro_batch_size),
             sources=plan.spec["sources"],
         )
         return save_artifact(folder, model, plan.method, manifest)

@@ -89,6 +89,7 @@ class HardwareConfig(Options):
     device: Literal["auto", "cpu", "gpu"]
     precision: Literal["auto", Precision]
     packing: Literal["auto", True, False]
+    compile: bool
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ class TrainConfig(Options):
     epochs: NonNegativeFloat | None
     max_steps: NonNegativeInt | None
     batch_size: PositiveInt
-    micro_batch_size: PositiveInt | None
+    micro_batch_size: PositiveInt | Literal["auto"] | None
+    activation_checkpointing: bool
     schedule: Schedule
     warmup: NonNegativeFloat
     max_grad_norm: PositiveFloat | None

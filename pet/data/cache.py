@@ -1,48 +1,54 @@
 """The token cache: found by content, shared between runs, memory-mapped, and safe to delete."""
 
 import json
-import os
 import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from pet.data.tokens import Tokens
 from pet.errors import first_line
-from pet.files import file_fingerprint, fingerprint, write_json
+from pet.files import cache_folder, file_fingerprint, fingerprint, write_json
 from pet.logs import log
 
-FORMAT = 1
-_ARRAYS = [field.name for field in fields(Tokens)]
+FORMAT = 2
+# Each is a file of bare values, to which one part after another is appended.
+_ARRAYS = {"ids": "<i4", "types": "i1", "lengths": "<i8", "truncated": "?"}
 
 
-def cached_tokens(cache_dir: str | None, key: Mapping[str, Any], make: Callable[[], Tokens]) -> Tokens:
-    """What `make` returns. `key` must cover everything that it depends on, the libraries aside."""
-    root = Path(cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pet")).expanduser()
+def cached_tokens(
+    cache_dir: str | None, key: Mapping[str, Any], parts: Callable[[], Iterable[Tokens]]
+) -> Tokens:
+    """The parts, end to end. `key` must cover everything that they depend on, the libraries aside."""
+    root = Path(cache_dir).expanduser() if cache_dir else cache_folder()
     entry = root / "tokens" / fingerprint([FORMAT, version("transformers"), version("tokenizers"), key])[:32]
-    if _is_whole(entry):
-        return _read(entry)
-    tokens = make()
     try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(entry.with_suffix(".lock")):
-            if not _is_whole(entry):
-                _write(entry, tokens)
+        if not _is_whole(entry):
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(entry.with_suffix(".lock")):
+                if not _is_whole(entry):
+                    _write(entry, parts())
     except OSError as error:
         log.warning(
             f"Can't write the token cache ({first_line(error)}). Set data.cache_dir to another folder."
         )
-        return tokens
-    return _read(entry)
+        made = list(parts())
+        return _tokens({name: np.concatenate([getattr(part, name) for part in made]) for name in _ARRAYS})
+    return _tokens({name: np.memmap(entry / f"{name}.bin", kind, "r") for name, kind in _ARRAYS.items()})
+
+
+def _tokens(arrays: dict[str, NDArray[Any]]) -> Tokens:
+    return Tokens(offsets=np.append(0, arrays.pop("lengths").cumsum()), **arrays)
 
 
 def _checksums(entry: Path) -> dict[str, str]:
-    return {name: file_fingerprint(entry / f"{name}.npy") for name in _ARRAYS}
+    return {name: file_fingerprint(entry / f"{name}.bin") for name in _ARRAYS}
 
 
 def _is_whole(entry: Path) -> bool:
@@ -52,15 +58,14 @@ def _is_whole(entry: Path) -> bool:
         return False
 
 
-def _read(entry: Path) -> Tokens:
-    return Tokens(**{name: np.load(entry / f"{name}.npy", mmap_mode="r") for name in _ARRAYS})
-
-
-def _write(entry: Path, tokens: Tokens) -> None:
-    if entry.exists():
+def _write(entry: Path, parts: Iterable[Tokens]) -> None:
+    if (entry / "checksums.json").exists():
         log.warning(f"Rebuilding a damaged entry of the token cache, {entry}.")
-        shutil.rmtree(entry)
+    shutil.rmtree(entry, ignore_errors=True)
     entry.mkdir()
-    for name in _ARRAYS:
-        np.save(entry / f"{name}.npy", getattr(tokens, name))
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((entry / f"{name}.bin").open("wb")) for name in _ARRAYS}
+        for part in parts:
+            for name, kind in _ARRAYS.items():
+                files[name].write(np.asarray(getattr(part, name), kind).tobytes())
     write_json(entry / "checksums.json", _checksums(entry))

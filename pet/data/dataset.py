@@ -10,7 +10,8 @@ from pet.config.schema import DataConfig, TaskConfig
 from pet.data.demo import demo_source
 from pet.data.folder import expected_files, folder_source
 from pet.data.hub import hub_source
-from pet.data.rows import Row, hides_labels, read_rows
+from pet.data.rows import hides_labels, read_rows
+from pet.data.shelf import Rows
 from pet.data.source import Source
 from pet.data.splits import cap, split
 from pet.errors import UserError
@@ -32,7 +33,7 @@ class Labelling(Protocol):
 
 @dataclass(frozen=True)
 class Split:
-    rows: list[Row]
+    rows: Rows
     origin: str  # Such as "official dev set".
     uncapped: int
 
@@ -52,12 +53,12 @@ def load_dataset(task: TaskConfig, labelling: Labelling, data: DataConfig, submi
     source = _open_source(task, data, submission)
     tables = source.tables
 
-    def labelled(name: str) -> list[Row]:
+    def labelled(name: str) -> Rows:
         if name not in tables:
             raise UserError(
                 f"{source.description} has no {name} set. data.dir should hold {expected_files(task)}."
             )
-        return read_rows(tables[name], task, labelling.read_label)
+        return Rows.of(read_rows(tables[name], task, labelling.read_label))
 
     has_test = not source.official and "test" in tables and not hides_labels(tables["test"], task)
     train = labelled("train")
@@ -94,9 +95,7 @@ def thinned(dataset: Dataset, share: float, seed: int) -> Dataset:
     train = dataset.splits["train"]
     dropped = min(round(share * len(train.rows)), len(train.rows) - 1)
     kept = sorted(permutation(len(train.rows), seed, "drop")[dropped:])
-    rest = Split(
-        [train.rows[p] for p in kept], f"{train.origin}, less {dropped:,} by data.drop", train.uncapped
-    )
+    rest = Split(train.rows.take(kept), f"{train.origin}, less {dropped:,} by data.drop", train.uncapped)
     return replace(dataset, splits=dataset.splits | {"train": rest})
 
 
@@ -135,7 +134,7 @@ def _unlabelled(source: Source, task: TaskConfig, has_test: bool) -> dict[str, S
     unlabelled = {}
     for name, file in task.submission.files.items():
         if name in source.tables:
-            rows = read_rows(source.tables[name], task, read_label=None)
+            rows = Rows.of(read_rows(source.tables[name], task, read_label=None))
             unlabelled[file] = Split(rows, "official test set", len(rows))
         else:
             log.warning(f"{file} will not be written: {source.description} has no {name} set.")

@@ -1,6 +1,6 @@
 """Rows: what records become, whichever source they came from and however it spells them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -32,11 +32,11 @@ class Row(NamedTuple):
     label: Any  # None where it is hidden.
 
 
-def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> list[Row]:
+def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> Iterator[Row]:
     """Every record of the table. Without `read_label`, labels are left unread."""
     wanted, spellings = _text_columns(task)
-    rows: list[Row] = []
-    for where, values in table.records():
+    index = None
+    for index, (where, values) in enumerate(table.records()):
         try:
             columns = _columns(values, wanted, spellings)
             if columns is None:
@@ -45,10 +45,9 @@ def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> l
             label = _label(values, task, read_label) if read_label else None
         except ValueError as error:
             raise UserError(f"{where}: {error}") from None
-        rows.append(Row(len(rows), text, pair[0] if pair else None, label))
-    if not rows:
+        yield Row(index, text, pair[0] if pair else None, label)
+    if index is None:
         raise UserError(f"{table.name} has no rows. Restore the file, or download it again.")
-    return rows
 
 
 def new_row(index: int, record: Record, task: TaskConfig, read_label: ReadLabel) -> tuple[Row, str | None]:

@@ -1,9 +1,12 @@
 """The one splitter and the one sampler. Neither sees the run's seed, so all runs share their rows."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from pet.data.rows import Row
+import numpy as np
+
+from pet.data.shelf import Rows
 from pet.randomness import permutation
 
 
@@ -33,18 +36,18 @@ def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], share: floa
     return held
 
 
-def split(rows: Sequence[Row], strata: Sequence[Hashable], share: float) -> tuple[list[Row], list[Row]]:
+def split(rows: Rows, strata: Sequence[Hashable], share: float) -> tuple[Rows, Rows]:
     """The rows that stay and the rows held out, each in source order. Identical texts stay together."""
-    held = hold_out(strata, [(row.text, row.text_pair) for row in rows], share)
-    sides: tuple[list[Row], list[Row]] = ([], [])
-    for position, row in enumerate(rows):
-        side = sides[position in held]
-        side.append(row._replace(index=len(side)))
-    return sides
+    texts = [
+        hashlib.blake2b(repr((row.text, row.text_pair)).encode(), digest_size=15).digest() for row in rows
+    ]
+    held = np.zeros(len(rows), bool)
+    held[list(hold_out(strata, texts, share))] = True
+    return rows.take(np.flatnonzero(~held)).renumbered(), rows.take(np.flatnonzero(held)).renumbered()
 
 
-def cap(rows: list[Row], limit: int | None) -> list[Row]:
+def cap(rows: Rows, limit: int | None) -> Rows:
     """A fixed random sample, in source order. The head of a file would not do: some are sorted by label."""
     if limit is None or len(rows) <= limit:
         return rows
-    return [rows[position] for position in sorted(permutation(len(rows), "cap")[:limit])]
+    return rows.take(np.sort(permutation(len(rows), "cap")[:limit]))

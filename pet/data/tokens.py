@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from pet.data.rows import Row
 
-_ROWS_AT_ONCE = 2048
-
 
 @dataclass(frozen=True)
 class Tokens:
@@ -26,23 +24,19 @@ class Tokens:
 
 
 def tokenize(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
-    ids, types, lengths, truncated = [], [], [0], []
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        chunk = rows[start : start + _ROWS_AT_ONCE]
-        encoded = _encode(tokenizer, chunk, max_length)
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        if "token_type_ids" in encoded:
-            types.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
-        else:
-            types.append(np.zeros(len(ids[-1]), np.int8))
-        for row, row_ids in zip(chunk, encoded["input_ids"], strict=True):
-            lengths.append(len(row_ids))
-            # A row at the limit was cut only if it would have taken one more token.
-            truncated.append(
-                len(row_ids) == max_length
-                and len(_encode(tokenizer, [row], max_length + 1)["input_ids"][0]) > max_length
-            )
-    return Tokens(np.concatenate(ids), np.concatenate(types), np.cumsum(lengths), np.array(truncated))
+    encoded = _encode(tokenizer, rows, max_length)
+    ids = np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)
+    if "token_type_ids" in encoded:
+        types = np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8)
+    else:
+        types = np.zeros(len(ids), np.int8)
+    lengths = [len(row_ids) for row_ids in encoded["input_ids"]]
+    # A row at the limit was cut only if it would have taken one more token.
+    truncated = [
+        length == max_length and len(_encode(tokenizer, [row], max_length + 1)["input_ids"][0]) > max_length
+        for row, length in zip(rows, lengths, strict=True)
+    ]
+    return Tokens(ids, types, np.cumsum([0, *lengths]), np.array(truncated))
 
 
 def _encode(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Any:

@@ -7,6 +7,7 @@ Hu et al. 2022, "LoRA: Low-Rank Adaptation of Large Language Models". The layers
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt
@@ -16,6 +17,7 @@ from pet.methods.peft_layers import PeftLayers
 
 if TYPE_CHECKING:
     from peft import LoraConfig
+    from torch import Tensor
 
     from pet.models.model import Model
 
@@ -43,6 +45,13 @@ class LoRA(PeftLayers):
         assert self.alpha
         return replace(self, r=int(value), alpha=self.alpha if self.rslora else self.alpha / self.r * value)
 
+    def attach(self, model: Model) -> None:
+        layers = model.find_layers(self.targets)
+        super().attach(model)
+        for layer in map(model.network.get_submodule, layers):
+            if not layer.lora_variant:
+                layer.forward = partial(_folded, layer)
+
     def peft_config(self, model: Model, layers: list[str]) -> LoraConfig:
         from peft import LoraConfig
 
@@ -53,3 +62,11 @@ class LoRA(PeftLayers):
             use_rslora=self.rslora,
             target_modules=layers,
         )
+
+
+def _folded(layer: Any, inputs: Tensor) -> Tensor:
+    """For packed tokens, B's product also scales the update and adds it. Padded rows take peft's own pass."""
+    if inputs.dim() != 2:
+        return type(layer).forward(layer, inputs)
+    outputs, low = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))
+    return outputs.addmm_(low, layer.lora_B.default.weight.T.to(low.dtype), alpha=layer.scaling["default"])

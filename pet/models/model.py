@@ -13,8 +13,10 @@ from transformers.pytorch_utils import Conv1D
 from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean, first_line
 from pet.models.architectures import Encoder, describe
-from pet.models.linear import fastest_linear
-from pet.models.packing import Layout
+from pet.models.compiling import compiled
+from pet.models.fast.linear import use_fastest_products
+from pet.models.layout import Layout
+from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
@@ -28,6 +30,7 @@ class Model(nn.Module):
         self.max_length = max_length  # Of a row's own tokens.
         self.start_token = start_token  # The special token that opens every row, if there is one.
         self.packed = False
+        self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Encoder) else None
         # A method may set these two.
         self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
         self.padded_because: str | None = None
@@ -38,6 +41,8 @@ class Model(nn.Module):
             for name, module in network.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and not self.architecture.is_head(name)
         ]
+        if self._packed_pass:
+            use_fastest_products(map(network.get_submodule, self._linear_layers))
         # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
         self._takes_types = has_types and "token_type_ids" in signature(network.forward).parameters
 
@@ -90,13 +95,37 @@ class Model(nn.Module):
         patterns = [f"*.{ending}" for ending in endings]
         return [name for name in self._linear_layers if any(fnmatchcase(f".{name}", p) for p in patterns)]
 
+    @property
+    def added_tokens(self) -> int:
+        """That a prompt puts in front of each row."""
+        return 0 if self.prompt is None else len(self.prompt()) + (self.start_token is not None)
+
+    def checkpoint_activations(self) -> None:
+        """From now on, training keeps only each block's input, and computes the rest again when it is needed."""
+        # transformers withholds its cache from a block that it will run twice.
+        if self.padded_because or not self.network.supports_gradient_checkpointing:
+            reason = self.padded_because or f"{self.network.config.model_type} has none in transformers"
+            raise UserError(
+                f"train.activation_checkpointing=true, but {reason}. Use train.micro_batch_size to save memory."
+            )
+        if self.packed and self._packed_pass:
+            self._packed_pass.recomputes = True
+        else:
+            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def compile_passes(self) -> None:
+        if self.packed and self._packed_pass:
+            self._packed_pass.compile()
+        else:
+            self.network.forward = compiled(self.network.forward)
+
     def forward(self, batch: Batch) -> Tensor:
         return self.packed_logits(batch) if self.packed else self.padded_logits(batch)
 
     def packed_logits(self, batch: Batch) -> Tensor:
-        assert isinstance(self.architecture, Encoder)
-        with fastest_linear(batch.ids.device), self._prompted(batch, padded=False) as batch:
-            return self.architecture.packed_logits(batch)
+        assert self._packed_pass
+        with self._prompted(batch, padded=False) as batch:
+            return self._packed_pass(batch)
 
     def padded_logits(self, batch: Batch) -> Tensor:
         """The plain path: transformers' own forward pass."""
@@ -119,7 +148,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def packing_fault(self, sample: Batch | None = None) -> str | None:
         """Why this model can't run packed, if it can't. With a sample, both paths must agree on it."""
-        if not isinstance(self.architecture, Encoder):
+        if self._packed_pass is None:
             return f"pet has no padding-free path for the {self.network.config.model_type} architecture"
         if sample is None or self.padded_because:
             return self.padded_because

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
-from pet.models.packing import Layout
+from pet.models.layout import Layout
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The rows that a trained model is given: from Python, from a file, or from its own task."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def new_rows(records: Iterable[Record], task: Task, need_labels: bool, warn: boo
         yield row
 
 
-def own_rows(run: OpenedRun, split: str, data_dir: str | None) -> list[Row]:
+def own_rows(run: OpenedRun, split: str, data_dir: str | None) -> Sequence[Row]:
     """One of the splits that the run had. A run stores no texts, so they are read from their source again."""
     cure = "Give the task's data folder with --data-dir, or a file of labelled rows."
     if run.result is None:

@@ -12,18 +12,19 @@ from pet.artifacts.earlier import restore
 from pet.data.batches import Examples
 from pet.data.rows import Row
 from pet.errors import UserError
+from pet.hardware.allocator import reusing_memory
 from pet.logs import log, quiet
 from pet.models.loading import Blueprint
 from pet.shipping.inputs import new_rows, python_records
 from pet.shipping.opening import OpenedRun
-from pet.training.evaluation import logits_of, prediction_rows
+from pet.training.evaluation import WINDOW, logits_of, prediction_rows
 
 Device = Literal["auto", "cpu", "gpu"]
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class TrainedModel:
-    """What `pet.load` returns. It holds one batch of rows at a time."""
+    """What `pet.load` returns. It holds a few hundred rows at a time."""
 
     def __init__(self, run: OpenedRun, device: Device = "auto", exact: bool = False) -> None:
         """It computes as the run did, where the device is of the same kind; or with `exact` in fp32."""
@@ -86,10 +87,11 @@ class TrainedModel:
 
     def _scored(self, rows: Iterable[Row]) -> Iterator[tuple[list[Row], Tensor]]:
         total = truncated = 0
-        for batch in _batches(rows, self._batch_size):
-            examples = self.encode(batch)
-            total, truncated = total + len(batch), truncated + int(examples.tokens.truncated.sum())
-            yield batch, self.logits(examples)
+        with reusing_memory():
+            for batch in _batches(rows, WINDOW):
+                examples = self.encode(batch)
+                total, truncated = total + len(batch), truncated + int(examples.tokens.truncated.sum())
+                yield batch, self.logits(examples)
         if truncated:
             log.warning(
                 f"Truncated to the run's {self.model.max_length} tokens: {truncated:,} of {total:,} rows."

@@ -79,7 +79,7 @@ def _stop_with_parent() -> None:
 
 def _how_it_died(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "Its process was killed, most likely for lack of memory. Try a lower train.micro_batch_size."
+        return "Its process was killed, most likely for lack of memory. Try train.micro_batch_size=auto."
     how = (
         f"was ended by a signal ({signal.strsignal(-status)})"
         if status < 0

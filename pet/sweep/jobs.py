@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pet.config.typed import as_plain
 from pet.errors import PetError
 from pet.files import fingerprint
 from pet.logs import job_log, quiet
@@ -49,9 +50,8 @@ def _check(requests: Sequence[Request]) -> list[Job]:
                 config = request.config
                 plan = plan_job(config, request.arguments, memo)
                 # Neither the seed nor the optimizer can make a job unfit for its model.
-                key = fingerprint(
-                    [plan.spec | {"seed": 0, "optimizer": 0}, config.hardware.packing, config.budget]
-                )
+                running = [as_plain(config.hardware), config.train.activation_checkpointing]
+                key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
                 if key not in prepared:
                     prepared[key] = Preparation(plan).planned_result()
                 earlier = {} if config.force else read_result(plan.folder) or {}

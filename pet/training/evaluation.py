@@ -2,16 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pet import metrics
-from pet.data.batches import Examples, chunks
+from pet.data.batches import Examples, batches_by_length
 from pet.data.rows import Row
+from pet.hardware.allocator import reusing_memory
 from pet.models.model import Model
 from pet.tasks import Task
+
+# Rows are sorted within so many, so that a stream of them gets the same batches and the same digits.
+WINDOW = 256
+# A larger batch no longer fits a processor's caches.
+_CPU_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,21 @@ def evaluate(model: Model, task: Task, examples: Examples, batch_size: int) -> E
 
 
 @torch.no_grad()
+@reusing_memory()
 def logits_of(model: Model, examples: Examples, batch_size: int) -> Tensor:
+    """Rows of like length go together, up to the tokens that `batch_size` rows of the greatest length have."""
     model.eval()
-    device = next(model.parameters()).device
-    batches = (examples.batch(positions, device) for positions in chunks(range(len(examples)), batch_size))
-    return torch.cat([model(batch) for batch in batches]).cpu()
+    device, added = next(model.parameters()).device, model.added_tokens
+    tokens = batch_size * (model.max_length + added)
+    tokens = min(tokens, _CPU_TOKENS) if device.type == "cpu" else tokens
+    lengths = (examples.tokens.lengths + added).tolist()
+    steps = [
+        [start + position for position in batch]
+        for start in range(0, len(examples), WINDOW)
+        for batch in batches_by_length(lengths[start : start + WINDOW], tokens)
+    ]
+    logits = torch.cat([model(batch) for batch in examples.batches(steps, device)]).cpu()
+    return logits[torch.tensor(list(chain(*steps))).argsort()]
 
 
 def prediction_rows(task: Task, rows: Sequence[Row], logits: Tensor) -> list[dict[str, Any]]:

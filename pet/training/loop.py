@@ -4,14 +4,17 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor
+from torch.optim import Optimizer
 
-from pet.data.batches import Examples, chunks, shuffled_batches
+from pet.data.batches import Batch, Examples, shuffled_batches
 from pet.errors import Diverged
+from pet.hardware.allocator import give_back_memory, reusing_memory
 from pet.logs import log
 from pet.methods import Method, Phase
 from pet.models.model import Model
@@ -19,6 +22,7 @@ from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
 from pet.tasks import Task
 from pet.training.evaluation import evaluate
+from pet.training.micro_batches import MicroBatches
 from pet.training.optimizers import make_optimizer
 from pet.training.recipe import Recipe
 from pet.training.selection import Selection
@@ -38,6 +42,7 @@ class Trainer:
     task: Task
     method: Method
     recipe: Recipe
+    micro_batches: MicroBatches
     accelerator: Accelerator
     train: Examples
     validation: Examples
@@ -45,12 +50,13 @@ class Trainer:
     outcome: Outcome = field(default_factory=Outcome, init=False)
     _clock: float = field(default=0.0, init=False)
 
+    @reusing_memory()
     def fit(self) -> Outcome:
         """Run the method's phases, and leave the chosen weights in the model."""
         self._clock = time.perf_counter()
         phases = self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch)
         for number in count():
-            torch.manual_seed(stream_seed(self.recipe.seed, "method", number))
+            self._draw_from("method", number)
             if (phase := next(phases, None)) is None:
                 break
             self._run(phase)
@@ -58,6 +64,7 @@ class Trainer:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
                 del phase
                 self.accelerator.free_memory()
+                give_back_memory()
         return self.outcome
 
     def _run(self, phase: Phase) -> None:
@@ -68,14 +75,17 @@ class Trainer:
             parameter.requires_grad_(True)
         optimizer = self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase))
         selection = Selection(trained, self.task.config.metric, recipe)
-        batches = shuffled_batches(len(self.train), recipe.batch_size, recipe.seed)
+        order = shuffled_batches(len(self.train), recipe.batch_size, recipe.seed)
+        batches = self.train.batches(order, self.accelerator.device)
         unread: list[Tensor] = []
         self.outcome.steps = 0
+        self.model.train()
 
         for step in range(1, phase.steps + 1):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * recipe.lr_factor(step, phase.steps)
-            unread.append(self._backward(phase, step, next(batches)))
+            backward = partial(self._backward, phase, step, next(batches), optimizer)
+            unread.append(self.micro_batches.attempt(backward))
             self._update(phase, step, optimizer)
             self.outcome.steps = step
 
@@ -98,49 +108,54 @@ class Trainer:
         selection.restore()
         self.outcome.best_step = selection.step
 
-    def _backward(self, phase: Phase, step: int, positions: Sequence[int]) -> Tensor:
+    def _backward(self, phase: Phase, step: int, batch: Batch, optimizer: Optimizer, at_once: int) -> Tensor:
         """Leave the gradient of the batch's mean loss on the parameters, and return that loss."""
-        self.model.train()
-        torch.manual_seed(stream_seed(self.recipe.seed, "method noise", step))
+        optimizer.zero_grad()  # Of an attempt that ran out of memory.
+        self._draw_from("method noise", step)
         self.method.before_step(self.model, phase, step)
-        rank = self.accelerator.process_index
         total = torch.zeros((), device=self.accelerator.device)
-        for number, part in enumerate(chunks(positions, self.recipe.micro_batch_size)):
-            batch = self.train.batch(part, self.accelerator.device)
-            assert batch.labels is not None
-            torch.manual_seed(stream_seed(self.recipe.seed, "dropout", step, number, rank))
-            loss = self.task.loss(self.model(batch), batch.labels) / len(positions)
+        for number, part in enumerate(batch.split(at_once)):
+            assert part.labels is not None
+            self._draw_from("dropout", step, number, self.accelerator.process_index)
+            loss = self.task.loss(self.model(part), part.labels) / len(batch.lengths)
             self.accelerator.backward(loss)
             total += loss.detach()
-            self.outcome.tokens += sum(batch.lengths)
-        torch.manual_seed(stream_seed(self.recipe.seed, "penalty", step))
+        self._draw_from("penalty", step)
         if (penalty := self.method.penalty(self.model, phase)) is not None:
             self.accelerator.backward(penalty)
+        self.outcome.tokens += sum(batch.lengths)
         return total
 
-    def _update(self, phase: Phase, step: int, optimizer: torch.optim.Optimizer) -> None:
-        scaler = self.accelerator.scaler
-        scale = scaler and scaler.get_scale()
+    def _update(self, phase: Phase, step: int, optimizer: Optimizer) -> None:
+        trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
             if self.recipe.max_grad_norm is not None:
-                trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
                 torch.nn.utils.clip_grad_norm_(trained, self.recipe.max_grad_norm)
             optimizer.step()
-        elif scaler:
-            scaler.update()
-        if scaler and scaler.get_scale() < scale:
-            # The step overflowed in fp16 and was skipped. Its gradient would poison a method's statistics.
-            optimizer.zero_grad(set_to_none=False)
+        elif self.accelerator.scaler:
+            self.accelerator.scaler.update()
+        if self.accelerator.scaler:
+            _clear_if_overflowed([parameter.grad for parameter in trained if parameter.grad is not None])
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
     def _validate(self, step: int, selection: Selection, may_be_chosen: bool) -> None:
-        metrics = evaluate(self.model, self.task, self.validation, self.recipe.micro_batch_size).metrics
+        metrics = self.micro_batches.attempt(
+            partial(evaluate, self.model, self.task, self.validation)
+        ).metrics
+        self.model.train()
         if not math.isfinite(metrics["loss"]):
             raise Diverged(step)
         self._notify(Validated(step, metrics, best=may_be_chosen and selection.consider(step, metrics)))
         self._clock = time.perf_counter()
+
+    def _draw_from(self, *stream: str | int) -> None:
+        """As `torch.manual_seed`, which takes a millisecond over the devices that are not in use."""
+        seed = stream_seed(self.recipe.seed, *stream)
+        torch.default_generator.manual_seed(seed)
+        if self.accelerator.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def _notify(self, event: Event) -> None:
         for watcher in self.watchers:
@@ -150,6 +165,13 @@ class Trainer:
         now = time.perf_counter()
         self.outcome.seconds += now - self._clock
         self._clock = now
+
+
+def _clear_if_overflowed(gradients: list[Tensor]) -> None:
+    """fp16 skips such a step, but a method would still learn from it. Decided without asking the device."""
+    overflowed = ~torch.nn.utils.get_total_norm(gradients, math.inf).isfinite()
+    for gradient in gradients:
+        gradient.masked_fill_(overflowed, 0)
 
 
 def _read(losses: list[Tensor], step: int) -> float:

@@ -24,7 +24,6 @@ class Recipe:
     steps: int
     steps_per_epoch: int
     batch_size: int
-    micro_batch_size: int
     schedule: Schedule
     warmup: float
     max_grad_norm: float | None
@@ -68,7 +67,6 @@ def make_recipe(config: Config, method: Method, train_rows: int, width: int | No
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         batch_size=train.batch_size,
-        micro_batch_size=min(train.micro_batch_size or train.batch_size, train.batch_size),
         schedule=train.schedule,
         warmup=train.warmup,
         max_grad_norm=train.max_grad_norm,

@@ -16,7 +16,7 @@ def tokens(job, tmp_path):
 
 
 def entries(tmp_path):
-    return sorted(path.parent for path in (tmp_path / "cache").rglob("ids.npy"))
+    return sorted(path.parent for path in (tmp_path / "cache").rglob("ids.bin"))
 
 
 def test_tokens_are_the_tokenizers_and_only_cut_rows_count_as_truncated():
@@ -48,7 +48,7 @@ def test_a_change_of_rows_tokenizer_or_length_is_never_served_stale_tokens(
     assert (tokens(f"data.dir={tmp_path / 'edited'}").ids != first.ids).sum() == 1
 
 
-@pytest.mark.parametrize("file", ["ids.npy", "offsets.npy", "checksums.json"])
+@pytest.mark.parametrize("file", ["ids.bin", "lengths.bin", "checksums.json"])
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-4] + b"\x07" + data[-3:]])
 def test_a_damaged_cache_is_rebuilt(tokens, tmp_path, file, damage):
     expected = {name: np.array(array).tolist() for name, array in vars(tokens()).items()}

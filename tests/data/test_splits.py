@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from pet.data.batches import shuffled_batches
 from pet.data.rows import Row
+from pet.data.shelf import Rows
 from pet.data.splits import cap, hold_out, split
 from tests import glue
 from tests.samples import dataset_of
@@ -20,10 +21,10 @@ def test_each_class_gives_its_share(sizes):
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), min_size=1, max_size=200))
 def test_no_text_lands_on_both_sides_and_no_row_is_lost(pairs):
-    rows = [Row(index, f"text {text}", None, label) for index, (text, label) in enumerate(pairs)]
+    rows = Rows.of(Row(index, f"text {text}", None, label) for index, (text, label) in enumerate(pairs))
     kept, held = split(rows, [row.label for row in rows], 0.1)
     assert not {row.text for row in kept} & {row.text for row in held}
-    assert sorted(row[1:] for row in kept + held) == sorted(row[1:] for row in rows)
+    assert sorted(row[1:] for row in [*kept, *held]) == sorted(row[1:] for row in rows)
     assert [row.index for row in held] == list(range(len(held)))
 
 
@@ -37,7 +38,7 @@ def test_splits_and_caps_are_blind_to_the_seed(tmp_path):
 
 
 def test_a_cap_is_a_random_sample_that_keeps_indexes_and_order():
-    sorted_by_label = [Row(index, f"text {index}", None, index // 500) for index in range(1000)]
+    sorted_by_label = Rows.of(Row(index, f"text {index}", None, index // 500) for index in range(1000))
     sample = cap(sorted_by_label, 100)
     assert sample == sorted(set(sample))
     assert set(cap(sorted_by_label, 10)) < set(sample) < set(sorted_by_label)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
-from pet.models.packing import Layout
+from pet.models.layout import Layout
 
 # One layer for query, key and value.
 _FUSED = ["c_attn", "query_key_value", "qkv_proj"]
@@ -83,7 +83,7 @@ class Architecture:
 
 
 class Encoder(Architecture, ABC):
-    """An encoder as embed, blocks and finish, over rows laid end to end.
+    """An encoder in the parts that `pet.models.packing` runs over rows laid end to end.
 
     These call the model's own layers, so whatever a method has wrapped or hooked there takes part.
     """
@@ -102,23 +102,29 @@ class Encoder(Architecture, ABC):
         """[tokens, hidden]"""
 
     @abstractmethod
-    def block(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
-        """From all tokens to those of `outputs`, which is either `layout` or `layout.first_tokens`."""
+    def project(
+        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A block up to its attention: query, key and value, each [tokens, heads, head size].
+
+        With `asking`, there are queries for those tokens alone.
+        """
+
+    @abstractmethod
+    def attention_dropout(self, layer: Any) -> float: ...
+
+    def window(self, layer: Any) -> int | None:
+        """How far a query sees, if not over its whole row."""
+        return None
+
+    @abstractmethod
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        """A block from its attention on. `hidden` is its input, at the tokens that had queries."""
 
     @abstractmethod
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         """From the positions that the head reads to [rows, labels]."""
 
-    def packed_logits(self, batch: Batch) -> Tensor:
-        layout = Layout(batch.lengths, batch.ids.device)
-        read = layout.first_tokens if self.reads_first_token else layout
-        *lower, last = self.blocks
-        hidden = self.embed(batch, layout)
-        for layer in lower:
-            hidden = self.block(layer, hidden, layout, layout)
-        return self.finish(self.block(last, hidden, layout, read), read)
 
-
-def narrow(flat: Tensor, layout: Layout, outputs: Layout) -> Tensor:
-    """The entries of `flat` that a block gives outputs for."""
-    return flat if outputs is layout else flat[layout.starts]
+def narrow(flat: Tensor, tokens: Tensor | None) -> Tensor:
+    return flat if tokens is None else flat.index_select(0, tokens)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
-from pet.models.packing import Layout, attend
+from pet.models.fast.fused import activate, add_norm
+from pet.models.layout import Layout
 
 
 class Bert(Encoder):
@@ -33,20 +34,25 @@ class Bert(Encoder):
             input_ids=batch.ids[None], token_type_ids=batch.types[None], position_ids=positions[None]
         )[0]
 
-    def block(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
+    def project(
+        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         attention = layer.attention.self
         heads = (attention.num_attention_heads, attention.attention_head_size)
-        kept = narrow(hidden, layout, outputs)
-        context = attend(
-            attention.query(kept).unflatten(-1, heads),
+        return (
+            attention.query(narrow(hidden, asking)).unflatten(-1, heads),
             attention.key(hidden).unflatten(-1, heads),
             attention.value(hidden).unflatten(-1, heads),
-            queries=outputs,
-            keys=layout,
-            dropout=attention.dropout.p if attention.training else 0.0,
         )
-        attended = layer.attention.output(context, kept)
-        return layer.output(layer.intermediate(attended), attended)
+
+    def attention_dropout(self, layer: Any) -> float:
+        return layer.attention.self.dropout.p
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        first, inner, last = layer.attention.output, layer.intermediate, layer.output
+        hidden = add_norm(hidden, first.dense(context), first.dropout, first.LayerNorm)
+        wide = activate(inner.intermediate_act_fn, inner.dense(hidden))
+        return add_norm(hidden, last.dense(wide), last.dropout, last.LayerNorm)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.classifier(self.network.dropout(self.base.pooler(hidden[:, None])))

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
-from pet.models.packing import Layout, attend
+from pet.models.fast.fused import activate, add_norm
+from pet.models.layout import Layout
 
 
 class DistilBert(Encoder):
@@ -27,20 +28,24 @@ class DistilBert(Encoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(batch.ids[None], position_ids=layout.positions[None])[0]
 
-    def block(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
+    def project(
+        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         attention = layer.attention
         heads = (attention.n_heads, attention.attention_head_size)
-        kept = narrow(hidden, layout, outputs)
-        context = attend(
-            attention.q_lin(kept).unflatten(-1, heads),
+        return (
+            attention.q_lin(narrow(hidden, asking)).unflatten(-1, heads),
             attention.k_lin(hidden).unflatten(-1, heads),
             attention.v_lin(hidden).unflatten(-1, heads),
-            queries=outputs,
-            keys=layout,
-            dropout=attention.dropout.p if attention.training else 0.0,
         )
-        attended = layer.sa_layer_norm(attention.out_lin(context) + kept)
-        return layer.output_layer_norm(layer.ffn(attended) + attended)
+
+    def attention_dropout(self, layer: Any) -> float:
+        return layer.attention.dropout.p
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = add_norm(hidden, layer.attention.out_lin(context), None, layer.sa_layer_norm)
+        wide = activate(layer.ffn.activation, layer.ffn.lin1(hidden))
+        return add_norm(hidden, layer.ffn.lin2(wide), layer.ffn.dropout, layer.output_layer_norm)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.classifier(self.network.dropout(self.network.pre_classifier(hidden).relu()))

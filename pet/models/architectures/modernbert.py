@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
-from pet.models.packing import Layout, attend
+from pet.models.layout import Layout
 
 
 class ModernBert(Encoder):
@@ -31,26 +31,25 @@ class ModernBert(Encoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(input_ids=batch.ids)
 
-    def block(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
+    def project(
+        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         from transformers.models.modernbert.modeling_modernbert import apply_rotary_pos_emb
 
-        attention = layer.attn
-        projected = attention.Wqkv(layer.attn_norm(hidden))
-        query, key, value = projected.unflatten(-1, (3, -1, attention.head_dim)).unbind(1)
-        cos, sin = self.base.rotary_emb(hidden, layout.positions[None], layer.attention_type)
+        projected = layer.attn.Wqkv(layer.attn_norm(hidden))
+        query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
+        cos, sin = self.base.rotary_emb(hidden, positions[None], layer.attention_type)
         query, key = apply_rotary_pos_emb(query, key, cos[0], sin[0])
-        context = attend(
-            narrow(query, layout, outputs),
-            key,
-            value,
-            queries=outputs,
-            keys=layout,
-            dropout=attention.attention_dropout if attention.training else 0.0,
-            window=self.network.config.sliding_window
-            if layer.attention_type == "sliding_attention"
-            else None,
-        )
-        hidden = narrow(hidden, layout, outputs) + attention.out_drop(attention.Wo(context))
+        return narrow(query, asking), key, value
+
+    def attention_dropout(self, layer: Any) -> float:
+        return layer.attn.attention_dropout
+
+    def window(self, layer: Any) -> int | None:
+        return self.network.config.sliding_window if layer.attention_type == "sliding_attention" else None
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))
         return hidden + layer.mlp(layer.mlp_norm(hidden))
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pet.models.linear import MIN_SIDE, OneDnnLinear
+from pet.models.fast.onednn import MIN_SIDE, OneDnnLinear
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs torch with oneDNN")

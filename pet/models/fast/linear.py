@@ -1,22 +1,19 @@
-"""Faster fp32 linear layers on AMD processors. The maths is unchanged, and a reader can skip this file.
+"""Faster fp32 linear layers on AMD processors.
 
 torch gives fp32 matrix products to MKL, which leaves AVX-512 unused on processors that Intel didn't make.
-oneDNN ships with torch too, and uses it. The choice rests on the processor and never on a timing, so that a
-machine always gives the same numbers.
+oneDNN ships with torch too, and uses it.
 """
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
-# Thin products, such as LoRA's and the head's, stay with MKL: oneDNN builds a kernel for each new shape.
+# Thin products stay with MKL: oneDNN builds a kernel for each new shape.
 MIN_SIDE = 128
 
 # oneDNN and torch each keep a kernel for the last 1,024 shapes. Packed batches hardly repeat a shape, and the
@@ -26,26 +23,24 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 
-def fastest_linear(device: torch.device) -> AbstractContextManager[Any]:
-    suits = device.type == "cpu" and not torch.is_autocast_enabled("cpu") and _onednn_is_faster()
-    return OneDnnLinear() if suits else nullcontext()
+def use_fastest_products(layers: Iterable[nn.Module]) -> None:
+    """Replaces each layer's own `forward`, so that whatever wraps or hooks it still takes part."""
+    for layer in layers:
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
+            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
 
 
-class OneDnnLinear(TorchFunctionMode):
-    """Reroutes `torch.nn.functional.linear`, however deep inside a method's wrapper it is called."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is torch.nn.functional.linear and len(args) == 3:
-            inputs, weight, _ = args
-            if (
-                inputs.dim() == 2
-                and weight.dtype == torch.float32
-                and min(len(inputs), *weight.shape) >= MIN_SIDE
-            ):
-                return _Linear.apply(*args)
-        return func(*args, **(kwargs or {}))
+def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    # transformers' padded pass has three dimensions, and stays plain.
+    if (
+        not torch.compiler.is_compiling()
+        and inputs.dim() == 2
+        and len(inputs) >= MIN_SIDE
+        and inputs.is_cpu
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        return _Linear.apply(inputs, layer.weight, layer.bias)
+    return nn.functional.linear(inputs, layer.weight, layer.bias)
 
 
 class _Linear(torch.autograd.Function):

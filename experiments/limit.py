@@ -1,0 +1,53 @@
+"""The least time that a step of LoRA can take: its matrix products, at the rate of plain `torch.mm`."""
+
+import json
+import time
+from pathlib import Path
+
+from turns import Clock
+from workload import RANK, TURNS_PER_ROUND, Workload
+
+# As a dense product runs best: tokens, inputs and outputs.
+_SHAPES = [(1024, 768, 768), (1024, 768, 3072), (1024, 3072, 768)]
+_GPU_SHAPES = [(8192, 4096, 4096)]
+_SECONDS_PER_SHAPE = 0.1
+
+
+def product_rates(work: Workload, clock: Clock) -> list[float]:
+    """For each turn, the operations per second of the fastest shape."""
+    import torch
+
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[work.precision]
+    device = "cuda" if work.gpu else "cpu"
+
+    def rate(left: torch.Tensor, right: torch.Tensor, out: torch.Tensor) -> float:
+        count, began = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - began) < _SECONDS_PER_SHAPE:
+            torch.mm(left, right, out=out)[0, 0].item()
+            count += 1
+        return 2 * count * left.numel() * right.shape[1] / seconds
+
+    operands = [
+        [torch.randn(shape, dtype=dtype, device=device) for shape in ((m, k), (k, n), (m, n))]
+        for m, k, n in (_GPU_SHAPES if work.gpu else _SHAPES)
+    ]
+    rates = []
+    for _ in range(len(work.rounds) * TURNS_PER_ROUND):
+        clock.start()
+        rates.append(max(rate(*matrices) for matrices in operands))
+    return rates
+
+
+def necessary_operations(work: Workload, batches: list[list[int]]) -> int:
+    """For a model like BERT with LoRA on query and value, whose last layer serves only each first token."""
+    config = json.loads(Path(work.model, "config.json").read_text())
+    layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
+    lengths = [work.lengths[position] for batch in batches for position in batch]
+    tokens, rows, square = sum(lengths), len(lengths), width * width
+    full = (layers - 1) * tokens + rows  # Tokens times layers, for all but keys and values.
+    forward = 2 * layers * tokens * square + full * (2 * square + 2 * width * inner)
+    # No gradient flows below the first layer's query, key and value.
+    backward = forward - 3 * tokens * square
+    lora = 6 * (layers * tokens + full) * width * RANK
+    attention = 6 * ((layers - 1) * sum(length**2 for length in lengths) + tokens) * width
+    return 2 * (forward + backward + lora + attention)

@@ -1,0 +1,106 @@
+"""The peers: transformers' Trainer, with peft for LoRA. Nothing here imports pet, or gains from its settings.
+
+As a script, this is one job of a study: python experiments/peers.py JOB.json
+"""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from turns import Clock
+from workload import RANK, Row, Workload
+
+
+def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, compiled: bool = False) -> None:
+    """The fused AdamW and SDPA are the Trainer's defaults, so every peer has them."""
+    from transformers import TrainerCallback
+
+    class Turns(TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+            work.stepped(state.global_step, clock)
+
+    def predict(rows: list[Row]) -> None:
+        encoded = _encoded(trainer, rows, work.max_length)
+        trainer.predict(sorted(encoded, key=lambda row: len(row["input_ids"])) if grouped else encoded)
+
+    batches = work.grouped if grouped else work.shuffled
+    trainer = _trainer(
+        work.model,
+        work.head,
+        RANK if lora else None,
+        **_hardware(work.gpu, work.precision),
+        **({"per_device_eval_batch_size": len(batches[0])} if grouped else {}),
+        output_dir=clock.scratch,
+        num_train_epochs=1,
+        per_device_train_batch_size=len(batches[0]),
+        train_sampling_strategy="sequential",  # The workload has drawn the batches.
+        save_strategy="no",
+        torch_compile=compiled,
+    )
+    rows = (work.rows[position] for position in chain(*batches))
+    trainer.train_dataset = _encoded(trainer, rows, work.max_length)
+    trainer.add_callback(Turns())
+    trainer.train()
+    if not compiled:
+        work.time_prediction(predict, clock)
+
+
+def whole_job(job: dict[str, Any]) -> None:
+    """What a job of pet does: train, validate after each epoch, test the best checkpoint, and save it."""
+    trainer = _trainer(
+        job["model"],
+        job["head"],
+        job["rank"],
+        **_hardware(job["gpu"], job["precision"]),
+        output_dir=job["output_dir"],
+        seed=job["seed"],
+        num_train_epochs=job["epochs"],
+        per_device_train_batch_size=job["batch_size"],
+        learning_rate=job["lr"],
+        eval_strategy="epoch",
+        save_strategy="epoch",
+        load_best_model_at_end=True,
+    )
+    splits = {name: _encoded(trainer, rows, job["max_length"]) for name, rows in job["rows"].items()}
+    trainer.train_dataset, trainer.eval_dataset = splits["train"], splits["validation"]
+    trainer.train()
+    print(trainer.predict(splits["test"]).metrics)
+    trainer.save_model()
+
+
+def _trainer(folder: str, head: dict[str, Any], rank: int | None, **arguments: Any) -> Any:
+    import peft
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
+
+    model = AutoModelForSequenceClassification.from_pretrained(folder, **head)
+    if rank:
+        # On query and value and without dropout, as in pet.
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=rank, lora_alpha=2 * rank))
+    return Trainer(
+        model,
+        TrainingArguments(report_to="none", **arguments),
+        processing_class=AutoTokenizer.from_pretrained(folder),
+        eval_dataset=[],
+    )
+
+
+def _hardware(gpu: bool, precision: str) -> dict[str, bool]:
+    return {"use_cpu": not gpu, "bf16": precision == "bf16", "fp16": precision == "fp16"}
+
+
+def _encoded(trainer: Any, rows: Iterable[Sequence[Any]], max_length: int) -> list[dict[str, Any]]:
+    texts, pairs, labels = map(list, zip(*rows, strict=True))
+    columns = trainer.processing_class(
+        texts, None if pairs[0] is None else pairs, truncation=True, max_length=max_length
+    )
+    return [
+        {name: column[number] for name, column in columns.items()} | {"label": label}
+        for number, label in enumerate(labels)
+    ]
+
+
+if __name__ == "__main__":
+    whole_job(json.loads(Path(sys.argv[1]).read_text()))

@@ -1,0 +1,57 @@
+"""A sweep of nine jobs from start to end, against nine runs of a Trainer script."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tables import markdown, ratios, summary
+from workload import plan_of
+
+RANKS, SEEDS = (4, 8, 16), (0, 1, 2)
+
+
+def compare_sweeps(overrides: list[str]) -> str:
+    """The whole sweep runs after every third script. Each of its runs starts with an empty token cache."""
+    scripts, sweeps = [], []
+    grid = [f"peft.r={','.join(map(str, RANKS))}", f"seed={','.join(map(str, SEEDS))}"]
+    for seed in SEEDS:
+        with TemporaryDirectory() as scratch:
+            jobs = [_write_job([*overrides, f"peft.r={r}", f"seed={seed}"], Path(scratch)) for r in RANKS]
+            scripts.append(sum(_timed(Path(__file__).with_name("peers.py"), job) for job in jobs))
+            places = [f"output_dir={scratch}", f"data.cache_dir={scratch}"]
+            sweeps.append(_timed("-m", "pet", "-m", *overrides, *grid, *places))
+        print(f"three scripts: {scripts[-1]:.0f} s; the sweep: {sweeps[-1]:.0f} s", file=sys.stderr)
+    row = [f"{sum(scripts):,.0f}", summary(sweeps, ",.0f"), ratios([len(SEEDS) * s for s in scripts], sweeps)]
+    return markdown(["nine Trainer scripts, seconds", "`pet -m`, seconds", "ratio"], [row])
+
+
+def _write_job(overrides: list[str], folder: Path) -> Path:
+    plan = plan_of(overrides)
+    job = {
+        "model": str(plan.checkpoint.folder),
+        "output_dir": str(folder / plan.identity),
+        "head": plan.task.head(),
+        "rank": plan.method.options()["r"],
+        "gpu": plan.hardware.gpu,
+        "precision": plan.hardware.precision,
+        "seed": plan.config.seed,
+        "epochs": plan.recipe.epochs,
+        "batch_size": plan.recipe.batch_size,
+        "lr": plan.recipe.optimizer.lr,
+        "max_length": plan.config.data.max_length,
+        "rows": {name: [row[1:] for row in split.rows] for name, split in plan.dataset.splits.items()},
+    }
+    path = folder / f"{plan.identity}.json"
+    path.write_text(json.dumps(job))
+    return path
+
+
+def _timed(*arguments: str | Path) -> float:
+    began = time.perf_counter()
+    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    if ended.returncode:
+        raise SystemExit(f"This failed: python {' '.join(map(str, arguments))}\n{ended.stderr}")
+    return time.perf_counter() - began

@@ -1,0 +1,128 @@
+"""The rows that all contenders of a benchmark get, and the batches that they come in."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+from turns import Clock, Record
+
+if TYPE_CHECKING:
+    from pet.plan import Plan
+
+Row = tuple[str, str | None, Any]  # Text, second text and label.
+
+RANK = 16
+WARM_UP_STEPS = 3
+TURNS_PER_ROUND = 4
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Plain values, so that a peer's process has no need to import pet."""
+
+    overrides: list[str]  # pet's keys for the task, the model and the hardware
+    model: str  # A folder.
+    head: dict[str, Any]
+    hardware: str
+    gpu: bool
+    precision: str
+    max_length: int
+    rows: list[Row]  # The training set.
+    lengths: list[int]  # In tokens.
+    steps_per_turn: int
+    # Positions in `rows`: the warm-up's batches, then each round's. A round has the same rows in both.
+    shuffled: list[list[int]]
+    grouped: list[list[int]]
+
+    def stepped(self, step: int, clock: Clock) -> None:
+        """A contender calls this after each step, from 1."""
+        if step >= WARM_UP_STEPS and (step - WARM_UP_STEPS) % self.steps_per_turn == 0:
+            if step > WARM_UP_STEPS:
+                clock.stop("training")
+            if step < len(self.shuffled):
+                clock.start()
+
+    def time_prediction(self, predict: Callable[[list[Row]], Any], clock: Clock) -> None:
+        """After a warm-up, a turn for each round's rows."""
+        predict([self.rows[position] for position in self.shuffled[0]])
+        for batches in self.rounds:
+            clock.start()
+            predict([self.rows[position] for position in chain(*batches)])
+            clock.stop("prediction")
+
+    @property
+    def rounds(self) -> list[list[list[int]]]:
+        return chunks(self.shuffled[WARM_UP_STEPS:], self.steps_per_turn * TURNS_PER_ROUND)
+
+    def tokens(self, batches: list[list[int]]) -> int:
+        return sum(self.lengths[position] for position in chain(*batches))
+
+
+@patch.dict(os.environ)  # pet sets variables for oneDNN, which the peers must not inherit.
+def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workload:
+    """Grouping by length works far better on a whole training set than on a sample of it.
+
+    So the sample is made of batches that transformers' own sampler forms from the whole set, spread evenly
+    from the shortest to the longest. Contenders that don't group get each round's rows shuffled.
+    """
+    import torch
+    from transformers.trainer_pt_utils import get_length_grouped_indices
+
+    from pet.preparation import Preparation
+
+    plan = plan_of(overrides)
+    train, size = Preparation(plan).examples["train"], plan.recipe.batch_size
+    lengths = train.tokens.lengths.tolist()
+    order = get_length_grouped_indices(lengths, size, generator=torch.Generator().manual_seed(0))
+    whole = [batch for batch in chunks(order, size) if len(batch) == size]
+    whole.sort(key=lambda batch: sum(lengths[position] for position in batch))
+
+    count, chance = rounds * TURNS_PER_ROUND * steps_per_turn, random.Random(0)
+    sample = [whole[int((number + 0.5) * len(whole) / count)] for number in range(count)]
+    # Three lengths, after which torch.compile has made its graph for all.
+    grouped = [whole[len(whole) // 2], whole[len(whole) // 4], whole[0]]
+    shuffled = list(grouped)
+    for number in range(rounds):
+        batches = sample[number::rounds]
+        grouped += chance.sample(batches, len(batches))
+        shuffled += chunks(chance.sample(list(chain(*batches)), len(batches) * size), size)
+    return Workload(
+        overrides=overrides,
+        model=str(plan.checkpoint.folder),
+        head=plan.task.head(),
+        hardware=f"{plan.hardware.name}, {plan.hardware.threads} threads, {plan.hardware.precision}",
+        gpu=plan.hardware.gpu,
+        precision=plan.hardware.precision,
+        max_length=plan.config.data.max_length,
+        rows=[(row.text, row.text_pair, row.label) for row in train.rows],
+        lengths=lengths,
+        steps_per_turn=steps_per_turn,
+        shuffled=shuffled,
+        grouped=grouped,
+    )
+
+
+def plan_of(overrides: list[str]) -> Plan:
+    from pet import UserError
+    from pet.config.command import tidy
+    from pet.config.compose import compose
+    from pet.plan import plan_job
+
+    try:
+        return plan_job(compose(tidy(overrides)))
+    except UserError as error:
+        raise SystemExit(str(error)) from None
+
+
+def round_seconds(record: Record) -> list[float]:
+    return [sum(turns) for turns in chunks(record.seconds["training"], TURNS_PER_ROUND)]
+
+
+def chunks(items: list[Any], size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,73 @@
+"""How the process gets its memory from Linux. Elsewhere, these do nothing."""
+
+import ctypes
+import platform
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_REUSING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
+# glibc can't be asked for its settings. These are the ones that it reaches in any process with large arrays.
+_USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
+_users = 0
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keep freed memory for the next step. glibc would give it back, and each page would fault in again."""
+    global _users
+    _users += 1
+    _set(_REUSING)
+    try:
+        yield
+    finally:
+        _users -= 1
+        if not _users:
+            _set(_USUAL)
+            give_back_memory()
+
+
+def give_back_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
+def _set(options: dict[int, int]) -> None:
+    if _GLIBC:
+        for option, value in options.items():
+            _GLIBC.mallopt(option, value)
+
+
+@contextmanager
+def within_free_memory() -> Iterator[None]:
+    """Make an allocation beyond what is free fail. Linux would grant it, and kill the process later."""
+    if sys.platform != "linux":
+        yield
+        return
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    limit = psutil.Process().memory_info().data + int(0.9 * free_memory())
+    resource.setrlimit(resource.RLIMIT_DATA, (limit if soft < 0 else min(limit, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def free_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """In bytes: the machine's, or less under the cgroup (v2) limit of a container or a cluster's job."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError):
+        own = Path(membership.read_text().partition("0::/")[2].partition("\n")[0])
+        for group in (groups / path for path in (own, *own.parents)):
+            # ValueError is for `max`, which stands for no limit.
+            with suppress(OSError, ValueError):
+                counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+                used = int((group / "memory.current").read_text()) - int(counts["inactive_file"])
+                free = min(free, int((group / "memory.max").read_text()) - used)
+    return max(free, 0)

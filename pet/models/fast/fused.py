@@ -1,0 +1,143 @@
+"""pet's CPU kernels as torch operations. Where a kernel does not suit, each is the plain operation."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers.activations import GELUActivation
+
+from pet.models.fast.native import Kernels, kernels
+from pet.models.layout import Layout
+
+# The kernels keep a few vectors for each key, or for a token's values, on the stack.
+_LONGEST = 8192
+
+
+def add_norm(residual: Tensor, update: Tensor, dropout: nn.Dropout | None, norm: nn.LayerNorm) -> Tensor:
+    """`norm(residual + dropout(update))`, for [tokens, width]."""
+    p = float(dropout.p) if dropout and dropout.training else 0.0
+    if (native := _kernels_for(residual, update)) and _is_plain(norm, nn.LayerNorm) and p < 1:
+        weight, bias = norm.weight, norm.bias
+        if weight is not None and bias is not None and residual.shape == update.shape:
+            inputs = residual.contiguous(), update.contiguous(), weight.contiguous(), bias.contiguous()
+            return _AddNorm.apply(*inputs, norm.eps, p, native, torch.is_grad_enabled())
+    return norm(residual + (dropout(update) if dropout else update))
+
+
+def activate(activation: Any, inputs: Tensor) -> Tensor:
+    """torch's own GELU is generated anew for each number of tokens."""
+    if (native := _kernels_for(inputs)) and _is_plain(activation, GELUActivation):
+        return _Gelu.apply(inputs.contiguous(), native)
+    return activation(inputs)
+
+
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, p: float, window: int | None
+) -> Tensor | None:
+    """As `pet.models.attention.attend`, or None."""
+    if (native := _kernels_for(query, key, value)) and max(keys.lengths) <= _LONGEST and p < 1:
+        inputs = query.contiguous(), key.contiguous(), value.contiguous()
+        saves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+        reach = _LONGEST if window is None else window
+        return _Attention.apply(*inputs, _rows(queries, keys, native.lanes), reach, float(p), native, saves)
+    return None
+
+
+def _kernels_for(*tensors: Tensor) -> Kernels | None:
+    if torch.compiler.is_compiling() or not all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
+        return None
+    native, width = kernels(), tensors[0].shape[-1]
+    return native if native and width % native.lanes == 0 and width <= 16 * _LONGEST else None
+
+
+def _is_plain(module: Any, kind: type[nn.Module]) -> bool:
+    """Whether nothing would be missed if the module were not called."""
+    return type(module).forward is kind.forward and not (module._forward_hooks or module._forward_pre_hooks)
+
+
+def _seed(p: float) -> int:
+    """From torch's stream, so that seeding or replaying that does the same for the kernels' dropout."""
+    return int(torch.randint(2**63 - 1, ())) if p else 0
+
+
+@lru_cache(maxsize=2)
+def _rows(queries: Layout, keys: Layout, lanes: int) -> Tensor:
+    asked, lengths = np.array([[0, *queries.lengths], [0, *keys.lengths]], np.int64)
+    return torch.from_numpy(np.stack([asked, lengths, -(-asked // lanes) * lengths], axis=1).cumsum(0))
+
+
+class _AddNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        residual: Tensor,
+        update: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        eps: float,
+        p: float,
+        native: Kernels,
+        saves: bool,
+    ) -> Tensor:
+        out, normal = torch.empty_like(update), torch.empty_like(update) if saves else None
+        inverse_deviation = update.new_empty(update.shape[0])
+        ctx.native, ctx.dropout = native, (p, _seed(p))
+        arrays = residual, update, weight, bias, out, normal, inverse_deviation
+        native.call("add_norm", *arrays, *update.shape, float(eps), *ctx.dropout)
+        ctx.save_for_backward(weight, normal, inverse_deviation)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, normal, inverse_deviation = ctx.saved_tensors
+        outputs = torch.empty_like(normal), torch.empty_like(normal)
+        arrays = grad.contiguous(), weight, normal, inverse_deviation, *outputs
+        ctx.native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
+        for_weight = (grad * normal).sum(0) if ctx.needs_input_grad[2] else None
+        return *outputs, for_weight, grad.sum(0) if ctx.needs_input_grad[3] else None, None, None, None, None
+
+
+class _Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, native: Kernels) -> Tensor:
+        ctx.native = native
+        ctx.save_for_backward(inputs)
+        native.call("gelu", inputs, None, out := torch.empty_like(inputs), inputs.numel())
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        [inputs] = ctx.saved_tensors
+        ctx.native.call("gelu", inputs, grad.contiguous(), out := torch.empty_like(inputs), inputs.numel())
+        return out, None
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rows: Tensor,
+        window: int,
+        p: float,
+        native: Kernels,
+        saves: bool,
+    ) -> Tensor:
+        _, heads, size = query.shape
+        out = torch.empty_like(query)
+        weights = query.new_empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
+        ctx.native, ctx.shape, ctx.p = native, (rows, len(rows) - 1, heads, size), p
+        native.call("attend", query, key, value, out, weights, *ctx.shape, window, p, _seed(p))
+        ctx.save_for_backward(query, key, value, weights)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        outputs = [torch.empty_like(tensor) for tensor in saved[:3]]
+        ctx.native.call("attend_backward", *saved, grad.contiguous(), *outputs, *ctx.shape, ctx.p)
+        return *outputs, None, None, None, None, None

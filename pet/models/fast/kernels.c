@@ -1,0 +1,263 @@
+/* What lies between a block's matrix products, each in one pass over its fp32 values: attention, GELU, and
+ * dropout with residual and norm. `fused.py` checks the arguments: arrays are contiguous, and every width is
+ * a multiple of LANES. No result depends on the number of threads. */
+
+#include <math.h>
+#include <stdint.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+typedef int64_t i64;
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+
+#define AT(pointer) (*(vec *)(pointer))
+#define INLINE static inline __attribute__((always_inline))
+
+static const vec ZERO;
+
+int lanes(void) { return LANES; }
+
+INLINE vec choose(ivec where, vec yes, vec no) { return (vec)((where & (ivec)yes) | (~where & (ivec)no)); }
+INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+
+INLINE ivec counting_from(i64 first) {
+    ivec numbers;
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers + (int32_t)first;
+}
+
+INLINE float total(vec x) {
+    float sum = 0;
+    for (int lane = 0; lane < LANES; lane++) sum += x[lane];
+    return sum;
+}
+
+/* For x <= 0, as 2^n e^r with |r| <= ln(2) / 2. Far below it is 0, because subnormal numbers are slow. */
+INLINE vec exponential(vec x) {
+    const float rounding = 0x1.8p23f;
+    vec shifted = x * 1.44269504f + rounding, n = shifted - rounding;
+    vec r = x - n * 0.693359375f + n * 2.12194440e-4f, series = ZERO + 1.f / 5040;
+    static const float taylor[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
+    for (int term = 0; term < 7; term++) series = series * r + taylor[term];
+    return choose(x < -50.f, ZERO, series * (vec)(((uvec)shifted + 127) << 23));
+}
+
+/* ---- Dropout. A value's fate is a hash of the seed, its line and its place, so no mask is stored. ---- */
+
+typedef struct { uint64_t seed; uint32_t threshold; float scale; } Dropout;
+
+INLINE Dropout dropout_of(double p, uint64_t seed) { return (Dropout){seed, p * 0x1p32, 1 / (1 - p)}; }
+
+/* The constants of Wellons's lowbias32. */
+INLINE uvec mix(uvec x) {
+    x = (x ^ x >> 16) * 0x7feb352dU;
+    x = (x ^ x >> 15) * 0x846ca68bU;
+    return x ^ x >> 16;
+}
+
+INLINE uvec stream(Dropout d, ivec line) { return mix((uvec)line + (uint32_t)d.seed) ^ (uint32_t)(d.seed >> 32); }
+
+INLINE ivec is_kept(Dropout d, uvec stream, ivec place) {
+    return mix(stream + (uvec)place * 0x9e3779b9U) >= d.threshold;
+}
+
+INLINE vec dropped(Dropout d, uvec stream, i64 first, vec x) {
+    return d.threshold ? choose(is_kept(d, stream, counting_from(first)), x * d.scale, ZERO) : x;
+}
+
+/* ---- out = norm(residual + dropout(update)) ---- */
+
+void add_norm(const float *residual, const float *update, const float *weight, const float *bias, float *out,
+              float *normal, float *inverse_deviation, i64 tokens, i64 width, double eps, double p, i64 seed,
+              i64 threads) {
+    Dropout d = dropout_of(p, seed);
+#pragma omp parallel for num_threads(threads)
+    for (i64 token = 0; token < tokens; token++) {
+        i64 at = token * width, count = width / LANES;
+        uvec line = stream(d, (ivec){} + (int32_t)token);
+        vec x[count], sum = ZERO, squares = ZERO;
+        for (i64 i = 0, j = 0; i < count; i++, j += LANES)
+            sum += x[i] = AT(residual + at + j) + dropped(d, line, j, AT(update + at + j));
+        float mean = total(sum) / width;
+        for (i64 i = 0; i < count; i++) x[i] -= mean, squares += x[i] * x[i];
+        float factor = inverse_deviation[token] = 1 / sqrtf(total(squares) / width + (float)eps);
+        for (i64 i = 0, j = 0; i < count; i++, j += LANES) {
+            x[i] *= factor;
+            if (normal) AT(normal + at + j) = x[i];
+            AT(out + at + j) = x[i] * AT(weight + j) + AT(bias + j);
+        }
+    }
+}
+
+void add_norm_backward(const float *grad, const float *weight, const float *normal,
+                       const float *inverse_deviation, float *d_residual, float *d_update, i64 tokens, i64 width,
+                       double p, i64 seed, i64 threads) {
+    Dropout d = dropout_of(p, seed);
+#pragma omp parallel for num_threads(threads)
+    for (i64 token = 0; token < tokens; token++) {
+        i64 at = token * width;
+        uvec line = stream(d, (ivec){} + (int32_t)token);
+        vec sum = ZERO, dot = ZERO;
+        for (i64 j = 0; j < width; j += LANES) {
+            vec g = AT(grad + at + j) * AT(weight + j);
+            sum += g, dot += g * AT(normal + at + j);
+        }
+        float mean = total(sum) / width, along = total(dot) / width;
+        for (i64 j = 0; j < width; j += LANES) {
+            vec g = AT(grad + at + j) * AT(weight + j) - mean - along * AT(normal + at + j);
+            AT(d_residual + at + j) = g *= inverse_deviation[token];
+            AT(d_update + at + j) = dropped(d, line, j, g);
+        }
+    }
+}
+
+/* ---- out = gelu(x), or with `grad` its gradient. erf is Abramowitz and Stegun's 7.1.26, good to 1.5e-7. ---- */
+
+void gelu(const float *in, const float *grad, float *out, i64 count, i64 threads) {
+    static const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
+#pragma omp parallel for num_threads(threads)
+    for (i64 at = 0; at < count; at += LANES) {
+        vec x = AT(in + at), bell = exponential(-0.5f * x * x);
+        vec t = 1 / (1 + (float)(0.3275911 * M_SQRT1_2) * magnitude(x)), series = ZERO + 1.061405429f;
+        for (int term = 0; term < 4; term++) series = series * t + terms[term];
+        vec tail = 0.5f * series * t * bell, below = choose(x < 0, tail, 1 - tail);
+        AT(out + at) = grad ? AT(grad + at) * (below + x * bell * 0.39894228f) : x * below;
+    }
+}
+
+/* ---- Attention. A task is one head of one row. It takes LANES queries at a time, one in each lane, so that
+ * the softmax runs down the keys and never across a vector. ---- */
+
+/* c[i][j] = sum over k of a[i * a_row + k * a_step] * b[k][j], added to c if `adds`, for `wide` vectors of j. */
+INLINE void columns(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, const float *b, i64 b_row,
+                    i64 height, i64 depth, int adds, int wide) {
+    enum { BLOCK = LANES == 8 ? 6 : 8 }; /* Rows whose sums fit in the registers. */
+    for (i64 top = 0; top < height; top += BLOCK) {
+        vec sums[BLOCK][2];
+        i64 row[BLOCK]; /* Those beyond the end repeat the last, and store the same values again. */
+        for (int i = 0; i < BLOCK; i++) {
+            row[i] = least(top + i, height - 1);
+            for (int j = 0; j < wide; j++) sums[i][j] = ZERO;
+            for (int j = 0; j < wide && adds; j++) sums[i][j] = AT(c + row[i] * c_row + j * LANES);
+        }
+        for (i64 k = 0; k < depth; k++)
+            for (int i = 0; i < BLOCK; i++)
+                for (int j = 0; j < wide; j++)
+                    sums[i][j] += a[row[i] * a_row + k * a_step] * AT(b + k * b_row + j * LANES);
+        for (int i = 0; i < BLOCK; i++)
+            for (int j = 0; j < wide; j++) AT(c + row[i] * c_row + j * LANES) = sums[i][j];
+    }
+}
+
+/* The same for `size` values of j, where the rows of b and c are `stride` apart. */
+INLINE void product(float *c, const float *a, i64 a_row, i64 a_step, const float *b, i64 height, i64 depth,
+                    i64 size, i64 stride, int adds) {
+    i64 j = 0;
+    for (; j + 2 * LANES <= size; j += 2 * LANES)
+        columns(c + j, stride, a, a_row, a_step, b + j, stride, height, depth, adds, 2);
+    if (j < size) columns(c + j, stride, a, a_row, a_step, b + j, stride, height, depth, adds, 1);
+}
+
+/* A head's values lie too far apart for the processor to foresee. */
+INLINE void prefetch(const float *head, i64 tokens, i64 size, i64 stride) {
+    for (i64 token = 0; token < tokens; token++)
+        for (i64 j = 0; j < size; j += 16) __builtin_prefetch(head + token * stride + j, 0, 2);
+}
+
+/* dots[key][lane] = scale * keys[key] . queries[lane]; 0 in the lanes beyond `count`. */
+static void dot_all(vec *dots, const float *keys, i64 length, const float *queries, i64 count, i64 size,
+                    i64 stride, float scale) {
+    float turned[size][LANES];
+    for (i64 i = 0; i < size; i++) AT(turned[i]) = ZERO;
+    for (i64 lane = 0; lane < count; lane++)
+        for (i64 i = 0; i < size; i++) turned[i][lane] = queries[lane * stride + i] * scale;
+    columns((float *)dots, LANES, keys, stride, 1, *turned, LANES, length, size, 0, 1);
+}
+
+/* For each row and one more: its first query, its first key, and its first vector of weights per head. */
+typedef struct { i64 query, key, weights; } Row;
+typedef struct { i64 queries, keys, first_query, q, k, weights; } Task;
+
+INLINE Task task_of(const Row *rows, i64 number, i64 heads, i64 size) {
+    i64 head = number % heads;
+    Row row = rows[number / heads], next = rows[number / heads + 1];
+    return (Task){next.query - row.query, next.key - row.key, row.query,
+                  (row.query * heads + head) * size, (row.key * heads + head) * size,
+                  row.weights * heads + head * (next.weights - row.weights)};
+}
+
+/* `saved`, if given, gets the softmax, with a minus sign on the weights that were dropped. */
+void attend(const float *query, const float *key, const float *value, float *out, vec *saved, const Row *rows,
+            i64 row_count, i64 heads, i64 size, i64 window, double p, i64 seed, i64 threads) {
+    Dropout d = dropout_of(p, seed);
+    i64 stride = heads * size;
+#pragma omp parallel for num_threads(threads) schedule(dynamic, 4)
+    for (i64 number = 0; number < row_count * heads; number++) {
+        Task t = task_of(rows, number, heads, size);
+        const float *by_key[] = {key, value}, *by_query[] = {query, out};
+        for (int i = 0; i < 2; i++) prefetch(by_key[i] + t.k, t.keys, size, stride);
+        for (int i = 0; i < 2; i++) prefetch(by_query[i] + t.q, t.queries, size, stride);
+        vec weights[t.keys];
+        for (i64 first = 0; first < t.queries; first += LANES, t.q += LANES * stride, t.weights += t.keys) {
+            i64 count = least(LANES, t.queries - first);
+            dot_all(weights, key + t.k, t.keys, query + t.q, count, size, stride, 1 / sqrtf(size));
+            vec highest = ZERO - INFINITY, sum = ZERO;
+            for (i64 k = 0; k < t.keys; k++) {
+                if (window < t.keys) {
+                    ivec distance = counting_from(first - k);
+                    ivec is_far = (distance > (int32_t)window) | (-distance > (int32_t)window);
+                    weights[k] = choose(is_far, ZERO - 1e30f, weights[k]);
+                }
+                highest = choose(weights[k] > highest, weights[k], highest);
+            }
+            for (i64 k = 0; k < t.keys; k++) sum += weights[k] = exponential(weights[k] - highest);
+            vec share = 1 / sum;
+            uvec line = stream(d, counting_from(t.first_query + first) * (int32_t)heads + (int32_t)(number % heads));
+            for (i64 k = 0; k < t.keys; k++) {
+                vec weight = weights[k] * share;
+                ivec kept = d.threshold ? is_kept(d, line, (ivec){} + (int32_t)k) : ~(ivec){};
+                if (saved) saved[t.weights + k] = choose(kept, weight, -weight);
+                weights[k] = choose(kept, weight * d.scale, ZERO);
+            }
+            product(out + t.q, (float *)weights, 1, LANES, value + t.k, count, t.keys, size, stride, 0);
+        }
+    }
+}
+
+void attend_backward(const float *query, const float *key, const float *value, const vec *saved,
+                     const float *grad, float *d_query, float *d_key, float *d_value, const Row *rows,
+                     i64 row_count, i64 heads, i64 size, double p, i64 threads) {
+    i64 stride = heads * size;
+    float scale = 1 / (1 - p);
+#pragma omp parallel for num_threads(threads) schedule(dynamic, 4)
+    for (i64 number = 0; number < row_count * heads; number++) {
+        Task t = task_of(rows, number, heads, size);
+        const float *by_key[] = {value, key, d_key, d_value}, *by_query[] = {grad, query, d_query};
+        for (int i = 0; i < 4; i++) prefetch(by_key[i] + t.k, t.keys, size, stride);
+        for (int i = 0; i < 3; i++) prefetch(by_query[i] + t.q, t.queries, size, stride);
+        vec weights[t.keys], d_scores[t.keys];
+        for (i64 first = 0; first < t.queries; first += LANES, t.q += LANES * stride, t.weights += t.keys) {
+            i64 count = least(LANES, t.queries - first);
+            dot_all(d_scores, value + t.k, t.keys, grad + t.q, count, size, stride, 1 / sqrtf(size));
+            vec sum = ZERO;
+            for (i64 k = 0; k < t.keys; k++) {
+                weights[k] = choose(saved[t.weights + k] < 0, ZERO, saved[t.weights + k] * scale);
+                sum += d_scores[k] *= weights[k];
+            }
+            for (i64 k = 0; k < t.keys; k++) d_scores[k] -= magnitude(saved[t.weights + k]) * sum;
+            float *w = (float *)weights, *s = (float *)d_scores;
+            product(d_query + t.q, s, 1, LANES, key + t.k, count, t.keys, size, stride, 0);
+            product(d_key + t.k, s, LANES, 1, query + t.q, t.keys, count, size, stride, first > 0);
+            product(d_value + t.k, w, LANES, 1, grad + t.q, t.keys, count, size, stride, first > 0);
+        }
+    }
+}

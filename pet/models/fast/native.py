@@ -1,0 +1,81 @@
+"""Building `kernels.c` with the machine's C compiler, once, and calling it."""
+
+import ctypes
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from pet.errors import first_line
+from pet.files import cache_folder, file_fingerprint, fingerprint, write_atomically
+from pet.logs import log
+
+_SOURCE = Path(__file__).with_name("kernels.c")
+_FLAGS = ["-std=gnu11", "-O3", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
+# By what torch finds, so that unlike machines can share a cache.
+INSTRUCTIONS = {"AVX512": ["-mavx512f", "-mavx512dq", "-mfma"], "AVX2": ["-mavx2", "-mfma"]}
+
+
+class Kernels:
+    def __init__(self, file: Path) -> None:
+        self._library = ctypes.CDLL(str(file))
+        self.lanes: int = self._library.lanes()
+
+    def call(self, name: str, *arguments: Tensor | int | float | None) -> None:
+        """The number of threads is added as the last argument."""
+        getattr(self._library, name)(*map(_for_c, arguments), ctypes.c_int64(torch.get_num_threads()))
+
+
+def _for_c(argument: Tensor | int | float | None) -> object:
+    if isinstance(argument, Tensor):
+        return ctypes.c_void_p(argument.data_ptr())
+    if argument is None:
+        return None
+    return ctypes.c_double(argument) if isinstance(argument, float) else ctypes.c_int64(argument)
+
+
+@cache
+def kernels() -> Kernels | None:
+    if os.environ.get("PET_KERNELS") == "0":
+        return None
+    try:
+        # Only there is the compiler's OpenMP the one that torch has loaded, with the same threads.
+        if sys.platform != "linux":
+            raise OSError("they are for Linux")
+        return built(INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), []))
+    except OSError as error:
+        log.warning(
+            f"Running without pet's CPU kernels, which is slower: {first_line(error)}. They need gcc, or a "
+            "compiler named in CC. PET_KERNELS=0 does without them, and without this message."
+        )
+        return None
+
+
+def built(instructions: list[str]) -> Kernels:
+    flags = [*_FLAGS, *instructions]
+    key = fingerprint([file_fingerprint(_SOURCE), flags, platform.machine(), platform.libc_ver()])
+    folder = cache_folder() / "kernels" / key[:32]
+    # A file is named by its contents, because to load a damaged one would crash the process.
+    with suppress(OSError):
+        for file in folder.glob("*.so"):
+            if file_fingerprint(file) == file.stem:
+                return Kernels(file)
+    with TemporaryDirectory() as scratch:
+        file = Path(scratch, f"{key}.so")
+        command = [*shlex.split(os.environ.get("CC") or "gcc"), *flags, str(_SOURCE), "-o", str(file), "-lm"]
+        ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if ended.returncode:
+            log.debug(ended.stderr)
+            raise OSError(f"{command[0]} failed to build them")
+        with suppress(OSError):
+            write_atomically(kept := folder / f"{file_fingerprint(file)}.so", file.read_bytes())
+            return Kernels(kept)
+        return Kernels(file)

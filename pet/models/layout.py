@@ -1,0 +1,68 @@
+"""Where each row lies in a flat run of tokens."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pet.data.batches import upload
+
+
+class Layout:
+    """All is worked out on the host, which never has to ask the device, and only when it is first used."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+        self.lengths = list(lengths)
+        self.device = device
+        self._starts = np.cumsum([0, *lengths[:-1]])
+        self._rows = np.repeat(np.arange(len(lengths)), lengths)
+        self._positions = np.arange(len(self._rows)) - self._starts[self._rows]
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """[rows]"""
+        return self._tensor(self.lengths)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[rows]"""
+        return self._tensor(self._starts)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """[tokens]; the row of each token."""
+        return self._tensor(self._rows)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[tokens]; from 0 in each row."""
+        return self._tensor(self._positions)
+
+    @cached_property
+    def first_tokens(self) -> "Layout":
+        """The layout of `flat[self.starts]`."""
+        return Layout([1] * len(self.lengths), self.device)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[rows, longest]; true where a padded batch has a real token."""
+        return self._tensor(np.arange(max(self.lengths)) < np.array(self.lengths)[:, None])
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        """[tokens]; the place of each in a padded batch that has been flattened."""
+        return self._tensor(self._rows * max(self.lengths) + self._positions)
+
+    def pad(self, flat: Tensor, fill: int = 0) -> Tensor:
+        """[tokens, ...] to [rows, longest, ...]."""
+        padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
+        return padded.index_copy_(0, self._slots, flat).unflatten(0, self.mask.shape)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._slots)
+
+    def _tensor(self, values: ArrayLike) -> Tensor:
+        return upload(torch.from_numpy(np.asarray(values)), self.device)

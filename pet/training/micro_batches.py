@@ -1,0 +1,67 @@
+"""How many rows go through the model at once."""
+
+import gc
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+
+from pet.config.schema import TrainConfig
+from pet.errors import PetError
+from pet.hardware.allocator import within_free_memory
+from pet.logs import log
+
+T = TypeVar("T")
+
+
+@dataclass
+class MicroBatches:
+    rows: int
+    auto: bool  # Whether `rows` is halved whenever memory runs out.
+    gpu: bool
+
+    @classmethod
+    def of(cls, train: TrainConfig, gpu: bool) -> Self:
+        if train.micro_batch_size == "auto":
+            return cls(train.batch_size, auto=True, gpu=gpu)
+        return cls(min(train.micro_batch_size or train.batch_size, train.batch_size), auto=False, gpu=gpu)
+
+    def attempt(self, work: Callable[[int], T]) -> T:
+        """`work(rows)`, which must be fit to start again."""
+        while True:
+            try:
+                with within_free_memory() if self.auto and not self.gpu else nullcontext():
+                    return work(self.rows)
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if not self.auto or self.rows == 1:
+                    raise PetError(self._cure()) from error
+            # Only now, when the error and the tensors of its frames are let go.
+            gc.collect()
+            torch.cuda.empty_cache()
+            self.rows = (self.rows + 1) // 2
+            log.warning(
+                f"Out of memory. Going on with the same batches, and train.micro_batch_size={self.rows}."
+            )
+
+    def _cure(self) -> str:
+        if self.rows > 1:
+            return (
+                f"Out of memory with {self.rows} rows at once. "
+                "Try train.micro_batch_size=auto, or train.activation_checkpointing=true."
+            )
+        return (
+            "Out of memory with a single row. Try train.activation_checkpointing=true, "
+            "a lower data.max_length, or a method that trains fewer weights."
+        )
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own."""
+    signs = ("can't allocate memory", "bad_alloc", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        sign in str(error) for sign in signs
+    )
