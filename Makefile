@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel check-statistics bench-padding bench-sparse bench-sweep
+.PHONY: install demo test lint check-wheel check-statistics check-compile bench bench-growth bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -29,8 +29,14 @@ check-wheel: install
 check-statistics: install
 	$(BIN)/python experiments/verdicts.py
 
-bench-padding: install
-	$(BIN)/python experiments/padding.py
+check-compile: install
+	$(BIN)/python -m pytest tests/models/test_compiling.py --compile-backend inductor
+
+bench: install
+	$(BIN)/python experiments/bench.py
+
+bench-growth: install
+	$(BIN)/python experiments/growth.py
 
 bench-sparse: install
 	$(BIN)/python experiments/sparse.py

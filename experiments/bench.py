@@ -33,7 +33,12 @@ METHODS = {
 }
 SWEEP = ["task=rte", "model=minilm", "peft=lora", "train.epochs=1", "wandb.mode=disabled"]
 PARTS = ["lora", "full", "sweep"]
-DEFAULT, GROUPED, COMPILED, LIMIT = "peer, defaults", "peer, grouped", "peer, grouped and compiled", "torch.mm"
+DEFAULT, GROUPED, COMPILED, LIMIT = (
+    "peer, defaults",
+    "peer, grouped",
+    "peer, grouped and compiled",
+    "torch.mm",
+)
 
 
 def contenders(work: Workload, part: str) -> dict[str, Contender]:
@@ -72,7 +77,9 @@ def table(work: Workload, records: dict[str, Record]) -> str:
 def limits(work: Workload, records: dict[str, Record]) -> str:
     lora, rates = round_seconds(records["pet, lora"]), records[LIMIT].answer
     lines = [f"LoRA's step against full's: {ratios(lora, round_seconds(records['pet, full']))}"]
-    reached = [necessary_operations(work, batches) / time for batches, time in zip(work.rounds, lora, strict=True)]
+    reached = [
+        necessary_operations(work, batches) / time for batches, time in zip(work.rounds, lora, strict=True)
+    ]
     for name, rate in {"best": max(rates), "median": statistics.median(rates)}.items():
         shares = summary([each / rate for each in reached], ".0%")
         lines.append(f"LoRA's share of the limit, at torch.mm's {name} of {rate / 1e9:,.0f} GFLOPS: {shares}")
@@ -80,7 +87,9 @@ def limits(work: Workload, records: dict[str, Record]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     names = partial(str.split, sep=",")
     parser.add_argument("--parts", type=names, default=PARTS, help=f"some of {','.join(PARTS)}")
     parser.add_argument("--models", type=names, default=["roberta-base", "minilm"])
@@ -103,7 +112,10 @@ def main() -> None:
                 print(f"\n{limits(work, records)}", flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.
-        rows = [f"data.max_train_rows={arguments.sweep_rows}", f"data.max_eval_rows={arguments.sweep_rows // 8}"]
+        rows = [
+            f"data.max_train_rows={arguments.sweep_rows}",
+            f"data.max_eval_rows={arguments.sweep_rows // 8}",
+        ]
         print(f"\nNine jobs: {' '.join([*SWEEP, *rows])}\n", flush=True)
         print(compare_sweeps([*SWEEP, *rows, *arguments.overrides]))
 

@@ -8,7 +8,9 @@ from turns import Clock
 from workload import Workload
 
 
-def contend(work: Workload, clock: Clock, method: Sequence[str], after_burn_in: bool = False) -> dict[str, Any]:
+def contend(
+    work: Workload, clock: Clock, method: Sequence[str], after_burn_in: bool = False
+) -> dict[str, Any]:
     """Returns the run's result. With `after_burn_in`, the peak of memory counts from the first real step."""
     import pet
     from pet.hardware.memory import reset_peak_memory
@@ -33,5 +35,7 @@ def contend(work: Workload, clock: Clock, method: Sequence[str], after_burn_in: 
         outputs = [f"output_dir={clock.scratch}", "wandb.mode=disabled"]
         run = pet.run(*method, *steps, "data.max_eval_rows=1", *outputs, *work.overrides)
     model = pet.load(run, device="gpu" if work.gpu else "cpu")
-    work.time_prediction(lambda rows: model.predict(row[0] if row[1] is None else row[:2] for row in rows), clock)
+    work.time_prediction(
+        lambda rows: model.predict(row[0] if row[1] is None else row[:2] for row in rows), clock
+    )
     return run.result

@@ -3,7 +3,7 @@
     make bench-sparse
     python experiments/sparse.py --rounds 3 model=minilm
 
-The peak of memory is that from the first step after any burn-in, and includes what the burn-in has left behind.
+The peak of memory is that from the first step after any burn-in, with whatever that has left behind.
 """
 
 import argparse
@@ -23,13 +23,18 @@ METHODS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("overrides", nargs="*", help="pet's keys, such as model=minilm")
     arguments = parser.parse_args()
     work = workload_of(["task=rte", *arguments.overrides], 1, arguments.rounds)
     records = in_turns(
-        {name: partial(own.contend, work, method=method, after_burn_in=True) for name, method in METHODS.items()}
+        {
+            name: partial(own.contend, work, method=method, after_burn_in=True)
+            for name, method in METHODS.items()
+        }
     )
     rows = [
         [
@@ -42,7 +47,11 @@ def main() -> None:
         ]
         for name, record in records.items()
     ]
-    print(markdown(["", "trainable", "seconds per step", "against LoRA", "peak memory, MB", "artifact, MB"], rows))
+    print(
+        markdown(
+            ["", "trainable", "seconds per step", "against LoRA", "peak memory, MB", "artifact, MB"], rows
+        )
+    )
 
 
 if __name__ == "__main__":

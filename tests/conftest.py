@@ -40,6 +40,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--compile-backend", default="aot_eager", help="for the tests of hardware.compile")
+
+
 def pytest_runtest_setup(item):
     # Every job collects garbage first, and would spend half its time on the libraries' own objects.
     gc.collect()

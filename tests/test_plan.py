@@ -19,6 +19,7 @@ OUTSIDE = """
     study=other output_dir=elsewhere data.cache_dir=cache train.log_every=7 train.micro_batch_size=2
     hardware.packing=false wandb.mode=offline force=true dry_run=true write_submission=true
     train.eval_train=true tune=3 baseline=full margin=2 wandb.artifacts=true
+    train.micro_batch_size=auto train.activation_checkpointing=true hardware.compile=true
 """
 DEFAULTS_SPELLED_OUT = """
     peft.alpha=16 peft.targets=[value,query] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6

@@ -79,7 +79,7 @@ def shuffled_batches(rows: int, batch_size: int, seed: int) -> Iterator[Sequence
 
 
 def batches_by_length(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
-    """Positions from the shortest row to the longest, in batches that padded have at most this many tokens."""
+    """Positions from the shortest row to the longest, in batches of at most so many tokens when padded."""
     batch: list[int] = []
     for position in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (len(batch) + 1) * lengths[position] > tokens:

@@ -180,6 +180,13 @@ class Method(Options, ABC):
         return type(self).attach is Method.attach or type(self).merge is not Method.merge
 
     @property
+    def acts_between_steps(self) -> bool:
+        """If so, it may change even frozen weights, and no copy of them can be relied on."""
+        return (
+            type(self).before_step is not Method.before_step or type(self).after_step is not Method.after_step
+        )
+
+    @property
     def has_peft_adapter(self) -> bool:
         return type(self).peft_adapter is not Method.peft_adapter
 

@@ -9,7 +9,7 @@ from pet.errors import UserError
 
 P, T = ParamSpec("P"), TypeVar("T")
 
-# Training and evaluation, the first and the last block, a single row and each phase have a graph of their own.
+# Training and evaluation, the first and the last block, a single row and each phase have their own graphs.
 _MOST_GRAPHS = 64
 
 

@@ -14,7 +14,8 @@ from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean, first_line
 from pet.models.architectures import Encoder, describe
 from pet.models.compiling import compiled
-from pet.models.fast.linear import use_fastest_products
+from pet.models.fast.onednn import use_onednn_if_faster
+from pet.models.fast.prepacking import prepacked
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
@@ -36,13 +37,13 @@ class Model(nn.Module):
         self.padded_because: str | None = None
         # Both are taken now, before a method adds layers and parameters of its own.
         self.backbone_size = sum(parameter.numel() for parameter in self.backbone_parameters().values())
-        self._linear_layers = [
-            name
+        self._linear_layers = {
+            name: module
             for name, module in network.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and not self.architecture.is_head(name)
-        ]
+        }
         if self._packed_pass:
-            use_fastest_products(map(network.get_submodule, self._linear_layers))
+            use_onednn_if_faster(self._linear_layers.values())
         # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
         self._takes_types = has_types and "token_type_ids" in signature(network.forward).parameters
 
@@ -101,17 +102,24 @@ class Model(nn.Module):
         return 0 if self.prompt is None else len(self.prompt()) + (self.start_token is not None)
 
     def checkpoint_activations(self) -> None:
-        """From now on, training keeps only each block's input, and computes the rest again when it is needed."""
+        """From now on, training keeps only each block's input, and computes the rest again."""
         # transformers withholds its cache from a block that it will run twice.
         if self.padded_because or not self.network.supports_gradient_checkpointing:
             reason = self.padded_because or f"{self.network.config.model_type} has none in transformers"
             raise UserError(
-                f"train.activation_checkpointing=true, but {reason}. Use train.micro_batch_size to save memory."
+                f"train.activation_checkpointing=true, but {reason}. "
+                "Use train.micro_batch_size to save memory."
             )
         if self.packed and self._packed_pass:
             self._packed_pass.recomputes = True
         else:
             self.network.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def prepacked(self, tokens: int) -> AbstractContextManager[None]:
+        """Trades memory for speed at about so many tokens per batch, unless memory is being saved."""
+        if self.packed and self._packed_pass and not self._packed_pass.recomputes:
+            return prepacked(self._linear_layers.values(), tokens)
+        return nullcontext()
 
     def compile_passes(self) -> None:
         if self.packed and self._packed_pass:

@@ -40,7 +40,7 @@ def evaluate(model: Model, task: Task, examples: Examples, batch_size: int) -> E
 @torch.no_grad()
 @reusing_memory()
 def logits_of(model: Model, examples: Examples, batch_size: int) -> Tensor:
-    """Rows of like length go together, up to the tokens that `batch_size` rows of the greatest length have."""
+    """Rows of like length go together, up to the tokens of `batch_size` rows of the greatest length."""
     model.eval()
     device, added = next(model.parameters()).device, model.added_tokens
     tokens = batch_size * (model.max_length + added)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -59,13 +60,21 @@ class Trainer:
             self._draw_from("method", number)
             if (phase := next(phases, None)) is None:
                 break
-            self._run(phase)
+            with self._prepacked():
+                self._run(phase)
             if not phase.selectable:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
                 del phase
                 self.accelerator.free_memory()
                 give_back_memory()
         return self.outcome
+
+    def _prepacked(self) -> AbstractContextManager[None]:
+        saves_memory = self.micro_batches.auto or self.micro_batches.rows < self.recipe.batch_size
+        if saves_memory or self.method.acts_between_steps:
+            return nullcontext()
+        mean = self.train.tokens.lengths.mean() + self.model.added_tokens
+        return self.model.prepacked(round(mean * self.recipe.batch_size))
 
     def _run(self, phase: Phase) -> None:
         recipe = self.recipe

@@ -36,6 +36,15 @@ def test_other_runs_reuse_the_tokens_wherever_the_rows_lie(tokens, tmp_path, dat
     assert again.ids.tolist() == first.ids.tolist()
 
 
+def test_rows_encoded_in_parts_give_the_same_tokens(tokens, tmp_path, monkeypatch):
+    whole = {name: array.tolist() for name, array in vars(tokens()).items()}
+    monkeypatch.setattr("pet.preparation._ROWS_AT_ONCE", 5)
+    (tmp_path / "file").touch()
+    for cache in ("other", "file"):
+        parts = tokens(f"data.cache_dir={tmp_path / cache}")
+        assert {name: array.tolist() for name, array in vars(parts).items()} == whole
+
+
 def test_a_change_of_rows_tokenizer_or_length_is_never_served_stale_tokens(
     tokens, tmp_path, data_folder, model_folder
 ):

@@ -1,10 +1,15 @@
+import resource
 import sys
 
+import psutil
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
-from tests.samples import losses
+from pet.training import loop
+from tests.samples import PACKABLE, losses, model_of
 
 
 def test_what_the_machine_lacks_is_refused(refusal, monkeypatch):
@@ -28,3 +33,76 @@ def test_a_gpu_gives_the_cpus_losses(run, precision, tolerance):
     on_gpu = run("hardware=gpu", f"hardware.precision={precision}", "model.dropout=0", "study=gpu")
     assert on_gpu.result["packed"]
     assert losses(on_gpu) == pytest.approx(losses(run("model.dropout=0")), abs=tolerance)
+
+
+@pytest.mark.parametrize("architecture", PACKABLE)
+@pytest.mark.parametrize("method", ["lora", "full", "prompt"])
+def test_off_the_cpu_a_pass_reads_no_value_and_its_calls_dont_grow_with_the_rows(
+    job, model_folder, architecture, method
+):
+    """The meta device takes the GPU's path, and has no values: to ask for one, as a wait would, is an error."""
+    prepared, model = model_of(*job, f"model={model_folder(architecture)}", f"peft={method}")
+    model.to("meta").train()
+    calls = []
+    for rows in (3, 3, 30):
+        batch = prepared.examples["train"].batch(range(rows), torch.device("meta"))
+        with Counting() as counting:
+            prepared.plan.task.loss(model(batch), batch.labels).backward()
+        calls.append(counting.calls)
+    assert calls[1] == calls[2] > 50
+
+
+class Counting(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.calls += 1
+        return func(*args, **kwargs or {})
+
+
+def test_the_next_batch_is_made_before_this_one_is_given_out(job):
+    train, asked = model_of(*job)[0].examples["train"], []
+    batches = train.batches((asked.append(row) or [row] for row in range(3)), torch.device("cpu"))
+    assert [(len(asked), *batch.lengths) for batch in batches] == [
+        *zip([2, 3, 3], train.tokens.lengths[:3], strict=True)
+    ]
+
+
+@pytest.mark.parametrize("bad", [float("inf"), float("nan"), None])
+def test_an_overflow_in_one_gradient_clears_all(bad):
+    gradients = [torch.ones(3), torch.tensor([2.0, bad or 3.0])]
+    loop._clear_if_overflowed(gradients)
+    assert torch.cat(gradients).tolist() == ([0] * 5 if bad else [1, 1, 1, 2, 3])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+@pytest.mark.parametrize("method", ["lora", "full", "sam"])
+def test_a_step_that_does_not_log_never_waits_for_the_gpu(run, monkeypatch, method, precision):
+    def forbid_waiting(_, event):
+        # From the end of the second step to that of the fourth; the sixth logs and validates.
+        torch.cuda.set_sync_debug_mode("error" if event.step in (2, 3) else "default")
+
+    monkeypatch.setattr(loop.Trainer, "_notify", forbid_waiting)
+    try:
+        finished = run(
+            "hardware=gpu", f"hardware.precision={precision}", f"peft={method}", "train.log_every=6"
+        )
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert finished.result["steps"] == 6
+
+
+@pytest.mark.skipif(allocator._GLIBC is None, reason="needs glibc")
+def test_freed_memory_is_reused_without_faults_and_given_back_at_the_end():
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        torch.ones(2**25)  # 128 MB
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    with allocator.reusing_memory():
+        with allocator.reusing_memory():
+            torch.ones(2**26)
+        reused, held = faults(), psutil.Process().memory_info().rss
+    assert psutil.Process().memory_info().rss < held - 2**27
+    assert reused < faults() / 10

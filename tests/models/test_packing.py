@@ -3,8 +3,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from pet.data.batches import Batch
-from pet.models import packing
-from pet.models.packing import Layout, attend_at_once, attend_row_by_row
+from pet.models import attention, packing
+from pet.models.attention import attend, attend_at_once, attend_row_by_row
+from pet.models.fast import fused
+from pet.models.layout import Layout
 from tests.samples import PACKABLE, losses, model_of
 
 VARIANTS = [(name, {}) for name in PACKABLE] + [
@@ -22,11 +24,13 @@ def logits_and_gradients(model, forward, batch):
 
 @pytest.mark.parametrize(("architecture", "changes"), VARIANTS)
 @pytest.mark.parametrize("method", [["peft=full"], ["peft=lora", "peft.targets=all"]])
-@pytest.mark.parametrize("attention", [attend_row_by_row, attend_at_once])
+@pytest.mark.parametrize("plain", [None, attend_row_by_row, attend_at_once])
 def test_packed_gives_the_logits_and_gradients_of_padded(
-    job, model_folder, architecture, changes, method, attention, monkeypatch
+    job, model_folder, architecture, changes, method, plain, monkeypatch
 ):
-    monkeypatch.setattr(packing, "attend_row_by_row", attention)
+    if plain:
+        monkeypatch.setattr(fused, "kernels", lambda: None)
+        monkeypatch.setattr(attention, "attend_row_by_row", plain)
     prepared, model = model_of(
         *job, f"model={model_folder(architecture, **changes)}", "model.dropout=0", *method
     )
@@ -82,7 +86,7 @@ def test_dropout_has_the_padded_paths_distribution(job, model_folder, architectu
 def test_attention_drops_out_in_training_only(job, model_folder, architecture, monkeypatch):
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", "model.dropout=0.3")
     rates = []
-    monkeypatch.setattr(packing, "attend_row_by_row", lambda *a: rates.append(a[5]) or attend_row_by_row(*a))
+    monkeypatch.setattr(packing, "attend", lambda *a: rates.append(a[5]) or attend(*a))
     batch = prepared.examples["train"].batch([0], torch.device("cpu"))
     model.train()(batch)
     model.eval()(batch)
@@ -99,6 +103,20 @@ def test_matrix_products_cover_real_tokens_only_and_the_last_layer_one_per_row(j
     last_layer = tokens * 2 * square + rows * (2 * square + feed_forward)
     head = rows * (square + 32 * 2)
     assert counter.get_flop_counts()["Global"][torch.ops.aten.addmm] == 2 * (first_layer + last_layer + head)
+
+
+@pytest.mark.parametrize("method", ["head", "lora"])
+def test_no_backward_pass_goes_below_what_trains(job, method):
+    targets = ["peft.targets=layer.1.output.dense"] * (method == "lora")
+    prepared, model = model_of(*job, f"peft={method}", *targets)
+    model.requires_grad_(False)
+    for parameter in [*prepared.plan.method.parameters(model).values(), *model.head_parameters().values()]:
+        parameter.requires_grad_(True)
+    logits = model.train()(prepared.examples["train"].batch(range(8), torch.device("cpu")))
+    with FlopCounterMode(display=False) as counter:
+        logits.sum().backward()
+    # Less than one of the first layer's products.
+    assert 0 < counter.get_total_flops() < 2 * prepared.examples["train"].tokens.offsets[8] * 32 * 32
 
 
 def test_padding_and_unpadding_are_inverse():

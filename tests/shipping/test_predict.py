@@ -61,11 +61,11 @@ def test_rows_of_another_shape_are_refused(lora_run, rows, expected):
         pet.load(lora_run).predict(rows)
 
 
-def test_only_one_batch_is_read_ahead(lora_run):
+def test_only_one_window_is_read_ahead(lora_run):
     numbers = count()
     endless = ((f"w{number % 40}", "yes") for number in numbers)
     assert len(list(islice(pet.load(lora_run).stream(endless), 20))) == 20
-    assert next(numbers) == 24
+    assert next(numbers) == 256
 
 
 def test_loading_leaves_the_callers_random_numbers_alone(lora_run):

@@ -23,7 +23,7 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 
-def use_fastest_products(layers: Iterable[nn.Module]) -> None:
+def use_onednn_if_faster(layers: Iterable[nn.Module]) -> None:
     """Replaces each layer's own `forward`, so that whatever wraps or hooks it still takes part."""
     for layer in layers:
         if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():

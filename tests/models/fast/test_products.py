@@ -1,0 +1,122 @@
+"""oneDNN and prepacked weights against the plain layer."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from pet.methods.lora import LoRA
+from pet.models.fast import onednn, prepacking
+from tests.samples import losses, model_of
+
+needs_mkl = pytest.mark.skipif(not hasattr(torch.ops.mkl, "_mkl_linear"), reason="needs torch with MKL")
+needs_onednn = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
+
+
+@pytest.fixture(autouse=True)
+def on_intel(monkeypatch):
+    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: False)
+
+
+def assert_plain_results(layer, tokens):
+    inputs = torch.randn(tokens, layer.in_features, requires_grad=True)
+    leaves = [inputs, *(p for p in layer.parameters() if p.requires_grad)]
+    fast, plain = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
+    assert type(fast.grad_fn) is not type(plain.grad_fn)
+    torch.testing.assert_close(fast, plain)
+    # The second gradient is one value repeated with a stride of 0, as that of a sum is.
+    for grad in (torch.randn_like(plain), torch.ones(()).expand_as(plain)):
+        gradients = [torch.autograd.grad(output, leaves, grad, retain_graph=True) for output in (fast, plain)]
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-5)
+
+
+@needs_onednn
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("frozen", [True, False])
+def test_onednn(bias, frozen, monkeypatch):
+    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: True)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(onednn.MIN_SIDE + 8, onednn.MIN_SIDE + 3, bias=bias)
+    layer.weight.requires_grad_(not frozen)
+    onednn.use_onednn_if_faster([layer])
+    assert_plain_results(layer, onednn.MIN_SIDE + 1)
+
+
+@needs_onednn
+@pytest.mark.parametrize("method", ["lora", "sam", "adapter", "full"])
+def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method):
+    settings, products, product = [f"peft={method}", "model.dropout=0"], [], onednn._linear
+    plain = run(*settings)
+    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(onednn, "MIN_SIDE", 8)
+    monkeypatch.setattr(onednn, "_linear", lambda *arguments: products.append(1) or product(*arguments))
+    fast = run(*settings, "train.activation_checkpointing=true", "study=onednn")
+    assert products
+    assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
+
+
+@needs_mkl
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_prepacked_weights_serve_any_number_of_tokens_near_the_usual(bias, threads):
+    torch.manual_seed(0)
+    layer, before = torch.nn.Linear(400, 531, bias=bias), torch.get_num_threads()
+    layer.weight.requires_grad_(False)
+    torch.set_num_threads(threads)
+    try:
+        with prepacking.prepacked([layer], 180):
+            for tokens in (90, 173, 180, 360):
+                assert_plain_results(layer, tokens)
+    finally:
+        torch.set_num_threads(before)
+    assert "forward" not in vars(layer)
+
+
+@dataclass
+class Shrinking(LoRA):
+    def after_step(self, model, phase, step):
+        model.network.get_submodule(model.find_layers(["feed_forward_in"])[0]).weight.data *= 0.5
+
+
+@needs_mkl
+@pytest.mark.parametrize(
+    ("settings", "prepacks"),
+    [
+        (["peft=lora"], True),
+        (["peft=bitfit"], True),
+        (["peft=adapter"], True),
+        (["peft=full"], False),
+        (["peft=random"], False),
+        ([f"peft._target_={__name__}.Shrinking"], False),
+        (["train.micro_batch_size=7"], False),
+        (["train.micro_batch_size=auto"], False),
+        (["train.activation_checkpointing=true"], False),
+    ],
+)
+def test_a_run_prepacks_only_weights_that_stay_and_not_while_saving_memory(
+    run, monkeypatch, settings, prepacks
+):
+    products, product = [], prepacking._Linear.apply
+    monkeypatch.setattr(
+        prepacking._Linear, "apply", lambda *arguments: products.append(1) or product(*arguments)
+    )
+    # Dense enough that every weight has an entry that moves.
+    settings = [*settings, "model.dropout=0", *["peft.density=0.1"] * ("peft=random" in settings)]
+    fast, plain = run(*settings), run(*settings, "hardware.packing=false", "study=plain")
+    assert bool(products) == prepacks
+    assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
+
+
+@pytest.mark.parametrize("option", ["peft.rslora=true", "peft.dropout=0.3"])
+def test_lora_folded_into_a_product_is_pefts(job, option):
+    _, model = model_of(*job, option, "peft.alpha=5")
+    layer = model.network.get_submodule(model.find_layers(["query"])[0]).train()
+    torch.nn.init.normal_(layer.lora_B.default.weight)
+    inputs, results = torch.randn(9, 32, requires_grad=True), []
+    for forward in (layer, lambda inputs: type(layer).forward(layer, inputs)):
+        torch.manual_seed(0)
+        output = forward(inputs)
+        leaves = [inputs, layer.lora_A.default.weight, layer.lora_B.default.weight]
+        results.append([output, *torch.autograd.grad(output.square().sum(), leaves)])
+    assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-5)
