@@ -94,8 +94,8 @@ def main() -> None:
     parser.add_argument("--parts", type=names, default=PARTS, help=f"some of {','.join(PARTS)}")
     parser.add_argument("--models", type=names, default=["roberta-base", "minilm"])
     parser.add_argument("--tasks", type=names, default=["rte", "cola"])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--sweep-rows", type=int, default=640, help="training rows of each job in the sweep")
+    parser.add_argument("--rounds", type=int, help="5 by default, and 3 against the peers with full")
+    parser.add_argument("--sweep-rows", type=int, default=480, help="training rows of each job in the sweep")
     parser.add_argument("overrides", nargs="*", help="pet's keys, such as hardware=cpu")
     arguments = parser.parse_args()
     if unknown := {*arguments.parts} - {*PARTS}:
@@ -104,7 +104,8 @@ def main() -> None:
     for part, model, task in product(arguments.parts, arguments.models, arguments.tasks):
         if part != "sweep":
             overrides = [f"model={model}", f"task={task}", *arguments.overrides]
-            work = workload_of(overrides, STEPS_PER_TURN.get((model, task), 2), arguments.rounds)
+            rounds = arguments.rounds or (5 if part == "lora" else 3)
+            work = workload_of(overrides, STEPS_PER_TURN.get((model, task), 2), rounds)
             print(f"\n{model} on {task}, against peers with {part}; {work.hardware}\n", flush=True)
             records = in_turns(contenders(work, part))
             print(table(work, records), flush=True)

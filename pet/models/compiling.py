@@ -7,7 +7,8 @@ import torch
 
 from pet.errors import UserError
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Training and evaluation, the first and the last block, a single row and each phase have their own graphs.
 _MOST_GRAPHS = 64

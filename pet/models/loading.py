@@ -56,6 +56,8 @@ class Blueprint:
                 config=deepcopy(self._config),
                 dtype=torch.float32,
                 trust_remote_code=False,
+                # On a GPU, transformers would fetch layers from the hub, and swap them at each validation.
+                use_kernels=False,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )

@@ -14,8 +14,7 @@ from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean, first_line
 from pet.models.architectures import Encoder, describe
 from pet.models.compiling import compiled
-from pet.models.fast.onednn import use_onednn_if_faster
-from pet.models.fast.prepacking import prepacked
+from pet.models.fast.products import prepacked, use_onednn_if_faster
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted

@@ -36,11 +36,11 @@ def test_a_gpu_gives_the_cpus_losses(run, precision, tolerance):
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)
-@pytest.mark.parametrize("method", ["lora", "full", "prompt"])
+@pytest.mark.parametrize("method", ["lora", "full", "adapter"])
 def test_off_the_cpu_a_pass_reads_no_value_and_its_calls_dont_grow_with_the_rows(
     job, model_folder, architecture, method
 ):
-    """The meta device takes the GPU's path, and has no values: to ask for one, as a wait would, is an error."""
+    """The meta device takes the GPU's path and has no values, so to wait for one is an error."""
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", f"peft={method}")
     model.to("meta").train()
     calls = []

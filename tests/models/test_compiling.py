@@ -1,4 +1,4 @@
-"""`make test` traces as far as the backward graph. `make check-compile` also generates and builds the code."""
+"""`make test` traces as far as the backward graph. `make check-compile` also builds the code."""
 
 from functools import partial
 

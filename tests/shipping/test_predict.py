@@ -158,6 +158,7 @@ def test_a_reader_that_stops_early_gets_no_traceback(lora_run, test_file, tmp_pa
     write_jsonl(tmp_path / "many.jsonl", read_jsonl(test_file) * 500)
     arguments = [sys.executable, "-m", "pet", "predict", lora_run.path, tmp_path / "many.jsonl"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert process.stdout.readline() == saved(lora_run).splitlines(keepends=True)[0]
+        first = json.loads(saved(lora_run).splitlines()[0])
+        assert json.loads(process.stdout.readline()) == first | {"scores": pytest.approx(first["scores"])}
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 141)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
-from pet.models.fast.fused import activate, add_norm
+from pet.models.fast.sublayers import attention_output, feed_forward
 from pet.models.layout import Layout
 
 
@@ -50,9 +50,9 @@ class Bert(Encoder):
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         first, inner, last = layer.attention.output, layer.intermediate, layer.output
-        hidden = add_norm(hidden, first.dense(context), first.dropout, first.LayerNorm)
-        wide = activate(inner.intermediate_act_fn, inner.dense(hidden))
-        return add_norm(hidden, last.dense(wide), last.dropout, last.LayerNorm)
+        hidden = attention_output(hidden, context, first.dense, first.dropout, first.LayerNorm)
+        activation = inner.intermediate_act_fn
+        return feed_forward(hidden, inner.dense, activation, last.dense, last.dropout, last.LayerNorm)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.classifier(self.network.dropout(self.base.pooler(hidden[:, None])))

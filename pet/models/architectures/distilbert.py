@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
-from pet.models.fast.fused import activate, add_norm
+from pet.models.fast.sublayers import attention_output, feed_forward
 from pet.models.layout import Layout
 
 
@@ -43,9 +43,9 @@ class DistilBert(Encoder):
         return layer.attention.dropout.p
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
-        hidden = add_norm(hidden, layer.attention.out_lin(context), None, layer.sa_layer_norm)
-        wide = activate(layer.ffn.activation, layer.ffn.lin1(hidden))
-        return add_norm(hidden, layer.ffn.lin2(wide), layer.ffn.dropout, layer.output_layer_norm)
+        hidden = attention_output(hidden, context, layer.attention.out_lin, None, layer.sa_layer_norm)
+        ffn = layer.ffn
+        return feed_forward(hidden, ffn.lin1, ffn.activation, ffn.lin2, ffn.dropout, layer.output_layer_norm)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.classifier(self.network.dropout(self.network.pre_classifier(hidden).relu()))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
 from pet.models.fast.native import Kernels, kernels
+from pet.models.fast.products import is_hooked
 from pet.models.layout import Layout
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.
@@ -17,18 +18,19 @@ _LONGEST = 8192
 
 def add_norm(residual: Tensor, update: Tensor, dropout: nn.Dropout | None, norm: nn.LayerNorm) -> Tensor:
     """`norm(residual + dropout(update))`, for [tokens, width]."""
-    p = float(dropout.p) if dropout and dropout.training else 0.0
-    if (native := _kernels_for(residual, update)) and _is_plain(norm, nn.LayerNorm) and p < 1:
-        weight, bias = norm.weight, norm.bias
-        if weight is not None and bias is not None and residual.shape == update.shape:
-            inputs = residual.contiguous(), update.contiguous(), weight.contiguous(), bias.contiguous()
-            return _AddNorm.apply(*inputs, norm.eps, p, native, torch.is_grad_enabled())
+    if (
+        (native := kernels_for(residual, update))
+        and suits_kernel(norm, dropout)
+        and residual.shape == update.shape
+    ):
+        inputs = residual.contiguous(), update.contiguous(), norm.weight.contiguous(), norm.bias.contiguous()
+        return _AddNorm.apply(*inputs, norm.eps, rate(dropout), native, torch.is_grad_enabled())
     return norm(residual + (dropout(update) if dropout else update))
 
 
 def activate(activation: Any, inputs: Tensor) -> Tensor:
-    """torch's own GELU is generated anew for each number of tokens."""
-    if (native := _kernels_for(inputs)) and _is_plain(activation, GELUActivation):
+    """For [tokens, width]. torch generates its own GELU anew for each number of tokens."""
+    if (native := kernels_for(inputs)) and is_plain(activation, GELUActivation):
         return _Gelu.apply(inputs.contiguous(), native)
     return activation(inputs)
 
@@ -37,7 +39,7 @@ def attention(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, p: float, window: int | None
 ) -> Tensor | None:
     """As `pet.models.attention.attend`, or None."""
-    if (native := _kernels_for(query, key, value)) and max(keys.lengths) <= _LONGEST and p < 1:
+    if (native := kernels_for(query, key, value)) and max(keys.lengths) <= _LONGEST and p < 1:
         inputs = query.contiguous(), key.contiguous(), value.contiguous()
         saves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         reach = _LONGEST if window is None else window
@@ -45,19 +47,28 @@ def attention(
     return None
 
 
-def _kernels_for(*tensors: Tensor) -> Kernels | None:
+def kernels_for(*tensors: Tensor) -> Kernels | None:
     if torch.compiler.is_compiling() or not all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
         return None
     native, width = kernels(), tensors[0].shape[-1]
     return native if native and width % native.lanes == 0 and width <= 16 * _LONGEST else None
 
 
-def _is_plain(module: Any, kind: type[nn.Module]) -> bool:
+def suits_kernel(norm: nn.LayerNorm, dropout: nn.Dropout | None) -> bool:
+    has_bias = is_plain(norm, nn.LayerNorm) and norm.elementwise_affine and norm.bias is not None
+    return has_bias and (dropout is None or (is_plain(dropout, nn.Dropout) and dropout.p < 1))
+
+
+def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     """Whether nothing would be missed if the module were not called."""
-    return type(module).forward is kind.forward and not (module._forward_hooks or module._forward_pre_hooks)
+    return type(module).forward is kind.forward and "forward" not in vars(module) and not is_hooked(module)
 
 
-def _seed(p: float) -> int:
+def rate(dropout: nn.Dropout | None) -> float:
+    return float(dropout.p) if dropout and dropout.training else 0.0
+
+
+def seed(p: float) -> int:
     """From torch's stream, so that seeding or replaying that does the same for the kernels' dropout."""
     return int(torch.randint(2**63 - 1, ())) if p else 0
 
@@ -83,8 +94,8 @@ class _AddNorm(torch.autograd.Function):
     ) -> Tensor:
         out, normal = torch.empty_like(update), torch.empty_like(update) if saves else None
         inverse_deviation = update.new_empty(update.shape[0])
-        ctx.native, ctx.dropout = native, (p, _seed(p))
-        arrays = residual, update, weight, bias, out, normal, inverse_deviation
+        ctx.native, ctx.dropout = native, (p, seed(p))
+        arrays = residual, update, None, weight, bias, out, normal, inverse_deviation
         native.call("add_norm", *arrays, *update.shape, float(eps), *ctx.dropout)
         ctx.save_for_backward(weight, normal, inverse_deviation)
         return out
@@ -104,13 +115,15 @@ class _Gelu(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, native: Kernels) -> Tensor:
         ctx.native = native
         ctx.save_for_backward(inputs)
-        native.call("gelu", inputs, None, out := torch.empty_like(inputs), inputs.numel())
+        native.call("gelu", inputs, None, None, out := torch.empty_like(inputs), *inputs.shape)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         [inputs] = ctx.saved_tensors
-        ctx.native.call("gelu", inputs, grad.contiguous(), out := torch.empty_like(inputs), inputs.numel())
+        ctx.native.call(
+            "gelu", inputs, None, grad.contiguous(), out := torch.empty_like(inputs), *inputs.shape
+        )
         return out, None
 
 
@@ -131,7 +144,7 @@ class _Attention(torch.autograd.Function):
         out = torch.empty_like(query)
         weights = query.new_empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
         ctx.native, ctx.shape, ctx.p = native, (rows, len(rows) - 1, heads, size), p
-        native.call("attend", query, key, value, out, weights, *ctx.shape, window, p, _seed(p))
+        native.call("attend", query, key, value, out, weights, *ctx.shape, window, p, seed(p))
         ctx.save_for_backward(query, key, value, weights)
         return out
 

@@ -1,6 +1,6 @@
 /* What lies between a block's matrix products, each in one pass over its fp32 values: attention, GELU, and
- * dropout with residual and norm. `fused.py` checks the arguments: arrays are contiguous, and every width is
- * a multiple of LANES. No result depends on the number of threads. */
+ * dropout with residual and norm. The callers see to it that arrays are contiguous and that widths are
+ * multiples of LANES. In `add_norm` and `gelu` an output may be an input. No result depends on the threads. */
 
 #include <math.h>
 #include <stdint.h>
@@ -29,6 +29,10 @@ INLINE vec choose(ivec where, vec yes, vec no) { return (vec)((where & (ivec)yes
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
+INLINE vec shifted(const float *values, const float *shift, i64 j) {
+    return shift ? AT(values + j) + AT(shift + j) : AT(values + j) + ZERO;
+}
+
 INLINE ivec counting_from(i64 first) {
     ivec numbers;
     for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
@@ -44,11 +48,11 @@ INLINE float total(vec x) {
 /* For x <= 0, as 2^n e^r with |r| <= ln(2) / 2. Far below it is 0, because subnormal numbers are slow. */
 INLINE vec exponential(vec x) {
     const float rounding = 0x1.8p23f;
-    vec shifted = x * 1.44269504f + rounding, n = shifted - rounding;
+    vec rounded = x * 1.44269504f + rounding, n = rounded - rounding;
     vec r = x - n * 0.693359375f + n * 2.12194440e-4f, series = ZERO + 1.f / 5040;
     static const float taylor[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
     for (int term = 0; term < 7; term++) series = series * r + taylor[term];
-    return choose(x < -50.f, ZERO, series * (vec)(((uvec)shifted + 127) << 23));
+    return choose(x < -50.f, ZERO, series * (vec)(((uvec)rounded + 127) << 23));
 }
 
 /* ---- Dropout. A value's fate is a hash of the seed, its line and its place, so no mask is stored. ---- */
@@ -74,11 +78,11 @@ INLINE vec dropped(Dropout d, uvec stream, i64 first, vec x) {
     return d.threshold ? choose(is_kept(d, stream, counting_from(first)), x * d.scale, ZERO) : x;
 }
 
-/* ---- out = norm(residual + dropout(update)) ---- */
+/* ---- out = norm(residual + dropout(update + shift)). `normal` gets it before weight and bias. ---- */
 
-void add_norm(const float *residual, const float *update, const float *weight, const float *bias, float *out,
-              float *normal, float *inverse_deviation, i64 tokens, i64 width, double eps, double p, i64 seed,
-              i64 threads) {
+void add_norm(const float *residual, const float *update, const float *shift, const float *weight,
+              const float *bias, float *out, float *normal, float *inverse_deviation, i64 tokens, i64 width,
+              double eps, double p, i64 seed, i64 threads) {
     Dropout d = dropout_of(p, seed);
 #pragma omp parallel for num_threads(threads)
     for (i64 token = 0; token < tokens; token++) {
@@ -86,7 +90,7 @@ void add_norm(const float *residual, const float *update, const float *weight, c
         uvec line = stream(d, (ivec){} + (int32_t)token);
         vec x[count], sum = ZERO, squares = ZERO;
         for (i64 i = 0, j = 0; i < count; i++, j += LANES)
-            sum += x[i] = AT(residual + at + j) + dropped(d, line, j, AT(update + at + j));
+            sum += x[i] = AT(residual + at + j) + dropped(d, line, j, shifted(update + at, shift, j));
         float mean = total(sum) / width;
         for (i64 i = 0; i < count; i++) x[i] -= mean, squares += x[i] * x[i];
         float factor = inverse_deviation[token] = 1 / sqrtf(total(squares) / width + (float)eps);
@@ -120,18 +124,21 @@ void add_norm_backward(const float *grad, const float *weight, const float *norm
     }
 }
 
-/* ---- out = gelu(x), or with `grad` its gradient. erf is Abramowitz and Stegun's 7.1.26, good to 1.5e-7. ---- */
+/* ---- out = gelu(in + shift), or with `grad` the gradient of `in`. ---- */
 
-void gelu(const float *in, const float *grad, float *out, i64 count, i64 threads) {
+void gelu(const float *in, const float *shift, const float *grad, float *out, i64 tokens, i64 width,
+          i64 threads) {
+    /* Abramowitz and Stegun's 7.1.26, which gives erf to 1.5e-7. */
     static const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
 #pragma omp parallel for num_threads(threads)
-    for (i64 at = 0; at < count; at += LANES) {
-        vec x = AT(in + at), bell = exponential(-0.5f * x * x);
-        vec t = 1 / (1 + (float)(0.3275911 * M_SQRT1_2) * magnitude(x)), series = ZERO + 1.061405429f;
-        for (int term = 0; term < 4; term++) series = series * t + terms[term];
-        vec tail = 0.5f * series * t * bell, below = choose(x < 0, tail, 1 - tail);
-        AT(out + at) = grad ? AT(grad + at) * (below + x * bell * 0.39894228f) : x * below;
-    }
+    for (i64 at = 0; at < tokens * width; at += width)
+        for (i64 j = 0; j < width; j += LANES) {
+            vec x = shifted(in + at, shift, j), bell = exponential(-0.5f * x * x);
+            vec t = 1 / (1 + (float)(0.3275911 * M_SQRT1_2) * magnitude(x)), series = ZERO + 1.061405429f;
+            for (int term = 0; term < 4; term++) series = series * t + terms[term];
+            vec tail = 0.5f * series * t * bell, below = choose(x < 0, tail, 1 - tail);
+            AT(out + at + j) = grad ? AT(grad + at + j) * (below + x * bell * 0.39894228f) : x * below;
+        }
 }
 
 /* ---- Attention. A task is one head of one row. It takes LANES queries at a time, one in each lane, so that

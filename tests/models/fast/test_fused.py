@@ -1,4 +1,4 @@
-"""The kernels against torch's plain operations, built for each set of instructions that this processor has."""
+"""The kernels against torch's plain operations, built for each set of instructions that runs here."""
 
 import pytest
 import torch

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pet.methods.lora import LoRA
-from pet.models.fast import onednn, prepacking
+from pet.models.fast import products
 from tests.samples import losses, model_of
 
 needs_mkl = pytest.mark.skipif(not hasattr(torch.ops.mkl, "_mkl_linear"), reason="needs torch with MKL")
@@ -15,7 +15,13 @@ needs_onednn = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwi
 
 @pytest.fixture(autouse=True)
 def on_intel(monkeypatch):
-    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: False)
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: False)
+
+
+def count_calls(monkeypatch, kind):
+    calls, forward = [], kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *arguments: calls.append(1) or forward(*arguments))
+    return calls
 
 
 def assert_plain_results(layer, tokens):
@@ -34,24 +40,23 @@ def assert_plain_results(layer, tokens):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("frozen", [True, False])
 def test_onednn(bias, frozen, monkeypatch):
-    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
     torch.manual_seed(0)
-    layer = torch.nn.Linear(onednn.MIN_SIDE + 8, onednn.MIN_SIDE + 3, bias=bias)
+    layer = torch.nn.Linear(products.MIN_SIDE + 8, products.MIN_SIDE + 3, bias=bias)
     layer.weight.requires_grad_(not frozen)
-    onednn.use_onednn_if_faster([layer])
-    assert_plain_results(layer, onednn.MIN_SIDE + 1)
+    products.use_onednn_if_faster([layer])
+    assert_plain_results(layer, products.MIN_SIDE + 1)
 
 
 @needs_onednn
 @pytest.mark.parametrize("method", ["lora", "sam", "adapter", "full"])
 def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method):
-    settings, products, product = [f"peft={method}", "model.dropout=0"], [], onednn._linear
+    settings, calls = [f"peft={method}", "model.dropout=0"], count_calls(monkeypatch, products.OneDnn)
     plain = run(*settings)
-    monkeypatch.setattr(onednn, "_onednn_is_faster", lambda: True)
-    monkeypatch.setattr(onednn, "MIN_SIDE", 8)
-    monkeypatch.setattr(onednn, "_linear", lambda *arguments: products.append(1) or product(*arguments))
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(products, "MIN_SIDE", 8)
     fast = run(*settings, "train.activation_checkpointing=true", "study=onednn")
-    assert products
+    assert calls
     assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
 
 
@@ -64,8 +69,8 @@ def test_prepacked_weights_serve_any_number_of_tokens_near_the_usual(bias, threa
     layer.weight.requires_grad_(False)
     torch.set_num_threads(threads)
     try:
-        with prepacking.prepacked([layer], 180):
-            for tokens in (90, 173, 180, 360):
+        with products.prepacked([layer], 180):
+            for tokens in (64, 173, 256, 511):
                 assert_plain_results(layer, tokens)
     finally:
         torch.set_num_threads(before)
@@ -96,14 +101,11 @@ class Shrinking(LoRA):
 def test_a_run_prepacks_only_weights_that_stay_and_not_while_saving_memory(
     run, monkeypatch, settings, prepacks
 ):
-    products, product = [], prepacking._Linear.apply
-    monkeypatch.setattr(
-        prepacking._Linear, "apply", lambda *arguments: products.append(1) or product(*arguments)
-    )
+    calls = count_calls(monkeypatch, products.Prepacked)
     # Dense enough that every weight has an entry that moves.
     settings = [*settings, "model.dropout=0", *["peft.density=0.1"] * ("peft=random" in settings)]
     fast, plain = run(*settings), run(*settings, "hardware.packing=false", "study=plain")
-    assert bool(products) == prepacks
+    assert bool(calls) == prepacks
     assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
 
 

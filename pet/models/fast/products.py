@@ -1,0 +1,149 @@
+"""Faster fp32 linear layers, by two kernels that ship with torch and that it does not choose itself.
+
+- oneDNN, on AMD processors. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
+- Elsewhere, MKL on prepacked weights. It otherwise lays out the weight anew for every product, which a batch
+  of long rows hardly notices. The price is two more copies of each weight, one for each direction.
+
+Both replace a layer's own `forward`, so that whatever wraps or hooks the layer still takes part.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Thin products stay with MKL: oneDNN builds a kernel for each new shape.
+MIN_SIDE = 128
+# Prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
+PACKED_FOR, PACKED_TOKENS = 256, range(64, 512)
+# A larger model would pay more than a gigabyte.
+MOST_PACKED_WEIGHTS = 2**27
+
+# oneDNN and torch each keep a kernel for the last 1,024 shapes. Packed batches hardly repeat a shape, and the
+# stale kernels fragment the heap, so that memory grows with every step. One step's shapes fit in these. Both
+# are read once, at oneDNN's first use, which on any processor may be a GELU.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
+
+
+def use_onednn_if_faster(layers: Iterable[Any]) -> None:
+    for layer in layers:
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
+            vars(layer)["forward"] = OneDnn(layer)
+
+
+@contextmanager
+def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
+    """For training on about so many tokens at once. No frozen weight may change meanwhile."""
+    plain = [layer for layer in layers if type(layer) is nn.Linear and "forward" not in vars(layer)]
+    suits = tokens in PACKED_TOKENS and sum(layer.weight.numel() for layer in plain) <= MOST_PACKED_WEIGHTS
+    chosen = plain if suits and hasattr(torch.ops.mkl, "_mkl_linear") else []
+    for layer in chosen:
+        vars(layer)["forward"] = Prepacked(layer)
+    try:
+        yield
+    finally:
+        for layer in chosen:
+            del layer.forward
+
+
+def products_of(layer: Any, inputs: Tensor) -> "Products | None":
+    """What the layer would multiply these inputs with, unless calling it does more than that."""
+    forward = vars(layer).get("forward", Products(layer))
+    if type(layer) is nn.Linear and isinstance(forward, Products) and not is_hooked(layer):
+        return forward if forward.suits(inputs) else Products(layer)
+    return None
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+class Products:
+    """A linear layer's products, forward and backward, as torch computes them."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self.layer = layer
+
+    def suits(self, inputs: Tensor) -> bool:
+        # transformers' padded pass has three dimensions, and stays plain.
+        return inputs.dim() == 2 and inputs.is_cpu and not torch.is_autocast_enabled("cpu")
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return nn.functional.linear(inputs, weight, bias)
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return grad @ weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and self.suits(inputs):
+            return _Linear.apply(inputs, self.layer.weight, self.layer.bias, self)
+        return nn.functional.linear(inputs, self.layer.weight, self.layer.bias)
+
+
+class OneDnn(Products):
+    def suits(self, inputs: Tensor) -> bool:
+        return super().suits(inputs) and inputs.shape[0] >= MIN_SIDE
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return self.forward(grad, weight.T)
+
+
+class Prepacked(Products):
+    def suits(self, inputs: Tensor) -> bool:
+        # Only in training, so that predictions have the digits that they will have when the run is loaded.
+        frozen = self.layer.training and not self.layer.weight.requires_grad
+        return frozen and super().suits(inputs) and inputs.shape[0] in PACKED_TOKENS
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkl._mkl_linear.default(inputs, self._packed, weight, bias, inputs.shape[0])
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return torch.ops.mkl._mkl_linear.default(grad, self._transposed, weight.T, None, grad.shape[0])
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkl._mkl_reorder_linear_weight(self.layer.weight, PACKED_FOR)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return torch.ops.mkl._mkl_reorder_linear_weight(self.layer.weight.T.contiguous(), PACKED_FOR)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, products: Products) -> Tensor:
+        ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
+        ctx.products = products
+        return products.forward(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        for_inputs, for_weight, for_bias, _ = ctx.needs_input_grad
+        return (
+            ctx.products.backward(grad, weight) if for_inputs else None,
+            ctx.products.forward(grad.T, inputs.T) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+            None,
+        )
+
+
+@cache
+def _onednn_is_faster() -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return (
+        torch.backends.mkl.is_available()
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and cpuinfo.exists()
+        and "AuthenticAMD" in cpuinfo.read_text()
+    )

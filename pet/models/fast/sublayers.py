@@ -1,0 +1,86 @@
+"""The two halves of a block like BERT's, after the attention itself.
+
+Where nothing in one trains, it is a single operation with its backward pass written out. Then the biases are
+added inside the kernels, buffers are written over, and only what the inputs' gradient needs is kept.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import GELUActivation
+
+from pet.models.fast import fused
+from pet.models.fast.native import Kernels
+from pet.models.fast.products import Products, products_of
+
+
+def attention_output(hidden: Tensor, context: Tensor, dense: Any, dropout: Any, norm: Any) -> Tensor:
+    """`norm(hidden + dropout(dense(context)))`"""
+    if frozen := _frozen(context, [dense], dropout, norm):
+        return _Sublayer.apply(hidden.contiguous(), context, frozen)
+    return fused.add_norm(hidden, dense(context), dropout, norm)
+
+
+def feed_forward(hidden: Tensor, first: Any, activation: Any, last: Any, dropout: Any, norm: Any) -> Tensor:
+    """`norm(hidden + dropout(last(activation(first(hidden)))))`"""
+    frozen = _frozen(hidden, [first, last], dropout, norm)
+    if frozen and fused.is_plain(activation, GELUActivation):
+        return _Sublayer.apply(hidden.contiguous(), None, frozen)
+    return fused.add_norm(hidden, last(fused.activate(activation, first(hidden))), dropout, norm)
+
+
+class _Frozen(NamedTuple):
+    native: Kernels
+    products: list[Products]
+    p: float
+    norm: nn.LayerNorm
+    saves: bool
+
+
+def _frozen(inputs: Tensor, layers: list[Any], dropout: Any, norm: Any) -> _Frozen | None:
+    native = fused.kernels_for(inputs)
+    if not native or torch.is_autocast_enabled("cpu") or not fused.suits_kernel(norm, dropout):
+        return None
+    products = [found for layer in layers if (found := products_of(layer, inputs))]
+    if len(products) < len(layers) or any(layer.out_features % native.lanes for layer in layers):
+        return None
+    tensors = (tensor for module in (*layers, norm) for tensor in (module.weight, module.bias))
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+        return None
+    return _Frozen(native, products, fused.rate(dropout), norm, torch.is_grad_enabled())
+
+
+class _Sublayer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, context: Tensor | None, frozen: _Frozen) -> Tensor:
+        native, (first, last), norm = frozen.native, (frozen.products[0], frozen.products[-1]), frozen.norm
+        inputs, wide = context, None
+        if inputs is None:
+            wide = first.forward(hidden, first.layer.weight)
+            inputs = torch.empty_like(wide) if frozen.saves else wide
+            native.call("gelu", wide, first.layer.bias, None, inputs, *wide.shape)
+        update = last.forward(inputs, last.layer.weight)
+        out, deviations = (
+            torch.empty_like(update) if frozen.saves else update,
+            update.new_empty(update.shape[0]),
+        )
+        ctx.frozen, ctx.dropout = frozen, (frozen.p, fused.seed(frozen.p))
+        arrays = hidden, update, last.layer.bias, norm.weight, norm.bias, out, update, deviations
+        native.call("add_norm", *arrays, *update.shape, float(norm.eps), *ctx.dropout)
+        if frozen.saves:
+            ctx.save_for_backward(update, deviations, wide)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        (normal, deviations, wide), frozen = ctx.saved_tensors, ctx.frozen
+        native, (first, last) = frozen.native, (frozen.products[0], frozen.products[-1])
+        for_hidden, for_update = torch.empty_like(normal), torch.empty_like(normal)
+        arrays = grad.contiguous(), frozen.norm.weight, normal, deviations, for_hidden, for_update
+        native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
+        for_inputs = last.backward(for_update, last.layer.weight)
+        if wide is None:
+            return for_hidden, for_inputs, None
+        native.call("gelu", wide, first.layer.bias, for_inputs, for_inputs, *wide.shape)
+        return for_hidden.add_(first.backward(for_inputs, first.layer.weight)), None, None
