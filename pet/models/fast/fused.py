@@ -18,11 +18,8 @@ _LONGEST = 8192
 
 def add_norm(residual: Tensor, update: Tensor, dropout: nn.Dropout | None, norm: nn.LayerNorm) -> Tensor:
     """`norm(residual + dropout(update))`, for [tokens, width]."""
-    if (
-        (native := kernels_for(residual, update))
-        and suits_kernel(norm, dropout)
-        and residual.shape == update.shape
-    ):
+    native = kernels_for(residual, update)
+    if native and suits_kernel(norm, dropout) and residual.shape == update.shape:
         inputs = residual.contiguous(), update.contiguous(), norm.weight.contiguous(), norm.bias.contiguous()
         return _AddNorm.apply(*inputs, norm.eps, rate(dropout), native, torch.is_grad_enabled())
     return norm(residual + (dropout(update) if dropout else update))
@@ -39,7 +36,8 @@ def attention(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, p: float, window: int | None
 ) -> Tensor | None:
     """As `pet.models.attention.attend`, or None."""
-    if (native := kernels_for(query, key, value)) and max(keys.lengths) <= _LONGEST and p < 1:
+    suits = query.shape[1:] == key.shape[1:] == value.shape[1:] and max(keys.lengths) <= _LONGEST and p < 1
+    if suits and (native := kernels_for(query, key, value)):
         inputs = query.contiguous(), key.contiguous(), value.contiguous()
         saves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         reach = _LONGEST if window is None else window
@@ -75,6 +73,7 @@ def seed(p: float) -> int:
 
 @lru_cache(maxsize=2)
 def _rows(queries: Layout, keys: Layout, lanes: int) -> Tensor:
+    """The kernels' array of `Row`. A batch has two: for all its tokens, and for the first of each row."""
     asked, lengths = np.array([[0, *queries.lengths], [0, *keys.lengths]], np.int64)
     return torch.from_numpy(np.stack([asked, lengths, -(-asked // lanes) * lengths], axis=1).cumsum(0))
 
@@ -121,9 +120,8 @@ class _Gelu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         [inputs] = ctx.saved_tensors
-        ctx.native.call(
-            "gelu", inputs, None, grad.contiguous(), out := torch.empty_like(inputs), *inputs.shape
-        )
+        out = torch.empty_like(inputs)
+        ctx.native.call("gelu", inputs, None, grad.contiguous(), out, *inputs.shape)
         return out, None
 
 

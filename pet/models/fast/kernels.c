@@ -1,6 +1,6 @@
 /* What lies between a block's matrix products, each in one pass over its fp32 values: attention, GELU, and
  * dropout with residual and norm. The callers see to it that arrays are contiguous and that widths are
- * multiples of LANES. In `add_norm` and `gelu` an output may be an input. No result depends on the threads. */
+ * multiples of LANES. In `add_norm` and `gelu` an output may be an input. Threads change no result. */
 
 #include <math.h>
 #include <stdint.h>
@@ -68,7 +68,9 @@ INLINE uvec mix(uvec x) {
     return x ^ x >> 16;
 }
 
-INLINE uvec stream(Dropout d, ivec line) { return mix((uvec)line + (uint32_t)d.seed) ^ (uint32_t)(d.seed >> 32); }
+INLINE uvec stream(Dropout d, ivec line) {
+    return mix((uvec)line + (uint32_t)d.seed) ^ (uint32_t)(d.seed >> 32);
+}
 
 INLINE ivec is_kept(Dropout d, uvec stream, ivec place) {
     return mix(stream + (uvec)place * 0x9e3779b9U) >= d.threshold;
@@ -103,8 +105,8 @@ void add_norm(const float *residual, const float *update, const float *shift, co
 }
 
 void add_norm_backward(const float *grad, const float *weight, const float *normal,
-                       const float *inverse_deviation, float *d_residual, float *d_update, i64 tokens, i64 width,
-                       double p, i64 seed, i64 threads) {
+                       const float *inverse_deviation, float *d_residual, float *d_update, i64 tokens,
+                       i64 width, double p, i64 seed, i64 threads) {
     Dropout d = dropout_of(p, seed);
 #pragma omp parallel for num_threads(threads)
     for (i64 token = 0; token < tokens; token++) {
@@ -144,7 +146,7 @@ void gelu(const float *in, const float *shift, const float *grad, float *out, i6
 /* ---- Attention. A task is one head of one row. It takes LANES queries at a time, one in each lane, so that
  * the softmax runs down the keys and never across a vector. ---- */
 
-/* c[i][j] = sum over k of a[i * a_row + k * a_step] * b[k][j], added to c if `adds`, for `wide` vectors of j. */
+/* c[i][j] = sum over k of a[i * a_row + k * a_step] * b[k][j], added to c if `adds`; `wide` vectors. */
 INLINE void columns(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, const float *b, i64 b_row,
                     i64 height, i64 depth, int adds, int wide) {
     enum { BLOCK = LANES == 8 ? 6 : 8 }; /* Rows whose sums fit in the registers. */
@@ -192,6 +194,7 @@ static void dot_all(vec *dots, const float *keys, i64 length, const float *queri
 
 /* For each row and one more: its first query, its first key, and its first vector of weights per head. */
 typedef struct { i64 query, key, weights; } Row;
+/* The counts, and where the head's queries, keys and weights start. */
 typedef struct { i64 queries, keys, first_query, q, k, weights; } Task;
 
 INLINE Task task_of(const Row *rows, i64 number, i64 heads, i64 size) {
@@ -228,7 +231,8 @@ void attend(const float *query, const float *key, const float *value, float *out
             }
             for (i64 k = 0; k < t.keys; k++) sum += weights[k] = exponential(weights[k] - highest);
             vec share = 1 / sum;
-            uvec line = stream(d, counting_from(t.first_query + first) * (int32_t)heads + (int32_t)(number % heads));
+            ivec tokens = counting_from(t.first_query + first);
+            uvec line = stream(d, tokens * (int32_t)heads + (int32_t)(number % heads));
             for (i64 k = 0; k < t.keys; k++) {
                 vec weight = weights[k] * share;
                 ivec kept = d.threshold ? is_kept(d, line, (ivec){} + (int32_t)k) : ~(ivec){};

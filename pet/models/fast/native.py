@@ -36,6 +36,7 @@ class Kernels:
 
 def _for_c(argument: Tensor | int | float | None) -> object:
     if isinstance(argument, Tensor):
+        assert argument.is_contiguous() and argument.is_cpu and argument.element_size() >= 4  # noqa: PT018
         return ctypes.c_void_p(argument.data_ptr())
     if argument is None:
         return None
@@ -51,7 +52,7 @@ def kernels() -> Kernels | None:
         if sys.platform != "linux":
             raise OSError("they are for Linux")
         return built(INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), []))
-    except OSError as error:
+    except (OSError, ValueError) as error:
         log.warning(
             f"Running without pet's CPU kernels, which is slower: {first_line(error)}. They need gcc, or a "
             "compiler named in CC. PET_KERNELS=0 does without them, and without this message."

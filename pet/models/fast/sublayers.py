@@ -52,6 +52,8 @@ def _frozen(inputs: Tensor, layers: list[Any], dropout: Any, norm: Any) -> _Froz
 
 
 class _Sublayer(torch.autograd.Function):
+    """The attention's output, or without a context the feed-forward layers."""
+
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, context: Tensor | None, frozen: _Frozen) -> Tensor:
         native, (first, last), norm = frozen.native, (frozen.products[0], frozen.products[-1]), frozen.norm
@@ -67,6 +69,7 @@ class _Sublayer(torch.autograd.Function):
         )
         ctx.frozen, ctx.dropout = frozen, (frozen.p, fused.seed(frozen.p))
         arrays = hidden, update, last.layer.bias, norm.weight, norm.bias, out, update, deviations
+        # The normalised values take the place of `update`.
         native.call("add_norm", *arrays, *update.shape, float(norm.eps), *ctx.dropout)
         if frozen.saves:
             ctx.save_for_backward(update, deviations, wide)
