@@ -7,7 +7,6 @@ It uses a GPU where there is one, and prints its tables as Markdown.
 """
 
 import argparse
-import statistics
 from functools import partial
 from itertools import product
 
@@ -33,20 +32,20 @@ METHODS = {
 }
 SWEEP = ["task=rte", "model=minilm", "peft=lora", "train.epochs=1", "wandb.mode=disabled"]
 PARTS = ["lora", "full", "sweep"]
-DEFAULT, GROUPED, COMPILED, LIMIT = (
-    "peer, defaults",
-    "peer, grouped",
-    "peer, grouped and compiled",
-    "torch.mm",
-)
+DEFAULT, GROUPED, COMPILED = "peer, defaults", "peer, grouped", "peer, grouped and compiled"
+LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"
 
 
 def contenders(work: Workload, part: str) -> dict[str, Contender]:
     """In two parts, because all of them at once would need more than 24 GB."""
+    import torch
+
     peer = partial(peers.contend, work, lora=part == "lora")
     found: dict[str, Contender] = {DEFAULT: peer, GROUPED: partial(peer, grouped=True)}
     if part == "lora":
-        found |= {COMPILED: partial(peer, grouped=True, compiled=True), LIMIT: partial(product_rates, work)}
+        found |= {COMPILED: partial(peer, grouped=True, compiled=True), MM: partial(product_rates, work)}
+        if not work.gpu and work.precision == "fp32" and torch.backends.mkldnn.is_available():
+            found[ONEDNN] = partial(product_rates, work, onednn=True)
     names = METHODS if part == "lora" else ["full"]
     return found | {f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in names}
 
@@ -54,7 +53,7 @@ def contenders(work: Workload, part: str) -> dict[str, Contender]:
 def table(work: Workload, records: dict[str, Record]) -> str:
     """The tuned peer is whichever of the grouped ones was faster over all rounds."""
     tokens = [work.tokens(batches) for batches in work.rounds]
-    training = {name: round_seconds(record) for name, record in records.items() if name != LIMIT}
+    training = {name: round_seconds(record) for name, record in records.items() if name not in LIMITS}
     tuned = min({GROUPED, COMPILED} & {*training}, key=lambda name: sum(training[name]))
     default, rows = records[DEFAULT], []
     for name, seconds in training.items():
@@ -75,14 +74,14 @@ def table(work: Workload, records: dict[str, Record]) -> str:
 
 
 def limits(work: Workload, records: dict[str, Record]) -> str:
-    lora, rates = round_seconds(records["pet, lora"]), records[LIMIT].answer
+    lora = round_seconds(records["pet, lora"])
     lines = [f"LoRA's step against full's: {ratios(lora, round_seconds(records['pet, full']))}"]
     reached = [
         necessary_operations(work, batches) / time for batches, time in zip(work.rounds, lora, strict=True)
     ]
-    for name, rate in {"best": max(rates), "median": statistics.median(rates)}.items():
+    for name, rate in {name: max(records[name].answer) for name in LIMITS if name in records}.items():
         shares = summary([each / rate for each in reached], ".0%")
-        lines.append(f"LoRA's share of the limit, at torch.mm's {name} of {rate / 1e9:,.0f} GFLOPS: {shares}")
+        lines.append(f"LoRA's share of the limit, at {name}'s best of {rate / 1e9:,.0f} GFLOPS: {shares}")
     return "\n".join(lines)
 
 
@@ -109,7 +108,7 @@ def main() -> None:
             print(f"\n{model} on {task}, against peers with {part}; {work.hardware}\n", flush=True)
             records = in_turns(contenders(work, part))
             print(table(work, records), flush=True)
-            if LIMIT in records:
+            if MM in records:
                 print(f"\n{limits(work, records)}", flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.

@@ -13,24 +13,31 @@ _GPU_SHAPES = [(8192, 4096, 4096)]
 _SECONDS_PER_SHAPE = 0.1
 
 
-def product_rates(work: Workload, clock: Clock) -> list[float]:
-    """For each turn, the operations per second of the fastest shape."""
+def product_rates(work: Workload, clock: Clock, onednn: bool = False) -> list[float]:
+    """For each turn, the operations per second of the fastest shape. oneDNN's can be more, on AMD."""
     import torch
 
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[work.precision]
     device = "cuda" if work.gpu else "cpu"
 
+    def product(left: torch.Tensor, right: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+        if onednn:
+            return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+        return torch.mm(left, right, out=out)
+
     def rate(left: torch.Tensor, right: torch.Tensor, out: torch.Tensor) -> float:
         count, began = 0, time.perf_counter()
         while (seconds := time.perf_counter() - began) < _SECONDS_PER_SHAPE:
-            torch.mm(left, right, out=out)[0, 0].item()
+            product(left, right, out)[0, 0].item()
             count += 1
-        return 2 * count * left.numel() * right.shape[1] / seconds
+        return 2 * count * left.numel() * out.shape[1] / seconds
 
     operands = [
         [torch.randn(shape, dtype=dtype, device=device) for shape in ((m, k), (k, n), (m, n))]
         for m, k, n in (_GPU_SHAPES if work.gpu else _SHAPES)
     ]
+    for matrices in operands if onednn else []:
+        matrices[1] = torch.ops.mkldnn._reorder_linear_weight(matrices[1].T.contiguous(), len(matrices[0]))
     rates = []
     for _ in range(len(work.rounds) * TURNS_PER_ROUND):
         clock.start()

@@ -22,6 +22,7 @@ from typing import Any
 
 # Idle OpenMP threads spin for a moment, which the next contender should not pay for.
 _PAUSE = 0.03
+_SECONDS_TO_EXIT = 10
 
 
 @dataclass
@@ -60,12 +61,14 @@ Contender = Callable[[Clock], Any]
 def in_turns(contenders: Mapping[str, Contender]) -> dict[str, Record]:
     context = multiprocessing.get_context("spawn")
     lines: dict[str, Connection] = {}
+    processes = []
     with ExitStack() as stack:
         for name, contender in contenders.items():
             lines[name], theirs = context.Pipe()
             scratch = stack.enter_context(TemporaryDirectory())
             process = context.Process(target=_serve, args=(contender, theirs, scratch))
             process.start()
+            processes.append(process)
             theirs.close()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -76,6 +79,9 @@ def in_turns(contenders: Mapping[str, Contender]) -> dict[str, Record]:
                 time.sleep(_PAUSE)
                 lines[name].send(None)
                 records[name] = _hear(name, lines[name])
+        for line, process in zip(lines.values(), processes, strict=True):
+            line.send(None)
+            process.join(_SECONDS_TO_EXIT)
     return records
 
 

@@ -17,7 +17,7 @@ from pet.tasks import Task
 
 # Rows are sorted within so many, so that a stream of them gets the same batches and the same digits.
 WINDOW = 256
-# A larger batch no longer fits a processor's caches.
+# On a CPU, a larger batch takes more memory and is no faster.
 _CPU_TOKENS = 2048
 
 

@@ -1,15 +1,15 @@
-"""Faster fp32 linear layers, by two kernels that ship with torch and that it does not choose itself.
+"""Faster fp32 linear layers, by kernels that ship with torch and that it does not choose itself.
 
 - oneDNN, on AMD processors. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
-- Elsewhere, MKL on prepacked weights. It otherwise lays out the weight anew for every product, which a batch
-  of long rows hardly notices. The price is two more copies of each weight, one for each direction.
+- Either of them on prepacked weights. They otherwise lay out the weight anew for every product. The price is
+  two more copies of each weight, one for each direction.
 
-Both replace a layer's own `forward`, so that whatever wraps or hooks the layer still takes part.
+All replace a layer's own `forward`, so that whatever wraps or hooks the layer still takes part.
 """
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 # Thin products stay with MKL: oneDNN builds a kernel for each new shape.
 MIN_SIDE = 128
-# Prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
-PACKED_FOR, PACKED_TOKENS = 256, range(64, 512)
+# MKL's prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
+PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(MIN_SIDE, 2048)
 # A larger model would pay more than a gigabyte.
 MOST_PACKED_WEIGHTS = 2**27
 
@@ -40,16 +40,17 @@ def use_onednn_if_faster(layers: Iterable[Any]) -> None:
 @contextmanager
 def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
     """For training on about so many tokens at once. No frozen weight may change meanwhile."""
-    plain = [layer for layer in layers if type(layer) is nn.Linear and "forward" not in vars(layer)]
-    suits = tokens in PACKED_TOKENS and sum(layer.weight.numel() for layer in plain) <= MOST_PACKED_WEIGHTS
-    chosen = plain if suits and hasattr(torch.ops.mkl, "_mkl_linear") else []
-    for layer in chosen:
-        vars(layer)["forward"] = Prepacked(layer)
-    try:
+    linear = [layer for layer in layers if type(layer) is nn.Linear]
+    with ExitStack() as stack:
+        for layer in linear if sum(layer.weight.numel() for layer in linear) <= MOST_PACKED_WEIGHTS else []:
+            forward = vars(layer).get("forward")
+            if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS:
+                vars(layer)["forward"] = PrepackedOneDnn(layer)
+                stack.callback(setattr, layer, "forward", forward)
+            elif forward is None and tokens in MKL_TOKENS and hasattr(torch.ops.mkl, "_mkl_linear"):
+                vars(layer)["forward"] = PrepackedMkl(layer)
+                stack.callback(delattr, layer, "forward")
         yield
-    finally:
-        for layer in chosen:
-            del layer.forward
 
 
 def products_of(layer: Any, inputs: Tensor) -> "Products | None":
@@ -97,11 +98,25 @@ class OneDnn(Products):
         return self.forward(grad, weight.T)
 
 
-class Prepacked(Products):
+class PrepackedOneDnn(OneDnn):
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return super().forward(inputs, self._packed if _uses_copies(self.layer) else weight, bias)
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return super().forward(grad, self._transposed if _uses_copies(self.layer) else weight.T)
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight, PACKED_FOR)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight.T.contiguous(), PACKED_FOR)
+
+
+class PrepackedMkl(Products):
     def suits(self, inputs: Tensor) -> bool:
-        # Only in training, so that predictions have the digits that they will have when the run is loaded.
-        frozen = self.layer.training and not self.layer.weight.requires_grad
-        return frozen and super().suits(inputs) and inputs.shape[0] in PACKED_TOKENS
+        return _uses_copies(self.layer) and super().suits(inputs) and inputs.shape[0] in MKL_TOKENS
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.ops.mkl._mkl_linear.default(inputs, self._packed, weight, bias, inputs.shape[0])
@@ -116,6 +131,11 @@ class Prepacked(Products):
     @cached_property
     def _transposed(self) -> Tensor:
         return torch.ops.mkl._mkl_reorder_linear_weight(self.layer.weight.T.contiguous(), PACKED_FOR)
+
+
+def _uses_copies(layer: nn.Linear) -> bool:
+    # Only in training, so that predictions have the digits that they will have when the run is loaded.
+    return layer.training and not layer.weight.requires_grad
 
 
 class _Linear(torch.autograd.Function):

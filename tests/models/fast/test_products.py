@@ -46,17 +46,27 @@ def test_onednn(bias, frozen, monkeypatch):
     layer.weight.requires_grad_(not frozen)
     products.use_onednn_if_faster([layer])
     assert_plain_results(layer, products.MIN_SIDE + 1)
+    with products.prepacked([layer], 180):
+        for tokens in (products.MIN_SIDE, 173, 1100):
+            assert_plain_results(layer, tokens)
+        assert ("_packed" in vars(layer.forward)) == frozen
+    assert type(layer.forward) is products.OneDnn
 
 
 @needs_onednn
 @pytest.mark.parametrize("method", ["lora", "sam", "adapter", "full"])
-def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method):
+@pytest.mark.parametrize("saves_memory", [True, False])
+def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method, saves_memory):
     settings, calls = [f"peft={method}", "model.dropout=0"], count_calls(monkeypatch, products.OneDnn)
+    prepacked = count_calls(monkeypatch, products.PrepackedOneDnn)
     plain = run(*settings)
     monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
     monkeypatch.setattr(products, "MIN_SIDE", 8)
-    fast = run(*settings, "train.activation_checkpointing=true", "study=onednn")
+    monkeypatch.setattr(products, "ONEDNN_TOKENS", range(8, 2048))
+    fast = run(*settings, f"train.activation_checkpointing={saves_memory}", "study=onednn")
     assert calls
+    assert not (prepacked and saves_memory)
+    assert prepacked or saves_memory or method == "sam"
     assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
 
 
@@ -101,7 +111,7 @@ class Shrinking(LoRA):
 def test_a_run_prepacks_only_weights_that_stay_and_not_while_saving_memory(
     run, monkeypatch, settings, prepacks
 ):
-    calls = count_calls(monkeypatch, products.Prepacked)
+    calls = count_calls(monkeypatch, products.PrepackedMkl)
     # Dense enough that every weight has an entry that moves.
     settings = [*settings, "model.dropout=0", *["peft.density=0.1"] * ("peft=random" in settings)]
     fast, plain = run(*settings), run(*settings, "hardware.packing=false", "study=plain")
