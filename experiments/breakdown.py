@@ -3,7 +3,7 @@
 python experiments/breakdown.py task=rte model=roberta-base
 """
 
-import sys
+import argparse
 import time
 from collections import defaultdict
 from tempfile import TemporaryDirectory
@@ -34,6 +34,11 @@ def kind_of(event: Any) -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("overrides", nargs="*", help="pet's keys")
+    overrides = ["task=rte", *parser.parse_args().overrides]
     profile, times = torch.profiler.profile(record_shapes=True), []
 
     def notify(_: TrainingProgress, event: Event) -> None:
@@ -46,9 +51,7 @@ def main() -> None:
 
     settings = ["peft=lora", f"peft.r={RANK}", f"train.max_steps={WARM_UP_STEPS + STEPS}", "hardware=cpu"]
     with TemporaryDirectory() as scratch, patch.object(TrainingProgress, "notify", notify):
-        pet.run(
-            *settings, "data.max_eval_rows=1", "wandb.mode=disabled", f"output_dir={scratch}", *sys.argv[1:]
-        )
+        pet.run(*settings, "data.max_eval_rows=1", "wandb.mode=disabled", f"output_dir={scratch}", *overrides)
     shares: dict[str, float] = defaultdict(float)
     for event in profile.key_averages(group_by_input_shape=True):
         shares[kind_of(event)] += event.self_cpu_time_total / 1e6 / (times[1] - times[0])

@@ -47,7 +47,7 @@ def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
             if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS:
                 vars(layer)["forward"] = PrepackedOneDnn(layer)
                 stack.callback(setattr, layer, "forward", forward)
-            elif forward is None and tokens in MKL_TOKENS and hasattr(torch.ops.mkl, "_mkl_linear"):
+            elif forward is None and tokens in MKL_TOKENS and _mkl_gains_by_prepacking():
                 vars(layer)["forward"] = PrepackedMkl(layer)
                 stack.callback(delattr, layer, "forward")
         yield
@@ -157,13 +157,20 @@ class _Linear(torch.autograd.Function):
         )
 
 
-@cache
 def _onednn_is_faster() -> bool:
-    cpuinfo = Path("/proc/cpuinfo")
     return (
         torch.backends.mkl.is_available()
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and cpuinfo.exists()
-        and "AuthenticAMD" in cpuinfo.read_text()
+        and _processor_is("AuthenticAMD")
     )
+
+
+def _mkl_gains_by_prepacking() -> bool:
+    return hasattr(torch.ops.mkl, "_mkl_linear") and _processor_is("GenuineIntel")
+
+
+@cache
+def _processor_is(vendor: str) -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and vendor in cpuinfo.read_text()

@@ -15,7 +15,7 @@ needs_onednn = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwi
 
 @pytest.fixture(autouse=True)
 def on_intel(monkeypatch):
-    monkeypatch.setattr(products, "_onednn_is_faster", lambda: False)
+    monkeypatch.setattr(products, "_processor_is", "GenuineIntel".__eq__)
 
 
 def count_calls(monkeypatch, kind):
@@ -85,6 +85,13 @@ def test_prepacked_weights_serve_any_number_of_tokens_near_the_usual(bias, threa
     finally:
         torch.set_num_threads(before)
     assert "forward" not in vars(layer)
+
+
+def test_mkl_gets_no_copies_on_another_makers_processor(monkeypatch):
+    monkeypatch.setattr(products, "_processor_is", "AuthenticAMD".__eq__)
+    layer = torch.nn.Linear(8, 8).requires_grad_(False)
+    with products.prepacked([layer], 180):
+        assert "forward" not in vars(layer)
 
 
 @dataclass
