@@ -3,12 +3,13 @@
     make bench
     python experiments/bench.py --parts lora --models minilm --tasks rte hardware.compile=true
 
-It uses a GPU where there is one, and prints its tables as Markdown.
+It uses a GPU where there is one, and prints its tables as Markdown. pet's lead is how many times as fast it
+was as the row's contender in the same round, and its share is of that contender's memory.
 """
 
 import argparse
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 import own
 import peers
@@ -32,57 +33,79 @@ METHODS = {
 }
 SWEEP = ["task=rte", "model=minilm", "peft=lora", "train.epochs=1", "wandb.mode=disabled"]
 PARTS = ["lora", "full", "sweep"]
-DEFAULT, GROUPED, COMPILED = "peer, defaults", "peer, grouped", "peer, grouped and compiled"
 LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"
+PET = "pet"
 
 
-def contenders(work: Workload, part: str) -> dict[str, Contender]:
-    """In two parts, because all of them at once would need more than 24 GB."""
+def heats(work: Workload, method: str) -> list[dict[str, Contender]]:
+    """Those that pet meets at a time. All at once would need 24 GB for roberta-base on RTE."""
     import torch
 
-    peer = partial(peers.contend, work, lora=part == "lora")
-    found: dict[str, Contender] = {DEFAULT: peer, GROUPED: partial(peer, grouped=True)}
-    if part == "lora":
-        found |= {COMPILED: partial(peer, grouped=True, compiled=True), MM: partial(product_rates, work)}
-        if not work.gpu and work.precision == "fp32" and torch.backends.mkldnn.is_available():
-            found[ONEDNN] = partial(product_rates, work, onednn=True)
-    names = METHODS if part == "lora" else ["full"]
-    return found | {f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in names}
-
-
-def table(work: Workload, records: dict[str, Record]) -> str:
-    """The tuned peer is whichever of the grouped ones was faster over all rounds."""
-    tokens = [work.tokens(batches) for batches in work.rounds]
-    training = {name: round_seconds(record) for name, record in records.items() if name not in LIMITS}
-    tuned = min({GROUPED, COMPILED} & {*training}, key=lambda name: sum(training[name]))
-    default, rows = records[DEFAULT], []
-    for name, seconds in training.items():
-        peak, predicting = records[name].peak_mb["training"], records[name].seconds.get("prediction")
-        rows.append(
-            [
-                name,
-                ratios(tokens, seconds, ",.0f"),
-                ratios(training[DEFAULT], seconds),
-                ratios(training[tuned], seconds),
-                f"{peak:,.0f} ({peak / default.peak_mb['training']:.2f})",
-                ratios(tokens, predicting, ",.0f") if predicting else "",
-                ratios(default.seconds["prediction"], predicting) if predicting else "",
-            ]
-        )
-    header = ["", "training, tokens/s", "against defaults", "against tuned", "peak memory, MB"]
-    return markdown([*header, "prediction, tokens/s", "against defaults"], rows)
-
-
-def limits(work: Workload, records: dict[str, Record]) -> str:
-    lora = round_seconds(records["pet, lora"])
-    lines = [f"LoRA's step against full's: {ratios(lora, round_seconds(records['pet, full']))}"]
-    reached = [
-        necessary_operations(work, batches) / time for batches, time in zip(work.rounds, lora, strict=True)
+    peer = partial(peers.contend, work, lora=method == "lora")
+    found: list[dict[str, Contender]] = [
+        {"peer, defaults": peer},
+        {"peer, grouped": partial(peer, grouped=True)},
     ]
-    for name, rate in {name: max(records[name].answer) for name in LIMITS if name in records}.items():
-        shares = summary([each / rate for each in reached], ".0%")
-        lines.append(f"LoRA's share of the limit, at {name}'s best of {rate / 1e9:,.0f} GFLOPS: {shares}")
-    return "\n".join(lines)
+    if method == "lora":
+        others: dict[str, Contender] = {
+            f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in ("sam", "full")
+        }
+        others[MM] = partial(product_rates, work)
+        if not work.gpu and work.precision == "fp32" and torch.backends.mkldnn.is_available():
+            others[ONEDNN] = partial(product_rates, work, onednn=True)
+        found += [{"peer, grouped and compiled": partial(peer, grouped=True, compiled=True)}, others]
+    return found
+
+
+def compare(work: Workload, method: str) -> str:
+    """Each ratio is from one heat. pet's own rates are from all of them."""
+    ours = partial(own.contend, work, method=METHODS[method])
+    results = [in_turns({PET: ours, **heat}) for heat in heats(work, method)]
+    pets = [records.pop(PET) for records in results]
+    rows, notes = [[f"pet, {method}", *interleave(rates(work, pets), [""] * 3)]], []
+    for pet, records in zip(pets, results, strict=True):
+        for name, record in records.items():
+            if name in LIMITS:
+                notes.append(share_of_limit(work, pet, name, max(record.answer)))
+            else:
+                rows.append([name, *interleave(rates(work, [record]), leads(pet, record))])
+            if name == "pet, full":
+                notes.append(f"LoRA's step against full's: {ratios(*map(round_seconds, (pet, record)))}")
+    header = interleave(
+        ["training, tokens/s", "prediction, tokens/s", "peak memory, MB"],
+        ["pet's lead", "pet's lead", "pet's share"],
+    )
+    return "\n\n".join([markdown(["", *header], rows), *notes])
+
+
+def rates(work: Workload, records: list[Record]) -> list[str]:
+    tokens = [work.tokens(batches) for batches in work.rounds] * len(records)
+    training = [seconds for record in records for seconds in round_seconds(record)]
+    predicting = [seconds for record in records for seconds in record.seconds.get("prediction", [])]
+    return [
+        ratios(tokens, training, ",.0f"),
+        ratios(tokens, predicting, ",.0f") if predicting else "",
+        f"{max(record.peak_mb['training'] for record in records):,.0f}",
+    ]
+
+
+def leads(pet: Record, other: Record) -> list[str]:
+    predicting = other.seconds.get("prediction")
+    return [
+        ratios(round_seconds(other), round_seconds(pet)),
+        ratios(predicting, pet.seconds["prediction"]) if predicting else "",
+        f"{pet.peak_mb['training'] / other.peak_mb['training']:.2f}",
+    ]
+
+
+def interleave(first: list[str], second: list[str]) -> list[str]:
+    return list(chain(*zip(first, second, strict=True)))
+
+
+def share_of_limit(work: Workload, pet: Record, name: str, rate: float) -> str:
+    rounds = zip(work.rounds, round_seconds(pet), strict=True)
+    shares = [necessary_operations(work, batches) / seconds / rate for batches, seconds in rounds]
+    return f"Share of the limit, at {name}'s best of {rate / 1e9:,.0f} GFLOPS: {summary(shares, '.0%')}"
 
 
 def main() -> None:
@@ -106,10 +129,7 @@ def main() -> None:
             rounds = arguments.rounds or (5 if part == "lora" else 3)
             work = workload_of(overrides, STEPS_PER_TURN.get((model, task), 2), rounds)
             print(f"\n{model} on {task}, against peers with {part}; {work.hardware}\n", flush=True)
-            records = in_turns(contenders(work, part))
-            print(table(work, records), flush=True)
-            if MM in records:
-                print(f"\n{limits(work, records)}", flush=True)
+            print(compare(work, part), flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.
         rows = [
