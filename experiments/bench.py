@@ -70,7 +70,8 @@ def compare(work: Workload, method: str) -> str:
             else:
                 rows.append([name, *interleave(rates(work, [record]), leads(pet, record))])
             if name == "pet, full":
-                notes.append(f"LoRA's step against full's: {ratios(*map(round_seconds, (pet, record)))}")
+                step = ratios(round_seconds(pet), round_seconds(record))
+                notes.append(f"LoRA's step against full's: {step}")
     header = interleave(
         ["training, tokens/s", "prediction, tokens/s", "peak memory, MB"],
         ["pet's lead", "pet's lead", "pet's share"],
