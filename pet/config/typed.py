@@ -92,8 +92,11 @@ def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> 
         else:
             demand = _DEMANDS.get(fault["type"], fault["msg"].replace("Input should", "it should"))
             shown = value if isinstance(value, str) else json.dumps(value)
-            # A union fails once for each of its members; the first says enough.
-            lines.setdefault(key, f"{key}={shown} is not valid: {demand[0].lower()}{demand[1:]}.")
+            # A union fails once for each of its members; the first says enough, but for words that it allows.
+            if key not in lines:
+                lines[key] = f"{key}={shown} is not valid: {demand[0].lower()}{demand[1:]}."
+            elif fault["type"] == "literal_error":
+                lines[key] = f"{lines[key].removesuffix('.')}, or {fault['ctx']['expected']}."
     return "\n".join(lines.values())
 
 

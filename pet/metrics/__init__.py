@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from math import isfinite
 from typing import Any
 
@@ -29,6 +30,12 @@ class Metric:
     function: Callable[[Sequence[Prediction]], float]
     totals: totals.Totals  # The same, in the form that a report's statistics need.
     scale: Scale = FRACTION
+
+
+def load_libraries() -> None:
+    """Now rather than with the first score. They take a second, so nothing imports them before it must."""
+    for name in ("sklearn.metrics", "scipy.stats"):
+        import_module(name)
 
 
 def _columns(rows: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:

@@ -18,6 +18,7 @@ from pet.errors import Diverged
 from pet.hardware.allocator import give_back_memory, reusing_memory
 from pet.logs import log
 from pet.methods import Method, Phase
+from pet.metrics import load_libraries
 from pet.models.model import Model
 from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
@@ -54,6 +55,8 @@ class Trainer:
     @reusing_memory()
     def fit(self) -> Outcome:
         """Run the method's phases, and leave the chosen weights in the model."""
+        if self.micro_batches.auto:
+            load_libraries()  # The steps may leave them no memory.
         self._clock = time.perf_counter()
         phases = self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch)
         for number in count():

@@ -10,7 +10,7 @@ import torch
 
 from pet.config.schema import TrainConfig
 from pet.errors import PetError
-from pet.hardware.allocator import within_free_memory
+from pet.hardware.allocator import give_back_memory, within_free_memory
 from pet.logs import log
 
 T = TypeVar("T")
@@ -42,6 +42,7 @@ class MicroBatches:
             # Only now, when the error and the tensors of its frames are let go.
             gc.collect()
             torch.cuda.empty_cache()
+            give_back_memory()
             self.rows = (self.rows + 1) // 2
             log.warning(
                 f"Out of memory. Going on with the same batches, and train.micro_batch_size={self.rows}."

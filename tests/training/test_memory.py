@@ -119,6 +119,20 @@ def test_on_a_cpu_an_allocation_beyond_what_is_free_fails_and_is_split(run, monk
     assert resource.getrlimit(resource.RLIMIT_DATA) == before
 
 
+def test_the_metrics_are_loaded_before_the_steps_take_the_memory(run, monkeypatch):
+    forward, loaded = Model.forward, []
+    monkeypatch.delitem(sys.modules, "sklearn.metrics", raising=False)
+    monkeypatch.setattr(
+        Model, "forward", lambda *given: loaded.append("sklearn.metrics" in sys.modules) or forward(*given)
+    )
+    run(AUTO)
+    assert loaded[0]
+
+
+def test_a_wrong_size_is_told_about_auto(refusal):
+    assert "it should be a valid integer, or 'auto'." in refusal("train.micro_batch_size=Auto")
+
+
 def test_free_memory_heeds_the_tightest_cgroup(tmp_path):
     for group, limit in {"": "max", "job": "5000", "job/step": "9000"}.items():
         (tmp_path / group).mkdir(exist_ok=True)
