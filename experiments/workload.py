@@ -20,6 +20,8 @@ Row = tuple[str, str | None, Any]  # Text, second text and label.
 RANK = 16
 WARM_UP_STEPS = 3
 TURNS_PER_ROUND = 4
+# A GPU's step takes milliseconds, and each turn begins and ends by waiting for it.
+_STEPS_PER_TURN_ON_A_GPU = 16
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workl
     from pet.preparation import Preparation
 
     plan = plan_of(overrides)
+    steps_per_turn = _STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_per_turn
     train, size = Preparation(plan).examples["train"], plan.recipe.batch_size
     lengths = train.tokens.lengths.tolist()
     order = get_length_grouped_indices(lengths, size, generator=torch.Generator().manual_seed(0))
