@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel check-statistics check-compile bench bench-growth bench-sparse bench-sweep
+.PHONY: install demo test lint check-wheel check-statistics check-compile soak test-slurm bench bench-growth bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -16,6 +16,12 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+soak: install
+	$(BIN)/python -m tests.soak
+
+test-slurm: install
+	$(BIN)/python -m pytest tests/sweep/test_slurm.py --slurm
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ budget: null  # sizes the method: a share of the backbone's parameters, such as 
 init_from: null  # start from the weights of an earlier run, or from a peft adapter folder
 init_head: auto  # with init_from: keep the earlier head, or start fresh; auto keeps it for the same task
 tune: null  # in a sweep: how many learning rates each method tries, a factor of 3 apart
+jobs: 1  # in a sweep: how many jobs run side by side, each on its own GPUs or its share of the cores
+jobs_per_gpu: 1  # how many of those may share a GPU
 baseline: null  # in a sweep's report: compare each method with this one, and not all pairs
 margin: 1.0  # in a sweep's report: methods shown to differ by no more points than this are equivalent
 study: default  # the subfolder of output_dir, and the wandb group
@@ -62,6 +64,10 @@ optimizer:
 
 hardware:
   device: ???  # set by the choice of hardware
+  strategy: auto  # ddp: each process has the whole model; fsdp: each has a slice; auto: one process, else ddp
+  processes: null  # of one job; null is what torchrun started, or under ddp and fsdp one per GPU, or 2 on a CPU
+  devices: null  # the GPUs to use, such as [2,3]; null is any
+  threads: null  # of each process; null shares out the cores
   precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, else fp32
   packing: auto  # true: no padding, or an error; false: pad; auto: no padding where it is exact
   compile: false  # run the model through torch.compile, once for all batch shapes
@@ -77,7 +83,7 @@ data:
 train:
   epochs: null  # null takes the task's own; 0 evaluates without training
   max_steps: null  # optimizer steps; overrides epochs
-  batch_size: 16  # rows per optimizer step
+  batch_size: 16  # rows per optimizer step, over all processes
   micro_batch_size: null  # rows per forward pass; null is the whole batch; auto halves it when memory runs out
   activation_checkpointing: false  # save memory by computing each block again in the backward pass
   schedule: linear  # after warm-up: linear, cosine, inverse_sqrt or constant
@@ -85,6 +91,10 @@ train:
   max_grad_norm: 1.0  # clip the gradient to this norm; null never clips
   log_every: 10  # steps between lines of history
   eval_every: null  # steps between validations; null is once per epoch
+  checkpoint_seconds: 120  # seconds between checkpoints; null saves none by the clock
+  checkpoint_every: null  # steps between checkpoints, besides those
+  checkpoint_count: 2  # how many of the newest are kept while the run lasts
+  keep_checkpoints: false  # leave them in the folder of the finished run
   patience: null  # stop after this many validations without a better one; null never stops
   min_steps: 0  # never stop early before this step
   select: best  # the weights to test and keep: best on validation, or last

@@ -32,11 +32,10 @@ class PetLauncher(Launcher):
         self._setup = hydra_context, task_function, config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from pet.sweep.launcher import launch
+        from pet.sweep.launcher import Local
 
-        return [
-            launch(*self._setup, job, number) for number, job in enumerate(job_overrides, initial_job_idx)
-        ]
+        local = Local(*self._setup)
+        return [local.launch(job, number) for number, job in enumerate(job_overrides, initial_job_idx)]
 
 
 ConfigStore.instance().store(

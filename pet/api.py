@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pet.config.command import as_typed, tidy
+from pet.config.command import as_typed, config_dir_in, tidy
 from pet.config.compose import compose, swept_by_preset
 from pet.config.schema import Config
-from pet.errors import UserError
+from pet.errors import PetError, UserError
+from pet.hardware.team import meet
+from pet.hardware.workers import in_workers
 from pet.logs import job_log, log
-from pet.plan import plan_job
+from pet.plan import Plan, plan_job
+from pet.runs.attempts import read_attempt, record_failure
+from pet.runs.locks import Busy
 from pet.runs.result import Run, finished_result
 from pet.shipping.opening import open_run
-from pet.terminal.console import MessageHandler
+from pet.terminal.console import MessageHandler, err, silenced
 
 if TYPE_CHECKING:
     from pet.shipping.trained import Device, TrainedModel
@@ -71,14 +78,43 @@ def refuse_tuning(config: Config) -> None:
         raise UserError(f"tune={config.tune} takes several runs. Add -m on the command line, or drop it.")
 
 
-def run_config(config: Config, arguments: Sequence[str], brief: bool = False) -> Run:
-    with job_log(MessageHandler()) as run_log:
-        plan = plan_job(config, arguments)
-        result = None if config.force or config.dry_run else finished_result(plan.folder)
-        if result and not plan.lacks_outputs(result):
+def run_config(config: Config, arguments: Sequence[str], in_sweep: bool = False) -> Run:
+    if config.jobs > 1 and not in_sweep:
+        err.print(f"jobs={config.jobs} is for sweeps. To spread one run, use hardware=ddp.", style="yellow")
+    return run_planned(partial(plan_job, replace(config, jobs=1), arguments), in_sweep)
+
+
+def run_planned(make_plan: Callable[[], Plan], in_sweep: bool = False) -> Run:
+    """Each process of the job makes the plan for itself."""
+    team = meet()
+    with job_log(MessageHandler()) as run_log, silenced(not team.leads), team.minding_losses():
+        plan = make_plan()
+        config = plan.config
+        result = None if config.force or config.dry_run or not team.leads else finished_result(plan.folder)
+        if result := team.leaders(None if result and plan.lacks_outputs(result) else result):
             log.info("This run has already finished. To repeat it, add force=true.")
             return Run(result, plan.folder)
-        # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
-        from pet.job import run_job
+        try:
+            if team.size < plan.hardware.processes and not config.dry_run:
+                return _in_workers(plan, partial(run_planned, make_plan, in_sweep))
+            # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
+            from pet.job import run_job
 
-        return Run(run_job(plan, run_log, brief), plan.folder)
+            return Run(run_job(plan, run_log, team, in_sweep), plan.folder)
+        except KeyboardInterrupt as interrupt:
+            if team.leads and not in_sweep and read_attempt(plan.folder):
+                own = ["--config-dir", str(folder)] if (folder := config_dir_in(plan.arguments)) else []
+                interrupt.__notes__ = [
+                    f"To go on from anywhere: pet resume {shlex.join([str(plan.folder), *own])}"
+                ]
+            raise
+
+
+def _in_workers(plan: Plan, work: Callable[[], Run]) -> Run:
+    try:
+        return in_workers(work, plan.hardware.processes)
+    except PetError as error:
+        # The leader may have died, or have known only that another did.
+        if not isinstance(error, Busy | UserError) and (planned := read_attempt(plan.folder)):
+            record_failure(plan.folder, plan.resolved_config(), planned, error)
+        raise

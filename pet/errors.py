@@ -1,5 +1,7 @@
 """Failures that pet can explain in a few lines, without a traceback."""
 
+import errno
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -35,6 +37,20 @@ def did_you_mean(word: str, options: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, PetError) else f"{type(error).__name__}: {error}"
+
+
+def portable(error: Exception) -> PetError:
+    """Not every exception survives the way back from another process. The traceback goes as a note."""
+    if isinstance(error, PetError):
+        return error
+    failure = PetError(describe(error))
+    failure.add_note("".join(traceback.format_exception(error)))
+    return failure
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Or the user's quota, or a limit on the size of a file."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def first_line(error: BaseException) -> str:

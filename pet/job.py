@@ -1,65 +1,109 @@
-"""One run from plan to result: the table of contents of the package."""
+"""One run from plan to result: the table of contents of the package.
 
+Every process of the job runs this. The leader alone has the folder, the tracker and the terminal.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from accelerate import Accelerator
 
+from pet import signals
 from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
+from pet.errors import UserError
 from pet.hardware.devices import accelerate
 from pet.hardware.load import LoadMeter
-from pet.hardware.memory import peak_memory_mb, reset_peak_memory
+from pet.hardware.memory import reset_peak_memory
+from pet.hardware.team import Team
 from pet.logs import RunLog, log, quiet
 from pet.models.model import Model
 from pet.plan import Plan
 from pet.preparation import Preparation
+from pet.runs import attempts
 from pet.runs import folder as run_folder
 from pet.runs.environment import environment
+from pet.runs.locks import Busy, claimed
 from pet.runs.result import Result, finished_result, recording_failure, write_result
 from pet.runs.tracking import Tracker, tracked
 from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
+from pet.training.checkpoints import Checkpoints
 from pet.training.evaluation import Evaluation, evaluate
-from pet.training.loop import Outcome, Trainer
+from pet.training.loop import Trainer
 from pet.training.micro_batches import MicroBatches
 
 
 @quiet("transformers")
 @quiet("accelerate")
-def run_job(plan: Plan, run_log: RunLog, brief: bool = False) -> Result:
-    """With `brief`, neither the plan nor the validations are shown."""
-    reset_peak_memory(plan.hardware.gpu)
-    prepared = Preparation(plan)
-    planned = prepared.planned_result()
-    if not brief:
-        show_plan(plan, planned, prepared.continues)
-    if plan.config.dry_run:
-        return planned
+def run_job(plan: Plan, run_log: RunLog, team: Team, in_sweep: bool = False) -> Result:
+    """In a sweep, neither the plan nor the validations are shown, and a run that another has raises Busy."""
+    if len({*team.everyones(plan.identity)}) > 1:
+        raise UserError("The processes differ in their config, model or rows. Give every machine the same.")
+    stale = finished_result(plan.folder) if plan.config.force else None
+    with accelerate(plan.hardware, team.local_rank) as accelerator, ExitStack() as stack:
+        reset_peak_memory(plan.hardware.gpu)
+        prepared = Preparation(plan)
+        planned = prepared.planned_result()
+        if not in_sweep:
+            show_plan(plan, planned, prepared.continues)
+        if plan.config.dry_run:
+            return planned
 
-    with accelerate(plan.hardware) as accelerator:
-        finished = None if plan.config.force else finished_result(plan.folder)
+        stack.enter_context(_claimed(plan.folder, team, waits=not in_sweep))
+        found = finished_result(plan.folder) if team.leads else None
+        finished = team.leaders(None if found == stale else found)
+        if finished and not team.leaders(plan.lacks_outputs(finished)):
+            log.info("This run has already finished.")
+            return finished
+        team = team.over(plan.hardware.backend)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
-        micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu)
-        job = _Job(prepared, accelerator, prepared.load_model(accelerator, trained), micro_batches, brief)
-        with run_folder.claimed(plan.folder), run_log.writing_to(plan.folder / "run.log"):
-            latest = None if plan.config.force else finished_result(plan.folder)
-            if latest and not finished:
-                log.info("Another process has just finished this run.")
-                return latest
-            result = job.reopen(latest or finished) if finished else job.run(planned)
-            # After the run has finished, because this can take long and can be made up for later.
-            job.write_submission()
+        model = prepared.load_model(accelerator, trained, team)
+        micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu, team)
+        job = _Job(prepared, accelerator, team, model, micro_batches, in_sweep)
+        if team.leads:
+            stack.enter_context(run_log.writing_to(plan.folder / run_folder.LOG))
+        result = job.reopen(finished) if finished else job.run(planned)
+        # After the run has finished, because this can take long and can be made up for later.
+        job.write_submission()
+        if team.leads:
             write_result(plan.folder, result)
-    return result
+        return team.leaders(result)
+
+
+@contextmanager
+def _claimed(folder: Path, team: Team, waits: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+
+        def claim() -> Busy | None:
+            try:
+                stack.enter_context(claimed(folder))
+            except Busy as busy:
+                return busy
+            attempts.tidy(folder)
+            return None
+
+        told = False
+        while busy := team.leaders(claim() if team.leads else None):
+            if not waits:
+                raise busy
+            if not told:
+                log.info(f"{busy} Waiting for it.")
+            told = True
+            time.sleep(0.5)
+        yield
 
 
 @dataclass(frozen=True)
 class _Job:
     prepared: Preparation
     accelerator: Accelerator
+    team: Team
     model: Model
     micro_batches: MicroBatches
     brief: bool
@@ -69,69 +113,95 @@ class _Job:
         return self.prepared.plan
 
     def run(self, planned: Result) -> Result:
-        plan, config, hardware = self.plan, self.plan.resolved_config(), self.plan.hardware
+        plan, hardware, team = self.plan, self.plan.hardware, self.team
         result: Result = planned | {"packed": self.model.packed}
-        result["environment"] = environment(hardware.name, hardware.threads)
-        with run_folder.attempt(plan.folder) as folder, recording_failure(folder, result):
-            run_folder.begin(folder, config)
-            with tracked(config, result, plan.folder.name, folder) as tracker:
-                load = LoadMeter()
-                outcome = self._train(folder, tracker)
-                result["environment"]["load"] = load.read()
-                artifact_bytes = self.prepared.save_artifact(
-                    folder / "artifact", self.model, self.micro_batches.rows
-                )
-                result |= self.prepared.sizes(self.model, plan.method)
-                self._score(result, folder)
-                result |= {"status": "finished", "steps": outcome.steps, "best_step": outcome.best_step}
-                result["cost"] = {
-                    "train_seconds": outcome.seconds,
-                    "tokens_per_second": outcome.tokens / outcome.seconds if outcome.tokens else 0.0,
-                    "peak_memory_mb": peak_memory_mb(hardware.gpu),
-                    "artifact_bytes": artifact_bytes,
-                }
-                tracker.summarise(result)
-                if config.wandb.artifacts:
-                    tracker.upload(folder / "artifact", plan.identity)
-            write_result(folder, result)
+        result["environment"] = environment(hardware.name, hardware.threads, team.size)
+        with signals.deferred(), self._attempt(result) as (folder, checkpoints, tracker):
+            load = LoadMeter(team.local_size)
+            trainer = self._train(folder, checkpoints, tracker)
+            result["environment"]["load"] = load.read()
+            artifact = folder / "artifact" if folder else None
+            artifact_bytes = self.prepared.save_artifact(artifact, self.model, self.micro_batches.rows, team)
+            result |= self.prepared.sizes(self.model, plan.method)
+            self._score(result, folder, trainer.pause)
+            outcome = trainer.outcome
+            result |= {"status": "finished", "steps": outcome.steps, "best_step": outcome.best_step}
+            result["resumes"] = outcome.resumes
+            result["cost"] = {
+                "train_seconds": outcome.seconds,
+                "tokens_per_second": outcome.tokens / outcome.seconds if outcome.tokens else 0.0,
+                "peak_memory_mb": checkpoints.peak_memory_mb(),
+                "artifact_bytes": artifact_bytes,
+            }
+            tracker.summarise(result)
+            if artifact and plan.config.wandb.artifacts:
+                tracker.upload(artifact, plan.identity)
         return result
 
     def reopen(self, result: Result) -> Result:
         log.info("This run has already finished. Making the new outputs from its artifact.")
-        self._score(result, self.plan.folder)
+        self._score(result, self.plan.folder if self.team.leads else None)
         return result | {"budgets": self.plan.budgets(result)}
 
     def write_submission(self) -> None:
-        for file in self.plan.submissions_to_write():
+        for file in self.team.leaders(self.plan.submissions_to_write()):
             examples = self.prepared.encode(self.plan.dataset.unlabelled[file])
             predictions = self._evaluate(file, examples).predictions
-            submitted = (self.plan.task.submitted(row["prediction"]) for row in predictions)
-            run_folder.write_submission(self.plan.folder, file, submitted)
+            if self.team.leads:
+                submitted = (self.plan.task.submitted(row["prediction"]) for row in predictions)
+                run_folder.write_submission(self.plan.folder, file, submitted)
             truncated = examples.tokens.truncated.sum()
             log.info(f"Wrote submission/{file}: {len(examples):,} rows, {truncated:,} truncated.")
 
-    def _train(self, folder: Path, tracker: Tracker) -> Outcome:
+    @contextmanager
+    def _attempt(self, result: Result) -> Iterator[tuple[Path | None, Checkpoints, Tracker]]:
+        """Writes `result` as it stands at the end, or the failure."""
+        plan, team, config = self.plan, self.team, self.plan.resolved_config()
+        if not team.leads:
+            yield None, Checkpoints(None, config.train, plan.hardware, team), Tracker(None)
+            return
+        with (
+            attempts.attempt(plan.folder) as folder,
+            recording_failure(folder, result),
+            team.minding_losses(),
+        ):
+            checkpoints = Checkpoints(folder, config.train, plan.hardware, team)
+            if attempts.read_attempt(plan.folder) and not checkpoints.source:
+                log.info("An earlier attempt at this run left no checkpoint. Starting from the first step.")
+            attempts.begin(folder, config, result, checkpoints.source)
+            with tracked(config, result, plan.folder.name, folder) as tracker:
+                tracker.catch_up(run_folder.read_history(folder))
+                yield folder, checkpoints, tracker
+            write_result(folder, result)
+
+    def _train(self, folder: Path | None, checkpoints: Checkpoints, tracker: Tracker) -> Trainer:
         plan, examples = self.plan, self.prepared.examples
+        history = [partial(run_folder.append_history, folder)] if folder else []
         with training_progress(self.model.backbone_size, self.brief) as progress:
-            return Trainer(
+            trainer = Trainer(
                 model=self.model,
                 task=plan.task,
                 method=plan.method,
                 recipe=plan.recipe,
                 micro_batches=self.micro_batches,
                 accelerator=self.accelerator,
+                team=self.team,
+                checkpoints=checkpoints,
                 train=examples["train"],
                 validation=examples["validation"],
-                watchers=[partial(run_folder.append_history, folder), tracker.notify, progress.notify],
-            ).fit()
+                watchers=[*history, tracker.notify, progress.notify],
+            )
+            trainer.fit()
+        return trainer
 
-    def _score(self, result: Result, folder: Path) -> None:
+    def _score(self, result: Result, folder: Path | None, pause: Callable[[], None] | None = None) -> None:
         """Add the metrics that `result` lacks, and write the predictions behind them."""
         for split in self.plan.splits_to_score(result):
-            evaluation = self._evaluate(split, self.prepared.examples[split])
-            run_folder.write_predictions(folder, split, evaluation.predictions)
+            evaluation = self._evaluate(split, self.prepared.examples[split], pause)
+            if folder:
+                run_folder.write_predictions(folder, split, evaluation.predictions)
             result["metrics"][split] = result["metrics"].get(split, {}) | evaluation.metrics
 
-    def _evaluate(self, name: str, examples: Examples) -> Evaluation:
+    def _evaluate(self, name: str, examples: Examples, pause: Callable[[], None] | None = None) -> Evaluation:
         with working_on(f"Predicting {name}"):
-            return self.micro_batches.attempt(partial(evaluate, self.model, self.plan.task, examples))
+            return evaluate(self.model, self.plan.task, examples, self.micro_batches, pause)

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger("pet")
@@ -24,7 +24,8 @@ class RunLog(logging.Handler):
 
     def flush(self) -> None:
         if self._path is not None:
-            with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            # A full disk must not keep its own message from the terminal.
+            with suppress(OSError), self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(self._waiting)
             self._waiting.clear()
 

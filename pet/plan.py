@@ -16,6 +16,7 @@ from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
 from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.checkpoint import Checkpoint, find_checkpoint
+from pet.runs.attempts import is_untidy
 from pet.runs.folder import find_folder, study_folder, submission_path
 from pet.runs.result import FORMAT, Result
 from pet.tasks import Task, load_task
@@ -50,6 +51,7 @@ class Plan:
             config,
             force=False,
             tune=None,
+            jobs=1,
             init_from=config.init_from and _absolute(config.init_from),
             peft=config.peft | ({knob: getattr(self.method, knob)} if knob and not self.fit else {}),
             output_dir=_absolute(config.output_dir),
@@ -97,7 +99,12 @@ class Plan:
     def lacks_outputs(self, result: Mapping[str, Any]) -> bool:
         """Whether this job asks for something that the finished run has not made."""
         new_budget = self.budgets(result) != result.get("budgets", [])
-        return bool(self.splits_to_score(result) or self.submissions_to_write() or new_budget)
+        return bool(
+            self.splits_to_score(result)
+            or self.submissions_to_write()
+            or new_budget
+            or is_untidy(self.folder)
+        )
 
 
 class Memo:
@@ -112,8 +119,10 @@ class Memo:
         return self._values[text]
 
 
-def plan_job(config: Config, arguments: Sequence[str] = (), memo: Memo | None = None) -> Plan:
-    """The cheapest checks come first, and torch is imported last."""
+def plan_job(
+    config: Config, arguments: Sequence[str] = (), memo: Memo | None = None, hardware: Hardware | None = None
+) -> Plan:
+    """The cheapest checks come first, and torch is imported last. `hardware` is this machine's if None."""
     memo = memo or Memo()
     method = load_method(config.peft, budgeted=config.budget is not None)
     task = load_task(config.task)
@@ -123,7 +132,7 @@ def plan_job(config: Config, arguments: Sequence[str] = (), memo: Memo | None = 
     checkpoint = memo(lambda: find_checkpoint(config.model.name), "checkpoint", config.model.name)
     start = find_start(config, checkpoint, trusted="--config-dir" in arguments)
     recipe = make_recipe(config, method, len(dataset.splits["train"].rows), checkpoint.width)
-    hardware = choose_hardware(config.hardware)
+    hardware = hardware or choose_hardware(config)
     fit = None
     if (budget := config.budget) is not None:
         method, fit = memo(

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from accelerate import Accelerator
 
 from pet.artifacts.earlier import attach, restore
@@ -15,6 +16,8 @@ from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
 from pet.data.dataset import Split
 from pet.errors import UserError
+from pet.hardware.sharding import gathered, shard
+from pet.hardware.team import ALONE, Team
 from pet.logs import log
 from pet.methods import Method, count
 from pet.models.compiling import require_compiler
@@ -36,8 +39,10 @@ class Preparation:
         self._refuse_if_packing_is_required(skeleton.packing_fault())
         if plan.config.train.activation_checkpointing:
             skeleton.checkpoint_activations()
-        if plan.config.hardware.compile:
+        if plan.config.hardware.compile and plan.hardware.present:
             require_compiler(plan.hardware.gpu)
+        if plan.hardware.sharded:
+            self._refuse_what_cannot_be_sharded(skeleton, trial)
         self._sizes = self.sizes(skeleton, trial)
         # Under `init_from`: whether the method trains the earlier values on, or new ones on top of them.
         self.continues = False
@@ -60,7 +65,9 @@ class Preparation:
             rows, cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
         )
 
-    def load_model(self, accelerator: Accelerator, trained: Artifact | None = None) -> Model:
+    def load_model(
+        self, accelerator: Accelerator, trained: Artifact | None = None, team: Team = ALONE
+    ) -> Model:
         """With the method attached, on the device, and on the fast path if that proves exact."""
         config, method, start = self.plan.config, self.plan.method, self.plan.start
         model = self._blueprint.load(config.seed, head_follows=bool(trained or (start and start.keeps_head)))
@@ -70,12 +77,16 @@ class Preparation:
             start.apply(model, method, self.continues, config.seed)
         else:
             attach(method, model, config.seed)
-        model.to(accelerator.device)
+        if self.plan.hardware.sharded:
+            model.train_only([*method.parameters(model).values(), *model.head_parameters().values()])
+            shard(model, team, accelerator.device)
+        else:
+            model.to(accelerator.device)
         if config.hardware.packing is not False:
             train = self.examples["train"]
             by_length = np.argsort(train.tokens.lengths)
             sample = train.batch(by_length[[0, -1, len(train) // 2]].tolist(), accelerator.device)
-            fault = model.packing_fault(sample)
+            fault = next(filter(None, team.everyones(model.packing_fault(sample))), None)
             self._refuse_if_packing_is_required(fault)
             if fault:
                 log.warning(f"Running padded, which is slower: {fault}.")
@@ -86,6 +97,24 @@ class Preparation:
             log.info("Compiling makes the first step and the first validation slow.")
             model.compile_passes()
         return accelerator.prepare(model)
+
+    def _refuse_what_cannot_be_sharded(self, skeleton: Model, method: Method) -> None:
+        config, cure = self.plan.config, "Use hardware=ddp"
+        if not method.shards:
+            raise UserError(
+                f"peft={method.name} works on whole pretrained matrices, which hardware=fsdp cuts up. {cure}."
+            )
+        if config.train.micro_batch_size == "auto":
+            raise UserError(
+                "hardware=fsdp can't repeat a pass that ran out of memory. "
+                "Give train.micro_batch_size a number."
+            )
+        matrices = {id(matrix) for matrix in skeleton.pretrained_matrices()}
+        if any(id(parameter) in matrices for parameter in method.parameters(skeleton).values()):
+            if config.optimizer.name == "adafactor":
+                raise UserError(f"adafactor can't update sharded matrices. {cure}, or optimizer=adamw.")
+            if self.plan.hardware.precision == "fp16":
+                raise UserError(f"fp16 can't train sharded matrices. {cure}, or another hardware.precision.")
 
     def _refuse_if_packing_is_required(self, fault: str | None) -> None:
         if fault and self.plan.config.hardware.packing is True:
@@ -121,9 +150,13 @@ class Preparation:
             counts |= {"trained": size.trained, "shipped": size.shipped}
         return {"parameters": counts, "budgets": self.plan.budgets({"parameters": counts})}
 
-    def save_artifact(self, folder: Path, model: Model, micro_batch_size: int) -> int:
-        """Returns its size in bytes."""
+    def save_artifact(self, folder: Path | None, model: Model, micro_batch_size: int, team: Team) -> int:
+        """Returns its size in bytes. The processes without a folder only hand over their slices."""
         plan, hardware = self.plan, self.plan.hardware
+        with torch.no_grad():
+            delta = gathered(plan.method.delta(model), team)
+        if folder is None:
+            return 0
         if plan.start:
             plan.start.earlier.copy_to(folder / INIT, merged=not self.continues)
         manifest = Manifest(
@@ -135,4 +168,4 @@ class Preparation:
             predicting=Predicting(hardware.gpu, hardware.precision, model.packed, micro_batch_size),
             sources=plan.spec["sources"],
         )
-        return save_artifact(folder, model, plan.method, manifest)
+        return save_artifact(folder, delta, model.head_parameters(), manifest)

@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import sys
 import tempfile
 
 # Set before the libraries read them: no test may reach a real service, or use or change the user's caches.
@@ -42,6 +44,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--compile-backend", default="aot_eager", help="for the tests of hardware.compile")
+    parser.addoption("--slurm", action="store_true", help="start a Slurm on loopback, and test against it")
 
 
 def pytest_runtest_setup(item):
@@ -121,3 +124,33 @@ def command(capsys):
         return printed.err if status else printed.out
 
     return output
+
+
+@pytest.fixture
+def sweep(job, capsys):
+    def printed(*overrides, status=0):
+        capsys.readouterr()
+        ended = main(["-m", *job, *overrides])
+        output = capsys.readouterr()
+        assert ended == status, output.err
+        return output
+
+    return printed
+
+
+@pytest.fixture
+def study(tmp_path):
+    return tmp_path / "runs" / "default"
+
+
+@pytest.fixture
+def odd(tmp_path, monkeypatch):
+    """The flags that offer `peft=odd`, a method that misbehaves on request."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "odd", raising=False)
+    (tmp_path / "mine" / "peft_method").mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("odd.py"), tmp_path / "mine")
+    options = "# @package peft\n_target_: odd.Odd\nname: odd\ndefault_lr: 1.0e-3\ndoes: nothing\n"
+    (tmp_path / "mine" / "peft_method" / "odd.yaml").write_text(options)
+    monkeypatch.setenv("ODD_NOTES", str(tmp_path / "notes"))
+    return ["--config-dir", str(tmp_path / "mine")]

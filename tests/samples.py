@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 from pet.config.command import CONF, tidy
 from pet.config.compose import compose
@@ -111,6 +112,30 @@ def weights(run, part):
     from safetensors.torch import load_file
 
     return load_file(run.path / "artifact" / f"{part}.safetensors")
+
+
+def results(study):
+    return [json.loads(path.read_text()) for path in sorted(study.glob("*/result.json"))]
+
+
+def stamps(study):
+    return {path: path.stat().st_mtime_ns for path in study.glob("*/result.json")}
+
+
+def outputs(folder):
+    """What must not depend on how often a run was cut off."""
+    files = [folder / "history.jsonl", *folder.glob("predictions/*"), *folder.glob("artifact/*.safetensors")]
+    result = json.loads((folder / "result.json").read_text())
+    facts = {key: result[key] for key in ("metrics", "steps", "best_step", "parameters")}
+    return facts | {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
 
 
 def config_of(*overrides):

@@ -93,7 +93,7 @@ class EarlierRun(Earlier):
 
     def load(self, model: Model, method: Method, seed: int) -> None:
         """The seed is the earlier run's, whose method may have drawn values that it did not save."""
-        from pet.artifacts.store import read_tensors
+        from pet.tensors import read_tensors
 
         if any(file.startswith(f"{INIT}/") for file in self.artifact.checksums):
             open_earlier(self.folder / INIT, self.artifact.trusted).merge(model)
@@ -107,7 +107,7 @@ class EarlierRun(Earlier):
         method.merge(model)
 
     def head(self, model: Model) -> dict[str, Tensor]:
-        from pet.artifacts.store import read_tensors
+        from pet.tensors import read_tensors
 
         with reading(self.folder):
             return read_tensors(self.folder / HEAD)

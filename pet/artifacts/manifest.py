@@ -1,7 +1,6 @@
 """`artifact.json`: what it takes to rebuild a model around the trained values. Imports no torch."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pet.config.schema import Precision, TaskConfig, Text
-from pet.config.typed import Options, as_plain, build
+from pet.config.typed import Options, as_plain, build, check_class
 from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, write_json
 from pet.methods import Method, load_method
@@ -90,20 +89,14 @@ class Artifact:
     trusted: bool  # Whether it may name classes that are not pet's own.
 
     def method(self) -> Method:
-        self._check_class(str(self.manifest.method.get("_target_")), r"pet\.methods\.\w+\.\w+")
+        if not self.trusted:
+            check_class(str(self.manifest.method.get("_target_")), "methods", self.folder)
         return load_method(self.manifest.method)
 
     def task(self) -> Task:
-        if target := self.manifest.task.target:
-            self._check_class(target, r"pet\.tasks\.\w+\.\w+")
+        if not self.trusted and (target := self.manifest.task.target):
+            check_class(target, "tasks", self.folder)
         return load_task(self.manifest.task)
-
-    def _check_class(self, target: str, ours: str) -> None:
-        if not (self.trusted or re.fullmatch(ours, target)):
-            raise UserError(
-                f"{self.folder} needs the class {target}, which is not pet's own. "
-                "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
-            )
 
 
 def is_artifact(path: Path) -> bool:

@@ -126,7 +126,7 @@ class PeftFolder(Earlier):
 
     def _tensors(self, model: Model, head: bool) -> dict[str, Tensor]:
         """Those of the head, or the others, named as in the model."""
-        from pet.artifacts.store import read_tensors
+        from pet.tensors import read_tensors
 
         with self._reading():
             saved = read_tensors(self.folder / WEIGHTS)

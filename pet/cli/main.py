@@ -1,22 +1,31 @@
 """The `pet` command, and its exit status."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pet import __version__
 from pet.cli.dashboard import dashboard
 from pet.cli.evaluate import evaluate
 from pet.cli.export import export
+from pet.cli.fetch import fetch
 from pet.cli.methods import methods
 from pet.cli.predict import predict
 from pet.cli.report import report
+from pet.cli.resume import resume
+from pet.cli.status import status
 from pet.cli.train import train
 from pet.errors import PetError, UserError, did_you_mean
 from pet.logs import job_log
+from pet.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
 
-COMMANDS = {command.__name__: command for command in (report, predict, evaluate, export, methods, dashboard)}
+COMMANDS = {
+    command.__name__: command
+    for command in (report, predict, evaluate, export, methods, dashboard, status, resume, fetch)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,17 +35,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     name = None
     try:
-        if name := _take_command(arguments):
-            with job_log(MessageHandler()):
-                COMMANDS[name](arguments)
-        else:
-            train(arguments)
+        with interruptible():
+            if name := _take_command(arguments):
+                with job_log(MessageHandler()):
+                    COMMANDS[name](arguments)
+            else:
+                train(arguments)
     except PetError as error:
-        err.print(f"Error: {error}", style="red")
+        rank = f" in rank {os.environ['RANK']}" if os.environ.get("RANK", "0") != "0" else ""
+        err.print(f"Error{rank}: {error}", style="red")
         return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt:
-        err.print("Interrupted." if name else "Interrupted. The same command runs what has not finished.")
-        return 130
+    except KeyboardInterrupt as interrupt:
+        message = "Interrupted." if name else "Interrupted. The same command goes on from here."
+        if os.environ.get("RANK", "0") == "0":
+            with suppress(OSError):  # After a logout there is no terminal.
+                err.print(message, *getattr(interrupt, "__notes__", []))
+        return 128 + (interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT)
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

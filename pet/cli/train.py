@@ -22,13 +22,13 @@ _HYDRA_SETTINGS = [
 ]
 
 
-def train(arguments: Sequence[str]) -> None:
+def train(arguments: Sequence[str], fetching: bool = False) -> None:
     command = tidy(arguments)
     # A run's config.yaml has no defaults list to choose these.
     plugins = [] if command.config_path == CONF else ["hydra/sweeper=pet", "hydra/launcher=pet"]
     # The overrides come first, or a flag with an optional value would take one for it.
     with explained(command), _hydra_sees([*_HYDRA_SETTINGS, *plugins, *command.overrides, *command.flags]):
-        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(TaskFunction(command))()
+        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(TaskFunction(command, fetching))()
 
 
 @contextmanager

@@ -73,10 +73,15 @@ def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) ->
         key = "peft" if key == "peft_method" else re.sub(r"^\+\+(?=peft\.)", "", key)
         if key in _TEXT_KEYS and re.fullmatch(r"'[^'\\,]*'", value) and value != "'null'":
             value = value[1:-1]
-        if key not in ("force", "tune", "baseline", "margin"):
+        if key not in ("force", "tune", "baseline", "margin", "jobs", "jobs_per_gpu"):
             typed.append(f"{key}={value}" if "=" in text else text)
     by_preset = tuned and "tune" not in map(key_of, overrides)
     return flags + typed + ["tune=null"] * by_preset
+
+
+def config_dir_in(arguments: Sequence[str]) -> str | None:
+    """Of arguments that `as_typed` gave."""
+    return arguments[arguments.index("--config-dir") + 1] if "--config-dir" in arguments else None
 
 
 def left_to_preset(params: Mapping[str, Any], overrides: Sequence[str]) -> list[str]:

@@ -19,9 +19,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_load
 
-from pet.config.command import Command, left_to_preset, parse_override
+from pet.config.command import Command, key_of, left_to_preset, parse_override
 from pet.config.schema import Config
-from pet.config.typed import as_plain, build, import_from
+from pet.config.typed import as_plain, build, check_class, import_from
 from pet.errors import UserError, did_you_mean, first_line
 
 HYDRA_VERSION = "1.3"
@@ -72,7 +72,34 @@ def read_literal(path: Path, key: str) -> Any:
             value = value[part]
     except (OSError, YAMLError, KeyError, TypeError):
         return None
-    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
+    return _unescaped(value)
+
+
+def read_config(path: Path, changes: Command) -> Config:
+    """A file that `to_yaml` wrote, with the command's overrides on top.
+
+    No interpolation in it is resolved, and it names only pet's classes unless the command has --config-dir.
+    """
+    try:
+        values = _unescaped(dict(safe_load(path.read_bytes())))
+        targets = {"methods": values["peft"]["_target_"], "tasks": values["task"]["_target_"]}
+        new = as_plain(compose(changes))
+        for key in sorted(map(key_of, changes.overrides), key=len):
+            *sections, leaf = ("peft" if key == "peft_method" else key).split(".")
+            old, asked = values, new
+            for section in sections:
+                old, asked = old[section], asked[section]
+            # Other hardware is chosen to go on with the same run, and so in the same precision.
+            kept = {"precision": old[leaf]["precision"]} if key == "hardware" else None
+            old[leaf] = asked[leaf] | kept if kept else asked[leaf]
+    except (OSError, YAMLError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{path} can't be used ({first_line(error)}). Run the first command again."
+        ) from error
+    for package, target in targets.items():
+        if target and not changes.config_dir:
+            check_class(str(target), package, path.parent)
+    return build(Config, values)
 
 
 @contextmanager
@@ -90,6 +117,14 @@ def explained(command: Command) -> Iterator[None]:
         if diagnosis := _diagnose(command):
             raise UserError(diagnosis) from error
         raise
+
+
+def _unescaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unescaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unescaped(item) for item in value]
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
 
 
 def _literal(value: Any) -> Any:

@@ -87,9 +87,23 @@ class OptimizerConfig(Options):
 @dataclass(frozen=True)
 class HardwareConfig(Options):
     device: Literal["auto", "cpu", "gpu"]
+    strategy: Literal["auto", "ddp", "fsdp"]
+    processes: PositiveInt | None
+    devices: Annotated[list[NonNegativeInt], Field(min_length=1)] | NonNegativeInt | None
+    threads: PositiveInt | None
     precision: Literal["auto", Precision]
     packing: Literal["auto", True, False]
     compile: bool
+
+    def __post_init__(self) -> None:
+        if self.device == "cpu" and self.gpus:
+            raise UserError(
+                f"hardware.devices={self.devices} names GPUs, and the job is for the CPU. Drop one."
+            )
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return (self.devices,) if isinstance(self.devices, int) else tuple(self.devices or ())
 
 
 @dataclass(frozen=True)
@@ -114,6 +128,10 @@ class TrainConfig(Options):
     max_grad_norm: PositiveFloat | None
     log_every: PositiveInt
     eval_every: PositiveInt | None
+    checkpoint_seconds: PositiveFloat | None
+    checkpoint_every: PositiveInt | None
+    checkpoint_count: PositiveInt
+    keep_checkpoints: bool
     patience: PositiveInt | None
     min_steps: NonNegativeInt
     select: Literal["best", "last"]
@@ -139,6 +157,8 @@ class Config(Options):
     init_from: Text | None
     init_head: Literal["auto", "keep", "fresh"]
     tune: Annotated[int, Field(ge=1, le=9)] | None
+    jobs: PositiveInt
+    jobs_per_gpu: PositiveInt
     baseline: Text | None
     margin: NonNegativeFloat
     study: Text

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -67,6 +68,15 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise UserError(f"{key}={target} must be a subclass of {base.__module__}.{base.__name__}.")
     return cls
+
+
+def check_class(target: str, package: str, folder: Path) -> None:
+    """A stored run may name only the classes in that package of pet's, unless the user vouches for it."""
+    if not re.fullmatch(rf"pet\.{package}\.\w+\.\w+", target):
+        raise UserError(
+            f"{folder} needs the class {target}, which is not pet's own. "
+            "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
+        )
 
 
 def source_fingerprints(*instances: object) -> dict[str, str]:

@@ -45,13 +45,13 @@ def _set(options: dict[int, int]) -> None:
 
 
 @contextmanager
-def within_free_memory() -> Iterator[None]:
+def within_free_memory(sharers: int = 1) -> Iterator[None]:
     """Make an allocation beyond what is free fail. Linux would grant it, and kill the process later."""
     if sys.platform != "linux":
         yield
         return
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = psutil.Process().memory_info().data + int(0.9 * free_memory())
+    limit = psutil.Process().memory_info().data + int(0.9 * free_memory() / sharers)
     resource.setrlimit(resource.RLIMIT_DATA, (limit if soft < 0 else min(limit, soft), hard))
     try:
         yield

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from pet.models.model import Model
 
+_IMPORTANCE = ("ipt", "exp_avg_ipt", "exp_avg_unc")
+
 
 @dataclass
 class AdaLoRA(PeftLayers):
@@ -91,6 +93,31 @@ class AdaLoRA(PeftLayers):
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
         self._wrapper.base_model.update_and_allocate(step)
+
+    def state(self, model: Model) -> dict[str, Tensor]:
+        """peft keeps the averages of importance, and the ranks that are left, outside its `state_dict`."""
+        import torch
+
+        state = {
+            f"kept/{name}": torch.tensor(kept) for name, kept in (self._config.rank_pattern or {}).items()
+        }
+        for kind in _IMPORTANCE:
+            averages = getattr(self._wrapper.base_model.rankallocator, kind)
+            state |= {f"{kind}/{name}": values for name, values in averages.items()}
+        return state
+
+    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+        kinds: dict[str, dict[str, Tensor]] = {kind: {} for kind in ("kept", *_IMPORTANCE)}
+        for key, values in state.items():
+            kind, _, name = key.partition("/")
+            kinds[kind][name] = values.to(model.network.device)
+        self._config.rank_pattern = {name: kept.tolist() for name, kept in kinds.pop("kept").items()} or None
+        vars(self._wrapper.base_model.rankallocator).update(kinds)
+
+    @property
+    def shards(self) -> bool:
+        """Its penalty and its pruning touch only its own layers."""
+        return True
 
     def size(self, model: Model) -> Size:
         """Where the targets differ in shape, the final size is known only when the ranks are chosen."""

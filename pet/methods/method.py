@@ -123,7 +123,19 @@ class Method(Options, ABC):
         return None
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
-        """Called while the step's gradient, summed over micro-batches, is still in place."""
+        """Called while the step's gradient, summed over micro-batches and processes, is still in place."""
+
+    # Resuming
+
+    def state(self, model: Model) -> Mapping[str, Tensor]:
+        """What the steps so far have told the method. A checkpoint has the parameters already."""
+        return {}
+
+    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+        """The inverse of `state`, after `attach`. Called before `phases`.
+
+        The phases that are over are skipped, and then the parameters get their saved values.
+        """
 
     # Size
 
@@ -185,6 +197,17 @@ class Method(Options, ABC):
         return (
             type(self).before_step is not Method.before_step or type(self).after_step is not Method.after_step
         )
+
+    @property
+    def may_forget(self) -> bool:
+        """Whether it watches the steps, and gives a checkpoint nothing of what it has seen."""
+        return type(self).after_step is not Method.after_step and type(self).state is Method.state
+
+    @property
+    def shards(self) -> bool:
+        """Under fsdp, a pretrained matrix is whole only within its block's pass. Any hook might miss it."""
+        own = type(self).phases is not Method.phases or type(self).penalty is not Method.penalty
+        return not (own or self.acts_between_steps)
 
     @property
     def has_peft_adapter(self) -> bool:

@@ -30,6 +30,7 @@ class Model(nn.Module):
         self.max_length = max_length  # Of a row's own tokens.
         self.start_token = start_token  # The special token that opens every row, if there is one.
         self.packed = False
+        self.sharded = False
         self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Encoder) else None
         # A method may set these two.
         self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
@@ -41,6 +42,12 @@ class Model(nn.Module):
             for name, module in network.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and not self.architecture.is_head(name)
         }
+        self._matrices = [
+            (module, name)
+            for path, module in network.named_modules()
+            for name, parameter in module.named_parameters(recurse=False)
+            if parameter.dim() > 1 and not self.architecture.is_head(f"{path}.{name}")
+        ]
         if self._packed_pass:
             use_onednn_if_faster(self._linear_layers.values())
         # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
@@ -52,6 +59,14 @@ class Model(nn.Module):
     def backbone_parameters(self) -> dict[str, nn.Parameter]:
         """Including any that a method has added."""
         return {name: p for name, p in self.network.named_parameters() if not self.architecture.is_head(name)}
+
+    def pretrained_matrices(self) -> list[nn.Parameter]:
+        return [getattr(module, name) for module, name in self._matrices]
+
+    def train_only(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.requires_grad_(False)
+        for parameter in parameters:
+            parameter.requires_grad_(True)
 
     def parameters_of(self, modules: Iterable[nn.Module]) -> dict[str, nn.Parameter]:
         """Those of the backbone that lie in these modules."""
@@ -116,9 +131,14 @@ class Model(nn.Module):
 
     def prepacked(self, tokens: int) -> AbstractContextManager[None]:
         """Trades memory for speed at about so many tokens per batch, unless memory is being saved."""
-        if self.packed and self._packed_pass and not self._packed_pass.recomputes:
+        if self.packed and self._packed_pass and not (self._packed_pass.recomputes or self.sharded):
             return prepacked(self._linear_layers.values(), tokens)
         return nullcontext()
+
+    def prepare_to_shard(self) -> None:
+        self.sharded = True
+        if self._packed_pass:
+            self._packed_pass.enter_blocks_by_method()
 
     def compile_passes(self) -> None:
         if self.packed and self._packed_pass:
@@ -160,11 +180,19 @@ class Model(nn.Module):
         if sample is None or self.padded_because:
             return self.padded_because
         self.eval()
-        padded = self.padded_logits(sample)
+        padded = self._called(sample, packed=False)
         try:
-            packed = self.packed_logits(sample)
+            packed = self._called(sample, packed=True)
         except Exception as error:  # A variant of an architecture may lack any part of its description.
             return f"the padding-free path failed on this model ({first_line(error)})"
         if not torch.allclose(packed, padded, rtol=1e-3, atol=1e-4, equal_nan=True):
             return f"without padding, this model's logits differ by {(packed - padded).abs().max():.1g}"
         return None
+
+    def _called(self, batch: Batch, packed: bool) -> Tensor:
+        """With the module's hooks, by which a sharded model gathers its weights."""
+        before, self.packed = self.packed, packed
+        try:
+            return self(batch)
+        finally:
+            self.packed = before

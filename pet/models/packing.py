@@ -12,6 +12,9 @@ from pet.models.attention import attend
 from pet.models.compiling import compiled
 from pet.models.layout import Layout
 
+# The attribute of a block through which it is run, if it has one. Sharding hooks that, as it would `forward`.
+BLOCK_ENTRY = "packed_forward"
+
 
 class PackedPass:
     def __init__(self, encoder: Encoder) -> None:
@@ -26,13 +29,20 @@ class PackedPass:
     def __call__(self, batch: Batch) -> Tensor:
         encoder, layout = self._encoder, Layout(batch.lengths, batch.ids.device)
         read = layout.first_tokens if encoder.reads_first_token else layout
-        recomputes = self.recomputes and encoder.network.training
-        block = partial(checkpoint, self._block, use_reentrant=False) if recomputes else self._block
-        *lower, last = encoder.blocks
+        *lower, last = (getattr(layer, BLOCK_ENTRY, partial(self._run, layer)) for layer in encoder.blocks)
         hidden = encoder.embed(batch, layout)
-        for layer in lower:
-            hidden = block(layer, hidden, layout, layout)
-        return encoder.finish(block(last, hidden, layout, read), read)
+        for block in lower:
+            hidden = block(hidden, layout, layout)
+        return encoder.finish(last(hidden, layout, read), read)
+
+    def enter_blocks_by_method(self) -> None:
+        for layer in self._encoder.blocks:
+            setattr(layer, BLOCK_ENTRY, partial(self._run, layer))
+
+    def _run(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
+        if self.recomputes and layer.training:
+            return checkpoint(self._block, layer, hidden, layout, outputs, use_reentrant=False)
+        return self._block(layer, hidden, layout, outputs)
 
     def _block(self, layer: Any, hidden: Tensor, layout: Layout, outputs: Layout) -> Tensor:
         """From all tokens to those of `outputs`, which is either `layout` or `layout.first_tokens`."""

@@ -10,14 +10,14 @@ from typing import Any
 _LIBRARIES = ["pet", "torch", "transformers", "tokenizers", "peft", "accelerate", "datasets", "numpy"]
 
 
-def environment(device: str, threads: int) -> dict[str, Any]:
+def environment(device: str, threads: int, processes: int) -> dict[str, Any]:
     return {
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
         "git_commit": _git_commit(),
         "platform": platform.platform(),
         "device": device,
         "threads": threads,
-        "processes": 1,
+        "processes": processes,
     }
 
 

@@ -1,24 +1,16 @@
-"""A run's folder: where it is, who may write to it, and the files in it."""
+"""A run's folder: where it is, and the files in it."""
 
+import json
 import re
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from pet.config.compose import to_yaml
 from pet.config.schema import Config
-from pet.errors import PetError, UserError
 from pet.files import json_line, write_atomically
-from pet.logs import log
 from pet.runs.events import Event, history_line
-from pet.runs.result import RESULT, finished_result
 
-_LOCK = ".lock"
-_REPEAT = ".repeat"
+CONFIG, HISTORY, LOG = "config.yaml", "history.jsonl", "run.log"
 
 
 def study_folder(config: Config) -> Path:
@@ -33,56 +25,15 @@ def find_folder(study: Path, name: Sequence[str], identity: str) -> Path:
     return study / "-".join([*words, identity])
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder against other processes. The system frees the lock of one that dies."""
-    lock = FileLock(folder / _LOCK)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise PetError(f"Another process is working on {folder}. Wait for it, or stop it.") from None
-    except OSError as error:
-        raise UserError(f"Can't write to {folder}: {error.strerror}. Choose another output_dir.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def attempt(folder: Path) -> Iterator[Path]:
-    """An empty place to write the run. A finished run is replaced only when its repeat has finished too."""
-    if finished_result(folder) is None:
-        if (folder / "config.yaml").exists():
-            log.info("An earlier attempt at this run did not finish. Starting again from the first step.")
-        _clear(folder, keep={_LOCK, "run.log"})
-        yield folder
-        return
-    repeat = folder / _REPEAT
-    shutil.rmtree(repeat, ignore_errors=True)
-    repeat.mkdir()
-    try:
-        yield repeat
-    except BaseException:
-        shutil.rmtree(repeat, ignore_errors=True)
-        raise
-    (folder / RESULT).unlink()
-    _clear(folder, keep={_LOCK, "run.log", _REPEAT})
-    for path in sorted(repeat.iterdir(), key=lambda path: path.name == RESULT):
-        path.rename(folder / path.name)
-    repeat.rmdir()
-
-
-def begin(folder: Path, config: Config) -> None:
-    write_atomically(folder / "config.yaml", to_yaml(config))
-    (folder / "history.jsonl").touch()
-
-
 def append_history(folder: Path, event: Event) -> None:
     if line := history_line(event):
-        with (folder / "history.jsonl").open("a", encoding="utf-8") as file:
+        with (folder / HISTORY).open("a", encoding="utf-8") as file:
             file.write(json_line(line))
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    """Without a last line that is still being written."""
+    return [json.loads(line) for line in (folder / HISTORY).read_bytes().split(b"\n")[:-1]]
 
 
 def write_predictions(folder: Path, split: str, predictions: Iterable[Mapping[str, Any]]) -> None:
@@ -96,9 +47,3 @@ def submission_path(folder: Path, file: str) -> Path:
 def write_submission(folder: Path, file: str, predictions: Iterable[str]) -> None:
     lines = (f"{index}\t{prediction}\n" for index, prediction in enumerate(predictions))
     write_atomically(submission_path(folder, file), "index\tprediction\n" + "".join(lines))
-
-
-def _clear(folder: Path, keep: set[str]) -> None:
-    for path in folder.iterdir():
-        if path.name not in keep:
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pet.errors import Diverged, UserError, describe
+from pet.errors import Diverged, PetError, UserError, describe, is_disk_full
 from pet.files import write_json
 from pet.logs import log
 
@@ -37,8 +37,17 @@ def recording_failure(folder: Path, result: Result) -> Iterator[None]:
         yield
     except Exception as error:
         log.debug("The run failed.", exc_info=True)
-        write_result(folder, failed(result, error))
-        raise
+        failure = error
+        if is_disk_full(error):
+            failure = PetError(
+                f"Can't write to {folder}: the disk is full. Its checkpoints are kept. "
+                "Make room there, and the same command goes on."
+            )
+        with suppress(OSError):
+            write_result(folder, failed(result, failure))
+        if failure is error:
+            raise
+        raise failure from error
 
 
 def failed(result: Result, error: Exception) -> Result:

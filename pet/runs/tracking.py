@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -20,22 +20,40 @@ UPLOAD_SECONDS = 60.0
 class Tracker:
     def __init__(self, run: Any) -> None:
         self._run = run
+        self._held: dict[str, Any] = {}  # The lines of the latest step.
+        self._first_step = 0
+        with self._guard():
+            if run and run.resumed:
+                self._first_step = run.step
 
     def notify(self, event: Event) -> None:
-        if self._run and (line := history_line(event)):
+        if line := history_line(event):
+            self.catch_up([line])
+
+    def catch_up(self, history: Iterable[Mapping[str, Any]]) -> None:
+        """Log the lines that wandb lacks. A run that it has resumed may be ahead of the checkpoint."""
+        for line in history:
+            if line["step"] >= self._first_step:
+                if line["step"] != self._held.get("step"):
+                    self.flush()
+                self._held |= line
+
+    def flush(self) -> None:
+        """wandb never reopens a step, and a run can be interrupted between a step and its validation."""
+        held, self._held = self._held, {}
+        if self._run and held:
             with self._guard():
-                # Lines of the same step merge; the next step commits them.
-                self._run.log({key: value for key, value in line.items() if key != "step"}, step=line["step"])
+                step = held.pop("step")
+                self._run.log(held, step=step, commit=True)
 
     def summarise(self, result: Mapping[str, Any]) -> None:
         summary = {"steps": result["steps"], "best_step": result["best_step"], "packed": result["packed"]}
         sections = {**result["metrics"], "parameters": result["parameters"], "cost": result["cost"]}
         for section, values in sections.items():
             summary |= {f"{section}/{name}": value for name, value in values.items()}
+        self.flush()  # Or the last validation would overwrite the chosen one in the summary.
         if self._run:
             with self._guard():
-                # Uncommitted, the last validation would overwrite the chosen one in the summary.
-                self._run.log({}, commit=True)
                 self._run.summary.update(summary)
 
     def log(self, values: Callable[[], Mapping[str, Any]]) -> None:
@@ -72,7 +90,12 @@ def tracked(
     values |= {"task_config": values["task"], "model_config": values["model"]}
     values |= {key: result[key] for key in ("task", "model", "method", "identity")}
     values["trainable"] = result["parameters"]["trainable"]
-    return _tracked(config, folder, name=name, job_type="train", config=values)
+    # All attempts are one run. An offline log can't be resumed, so a new one takes its place and its id.
+    earlier = sorted([*folder.glob("wandb/run-*"), *folder.glob("wandb/offline-run-*")])
+    same = {"id": earlier[0].name.rpartition("-")[2]} if earlier else {}
+    for offline in folder.glob("wandb/offline-run-*"):
+        shutil.rmtree(offline, ignore_errors=True)
+    return _tracked(config, folder, name=name, job_type="train", config=values, **same)
 
 
 def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Tracker]:
@@ -82,8 +105,6 @@ def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Trac
 
 def track_failure(config: Config, result: Mapping[str, Any], folder: Path) -> None:
     """Of a job that could not report it. An offline log that was cut short would be synced as finished."""
-    for offline in folder.glob("wandb/offline-run-*"):
-        shutil.rmtree(offline, ignore_errors=True)
     # The server itself marks an online run that has gone silent.
     if not any(folder.glob("wandb/run-*")):
         with tracked(config, result, folder.name, folder) as tracker:
@@ -120,7 +141,9 @@ def _tracked(job: Config, folder: Path, **names: Any) -> Iterator[Tracker]:
     tracker = Tracker(_start(job.wandb, folder, names | {"group": job.study}))
     try:
         yield tracker
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, Exception):
+            tracker.flush()
         tracker.finish(failed=True)
         raise
     tracker.finish(failed=False)
@@ -142,6 +165,7 @@ def _start(config: WandbConfig, folder: Path, names: Mapping[str, Any]) -> Any:
             dir=folder,
             mode=mode,
             reinit="create_new",
+            resume="allow" if mode == "online" and "id" in names else None,
             settings=settings,
             **names,
         )
@@ -157,6 +181,7 @@ def _start(config: WandbConfig, folder: Path, names: Mapping[str, Any]) -> Any:
                 log.warning("wandb has no login, so it logs offline. Run `wandb login`, then `wandb sync`.")
         except Exception as error:
             log.warning(f"wandb can't go online ({first_line(error)}), so it logs offline.")
+            names = {key: value for key, value in names.items() if key != "id"}  # wandb holds on to it.
     try:
         return start("offline")
     except Exception as error:

@@ -14,7 +14,6 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from pet.artifacts import peft_folder
 from pet.artifacts.earlier import task_identity
-from pet.artifacts.store import share_like_folder, write_tensors
 from pet.data.rows import Row
 from pet.errors import UserError, first_line
 from pet.files import write_atomically, write_json
@@ -23,6 +22,7 @@ from pet.shipping.card import model_card
 from pet.shipping.forms import other_way
 from pet.shipping.opening import OpenedRun
 from pet.shipping.trained import TrainedModel
+from pet.tensors import share_like_folder, write_tensors
 
 # A run stores no texts, and its data may be on another machine.
 _CHECK_TEXTS = [

@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from pet.errors import PetError
+from pet.runs.locks import Busy
 from pet.runs.result import finished_result
 from pet.study.cautions import EXTENSIONS
 from pet.study.wording import counted
 from pet.sweep.jobs import Job
 from pet.sweep.schedule import Schedule
-from pet.terminal.console import duration, err
+from pet.terminal.console import duration, err, out
 from pet.terminal.summary import FIT_NOTES, table
 
 
@@ -69,38 +70,62 @@ def _rows(job: Job) -> str:
     return f"{planned['task']} with {Path(planned['model']).name}: {rows} rows; {truncated:,} truncated."
 
 
+def show_fetched(jobs: Sequence[Job]) -> None:
+    for line in dict.fromkeys(
+        source for sources in zip(*(job.sources for job in jobs), strict=True) for source in sources
+    ):
+        out.print(line)
+    out.print(f"Ready for {counted(len(jobs), 'job')} without a network, on machines that see these folders.")
+
+
 class Progress:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, side_by_side: int) -> None:
         self._schedule = schedule
+        self._side_by_side = side_by_side
+        self._running: set[Path] = set()
+        self._waiting_for = 0
         # The seconds that jobs took for each unit of work, under each of their likenesses.
         self._paces: dict[tuple[str, ...], list[float]] = defaultdict(list)
 
-    def beginning(self, jobs: Sequence[Job]) -> None:
+    def beginning(self, jobs: Sequence[Job]) -> int:
+        """Returns the number of the first, from 0."""
         schedule = self._schedule
         to_run = schedule.to_run
-        number = len(schedule.jobs) - len(to_run) + 1
+        before = len(schedule.jobs) - len(to_run) + len(self._running)
+        self._running |= {job.folder for job in jobs}
         if len(jobs) > 1:
             err.print(
-                f"Launching jobs {number} to {number + len(jobs) - 1} of {schedule.total}.", style="bold"
+                f"Launching jobs {before + 1} to {before + len(jobs)} of {schedule.total}.", style="bold"
             )
-            return
+            return before
         later = [*to_run, *(arm.first for arm in schedule.arms for _ in range(arm.waiting))]
-        left = f", about {duration(sum(map(self._seconds, later)))} left" if self._paces else ""
+        seconds = sum(map(self._seconds, later)) / min(self._side_by_side, len(later)) if self._paces else 0
+        left = f", about {duration(seconds)} left" if seconds else ""
         err.print(
-            Text.assemble((f"Job {number} of {schedule.total}", "bold"), f"{left}: {jobs[0].request.name()}")
+            Text.assemble(
+                (f"Job {before + 1} of {schedule.total}", "bold"), f"{left}: {jobs[0].request.name()}"
+            )
         )
+        return before
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
-        """`seconds` is None for a job that ran beside others."""
-        name = "" if seconds else f"{job.request.name()}: "
-        if error:
+        self._running.discard(job.folder)
+        name = "" if seconds and self._side_by_side == 1 else f"{job.request.name()}: "
+        if isinstance(error, Busy):
+            err.print(f"  {name}left to another process, which has it.")
+        elif error:
             err.print(f"  {name}failed. {error}", style="red")
         elif result := finished_result(job.folder):
             score = result["metrics"]["validation"][result["metric"]]
             took = f", in {duration(seconds)}" if seconds else ""
             err.print(f"  {name}validation {result['metric']} {score:.4f}{took}")
-            for key in _likenesses(job) if seconds else []:
+            for key in _likenesses(job) if seconds and not result.get("resumes") else []:
                 self._paces[key].append((seconds or 0) / _work(job))
+
+    def waiting(self, count: int) -> None:
+        if count != self._waiting_for:
+            err.print(f"Waiting for {counted(count, 'job')} that another process or Slurm has.")
+        self._waiting_for = count
 
     def _seconds(self, job: Job) -> float:
         return _work(job) * fmean(next(self._paces[key] for key in _likenesses(job) if key in self._paces))

@@ -8,11 +8,12 @@ from pathlib import Path
 from pet.config.typed import as_plain
 from pet.errors import PetError
 from pet.files import fingerprint
+from pet.hardware.devices import Hardware, assume_hardware
 from pet.logs import job_log, quiet
 from pet.plan import Memo, plan_job
+from pet.processes import Crashed, isolated
 from pet.runs.result import Result, read_result
 from pet.study.records import Stored
-from pet.sweep.isolation import Crashed, isolated
 from pet.sweep.requests import Request, blaming
 from pet.terminal.console import MessageHandler
 
@@ -22,8 +23,15 @@ class Job:
     request: Request
     folder: Path
     planned: Result
+    hardware: Hardware
+    sources: tuple[str, ...]  # Where its model and its rows are.
+    earlier: Result | None  # The run's result when the job was checked.
     finished: bool  # Already, and with all that the job asks for.
-    diverged: bool  # At an earlier attempt.
+
+    @property
+    def diverged(self) -> bool:
+        """At an earlier attempt, which counts."""
+        return bool(self.earlier and self.earlier.get("diverged") and not self.request.config.force)
 
     @property
     def outline(self) -> Stored:
@@ -48,14 +56,36 @@ def _check(requests: Sequence[Request]) -> list[Job]:
         for request in requests:
             with blaming(request.name()):
                 config = request.config
-                plan = plan_job(config, request.arguments, memo)
-                # Neither the seed nor the optimizer can make a job unfit for its model.
+                assumed = (
+                    None if request.cluster_gpus is None else assume_hardware(config, request.cluster_gpus)
+                )
+                plan = plan_job(config, request.arguments, memo, assumed)
+                # Neither the seed nor the rates can make a job unfit for its model.
                 running = [as_plain(config.hardware), config.train.activation_checkpointing]
+                running += (
+                    [config.train.micro_batch_size, config.optimizer.name] if plan.hardware.sharded else []
+                )
                 key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
                 if key not in prepared:
                     prepared[key] = Preparation(plan).planned_result()
-                earlier = {} if config.force else read_result(plan.folder) or {}
-            finished = earlier.get("status") == "finished" and not plan.lacks_outputs(earlier)
+                earlier = read_result(plan.folder)
+            finished = bool(
+                earlier and earlier.get("status") == "finished" and not plan.lacks_outputs(earlier)
+            )
+            sources = (
+                f"{plan.checkpoint.name}: {plan.checkpoint.folder}",
+                f"{config.task.name}: {plan.dataset.source}",
+            )
             planned = prepared[key] | plan.heading()
-            jobs.append(Job(request, plan.folder, planned, finished, earlier.get("diverged", False)))
+            jobs.append(
+                Job(
+                    request,
+                    plan.folder,
+                    planned,
+                    plan.hardware,
+                    sources,
+                    earlier,
+                    finished and not config.force,
+                )
+            )
     return jobs

@@ -21,6 +21,9 @@ class Request:
     command: Command  # With this job's overrides.
     varied: frozenset[str]  # The keys that differ between the jobs of the sweep.
     config: Config
+    cluster_gpus: float | None = (
+        None  # For a job that will run on another machine, the GPUs that it gets there.
+    )
 
     @property
     def arguments(self) -> list[str]:
@@ -38,6 +41,7 @@ class Request:
             ),
             self.varied | {*new},
             replace(self.config, seed=seed, optimizer=replace(self.config.optimizer, lr=lr)),
+            self.cluster_gpus,
         )
 
 
@@ -52,7 +56,7 @@ def requests_of(
         empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
         raise UserError(f"{empty.input_line} gives no value, so the sweep has no job. Change it.")
     varied = frozenset(key_of(column[0]) for column in zip(*combinations, strict=True) if len({*column}) > 1)
-    if single := sorted(varied & {"baseline", "margin", "tune", "dry_run", "force"}):
+    if single := sorted(varied & {"baseline", "margin", "tune", "dry_run", "force", "jobs", "jobs_per_gpu"}):
         raise UserError(f"{single[0]} holds for the whole sweep. Give it one value.")
 
     requests: dict[tuple[str, ...], Request] = {}

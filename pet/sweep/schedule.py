@@ -1,11 +1,14 @@
 """Which jobs a sweep has, as far as that is known: under `tune`, it depends on how the trials end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from pet.errors import Diverged, PetError, UserError
+from pet.runs.locks import is_claimed
+from pet.runs.queue import Queue
+from pet.runs.result import finished_result, read_result
 from pet.study.comparison import without_repeats
 from pet.study.records import Record, read_records
 from pet.study.settings import row_key
@@ -37,6 +40,7 @@ class Arm:
 class Schedule:
     def __init__(self, asked: Sequence[Job]) -> None:
         self.errors: dict[Path, PetError | None] = {}  # Of each job that this sweep has run.
+        self._queue = Queue()
         arms: dict[tuple[Path, str], Arm] = {}
         for job in asked:
             outline = job.outline
@@ -83,6 +87,24 @@ class Schedule:
     def has_ended(self, job: Job) -> bool:
         """A failed job is tried again, except a trial that diverged, which is a result."""
         return job.finished or job.folder in self.errors or (_is_trial(job) and job.diverged)
+
+    def is_free(self, job: Job) -> bool:
+        """Whether no other process has it, or has had it since it was checked."""
+        return not self._is_taken(job) and read_result(job.folder) == job.earlier
+
+    def catch_up(self) -> list[Job]:
+        """Look again at the jobs that other processes have let go. Returns those that they finished."""
+        changed = [job for job in self.to_run if not self._is_taken(job) and not self.is_free(job)]
+        again = {job.folder: job for job in checked([job.request for job in changed])} if changed else {}
+        for folder, job in again.items():
+            if job.request.config.force and finished_result(folder):
+                again[folder] = replace(job, finished=True)
+        for arm in self.arms:
+            arm.jobs = {key: again.get(job.folder, job) for key, job in arm.jobs.items()}
+        return [job for job in again.values() if job.finished]
+
+    def _is_taken(self, job: Job) -> bool:
+        return is_claimed(job.folder) or self._queue.ticket(job.folder) is not None
 
     def update(self) -> None:
         """Take in the trials that have ended, and check the jobs that follow from them."""

@@ -1,39 +1,38 @@
 """A sweep from its arguments to its report. The jobs go, round by round, to whichever launcher is chosen."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
-from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from pet.config.schema import Config
-from pet.errors import PetError, UserError, describe, did_you_mean
+from pet.errors import PetError, UserError, did_you_mean
+from pet.hardware.team import launched
 from pet.logs import job_log
 from pet.runs import folder as run_folder
-from pet.runs.result import failed, read_result, write_result
-from pet.runs.tracking import track_failure
+from pet.runs.attempts import record_failure
+from pet.runs.locks import Busy
 from pet.study.comparison import compare
 from pet.study.forms import write_report
 from pet.study.forms.tracking import track_summary
 from pet.study.records import read_records
-from pet.sweep.display import Progress, show_plan, what_failed
+from pet.sweep.display import Progress, show_fetched, show_plan, what_failed
 from pet.sweep.jobs import Job, checked
+from pet.sweep.launcher import Local
 from pet.sweep.requests import Request, requests_of
+from pet.sweep.runner import AnyLauncher, Runner
 from pet.sweep.schedule import Schedule
 from pet.sweep.task import TaskFunction
 from pet.terminal.console import MessageHandler, err, out
 from pet.terminal.progress import working_on
 from pet.terminal.report import show_report
-
-# These run one job after another, and so are given one at a time.
-_SERIAL_LAUNCHERS = ("PetLauncher", "BasicLauncher")
 
 
 def sweep(
@@ -43,60 +42,81 @@ def sweep(
     params: Mapping[str, Any],
     arguments: Sequence[str],
 ) -> None:
+    if launched().size > 1:
+        raise UserError("A sweep starts its own processes. Run it without torchrun, and with hardware=ddp.")
     with job_log(MessageHandler()):
         requests = requests_of(task_function.command, params, arguments, context)
+        if task_function.fetching:
+            show_fetched(checked([replace(request, cluster_gpus=math.inf) for request in requests]))
+            return
         _check_baseline(requests)
-        launcher = Plugins.instance().instantiate_launcher(
-            context, replace(task_function, in_sweep=True), node
-        )
+        side_by_side = requests[0].config.jobs
+        runner, gpus = _runner(context, replace(task_function, in_sweep=True), node, side_by_side)
         err.print("Checking the jobs.")
-        schedule = Schedule(checked(requests))
+        schedule = Schedule(checked([replace(request, cluster_gpus=gpus) for request in requests]))
         dry_run = any(request.config.dry_run for request in requests)
         show_plan(out if dry_run else err, schedule)
         if dry_run:
             out.print("Dry run: nothing was trained.")
             return
-        _run(schedule, launcher)
+        _Rounds(schedule, Progress(schedule, side_by_side)).run(runner)
         for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
             _report(folder, config, is_new=bool(schedule.errors))
     if failures := what_failed(schedule):
         raise PetError(failures)
 
 
-def _run(schedule: Schedule, launcher: Launcher) -> None:
-    progress, serial = Progress(schedule), type(launcher).__name__ in _SERIAL_LAUNCHERS
-    while waiting := schedule.to_run:
-        for jobs in [[job] for job in waiting] if serial else [waiting]:
-            progress.beginning(jobs)
-            began = time.monotonic()
-            endings = launcher.launch([job.request.command.overrides for job in jobs], len(schedule.errors))
-            seconds = time.monotonic() - began if len(jobs) == 1 else None
-            for job, ending in zip(jobs, endings, strict=True):
-                error = schedule.errors[job.folder] = _error_of(ending)
-                if error:
-                    _record(job, error)
-                progress.ended(job, error, seconds)
-        schedule.update()
+def _runner(
+    context: HydraContext, task_function: TaskFunction, node: DictConfig, side_by_side: int
+) -> tuple[Runner, int | None]:
+    """With the GPUs that each job will get, if it runs on another machine."""
+    target = str(node.hydra.launcher._target_)
+    if target.endswith(".PetLauncher"):
+        return Local(context, task_function, node, side_by_side), None
+    if side_by_side > 1:
+        raise UserError(
+            f"jobs={side_by_side} is for pet's own launcher. Drop it; on Slurm, "
+            "hydra.launcher.array_parallelism limits the jobs that run at a time."
+        )
+    plugin = "hydra_plugins.hydra_submitit_launcher"
+    if target.startswith(plugin) and not find_spec(plugin):
+        raise UserError('This launcher needs submitit. In pet\'s checkout, run: pip install ".[slurm]"')
+    launcher = Plugins.instance().instantiate_launcher(context, task_function, node)
+    if not target.startswith(plugin):
+        return AnyLauncher(launcher), None
+    from pet.sweep.cluster import Cluster
+
+    cluster = Cluster(launcher)
+    return cluster, cluster.gpus
 
 
-def _error_of(ending: JobReturn) -> PetError | None:
-    if ending.status == JobStatus.COMPLETED:
-        return None
-    error = ending._return_value  # `return_value` would print and raise it.
-    # Its frames, and those of its cause, would keep the job's model alive.
-    error.__traceback__ = error.__cause__ = error.__context__ = None
-    return error if isinstance(error, PetError) else PetError(describe(error))
+@dataclass
+class _Rounds:
+    schedule: Schedule
+    progress: Progress
 
+    def run(self, runner: Runner) -> None:
+        """What another process has is left to it. If that one dies, a later round takes the job over."""
+        schedule = self.schedule
+        while waiting := schedule.to_run:
+            runner.run(filter(schedule.is_free, waiting), self)
+            for job in schedule.catch_up():
+                self.ended(job, None, None)
+            if len(left := schedule.to_run) < len(waiting):
+                schedule.update()
+            elif not any(map(schedule.is_free, left)):
+                self.progress.waiting(len(left))
+                time.sleep(1)
 
-def _record(job: Job, error: PetError) -> None:
-    """A job that crashed, or failed before it had a folder, could not do this itself."""
-    with suppress(PetError, OSError), run_folder.claimed(job.folder):
-        result = read_result(job.folder) or {}
-        if result.get("status") != "finished" and result.get("error") != str(error):
-            write_result(job.folder, failed(job.planned, error))
-            with (job.folder / "run.log").open("a", encoding="utf-8", errors="backslashreplace") as log:
-                print(error, *getattr(error, "__notes__", []), sep="\n", file=log)
-            track_failure(job.request.config, job.planned, job.folder)
+    def beginning(self, jobs: Sequence[Job]) -> int:
+        return self.progress.beginning(jobs)
+
+    def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
+        if not isinstance(error, Busy):
+            self.schedule.errors[job.folder] = error
+            if error:
+                record_failure(job.folder, job.request.config, job.planned, error)
+        self.progress.ended(job, error, seconds)
 
 
 def _check_baseline(requests: Sequence[Request]) -> None:

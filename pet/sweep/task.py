@@ -1,7 +1,6 @@
 """The function that Hydra calls for each job. A launcher may send it to another process or machine."""
 
 import sys
-import traceback
 from dataclasses import dataclass
 from io import StringIO
 from typing import cast
@@ -12,13 +11,14 @@ from omegaconf import DictConfig, OmegaConf
 from pet.api import refuse_tuning, run_config
 from pet.config.command import Command, as_typed
 from pet.config.compose import to_config
-from pet.errors import PetError, describe
+from pet.errors import PetError, portable
 from pet.terminal.summary import show_result
 
 
 @dataclass(frozen=True)
 class TaskFunction:
     command: Command
+    fetching: bool = False  # Then the sweeper only checks the jobs, which downloads what they need.
     in_sweep: bool = False  # Then pet's sweeper has shown the plan, and will show the result.
 
     def __call__(self, node: DictConfig) -> None:
@@ -27,7 +27,7 @@ class TaskFunction:
             overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
             arguments = as_typed(self.command, overrides, tuned=config.tune is not None)
             if self.in_sweep:
-                run_config(config, arguments, brief=True)
+                run_config(config, arguments, in_sweep=True)
             else:
                 refuse_tuning(config)
                 show_result(run_config(config, arguments))
@@ -38,8 +38,5 @@ class TaskFunction:
             raise
         except Exception as error:
             if self.in_sweep:
-                # Not every exception survives the way back from another process.
-                failure = PetError(describe(error))
-                failure.add_note(traceback.format_exc())
-                raise failure from None
+                raise portable(error) from None
             raise

@@ -1,13 +1,36 @@
 """The two output streams. Results go to standard output; progress and errors go to standard error."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 
 # Without markup, emoji codes or wrapping, so that paths and labels print as they are and can be copied.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_speaker = ""
+
+
+def share_terminal(name: str) -> None:
+    """For a process whose job runs beside others: no bar, and its name before each message."""
+    global _speaker
+    _speaker, err.is_interactive = f"  {name}: ", False
+
+
+def say(message: str, style: str | None = None) -> None:
+    err.print(_speaker + message, style=style)
+
+
+@contextmanager
+def silenced(silent: bool) -> Iterator[None]:
+    before = out.quiet, err.quiet
+    out.quiet = err.quiet = silent
+    try:
+        yield
+    finally:
+        out.quiet, err.quiet = before
 
 
 class MessageHandler(logging.Handler):
@@ -21,7 +44,7 @@ class MessageHandler(logging.Handler):
             if record.getMessage() in self._seen:
                 return
             self._seen.add(record.getMessage())
-        err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+        say(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
 
 def columns(console: Console, rows: Sequence[Sequence[str]], align: str, marked: int | None = None) -> None:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from pet.logs import log
 from pet.runs.events import Event, Stepped, Validated
-from pet.terminal.console import duration, err
+from pet.terminal.console import duration, err, say
 
 T = TypeVar("T")
 
@@ -28,7 +28,8 @@ class TrainingProgress:
         self._task = bar.add_task("", total=None, status="")
         self._smaller = next((name for name, size in _SMALLER_MODELS.items() if backbone_size > size), None)
         self._loss = ""
-        self._seconds = self._phase_began = self._last_line = 0.0
+        self._last_line = 0.0
+        self._first: Stepped | None = None  # Of this phase, or since the run was resumed.
 
     def notify(self, event: Event) -> None:
         if isinstance(event, Stepped):
@@ -38,22 +39,22 @@ class TrainingProgress:
             err.print(f"step {event.step:>5}  validation  {scores}{'  (best)' if event.best else ''}")
 
     def _step(self, event: Stepped) -> None:
-        if event.step == 1:
-            self._phase_began = self._seconds
-        self._seconds = event.seconds
+        if self._first is None or event.step == 1:
+            self._first = event
+        steps, seconds = event.step - self._first.step, event.seconds - self._first.seconds
         if event.loss is not None:
             self._loss = f"loss {event.loss:.3f}  "
-        left = (event.seconds - self._phase_began) / event.step * (event.steps - event.step)
+        left = seconds / max(steps, 1) * (event.steps - event.step)
         status = (
             f"{event.step}/{event.steps}  {self._loss}"
-            f"{event.tokens / event.seconds:,.0f} tokens/s  {duration(left)} left"
+            f"{event.tokens / event.seconds:,.0f} tokens/s{f'  {duration(left)} left' if steps else ''}"
         )
         self._bar.update(
             self._task, description=event.phase, completed=event.step, total=event.steps, status=status
         )
         if self._bar.disable and event.seconds - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = event.seconds
-            err.print(f"{event.phase} {status}")
+            say(f"{event.phase} {status}")
         if self._smaller and event.seconds >= _SECONDS_TO_JUDGE_SPEED and left > _LONG_RUN_SECONDS:
             log.info(
                 f"This will take about {duration(left)} here. For a quicker run, try model={self._smaller}."

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from pet.hardware.team import launched
 from pet.methods import Method
 from pet.plan import Plan
 from pet.runs.result import Run
@@ -25,7 +26,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
     console = out if plan.config.dry_run else err
     task, recipe, sizes = plan.config.task, plan.recipe, result["parameters"]
     kept = f"best by validation {task.metric}" if recipe.select == "best" else "last"
-    optimizer, hardware = recipe.optimizer, plan.hardware
+    optimizer = recipe.optimizer
     facts = {
         "task": f"{task.name}: {task.about}" if task.about else task.name,
         "data": plan.dataset.source,
@@ -38,7 +39,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
         f"{recipe.schedule} schedule",
         "length": f"{_count(recipe.steps, 'step')} of {_count(recipe.batch_size, 'row')} "
         f"({_count(recipe.steps / recipe.steps_per_epoch, 'epoch')}), seed {recipe.seed}, keeping the {kept}",
-        "hardware": f"{hardware.name}, {_count(hardware.threads, 'thread')}, {hardware.precision}",
+        "hardware": _hardware(plan),
     }
     for label, fact in facts.items():
         if fact:
@@ -62,6 +63,8 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
 
 def show_result(run: Run) -> None:
     result = run.result
+    if not launched().leads:
+        return
     if result["status"] == "planned":
         out.print(f"Dry run: nothing was trained. The run's folder would be {run.path}")
         return
@@ -75,13 +78,27 @@ def show_result(run: Run) -> None:
     out.print(
         f"Weights of step {result['best_step']:,} of {result['steps']:,}. "
         f"Trained for {duration(cost['train_seconds'])} at {cost['tokens_per_second']:,.0f} tokens/s, "
-        f"{'without' if result['packed'] else 'with'} padding; peak memory {cost['peak_memory_mb']:,} MB."
+        f"{'without' if result['packed'] else 'with'} padding; peak memory {cost['peak_memory_mb']:,} MB"
+        f"{' per process' if result['environment']['processes'] > 1 else ''}."
     )
     out.print(Text.assemble("Run folder: ", (str(run.path), "bold")))
 
 
 def method_options(method: Method) -> list[str]:
     return [f"{key}={_plain(value)}" for key, value in method.options().items() if key != "name"]
+
+
+def _hardware(plan: Plan) -> str:
+    hardware, asked = plan.hardware, plan.config.hardware
+    if asked.device == "auto" and not hardware.gpu:
+        return f"{hardware}; chosen because there is no GPU"
+    if hardware.processes == 1 and len(hardware.gpus) > 1:
+        return (
+            f"{hardware}; GPU {hardware.gpus[0]} alone, of {len(hardware.gpus)} (see hardware=ddp, and jobs)"
+        )
+    if hardware.processes == 1 and asked.strategy != "auto":
+        return f"{hardware}; one process, so {asked.strategy} has nothing to share out"
+    return str(hardware)
 
 
 def _sizes(sizes: Mapping[str, int]) -> str:

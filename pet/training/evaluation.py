@@ -1,7 +1,8 @@
 """Predictions and metrics for one split."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor
 
 from pet import metrics
-from pet.data.batches import Examples, batches_by_length
+from pet.data.batches import Examples, batches_by_length, chunks
 from pet.data.rows import Row
 from pet.hardware.allocator import reusing_memory
+from pet.hardware.team import ALONE, Team
 from pet.models.model import Model
 from pet.tasks import Task
+from pet.training.micro_batches import MicroBatches
 
 # Rows are sorted within so many, so that a stream of them gets the same batches and the same digits.
 WINDOW = 256
@@ -27,8 +30,22 @@ class Evaluation:
     metrics: dict[str, float]  # Empty where the labels are hidden.
 
 
-def evaluate(model: Model, task: Task, examples: Examples, batch_size: int) -> Evaluation:
-    logits = logits_of(model, examples, batch_size)
+@reusing_memory()
+def evaluate(
+    model: Model,
+    task: Task,
+    examples: Examples,
+    micro_batches: MicroBatches,
+    pause: Callable[[], None] | None = None,
+) -> Evaluation:
+    """The team shares out the batches that one process would form. `pause` is called every so many rows."""
+    team = micro_batches.team
+    parts: list[tuple[list[int], Tensor]] = []
+    for rows in chunks(range(len(examples)), WINDOW * team.size):
+        if pause and parts:
+            pause()
+        parts += team.everyones(micro_batches.attempt(partial(_own_logits, model, examples, rows, team)))
+    logits = _in_order(parts)
     predictions = prediction_rows(task, examples.rows, logits)
     labels = [row.label for row in examples.rows]
     if None in labels:
@@ -37,22 +54,37 @@ def evaluate(model: Model, task: Task, examples: Examples, batch_size: int) -> E
     return Evaluation(predictions, {**metrics.score(task.metrics, predictions), "loss": loss})
 
 
-@torch.no_grad()
 @reusing_memory()
 def logits_of(model: Model, examples: Examples, batch_size: int) -> Tensor:
+    return _in_order([_own_logits(model, examples, range(len(examples)), ALONE, batch_size)])
+
+
+@torch.no_grad()
+def _own_logits(
+    model: Model, examples: Examples, rows: Sequence[int], team: Team, batch_size: int
+) -> tuple[list[int], Tensor]:
     """Rows of like length go together, up to the tokens of `batch_size` rows of the greatest length."""
     model.eval()
     device, added = next(model.parameters()).device, model.added_tokens
     tokens = batch_size * (model.max_length + added)
     tokens = min(tokens, _CPU_TOKENS) if device.type == "cpu" else tokens
-    lengths = (examples.tokens.lengths + added).tolist()
+    offsets = examples.tokens.offsets
     steps = [
-        [start + position for position in batch]
-        for start in range(0, len(examples), WINDOW)
-        for batch in batches_by_length(lengths[start : start + WINDOW], tokens)
+        [window[position] for position in batch]
+        for window in chunks(rows, WINDOW)
+        for batch in batches_by_length([offsets[row + 1] - offsets[row] + added for row in window], tokens)
     ]
-    logits = torch.cat([model(batch) for batch in examples.batches(steps, device)]).cpu()
-    return logits[torch.tensor(list(chain(*steps))).argsort()]
+    own = steps[team.rank :: team.size]
+    # A sharded pass needs every process, so one that has run out of batches scores a row for nothing.
+    filler = [steps[0][:1]] * (len(own) * team.size < len(steps))
+    logits = torch.cat([model(batch) for batch in examples.batches([*own, *filler], device)])
+    positions = list(chain(*own))
+    return positions, logits[: len(positions)].cpu()
+
+
+def _in_order(parts: Sequence[tuple[list[int], Tensor]]) -> Tensor:
+    positions = torch.tensor([position for part, _ in parts for position in part])
+    return torch.cat([logits for _, logits in parts])[positions.argsort()]
 
 
 def prediction_rows(task: Task, rows: Sequence[Row], logits: Tensor) -> list[dict[str, Any]]:

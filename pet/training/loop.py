@@ -2,20 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import count
+from itertools import count, islice
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 from torch.optim import Optimizer
 
-from pet.data.batches import Batch, Examples, shuffled_batches
-from pet.errors import Diverged
+from pet import signals
+from pet.data.batches import Examples, shuffled_batches
+from pet.errors import Diverged, PetError
 from pet.hardware.allocator import give_back_memory, reusing_memory
+from pet.hardware.sharding import is_sharded
+from pet.hardware.team import Team
 from pet.logs import log
 from pet.methods import Method, Phase
 from pet.metrics import load_libraries
@@ -23,11 +26,15 @@ from pet.models.model import Model
 from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
 from pet.tasks import Task
+from pet.training import gradients
+from pet.training.checkpoints import Checkpoints, Snapshot
 from pet.training.evaluation import evaluate
 from pet.training.micro_batches import MicroBatches
 from pet.training.optimizers import make_optimizer
 from pet.training.recipe import Recipe
 from pet.training.selection import Selection
+from pet.training.shares import Share, shares
+from pet.training.stage import Stage, prefixed, under
 
 
 @dataclass
@@ -35,7 +42,8 @@ class Outcome:
     steps: int = 0  # Of the last phase.
     best_step: int = 0
     tokens: int = 0  # Over all phases.
-    seconds: float = 0.0  # Over all phases, without validation.
+    seconds: float = 0.0  # Over all phases, without validation and saving.
+    resumes: int = 0
 
 
 @dataclass
@@ -46,96 +54,138 @@ class Trainer:
     recipe: Recipe
     micro_batches: MicroBatches
     accelerator: Accelerator
+    team: Team
+    checkpoints: Checkpoints
     train: Examples
     validation: Examples
     watchers: Sequence[Callable[[Event], None]]
     outcome: Outcome = field(default_factory=Outcome, init=False)
+    _stage: Stage = field(init=False)
+    _unread: list[Tensor] = field(default_factory=list, init=False)  # The latest steps' losses.
     _clock: float = field(default=0.0, init=False)
 
     @reusing_memory()
     def fit(self) -> Outcome:
-        """Run the method's phases, and leave the chosen weights in the model."""
+        """Run the method's phases, from any checkpoint on, and leave the chosen weights in the model."""
         if self.micro_batches.auto:
             load_libraries()  # The steps may leave them no memory.
+        if saved := self.checkpoints.load():
+            self.method.load_state(self.model, under("method", saved.tensors))
         self._clock = time.perf_counter()
         phases = self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch)
-        for number in count():
-            self._draw_from("method", number)
+        for number in count(1):
+            self._draw_from("method", number - 1)
             if (phase := next(phases, None)) is None:
                 break
+            # A method that has its state back may leave out phases, but never the last.
+            if saved and number < saved.values["phase"] and not phase.selectable:
+                continue
+            self._stage = self._begin(number, phase)
+            if saved:
+                self._resume(saved)
+                saved = None
             with self._prepacked():
-                self._run(phase)
+                self._run(self._stage)
             if not phase.selectable:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
-                del phase
+                del phase, self._stage
                 self.accelerator.free_memory()
                 give_back_memory()
         return self.outcome
 
+    def pause(self) -> None:
+        """Save a checkpoint if one is due, and stop if asked to. Safe between steps, and after `fit`."""
+        stage = self._stage
+        stop, is_due = self.team.highest(signals.requested(), self.checkpoints.is_due(stage.step))
+        if (stop or is_due) and not self.checkpoints.has(stage.number, stage.step):
+            self._save(stage)
+        if stop:
+            log.info(f"Saved after step {stage.step:,} of the {stage.phase.name}.")
+            raise signals.Interrupted(stop)
+
+    def _begin(self, number: int, phase: Phase) -> Stage:
+        head = self.model.head_parameters()
+        trained = {**phase.parameters, **head}
+        self.model.train_only(trained.values())
+        if phase.updates:
+            self.team.copy_leaders([p for p in trained.values() if not is_sharded(p)])
+        changed = [*self.method.parameters(self.model).items(), *(trained if phase.updates else head).items()]
+        # While a phase stands in for a weight, that has two names.
+        names = {id(parameter): name for name, parameter in changed}
+        return Stage(
+            number,
+            phase,
+            trained,
+            {names[id(parameter)]: parameter for _, parameter in changed},
+            self.accelerator.prepare(make_optimizer(self.recipe.optimizer, self.model, phase)),
+            Selection(trained, self.task.config.metric, self.recipe),
+        )
+
     def _prepacked(self) -> AbstractContextManager[None]:
-        saves_memory = self.micro_batches.auto or self.micro_batches.rows < self.recipe.batch_size
-        if saves_memory or self.method.acts_between_steps:
+        rows = self.recipe.batch_size / self.team.size
+        if self.micro_batches.auto or self.micro_batches.rows < rows or self.method.acts_between_steps:
             return nullcontext()
         mean = self.train.tokens.lengths.mean() + self.model.added_tokens
-        return self.model.prepacked(round(mean * self.recipe.batch_size))
+        return self.model.prepacked(round(mean * rows))
 
-    def _run(self, phase: Phase) -> None:
-        recipe = self.recipe
-        trained = {**phase.parameters, **self.model.head_parameters()}
-        self.model.requires_grad_(False)
-        for parameter in trained.values():
-            parameter.requires_grad_(True)
-        optimizer = self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase))
-        selection = Selection(trained, self.task.config.metric, recipe)
-        order = shuffled_batches(len(self.train), recipe.batch_size, recipe.seed)
-        batches = self.train.batches(order, self.accelerator.device)
-        unread: list[Tensor] = []
-        self.outcome.steps = 0
+    def _run(self, stage: Stage) -> None:
+        recipe, phase, selection = self.recipe, stage.phase, stage.selection
+        order = islice(shuffled_batches(len(self.train), recipe.batch_size, recipe.seed), stage.step, None)
+        batches = shares(self.train, order, self.team, self.accelerator.device)
         self.model.train()
 
-        for step in range(1, phase.steps + 1):
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * recipe.lr_factor(step, phase.steps)
-            backward = partial(self._backward, phase, step, next(batches), optimizer)
-            unread.append(self.micro_batches.attempt(backward))
-            self._update(phase, step, optimizer)
-            self.outcome.steps = step
-
-            logs = step % recipe.log_every == 0 or step == phase.steps
-            validates = phase.selectable and (step % recipe.eval_every == 0 or step == phase.steps)
-            # Reading a loss makes the host wait for a GPU, so there it is done only when needed.
-            loss = _read(unread, step) if logs or validates or self.accelerator.device.type == "cpu" else None
-            self._lap()
-            self._notify(
-                Stepped(phase.name, step, phase.steps, loss, self.outcome.tokens, self.outcome.seconds)
-            )
-            if logs and phase.selectable and loss is not None:
-                self._notify(Logged(step, loss, optimizer.param_groups[0]["lr"]))
-            if validates:
-                self._validate(step, selection, step >= phase.final_size_from)
-                if step < phase.steps and selection.should_stop(step):
-                    log.info(f"Stopping early at step {step}: validation has not improved (train.patience).")
-                    break
+        # A checkpoint comes between a step and its validation, which is why the loop begins with that.
+        while True:
+            if self._validates(stage) and selection.validated < stage.step:
+                self._validate(stage)
+            if stage.step == phase.steps:
+                break
+            if selection.should_stop(stage.step):
+                log.info(
+                    f"Stopping early at step {stage.step}: validation has not improved (train.patience)."
+                )
+                break
+            self._step(stage, batches)
+            self.pause()
 
         selection.restore()
-        self.outcome.best_step = selection.step
+        self.outcome.steps, self.outcome.best_step = stage.step, selection.step
 
-    def _backward(self, phase: Phase, step: int, batch: Batch, optimizer: Optimizer, at_once: int) -> Tensor:
-        """Leave the gradient of the batch's mean loss on the parameters, and return that loss."""
+    def _step(self, stage: Stage, batches: Iterator[Share]) -> None:
+        phase, optimizer, step, share = stage.phase, stage.optimizer, stage.step + 1, next(batches)
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * self.recipe.lr_factor(step, phase.steps)
+        total = self.micro_batches.attempt(partial(self._backward, phase, step, share, optimizer))
+        gradients.add_up([*stage.trained.values()], total, self.team)
+        self._update(phase, step, optimizer)
+        self._unread.append(total)
+        self.outcome.tokens += share.tokens
+        stage.step = step
+
+        logs = step % self.recipe.log_every == 0 or step == phase.steps
+        # Reading a loss makes the host wait for a GPU, so there it is done only when needed.
+        reads = logs or self._validates(stage) or self.accelerator.device.type == "cpu"
+        loss = _read(self._unread, step) if reads else None
+        self._lap()
+        self._notify(Stepped(phase.name, step, phase.steps, loss, self.outcome.tokens, self.outcome.seconds))
+        if logs and phase.selectable and loss is not None:
+            self._notify(Logged(step, loss, optimizer.param_groups[0]["lr"]))
+
+    def _backward(self, phase: Phase, step: int, share: Share, optimizer: Optimizer, at_once: int) -> Tensor:
+        """Leave this process's part of the gradient of the batch's mean loss, and return its part of that."""
         optimizer.zero_grad()  # Of an attempt that ran out of memory.
         self._draw_from("method noise", step)
         self.method.before_step(self.model, phase, step)
         total = torch.zeros((), device=self.accelerator.device)
-        for number, part in enumerate(batch.split(at_once)):
+        for number, (part, counts) in enumerate(share.micro_batches(at_once)):
             assert part.labels is not None
-            self._draw_from("dropout", step, number, self.accelerator.process_index)
-            loss = self.task.loss(self.model(part), part.labels) / len(batch.lengths)
+            self._draw_from("dropout", step, number, self.team.rank)
+            loss = self.task.loss(self.model(part), part.labels) / (share.rows if counts else math.inf)
             self.accelerator.backward(loss)
             total += loss.detach()
         self._draw_from("penalty", step)
-        if (penalty := self.method.penalty(self.model, phase)) is not None:
+        if self.team.leads and (penalty := self.method.penalty(self.model, phase)) is not None:
             self.accelerator.backward(penalty)
-        self.outcome.tokens += sum(batch.lengths)
         return total
 
     def _update(self, phase: Phase, step: int, optimizer: Optimizer) -> None:
@@ -143,23 +193,56 @@ class Trainer:
         self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
             if self.recipe.max_grad_norm is not None:
-                torch.nn.utils.clip_grad_norm_(trained, self.recipe.max_grad_norm)
+                gradients.clip(trained, self.recipe.max_grad_norm)
             optimizer.step()
         elif self.accelerator.scaler:
             self.accelerator.scaler.update()
         if self.accelerator.scaler:
-            _clear_if_overflowed([parameter.grad for parameter in trained if parameter.grad is not None])
+            gradients.clear_if_overflowed(trained)
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
-    def _validate(self, step: int, selection: Selection, may_be_chosen: bool) -> None:
-        metrics = self.micro_batches.attempt(
-            partial(evaluate, self.model, self.task, self.validation)
-        ).metrics
+    def _validates(self, stage: Stage) -> bool:
+        is_time = stage.step % self.recipe.eval_every == 0 or stage.step == stage.phase.steps
+        return stage.phase.selectable and is_time
+
+    def _validate(self, stage: Stage) -> None:
+        evaluation = evaluate(self.model, self.task, self.validation, self.micro_batches, self.pause)
+        metrics = self.team.leaders(evaluation.metrics)
         self.model.train()
         if not math.isfinite(metrics["loss"]):
-            raise Diverged(step)
-        self._notify(Validated(step, metrics, best=may_be_chosen and selection.consider(step, metrics)))
+            raise Diverged(stage.step)
+        is_best = stage.selection.consider(stage.step, metrics, stage.step >= stage.phase.final_size_from)
+        self._notify(Validated(stage.step, metrics, is_best))
+        self._clock = time.perf_counter()
+
+    def _save(self, stage: Stage) -> None:
+        if self._unread:
+            _read(self._unread, stage.step)  # No checkpoint may hold a run that has diverged.
+            self._lap()
+        values, tensors = stage.state()
+        scaler = self.accelerator.scaler
+        values |= {
+            "outcome": asdict(self.outcome),
+            "scaler": scaler.state_dict() if scaler else None,
+            "micro_batch_size": self.micro_batches.rows,
+        }
+        self.checkpoints.save(values, tensors | prefixed("method", self.method.state(self.model)))
+        self._clock = time.perf_counter()
+
+    def _resume(self, saved: Snapshot) -> None:
+        values = saved.values
+        if values["name"] != self._stage.phase.name:
+            raise PetError(f"peft={self.method.name} did not come back to its phase '{values['name']}'.")
+        if self.method.may_forget:
+            log.warning(f"peft={self.method.name} has `after_step` and no `state`: what it noted is lost.")
+        self._stage.load(values, saved.tensors)
+        self.outcome = Outcome(**values["outcome"])
+        self.outcome.resumes += 1
+        if self.accelerator.scaler:
+            self.accelerator.scaler.load_state_dict(values["scaler"])
+        if self.micro_batches.auto:
+            self.micro_batches.rows = values["micro_batch_size"]
         self._clock = time.perf_counter()
 
     def _draw_from(self, *stream: str | int) -> None:
@@ -177,13 +260,6 @@ class Trainer:
         now = time.perf_counter()
         self.outcome.seconds += now - self._clock
         self._clock = now
-
-
-def _clear_if_overflowed(gradients: list[Tensor]) -> None:
-    """fp16 skips such a step, but a method would still learn from it. Decided without asking the device."""
-    overflowed = ~torch.nn.utils.get_total_norm(gradients, math.inf).isfinite()
-    for gradient in gradients:
-        gradient.masked_fill_(overflowed, 0)
 
 
 def _read(losses: list[Tensor], step: int) -> float:

@@ -11,6 +11,7 @@ import torch
 from pet.config.schema import TrainConfig
 from pet.errors import PetError
 from pet.hardware.allocator import give_back_memory, within_free_memory
+from pet.hardware.team import Team
 from pet.logs import log
 
 T = TypeVar("T")
@@ -21,24 +22,30 @@ class MicroBatches:
     rows: int
     auto: bool  # Whether `rows` is halved whenever memory runs out.
     gpu: bool
+    team: Team  # Whose processes all keep the same `rows`.
 
     @classmethod
-    def of(cls, train: TrainConfig, gpu: bool) -> Self:
+    def of(cls, train: TrainConfig, gpu: bool, team: Team) -> Self:
         if train.micro_batch_size == "auto":
-            return cls(train.batch_size, auto=True, gpu=gpu)
-        return cls(min(train.micro_batch_size or train.batch_size, train.batch_size), auto=False, gpu=gpu)
+            return cls(train.batch_size, True, gpu, team)
+        return cls(min(train.micro_batch_size or train.batch_size, train.batch_size), False, gpu, team)
 
     def attempt(self, work: Callable[[int], T]) -> T:
         """`work(rows)`, which must be fit to start again."""
         while True:
+            done: list[T] = []
             try:
-                with within_free_memory() if self.auto and not self.gpu else nullcontext():
-                    return work(self.rows)
+                with (
+                    within_free_memory(self.team.local_size) if self.auto and not self.gpu else nullcontext()
+                ):
+                    done.append(work(self.rows))
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):
                     raise
                 if not self.auto or self.rows == 1:
                     raise PetError(self._cure()) from error
+            if not self.auto or self.team.highest(not done) == [False]:
+                return done[0]
             # Only now, when the error and the tensors of its frames are let go.
             gc.collect()
             torch.cuda.empty_cache()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from pet.config.schema import OptimizerConfig
+from pet.hardware.sharding import by_kind
 from pet.methods import Phase
 from pet.models.model import Model
 
@@ -25,8 +26,9 @@ def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch
             decay = 0.0 if exempt else config.weight_decay
             alike.setdefault((phase.own_rates.get(name, rate), decay), []).append(parameter)
         groups += [
-            {"params": members, "lr": lr, "peak_lr": lr, "weight_decay": decay}
+            {"params": kind, "lr": lr, "peak_lr": lr, "weight_decay": decay}
             for (lr, decay), members in alike.items()
+            for kind in by_kind(members)
         ]
 
     adam: dict[str, Any] = {"betas": config.betas, "eps": config.eps}

@@ -1,10 +1,12 @@
 """Choosing the checkpoint on validation, and noticing when to stop."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pet.hardware.sharding import from_own_part, own_part, sharded_like
 from pet.metrics import merit
 from pet.training.recipe import Recipe
 
@@ -16,11 +18,15 @@ class Selection:
         self._recipe = recipe
         self._best: tuple[float, float] | None = None
         self._since_best = 0
-        self._weights: dict[str, Tensor] = {}
+        self._weights: dict[str, Tensor] = {}  # This process's part of each.
+        self.validated = 0  # The last step that was.
         self.step = 0  # Of the weights that `restore` leaves in the model.
 
-    def consider(self, step: int, metrics: Mapping[str, float]) -> bool:
+    def consider(self, step: int, metrics: Mapping[str, float], may_be_chosen: bool) -> bool:
         """Take note of a validation, and say whether it is the best so far."""
+        self.validated = step
+        if not may_be_chosen:
+            return False
         score = merit(metrics, self._metric)
         is_best = self._best is None or score > self._best
         self._since_best = 0 if is_best else self._since_best + 1
@@ -31,14 +37,32 @@ class Selection:
         elif is_best:
             self.step = step
             for name, parameter in self._parameters.items():
-                self._weights[name] = parameter.detach().to("cpu", copy=True)
+                self._weights[name] = own_part(parameter).to("cpu", copy=True)
         return is_best
 
     def should_stop(self, step: int) -> bool:
         patience = self._recipe.patience
-        return patience is not None and self._since_best >= patience and step >= self._recipe.min_steps
+        is_stale = patience is not None and self._since_best >= patience
+        return is_stale and step == self.validated and step >= self._recipe.min_steps
 
     @torch.no_grad()
     def restore(self) -> None:
         for name, weights in self._weights.items():
-            self._parameters[name].copy_(weights)
+            own_part(self._parameters[name]).copy_(weights)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "best": self._best,
+            "since_best": self._since_best,
+            "validated": self.validated,
+            "step": self.step,
+        }
+
+    def best_weights(self) -> dict[str, Tensor]:
+        return {name: from_own_part(part, self._parameters[name]) for name, part in self._weights.items()}
+
+    def load(self, state: Mapping[str, Any], best_weights: Mapping[str, Tensor]) -> None:
+        self._best = state["best"] and (state["best"][0], state["best"][1])
+        self._since_best, self.validated, self.step = state["since_best"], state["validated"], state["step"]
+        for name, whole in best_weights.items():
+            self._weights[name] = own_part(sharded_like(whole, self._parameters[name])).cpu()

@@ -17,7 +17,7 @@ def test_every_choice_composes_and_is_valid(choice):
     names = {"task": load_task(config.task).config.name, "peft_method": load_method(config.peft).name}
     names |= {
         "optimizer": config.optimizer.name,
-        "hardware": config.hardware.device,
+        "hardware": config.hardware.strategy.replace("auto", config.hardware.device),
         "experiment": config.study,
     }
     group, value = choice.split("=")

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
 from pet.training import loop
+from pet.training.gradients import clear_if_overflowed
 from tests.samples import PACKABLE, losses, model_of
 
 
@@ -17,7 +18,7 @@ def test_what_the_machine_lacks_is_refused(refusal, monkeypatch):
     assert "sees no CUDA device. Use hardware=cpu." in refusal("hardware=gpu")
     assert "Use fp32 or bf16." in refusal("hardware=auto", "hardware.precision=fp16")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert "one process" in refusal()
+    assert "no valid RANK" in refusal()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
@@ -71,7 +72,10 @@ def test_the_next_batch_is_made_before_this_one_is_given_out(job):
 @pytest.mark.parametrize("bad", [float("inf"), float("nan"), None])
 def test_an_overflow_in_one_gradient_clears_all(bad):
     gradients = [torch.ones(3), torch.tensor([2.0, bad or 3.0])]
-    loop._clear_if_overflowed(gradients)
+    parameters = [torch.zeros_like(gradient) for gradient in gradients]
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
+    clear_if_overflowed(parameters)
     assert torch.cat(gradients).tolist() == ([0] * 5 if bad else [1, 1, 1, 2, 3])
 
 

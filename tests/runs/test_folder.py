@@ -5,9 +5,7 @@ import shutil
 import pytest
 from omegaconf import OmegaConf
 
-import pet
 from pet.cli.main import main
-from pet.runs.folder import claimed
 from tests import glue
 from tests.samples import config_of, learnable_rows, read_jsonl
 
@@ -158,11 +156,6 @@ def test_force_keeps_the_old_result_until_the_new_one_is_complete(run, monkeypat
     assert repeated.result["cost"] != first.result["cost"]
     assert contents(first.path).keys() == before.keys() - {"predictions/train.jsonl"}
     assert json.loads(contents(first.path)["result.json"]) == repeated.result
-
-
-def test_a_folder_in_use_is_left_alone(run):
-    with claimed(run("dry_run=true").path), pytest.raises(pet.PetError, match="Another process"):
-        run()
 
 
 @pytest.mark.parametrize(("text", "expected"), [("{", "is damaged"), ('{"format": 2}', "from a later pet")])

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.processes import started, waiting
 from tests.samples import read_jsonl
 from tests.studies import write_run, write_runs
 
@@ -35,6 +36,15 @@ class StandIn(BaseHTTPRequestHandler):
             project = {"id": "1", "name": variables.get("project"), "entity": {"id": "1", "name": "team"}}
             bucket = {"id": "1", "name": variables.get("name"), "project": project, "config": "{}"}
             return {"upsertBucket": {"bucket": bucket | {"displayName": variables.get("displayName")}}}
+        if "RunResumeStatus" in query:
+            lines = curve_of(self.server)
+            bucket = {"id": "1", "name": variables["name"], "config": "{}", "summaryMetrics": "{}"}
+            bucket |= {"historyLineCount": len(lines), "historyTail": json.dumps([json.dumps(lines[-1])])}
+            bucket |= {"eventsTail": "[]", "eventsLineCount": 0, "logLineCount": 0}
+            bucket |= {"wandbConfig": json.dumps({"t": {}})}
+            return {
+                "model": {"id": "1", "name": "pet", "entity": {"id": "1", "name": "team"}, "bucket": bucket}
+            }
         if "createRunFiles" in query:
             url = f"http://127.0.0.1:{self.server.server_port}/upload"
             files = [{"name": name, "uploadUrl": url} for name in variables["files"]]
@@ -70,6 +80,13 @@ def pet(server, *arguments, key="0" * 40):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
 
 
+def curve_of(server):
+    files = [request.get("files") or {} for request in server.requests]
+    return [
+        json.loads(line) for part in files for line in part.get("wandb-history.jsonl", {}).get("content", [])
+    ]
+
+
 def sent(server, operation):
     return [request["variables"] for request in server.requests if operation in request.get("query", "")]
 
@@ -88,13 +105,25 @@ def test_a_sweep_logs_its_jobs_their_failures_and_its_summary(server, job, tmp_p
         (name, "default") for name in ["default-summary", *(p.name for p in study.glob("stsb-*"))]
     }
     assert [request["exitcode"] for request in server.requests if request.get("complete")] == [0, 1, 0]
-    files = [request.get("files") or {} for request in server.requests]
-    curve = [
-        json.loads(line) for part in files for line in part.get("wandb-history.jsonl", {}).get("content", [])
-    ]
+    curve = curve_of(server)
     [history] = [path.parent / "history.jsonl" for path in study.glob("*/artifact")]
     expected = [line["loss"] for line in read_jsonl(history) if "loss" in line]
     assert [point["loss"] for point in curve[: len(expected)]] == pytest.approx(expected)
+
+
+def test_a_resumed_run_goes_on_in_the_same_wandb_run(server, job, odd, monkeypatch):
+    settings = [*job, *odd, "peft=odd", "peft.does=wait", "wandb.mode=online", "train.eval_every=3"]
+    monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    with started(*settings) as process:
+        waiting()
+        process.terminate()
+        assert process.wait(60) == 143
+    done = pet(server, *settings)
+    assert (done.returncode, "offline" in done.stderr) == (0, False), done.stderr
+    assert len({run["name"] for run in sent(server, "upsertBucket") if run.get("name")}) == 1
+    steps = [(point["_step"], "validation/loss" in point) for point in curve_of(server)]
+    assert steps == [(step, step % 3 == 0) for step in range(1, 7)]
 
 
 def test_the_dashboard_groups_curves_by_method_and_plots_score_against_size(server, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -128,3 +129,19 @@ def test_a_job_whose_process_dies_shows_as_failed(command, job, tmp_path, monkey
 def test_a_fault_in_the_summary_run_costs_no_report(command, job, monkeypatch):
     monkeypatch.setattr("wandb.Table", lambda *_: 1 / 0)
     assert "Verdict" in command("-m", *job, "peft=head", "wandb.mode=offline")
+
+
+def test_a_resumed_offline_run_is_one_run_with_the_whole_curve(run, monkeypatch, study):
+    settings = ["wandb.mode=offline", "train.eval_every=4", "train.checkpoint_every=2"]
+    with monkeypatch.context() as patch:
+        patch.setattr("pet.training.loop.Trainer._validate", lambda *_: signal.default_int_handler(2, None))
+        with pytest.raises(KeyboardInterrupt):
+            run(*settings)
+    [earlier] = study.glob("*/wandb/offline-run-*")
+    finished = run(*settings)
+    [later] = study.glob("*/wandb/offline-run-*")
+    assert earlier.name.rpartition("-")[2] == later.name.rpartition("-")[2]
+    records = map(json.loads, inspect(finished.path).splitlines())
+    curve = [record["history"]["item"] for record in records if record["type"] == "history"]
+    assert [point["loss"] for point in curve] == losses(finished)
+    assert [point["_step"] for point in curve if "validation/loss" in point] == [4, 6]

@@ -1,86 +1,14 @@
 """Sweeps through the command line, with real processes."""
 
 import json
-import os
 import shlex
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
-import psutil
 import pytest
 
 import pet
-from pet.cli.main import main
 from pet.study.forms import tables
-from tests.samples import read_jsonl
-
-ODD_METHOD = """
-import os, signal, time
-from dataclasses import dataclass
-from pathlib import Path
-from pet.methods.bitfit import BitFit
-
-@dataclass
-class Odd(BitFit):
-    does: str
-
-    def attach(self, model):
-        if self.does == "stumble" and model.network.device.type != "meta":
-            raise RuntimeError("too early")
-
-    def before_step(self, model, phase, step):
-        import torch
-
-        if self.does == "raise":
-            raise RuntimeError("out of luck")
-        if self.does == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if self.does == "litter":
-            torch.litter = torch.ones(2**26)
-            torch.set_float32_matmul_precision("medium")
-        if self.does == "wait" and "WAITING" in os.environ:
-            Path(os.environ["WAITING"]).write_text(str(os.getpid()))
-            time.sleep(300)
-"""
-
-
-@pytest.fixture
-def mine(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.delitem(sys.modules, "odd", raising=False)
-    (tmp_path / "mine" / "peft_method").mkdir(parents=True)
-    (tmp_path / "mine" / "odd.py").write_text(ODD_METHOD)
-    options = "# @package peft\n_target_: odd.Odd\nname: odd\ndefault_lr: 1.0e-3\ndoes: nothing\n"
-    (tmp_path / "mine" / "peft_method" / "odd.yaml").write_text(options)
-    return ["--config-dir", str(tmp_path / "mine")]
-
-
-@pytest.fixture
-def sweep(job, capsys):
-    def printed(*overrides, status=0):
-        capsys.readouterr()
-        ended = main(["-m", *job, *overrides])
-        output = capsys.readouterr()
-        assert ended == status, output.err
-        return output
-
-    return printed
-
-
-@pytest.fixture
-def study(tmp_path):
-    return tmp_path / "runs" / "default"
-
-
-def results(study):
-    return [json.loads(path.read_text()) for path in sorted(study.glob("*/result.json"))]
-
-
-def stamps(study):
-    return {path: path.stat().st_mtime_ns for path in study.glob("*/result.json")}
+from tests.samples import read_jsonl, results, stamps
 
 
 def test_a_sweep_plans_runs_reports_and_then_runs_only_what_is_missing(sweep, study, command, data_folder):
@@ -135,8 +63,8 @@ def test_requests_that_are_one_run_count_once(sweep):
     assert "2 jobs" in sweep("peft=bitfit,other", "peft.r=4", "dry_run=true").out
 
 
-def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep, mine, study):
-    settings = [*mine, "peft=odd", "peft.does=raise,die,stumble,nothing"]
+def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep, odd, study):
+    settings = [*odd, "peft=odd", "peft.does=raise,die,stumble,nothing"]
     printed = sweep(*settings, status=1)
     ending = printed.err.partition("Error: 3 of 4 jobs failed.")[2]
     assert "peft.does=raise: RuntimeError: out of luck" in ending
@@ -148,12 +76,12 @@ def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep,
     assert [logs.count(f'raise RuntimeError("{text}")') for text in ("too early", "out of luck")] == [1, 1]
     assert "out of luck" in printed.out
     assert "was killed" in (study / "report.html").read_text()
-    assert f"--config-dir {mine[1]}" in pet.compare(study).verdicts[0].command
+    assert f"--config-dir {odd[1]}" in pet.compare(study).verdicts[0].command
     assert "1 already finished, 3 to run" in sweep(*settings, "dry_run=true").out
 
 
-def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, mine, run, tmp_path):
-    sweep(*mine, "peft=odd,lora", "peft.does=litter", "study=after")
+def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, odd, run, tmp_path):
+    sweep(*odd, "peft=odd,lora", "peft.does=litter", "study=after")
     sweep("peft=lora", "study=alone")
     (after, littering), [alone] = (results(tmp_path / "runs" / name) for name in ("after", "alone"))
     assert after["metrics"] == alone["metrics"] == run().result["metrics"]
@@ -239,9 +167,8 @@ def test_a_runs_own_config_can_be_swept(run, command, study):
     assert [*pet.compare(study).contests[0].entries[0].runs] == [0, 1]
 
 
-@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
-def test_hydras_other_launchers_work(sweep, study, launcher):
-    printed = sweep(f"hydra/launcher={launcher}", "peft=head,bitfit")
+def test_hydras_other_launchers_work(sweep, study):
+    printed = sweep("hydra/launcher=basic", "peft=head,bitfit")
     assert [result["status"] for result in results(study)] == ["finished"] * 2
     assert "Verdict" in printed.out
 
@@ -257,37 +184,3 @@ def test_each_seed_drops_other_rows_and_every_method_the_same(run, command):
     assert (len(first), first == head, first == second) == (33, True, False)
     rows = {entry.label: [*entry.runs] for entry in pet.compare(finished.path.parent).contests[0].entries}
     assert rows == {"lora": [0, 1], "head": [0]}
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize(
-    "stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)]
-)
-def test_a_stopped_sweep_leaves_no_job_running_and_the_same_command_completes_it(
-    sweep, job, mine, study, tmp_path, stop
-):
-    settings, waiting = [*mine, "peft=head,odd,bitfit", "peft.does=wait"], tmp_path / "waiting"
-    with subprocess.Popen(
-        [sys.executable, "-m", "pet", "-m", *job, *settings],
-        env=os.environ | {"WAITING": str(waiting)},
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        wait_for(lambda: waiting.exists() and waiting.read_text())
-        worker = psutil.Process(int(waiting.read_text()))
-        stop(process.pid)
-        # This ends when every process of the sweep has let go of the pipe.
-        errors = process.communicate(timeout=60)[1]
-    wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
-    assert process.returncode in (130, -signal.SIGKILL)
-    assert "Traceback" not in errors
-    assert [result["method"] for result in results(study)] == ["head"]
-    assert "3 jobs: 1 already finished, 2 to run." in sweep(*settings).err
-    assert [result["status"] for result in results(study)] == ["finished"] * 3

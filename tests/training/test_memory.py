@@ -59,7 +59,7 @@ def scarce(monkeypatch):
             raise error or torch.OutOfMemoryError("CUDA out of memory.")
 
         def limited(model, batch):
-            batches.append(batch)
+            batches.extend([batch] * model.training)
             if len(batches) < 3 or len(batch.lengths) <= most or not model.training:
                 return forward(model, batch)
             lowest = next(p for p in model.parameters() if p.requires_grad)
@@ -122,9 +122,12 @@ def test_on_a_cpu_an_allocation_beyond_what_is_free_fails_and_is_split(run, monk
 def test_the_metrics_are_loaded_before_the_steps_take_the_memory(run, monkeypatch):
     forward, loaded = Model.forward, []
     monkeypatch.delitem(sys.modules, "sklearn.metrics", raising=False)
-    monkeypatch.setattr(
-        Model, "forward", lambda *given: loaded.append("sklearn.metrics" in sys.modules) or forward(*given)
-    )
+
+    def watched(model, batch):
+        loaded.extend(["sklearn.metrics" in sys.modules] * model.training)
+        return forward(model, batch)
+
+    monkeypatch.setattr(Model, "forward", watched)
     run(AUTO)
     assert loaded[0]
 

@@ -5,6 +5,9 @@ template: |
   Usage: pet [FLAGS] [KEY=VALUE ...]          train
          pet -m [KEY=A,B ...]                 train every combination, and compare them
          pet report DIR                       compare the runs under a folder
+         pet status DIR                       list them: finished, running, queued, interrupted or failed
+         pet resume RUN [KEY=VALUE ...]       go on with an unfinished run
+         pet fetch [KEY=A,B ...]              download a sweep's models and data, for nodes with no network
          pet dashboard DIR                    save wandb workspaces for them
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict for new rows
@@ -20,6 +23,8 @@ template: |
     pet task=stsb data.dir=glue_data train.epochs=2     data from a folder
     pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
                                                         which method is better?
+    pet -m peft=lora,sam seed=0,1,2 jobs=4              four jobs at a time, each on its own GPU or cores
+    pet task=rte hardware=ddp hardware.processes=4      one job on four devices
 
   Choices (peft= is short for peft_method=):
 

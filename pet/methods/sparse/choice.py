@@ -35,3 +35,11 @@ def highest_overall(scores: Iterable[tuple[str, Tensor]], k: int) -> dict[str, T
         entries = entries[kept]
         names.append(name)
     return {name: entries[entries[:, 0] == number, 1].sort().values for number, name in enumerate(names)}
+
+
+def agreed(chosen: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """The first process's choice, in a job of several. Their devices may break ties in other ways."""
+    box = [{name: indices.cpu() for name, indices in chosen.items()}]
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.broadcast_object_list(box, 0)
+    return box[0]

@@ -52,14 +52,14 @@ class Sparse(Method):
         }
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
-        # Under `init_from`, the weights may have been chosen already.
+        # Under `init_from` or after a resume, the weights may have been chosen already.
         if not self._differences:
             yield from self.prelude(model, steps_per_epoch)
             self._choose(model)
         yield Phase("training", self.parameters(model), steps)
 
     def _choose(self, model: Model) -> None:
-        from pet.methods.sparse.choice import highest_overall, highest_per_tensor
+        from pet.methods.sparse.choice import agreed, highest_overall, highest_per_tensor
 
         eligible = self.eligible(model)
         scores = ((name, self.score(name, weight.detach())) for name, weight in eligible.items())
@@ -70,7 +70,7 @@ class Sparse(Method):
                 scores, {name: p.numel() for name, p in eligible.items()}, self._k(model)
             )
         starts = {name: self.starting_difference(name) for name in eligible}
-        self._install(model, chosen)
+        self._install(model, agreed(chosen))
         for name, difference in self._differences.items():
             if (start := starts[name]) is not None:
                 difference.values.detach().copy_(start.take(difference.indices))
@@ -79,14 +79,21 @@ class Sparse(Method):
         from pet.methods.sparse.difference import Difference
         from pet.models.substitution import places_of
 
-        places = places_of(model.network, chosen)
-        self._differences = {
-            name: Difference(places[name], chosen[name]) for name in chosen if len(chosen[name])
-        }
+        # In the model's order, whatever a file's is. The order of a sum decides its last digits.
+        names = [name for name in self.eligible(model) if len(chosen.get(name, ()))]
+        places = places_of(model.network, names)
+        self._differences = {name: Difference(places[name], chosen[name]) for name in names}
 
     def parameters(self, model: Model) -> dict[str, Parameter]:
         """Named as the tensors that they move. There are none before the choice is made."""
         return {name: difference.values for name, difference in self._differences.items()}
+
+    def state(self, model: Model) -> dict[str, Tensor]:
+        return {f"{name}.indices": difference.indices for name, difference in self._differences.items()}
+
+    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+        if not self._differences:
+            self._install(model, _ending_in(".indices", state))
 
     def size(self, model: Model) -> Size:
         k = count(self.parameters(model)) or self._k(model)
@@ -133,13 +140,19 @@ class BurnIn(Sparse):
 
     burn_in: PositiveInt | None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.totals: dict[str, Tensor] = {}
+
     @abstractmethod
     def accumulate(self, total: Tensor, gradient: Tensor) -> None:
         """Add one step's gradient of a tensor to its total, in place."""
 
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
         eligible = self.eligible(model)
-        self.totals = {name: weight.new_zeros(weight.shape) for name, weight in eligible.items()}
+        self.totals = self.totals or {
+            name: weight.new_zeros(weight.shape) for name, weight in eligible.items()
+        }
         yield Phase(
             "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
         )
@@ -149,6 +162,18 @@ class BurnIn(Sparse):
             for name, weight in phase.parameters.items():
                 if weight.grad is not None:
                     self.accumulate(self.totals[name], weight.grad)
+
+    def state(self, model: Model) -> dict[str, Tensor]:
+        return super().state(model) or {f"{name}.total": total for name, total in self.totals.items()}
+
+    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+        super().load_state(model, state)
+        device = model.network.device
+        self.totals = {name: total.to(device) for name, total in _ending_in(".total", state).items()}
+
+
+def _ending_in(suffix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removesuffix(suffix): tensor for name, tensor in state.items() if name.endswith(suffix)}
 
 
 def prelude_steps(given: int | None, steps_per_epoch: int) -> int:

@@ -63,6 +63,15 @@ class Architecture:
         return [module for module in self.base.modules() if isinstance(module, nn.Embedding)]
 
     @property
+    def units(self) -> list[nn.Module]:
+        """Parts that use only their own weights, so that sharding needs one of them whole at a time."""
+        lists = {
+            name: module for name, module in self.base.named_modules() if isinstance(module, nn.ModuleList)
+        }
+        outermost = [name for name in lists if not any(name.startswith(f"{other}.") for other in lists)]
+        return [block for name in outermost for block in lists[name]]
+
+    @property
     def key_shape(self) -> tuple[int, int, int]:
         """Of one token's keys: layers, heads and head size."""
         config = self.network.config
@@ -91,6 +100,10 @@ class Encoder(Architecture, ABC):
     @property
     @abstractmethod
     def blocks(self) -> Sequence[Any]: ...
+
+    @property
+    def units(self) -> list[nn.Module]:
+        return [*self.embedding_block, *self.blocks]
 
     @property
     def reads_first_token(self) -> bool:

@@ -1,8 +1,14 @@
 """What the fork server imports, once for all jobs. It runs no tensor operation, so it can be forked."""
 
 import gc
+import signal
 from importlib import import_module
 
+from pet.signals import STOPS
+
+# A cluster signals every process of a job. Without the server, its children would pass for dead as they save.
+for _number in STOPS:
+    signal.signal(_number, signal.SIG_IGN)
 for _name in ("pet.job", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats", "datasets", "wandb"):
     import_module(_name)
 # Or else each job's collector would touch, and so copy, every page of these objects.

@@ -1,0 +1,68 @@
+"""Go on with an unfinished run, from its folder alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pet.api import run_planned
+from pet.cli.arguments import Parser
+from pet.config.command import tidy
+from pet.config.compose import read_config
+from pet.config.schema import Config
+from pet.config.typed import import_from
+from pet.errors import UserError
+from pet.logs import log
+from pet.plan import Plan, plan_job
+from pet.runs.attempts import place_of, read_attempt
+from pet.runs.folder import CONFIG
+from pet.runs.result import Result, Run, finished_result
+from pet.terminal.summary import show_result
+
+
+def resume(arguments: Sequence[str]) -> None:
+    parser = Parser("resume", __doc__)
+    parser.add_argument("run", metavar="RUN", help="the folder of a run that was interrupted or has failed")
+    parser.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", help="keys outside its identity, such as hardware=cpu"
+    )
+    parser.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
+    parsed = parser.parse_intermixed_args(arguments)
+    folder = Path(parsed.run).expanduser()
+    planned = read_attempt(folder)
+    if (finished := finished_result(folder)) and not planned:
+        log.info("This run has already finished.")
+        show_result(Run(finished, folder))
+        return
+    if not (planned and "spec" in planned and (place_of(folder) / CONFIG).is_file()):
+        raise UserError(
+            f"{folder} is no run that has begun. `pet status DIR` lists the runs of a study, and the "
+            "command of a sweep goes on with all of them."
+        )
+    command = tidy([*parsed.overrides, *(["--config-dir", parsed.config_dir] if parsed.config_dir else [])])
+    if moved := {"output_dir", "study"} & {text.partition("=")[0] for text in command.overrides}:
+        raise UserError(f"A run goes on in its own folder. Drop {moved.pop()}, or move the folder first.")
+    config = replace(
+        read_config(place_of(folder) / CONFIG, command),
+        output_dir=str(folder.resolve().parent.parent),
+        force=place_of(folder) != folder,
+        tune=planned["tune"],
+    )
+    show_result(run_planned(partial(_plan, config, command.config_dir, folder, planned)))
+
+
+def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result) -> Plan:
+    """With what the result says of the first command, which the resolved config no longer shows."""
+    if config_dir:
+        import_from(config_dir)
+    plan = plan_job(config, ["--config-dir", str(config_dir)] if config_dir else [])
+    if plan.identity != planned["identity"]:
+        changed = sorted(
+            key for key in {*plan.spec, *planned["spec"]} if plan.spec.get(key) != planned["spec"].get(key)
+        )
+        raise UserError(
+            f"This would be another run than {folder}: it differs in its {' and '.join(changed)}. "
+            "Restore the files that it began with, and change no key of its identity."
+        )
+    recipe = replace(plan.recipe, head_follows_lr=planned["head_follows_lr"])
+    return replace(plan, folder=folder, arguments=planned["command"][1:], recipe=recipe)

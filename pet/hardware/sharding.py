@@ -1,0 +1,81 @@
+"""FSDP: each process keeps a slice of every pretrained matrix, and a block is whole only while it runs.
+
+Vectors, the head and whatever a method adds are small. Every process has all of them, as under ddp.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from pet.hardware.team import Team
+from pet.models.model import Model
+from pet.models.packing import BLOCK_ENTRY
+
+
+def shard(model: Model, team: Team, device: torch.device) -> None:
+    """Moves the model to the device, where no more than a block of it is ever whole."""
+    mesh = DeviceMesh.from_group(team.devices, device.type)
+    matrices = {id(matrix) for matrix in model.pretrained_matrices()}
+    whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
+    for tensor in (*whole, *model.buffers()):
+        # A copy, or one small tensor would keep the whole file of weights mapped.
+        tensor.data = tensor.data.to(device, copy=True)
+    model.prepare_to_shard()
+    for module in (*model.architecture.units, model):
+        unit = fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
+        # Each process has divided its loss by the rows of the whole batch.
+        unit.set_gradient_divide_factor(1.0)
+        unit.set_force_sum_reduction_for_comms(True)
+        if hasattr(module, BLOCK_ENTRY):
+            register_fsdp_forward_method(module, BLOCK_ENTRY)
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor)
+
+
+def by_kind(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """The plain ones and the sharded ones, which no operation takes together."""
+    kinds: dict[bool, list[Tensor]] = {}
+    for tensor in tensors:
+        kinds.setdefault(is_sharded(tensor), []).append(tensor)
+    return list(kinds.values())
+
+
+def own_part(tensor: Tensor) -> Tensor:
+    """A view of the values that this process has."""
+    tensor = tensor.detach()
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def from_own_part(part: Tensor, like: Tensor) -> Tensor:
+    if not isinstance(like, DTensor):
+        return part
+    return DTensor.from_local(part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+
+
+def sharded_like(whole: Tensor, like: Tensor) -> Tensor:
+    if not isinstance(like, DTensor) or whole.shape != like.shape:
+        return whole
+    return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
+
+
+def gathered(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
+    """The whole tensors for the leader, and none for the others, which must call this all the same."""
+    wholes = {}
+    for name, tensor in tensors.items():
+        whole = tensor.detach()
+        whole = whole.full_tensor().cpu() if isinstance(whole, DTensor) else whole
+        if team.leads:
+            wholes[name] = whole
+    return wholes
+
+
+def total_norm(tensors: Iterable[Tensor]) -> Tensor:
+    norms = [nn.utils.get_total_norm(kind) for kind in by_kind(tensors)]
+    norms = [norm.full_tensor() if isinstance(norm, DTensor) else norm for norm in norms]
+    return norms[0] if len(norms) == 1 else torch.hypot(*norms)

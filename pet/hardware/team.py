@@ -1,0 +1,157 @@
+"""The processes of one job, and what they tell each other. A single process is a team of one."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pet.errors import PetError, UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+_VALUES_PER_MESSAGE = 2**23
+
+
+class LostRank(PetError):
+    """Only the consequence of another process's failure."""
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every process must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # On its machine.
+    local_size: int = 1
+    # Process groups. The hosts have their own, so that to agree on something never waits for a GPU.
+    hosts: Any = None
+    devices: Any = None
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one that reads and writes the run's folder, and prints."""
+        return self.rank == 0
+
+    def over(self, backend: str) -> Team:
+        """The same team, whose tensors travel by this backend of torch.distributed."""
+        return self if self.size == 1 else replace(self, devices=_group(backend))
+
+    def leaders(self, value: T) -> T:
+        """The leader's value."""
+        if self.size == 1:
+            return value
+        import torch.distributed as dist
+
+        box = [value]
+        dist.broadcast_object_list(box, 0, self.hosts)
+        return box[0]
+
+    def everyones(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            import torch.distributed as dist
+
+            dist.all_gather_object(values, value, self.hosts)
+        return values
+
+    def highest(self, *numbers: int) -> list[int]:
+        if self.size == 1:
+            return list(numbers)
+        import torch
+        import torch.distributed as dist
+
+        dist.all_reduce(tensor := torch.tensor(numbers, dtype=torch.long), dist.ReduceOp.MAX, self.hosts)
+        return tensor.tolist()
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """In place."""
+        import torch.distributed as dist
+
+        for flat in _as_messages(tensors) if self.size > 1 else []:
+            dist.all_reduce(flat, group=self.devices)
+
+    def copy_leaders(self, tensors: Sequence[Tensor]) -> None:
+        """In place."""
+        import torch.distributed as dist
+
+        for flat in _as_messages(tensors) if self.size > 1 else []:
+            dist.broadcast(flat, 0, self.devices)
+
+    @contextmanager
+    def minding_losses(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if self.size > 1 and re.search(r"by peer|Broken pipe|remote process exited", str(error)):
+                raise LostRank("Another process of this job has died. The same command goes on.") from error
+            raise
+
+
+ALONE = Team()
+
+
+def launched() -> Team:
+    """This process's place, as torchrun and its like give it. It has not met the others yet."""
+    try:
+        if (size := int(os.environ.get("WORLD_SIZE", "1"))) <= 1:
+            return ALONE
+        local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        return Team(int(os.environ["RANK"]), size, *local)
+    except (KeyError, ValueError):
+        raise UserError(
+            f"The environment has WORLD_SIZE={os.environ['WORLD_SIZE']}, but no valid RANK. "
+            "Start pet with torchrun or accelerate launch, or unset WORLD_SIZE."
+        ) from None
+
+
+def meet(rendezvous: str = "env://") -> Team:
+    """The team stays together for as long as the process lives, so that it can run several jobs."""
+    if (team := launched()).size == 1:
+        return team
+    import torch.distributed as dist
+
+    if not dist.is_initialized():
+        try:
+            dist.init_process_group("gloo", rendezvous, rank=team.rank, world_size=team.size)
+        except ValueError as error:
+            raise UserError(f"{error}. Start pet with torchrun or accelerate launch.") from error
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return replace(team, hosts=_group("gloo"))
+
+
+@cache
+def _group(backend: str) -> Any:
+    import torch.distributed as dist
+
+    return dist.group.WORLD if dist.get_backend() == backend else dist.new_group(backend=backend)
+
+
+def _as_messages(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
+    """Small tensors travel together. What the caller does to a message is copied back to them."""
+    import torch
+
+    bundles: list[list[Tensor]] = []
+    room = 0
+    for tensor in tensors:
+        if tensor.numel() > room:
+            bundles.append([])
+            room = _VALUES_PER_MESSAGE
+        bundles[-1].append(tensor.detach())
+        room -= tensor.numel()
+    for bundle in bundles:
+        if len(bundle) == 1 and bundle[0].is_contiguous():
+            yield bundle[0]
+            continue
+        yield (flat := torch.cat([tensor.flatten() for tensor in bundle]))
+        parts = flat.split([tensor.numel() for tensor in bundle])
+        torch._foreach_copy_(bundle, [part.view(t.shape) for part, t in zip(parts, bundle, strict=True)])

@@ -1,0 +1,101 @@
+"""An attempt at a run: its place, what it takes over from the one before, and what it leaves behind.
+
+A kill can come between any two lines here, so each leaves a state from which `tidy` or `attempt` goes on.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pet.config.compose import read_literal, to_yaml
+from pet.config.schema import Config
+from pet.errors import Diverged, PetError
+from pet.files import write_atomically, write_json
+from pet.runs.checkpoints import CHECKPOINTS, checkpoints_of
+from pet.runs.folder import CONFIG, HISTORY, LOG
+from pet.runs.locks import LOCK, claimed
+from pet.runs.queue import TICKET
+from pet.runs.result import RESULT, Result, failed, finished_result, read_result, write_result
+from pet.runs.tracking import track_failure
+
+ATTEMPT = "attempt.json"
+_REPEAT = ".repeat"  # Where a finished run is trained again.
+_INCOMING = ".incoming"  # The same, once it has finished and the old files are gone.
+_ALWAYS = {LOCK, LOG, TICKET}
+
+
+def place_of(folder: Path) -> Path:
+    """Where an unfinished attempt has its files."""
+    return folder / _REPEAT if (folder / _REPEAT).is_dir() else folder
+
+
+@contextmanager
+def attempt(folder: Path) -> Iterator[Path]:
+    """The place to write the run. A finished run is replaced only when its repeat has finished too."""
+    place = folder / _REPEAT if finished_result(folder) or (folder / _REPEAT).is_dir() else folder
+    place.mkdir(exist_ok=True)
+    _clear(place, keep={*_ALWAYS, ATTEMPT, CONFIG, CHECKPOINTS, "wandb"})
+    try:
+        yield place
+    except BaseException as error:
+        if isinstance(error, Diverged):  # It would only diverge again.
+            shutil.rmtree(place / CHECKPOINTS, ignore_errors=True)
+        if place != folder and not checkpoints_of(place) and not finished_result(place):
+            shutil.rmtree(place, ignore_errors=True)
+        raise
+    tidy(folder)
+
+
+def begin(place: Path, config: Config, planned: Result, checkpoint: Path | None) -> None:
+    write_json(place / ATTEMPT, planned)
+    write_atomically(place / CONFIG, to_yaml(config))
+    write_atomically(place / HISTORY, (checkpoint / HISTORY).read_bytes() if checkpoint else b"")
+
+
+def read_attempt(folder: Path) -> Result | None:
+    """The plan of an attempt that has not finished, in the form of `result.json`."""
+    try:
+        return dict(json.loads((place_of(folder) / ATTEMPT).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def is_untidy(folder: Path) -> bool:
+    """Whether a finished run was killed as it cleared up."""
+    left = (folder / ATTEMPT).exists() or (folder / _INCOMING).exists()
+    return left or finished_result(folder / _REPEAT) is not None
+
+
+def tidy(folder: Path) -> None:
+    """Complete the ending of an attempt that has its result."""
+    if finished_result(folder / _REPEAT):
+        (folder / RESULT).unlink(missing_ok=True)
+        _clear(folder, keep={*_ALWAYS, _REPEAT})
+        (folder / _REPEAT).rename(folder / _INCOMING)
+    if (folder / _INCOMING).exists():
+        for path in sorted((folder / _INCOMING).iterdir(), key=lambda path: path.name == RESULT):
+            path.rename(folder / path.name)
+        (folder / _INCOMING).rmdir()
+    if (folder / ATTEMPT).exists() and finished_result(folder):
+        if not read_literal(folder / CONFIG, "train.keep_checkpoints"):
+            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        (folder / ATTEMPT).unlink()
+
+
+def record_failure(folder: Path, config: Config, planned: Result, error: PetError) -> None:
+    """For a job that could not do this itself: it crashed, or failed before it had a folder."""
+    with suppress(PetError, OSError), claimed(folder):
+        result = read_result(folder) or {}
+        if result.get("status") != "finished" and result.get("error") != str(error):
+            write_result(folder, failed(planned, error))
+            with (folder / LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:
+                print(error, *getattr(error, "__notes__", []), sep="\n", file=log)
+            track_failure(config, planned, folder)
+
+
+def _clear(folder: Path, keep: set[str]) -> None:
+    for path in folder.iterdir():
+        if path.name not in keep:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

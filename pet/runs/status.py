@@ -1,0 +1,82 @@
+"""Where each run under a folder stands."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pet.errors import UserError
+from pet.runs.attempts import ATTEMPT, place_of, read_attempt
+from pet.runs.checkpoints import checkpoints_of
+from pet.runs.folder import HISTORY, LOG, read_history
+from pet.runs.locks import LOCK, is_claimed
+from pet.runs.queue import TICKET, Queue
+from pet.runs.result import RESULT, read_result
+
+STATES = ("finished", "running", "queued", "interrupted", "failed", "damaged")
+
+
+class Status(NamedTuple):
+    folder: Path
+    state: str
+    detail: str
+    logs: list[Path]
+
+
+def statuses(root: Path) -> list[Status]:
+    queue = Queue()
+    found = (_status(folder, queue) for folder in _folders(root))
+    return sorted(filter(None, found), key=lambda status: (STATES.index(status.state), status.folder))
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    seen = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        is_run, real = {RESULT, HISTORY, ATTEMPT, TICKET, LOCK} & {*files}, os.path.realpath(name)
+        visible = [folder for folder in folders if not folder.startswith(".") and folder != "wandb"]
+        folders[:] = [] if is_run or real in seen else visible
+        if is_run and real not in seen:
+            yield Path(name)
+        seen.add(real)
+
+
+def _status(folder: Path, queue: Queue) -> Status | None:
+    ticket = queue.ticket(folder)
+    logs = [path for path in (folder / LOG, *([Path(ticket.log)] if ticket else [])) if path.exists()]
+    slurm = f"Slurm job {ticket.job}" if ticket else ""
+
+    def status(state: str, *details: str) -> Status:
+        return Status(folder, state, "; ".join(filter(None, details)), logs)
+
+    if is_claimed(folder):
+        return status("running", _progress(folder), slurm)
+    if ticket:
+        return status("queued", slurm, _checkpoint(folder))
+    try:
+        result = read_result(folder)
+        if result and result["status"] == "finished":
+            score = result["metrics"]["validation"][result["metric"]]
+            repeat = "its repeat is unfinished" if place_of(folder) != folder else ""
+            return status("finished", f"validation {result['metric']} {score:.4f}", repeat)
+        if result:
+            return status("failed", result["error"].partition("\n")[0].rstrip("."), _checkpoint(folder))
+    except UserError as error:
+        return status("damaged", str(error).removeprefix(f"{folder}{os.sep}"))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return status("damaged", f"{RESULT} lacks a part")
+    if not any((folder / file).exists() for file in (ATTEMPT, HISTORY, TICKET)):
+        return None  # A job that was refused before it began.
+    return status("interrupted", _progress(folder), _checkpoint(folder) or "no checkpoint")
+
+
+def _progress(folder: Path) -> str:
+    """As far as the history tells, which has no line for the phases before the last."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (planned := read_attempt(folder)) and (history := read_history(place_of(folder))):
+            return f"step {history[-1]['step']:,} of {planned['spec']['train']['steps']:,}"
+    return ""
+
+
+def _checkpoint(folder: Path) -> str:
+    return "".join(f"checkpoint {newest.name}" for newest in checkpoints_of(place_of(folder))[-1:])

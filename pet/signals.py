@@ -1,0 +1,78 @@
+"""Being asked to stop: by Ctrl-C, SIGTERM, a closed terminal, or a cluster that wants its node back."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+# submitit's warning. Its handler requeues the job and exits, so it is called only after pet has saved.
+REQUEUE = signal.SIGUSR2
+STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, REQUEUE)
+
+_received: list[int] = []
+_deferring = False
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+def requested() -> int:
+    """The signal that has asked this process to stop, or 0."""
+    return _received[0] if _received else 0
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """The first of the signals raises Interrupted. They often come twice, so only Ctrl-C counts again."""
+    before = {number: signal.getsignal(number) for number in STOPS}
+    if threading.current_thread() is not threading.main_thread() or _handle in before.values():
+        yield
+        return
+    for number, handler in before.items():
+        if callable(handler) or (handler == signal.SIG_DFL and number != REQUEUE):
+            signal.signal(number, _handle)
+    try:
+        yield
+    finally:
+        requeue = before[REQUEUE] if REQUEUE in _received else None
+        _received.clear()
+        for number, handler in before.items():
+            if handler is not None:
+                signal.signal(number, handler)
+        if callable(requeue):
+            requeue(REQUEUE, None)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """For work that watches `requested`, so that it can save before it stops."""
+    global _deferring
+    with interruptible():
+        _deferring = True
+        try:
+            yield
+        finally:
+            _deferring = False
+        if _received:
+            raise Interrupted(requested())
+
+
+def answer_to_parent() -> None:
+    """For the rest of this process. Ctrl-C reaches its parent too, which passes it on as SIGTERM."""
+    for number in STOPS:
+        signal.signal(number, _handle if number == signal.SIGTERM else signal.SIG_IGN)
+
+
+def _handle(number: int, _: FrameType | None) -> None:
+    is_first = not _received
+    _received.append(number)
+    if (is_first and not _deferring) or _received.count(signal.SIGINT) > 1:
+        raise Interrupted(number)
+    if is_first and number == signal.SIGINT:
+        with suppress(OSError):
+            os.write(2, b"\nSaving first. Ctrl-C again stops at once.\n")

@@ -1,0 +1,48 @@
+"""What runs a round of jobs, and whom it tells. pet has runners for its own launcher and for submitit's."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+
+from pet.errors import PetError, describe
+from pet.sweep.jobs import Job
+
+
+class Watcher(Protocol):
+    def beginning(self, jobs: Sequence[Job]) -> int:
+        """Returns the number of the first, from 0."""
+
+    def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
+        """`seconds` is None where it is not known."""
+
+
+class Runner(Protocol):
+    def run(self, jobs: Iterable[Job], watcher: Watcher) -> None:
+        """`jobs` is lazy: one that is drawn late may have been left to another sweep."""
+
+
+@dataclass
+class AnyLauncher:
+    launcher: Launcher
+
+    def run(self, jobs: Iterable[Job], watcher: Watcher) -> None:
+        # The basic one runs a job after another, and so is given one at a time.
+        serial = type(self.launcher).__name__ == "BasicLauncher"
+        for together in ([job] for job in jobs) if serial else filter(None, [list(jobs)]):
+            number, began = watcher.beginning(together), time.monotonic()
+            endings = self.launcher.launch([job.request.command.overrides for job in together], number)
+            for job, ending in zip(together, endings, strict=True):
+                watcher.ended(job, error_of(ending), time.monotonic() - began if serial else None)
+
+
+def error_of(ending: JobReturn) -> PetError | None:
+    if ending.status == JobStatus.COMPLETED:
+        return None
+    error = ending._return_value  # `return_value` would print and raise it.
+    # Its frames, and those of its cause, would keep the job's model alive.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    return error if isinstance(error, PetError) else PetError(describe(error))

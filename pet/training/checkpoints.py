@@ -1,0 +1,76 @@
+"""When to save a checkpoint, and getting one from a team's processes to the disk and back."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from pet.config.schema import TrainConfig
+from pet.hardware.devices import Hardware
+from pet.hardware.memory import peak_memory_mb
+from pet.hardware.sharding import gathered
+from pet.hardware.team import Team
+from pet.logs import log
+from pet.runs.checkpoints import TENSORS, newest_checkpoint, write_checkpoint
+from pet.tensors import read_tensors, write_tensors
+
+
+class Snapshot(NamedTuple):
+    values: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+@dataclass
+class Checkpoints:
+    """Only the leader has the folder, so the other machines need not share its disk."""
+
+    folder: Path | None
+    config: TrainConfig
+    hardware: Hardware
+    team: Team
+
+    def __post_init__(self) -> None:
+        newest = newest_checkpoint(self.folder) if self.folder else None
+        self.source, self._values = newest if newest else (None, None)
+        self._saved_at = time.monotonic()
+        self._place: tuple[int, int] | None = None  # The phase and the step of the newest.
+        self._earlier_peak_mb = 0
+
+    def load(self) -> Snapshot | None:
+        """The one to go on from."""
+        if not (values := self.team.leaders(self._values)):
+            return None
+        self._place, self._earlier_peak_mb = (values["phase"], values["step"]), values["peak_memory_mb"]
+        log.info(f"Resuming after step {values['step']:,} of the {values['name']}.")
+        if values["hardware"] != str(self.hardware):
+            log.info(f"It began on {values['hardware']}. Other hardware has other dropout and rounding.")
+        # Copies, because the file is mapped, and will be deleted.
+        tensors = read_tensors(self.source / TENSORS) if self.source else {}
+        own = {name: tensor.clone() for name, tensor in tensors.items()}
+        names = self.team.leaders([*own])
+        return Snapshot(values, {name: self.team.leaders(own.get(name, Tensor())) for name in names})
+
+    def is_due(self, step: int) -> bool:
+        """By this process's clock."""
+        steps, seconds = self.config.checkpoint_every, self.config.checkpoint_seconds
+        by_time = seconds is not None and time.monotonic() - self._saved_at >= seconds
+        return by_time or (steps is not None and step % steps == 0)
+
+    def has(self, phase: int, step: int) -> bool:
+        return self._place == (phase, step)
+
+    def save(self, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        state = {**values, "hardware": str(self.hardware), "peak_memory_mb": self.peak_memory_mb()}
+        whole = gathered(tensors, self.team)
+        if self.folder:
+            count = self.config.checkpoint_count
+            write_checkpoint(self.folder, state, lambda path: write_tensors(path, whole), count)
+        self.team.highest(0)  # None may leave on a signal while the leader still writes.
+        self._place, self._saved_at = (values["phase"], values["step"]), time.monotonic()
+
+    def peak_memory_mb(self) -> int:
+        """Of any one process, in any attempt."""
+        return max(self._earlier_peak_mb, *self.team.highest(peak_memory_mb(self.hardware.gpu)))

@@ -1,0 +1,41 @@
+"""What happens to a step's gradients between the backward pass and the optimizer."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pet.hardware.sharding import by_kind, is_sharded, total_norm
+from pet.hardware.team import Team
+
+
+def add_up(parameters: Sequence[Tensor], loss: Tensor, team: Team) -> None:
+    """Over the processes, in place. The backward pass has done so already for sharded parameters."""
+    if team.size == 1:
+        return
+    whole = [parameter for parameter in parameters if not is_sharded(parameter)]
+    # One that no process has used stays without a gradient, and so without weight decay, as in one process.
+    used = team.highest(*(parameter.grad is not None for parameter in whole))
+    for parameter, is_used in zip(whole, used, strict=True):
+        if is_used and parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+    team.add_up([loss, *_gradients(whole)])
+
+
+def clip(parameters: Sequence[Tensor], most: float) -> None:
+    norm = total_norm(_gradients(parameters))
+    for kind in by_kind(parameters):
+        torch.nn.utils.clip_grads_with_norm_(kind, most, norm)
+
+
+def clear_if_overflowed(parameters: Sequence[Tensor]) -> None:
+    """fp16 skips such a step, but a method would still learn from it. Decided without asking the device."""
+    gradients = _gradients(parameters)
+    overflowed = ~torch.nn.utils.get_total_norm(gradients, math.inf).isfinite()
+    for gradient in gradients:
+        gradient.masked_fill_(overflowed, 0)
+
+
+def _gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
+    return [parameter.grad for parameter in parameters if parameter.grad is not None]

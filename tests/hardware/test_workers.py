@@ -1,0 +1,231 @@
+"""One job in several real processes, over gloo."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pet
+from pet.runs.checkpoints import checkpoints_of
+from pet.training.shares import deal
+from tests.processes import are_gone, let_go, notes, started, waiting
+from tests.samples import METHODS, losses, outputs, read_jsonl, results, saved_scores, scores, weights
+
+# 16 rows make two batches of 7 and one of 2.
+SMALL = ["model.dropout=0", "train.batch_size=7", "data.max_train_rows=16", "train.max_steps=4"]
+DDP, FSDP = (["hardware.device=cpu", f"hardware={kind}"] for kind in ("ddp", "fsdp"))
+UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout random sam".split()
+
+
+def assert_alike(many, one):
+    assert losses(many) == pytest.approx(losses(one), abs=1e-4)
+    assert many.result["identity"] == one.result["identity"]
+    assert many.result["best_step"] == one.result["best_step"]
+    torch.testing.assert_close(saved_scores(many), saved_scores(one), atol=1e-4, rtol=0)
+    assert weights(many, "delta").keys() == weights(one, "delta").keys()
+    tokens = [r.result["cost"]["tokens_per_second"] * r.result["cost"]["train_seconds"] for r in (many, one)]
+    assert tokens[0] == pytest.approx(tokens[1])
+
+
+@given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(2, 9))
+def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, processes):
+    hands = deal(range(len(lengths)), np.array(lengths), processes)
+    assert sorted(row for hand in hands for row in hand) == list(range(len(lengths)))
+    tokens = [sum(lengths[row] for row in hand) for hand in hands]
+    assert max(tokens) - min(tokens) <= min(lengths[row] for row in hands[np.argmax(tokens)])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_three_processes_train_as_one_does(run, method):
+    many = run(*DDP, "hardware.processes=3", *SMALL, f"peft={method}")
+    assert many.result["environment"]["processes"] == 3
+    assert_alike(many, run(*SMALL, f"peft={method}", "study=one"))
+
+
+@pytest.mark.parametrize("layout", [DDP, FSDP], ids=["ddp", "fsdp"])
+def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout):
+    # Adam would hide a gradient that was averaged where it should be added up.
+    for norm in ("null", 0.5):
+        settings = [*SMALL, "peft=full", "optimizer=sgd", "optimizer.lr=0.05", f"train.max_grad_norm={norm}"]
+        many = run(*layout, "hardware.processes=3", "train.micro_batch_size=2", *settings)
+        one = run(*settings, "study=one")
+        assert_alike(many, one)
+        torch.testing.assert_close(weights(many, "delta"), weights(one, "delta"))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        *(("bert", [f"peft={method}"]) for method in METHODS if method not in UNSHARDABLE),
+        ("roberta", ["peft=full", "train.activation_checkpointing=true"]),
+        ("distilbert", ["peft=lora", "train.activation_checkpointing=true", "hardware.packing=false"]),
+        ("modernbert", ["peft=full"]),
+        ("electra", ["peft=full"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else " ".join(value),
+)
+def test_a_sharded_model_trains_as_a_whole_one_and_ships_the_same(
+    run, model_folder, data_folder, architecture, settings
+):
+    settings = [*SMALL, f"model={model_folder(architecture)}", *settings]
+    many, one = run(*FSDP, *settings), run(*settings, "study=one")
+    assert_alike(many, one)
+    assert (many.result["packed"], many.result["parameters"]) == (
+        one.result["packed"],
+        one.result["parameters"],
+    )
+    predictions = pet.load(many, device="cpu").predict(read_jsonl(data_folder / "rte" / "test.jsonl"))
+    torch.testing.assert_close(scores(predictions), saved_scores(many))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *([f"peft={method}"] for method in UNSHARDABLE),
+        ["train.micro_batch_size=auto"],
+        ["peft=full", "optimizer=adafactor"],
+    ],
+    ids=" ".join,
+)
+def test_what_cannot_be_sharded_is_refused_before_it_starts(refusal, study, settings):
+    message = refusal(*FSDP, *settings, "dry_run=true")
+    assert "hardware=fsdp" in message or "sharded" in message
+    assert not study.exists()
+
+
+def test_evaluation_sees_every_row_once_and_new_outputs_come_from_the_team(run, refusal):
+    assert "peft=sam works on whole" in refusal(*FSDP, "peft=sam")
+    settings = ["train.epochs=0", "train.micro_batch_size=1"]
+    run(*FSDP, *settings)
+    many = run(*FSDP, "hardware.processes=3", *settings, "train.eval_train=true")
+    one = run(*settings, "train.eval_train=true", "study=one")
+    rows, expected = (read_jsonl(each.path / "predictions" / "train.jsonl") for each in (many, one))
+    assert [row["index"] for row in rows] == list(range(44))
+    torch.testing.assert_close(scores(rows), scores(expected))
+    assert many.result["metrics"]["train"] == pytest.approx(one.result["metrics"]["train"])
+
+
+@pytest.mark.parametrize(("first", "second"), [(DDP, []), (FSDP, []), ([], FSDP)], ids=str)
+def test_a_checkpoint_resumes_under_another_layout(run, first, second):
+    settings = [*SMALL, "peft=full", "train.eval_every=1", "train.checkpoint_every=3"]
+    earlier = run(*settings, *first, "train.keep_checkpoints=true")
+    (earlier.path / "result.json").unlink()
+    resumed = run(*settings, *second)
+    assert "Resuming after step 3" in (resumed.path / "run.log").read_text()
+    assert_alike(resumed, run(*settings, "study=one"))
+
+
+def test_one_process_that_lacks_memory_has_all_split_their_rows(run, odd):
+    settings = [*odd, *SMALL, "peft=odd", "train.micro_batch_size=auto"]
+    many = run(*DDP, *settings, "peft.does=hunger_in_rank_1")
+    assert "train.micro_batch_size=4" in (many.path / "run.log").read_text()
+    assert losses(many) == pytest.approx(losses(run(*settings)), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("does", "cause"),
+    [
+        ("die_in_rank_0", "Rank 0 of 2 died"),
+        ("die_in_rank_1", "Rank 1 of 2 died"),
+        ("raise_in_rank_1", "RuntimeError: out of luck"),
+    ],
+)
+def test_when_a_rank_fails_the_job_does_and_no_process_is_left(command, job, odd, study, does, cause):
+    assert cause in command(*job, *odd, *DDP, "peft=odd", f"peft.does={does}", status=1)
+    assert are_gone(note["pid"] for note in notes())
+    [result] = results(study)
+    assert (result["status"], cause in result["error"]) == ("failed", True)
+
+
+def test_ctrl_c_saves_the_team_and_one_of_them_speaks(run, job, odd, study):
+    settings = [*odd, *DDP, "peft=odd", "peft.does=wait"]
+    with started(*job, *settings, "wandb.mode=offline") as process:
+        ranks = waiting(2)
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=60)[1]
+    [folder] = study.iterdir()
+    assert (process.returncode, are_gone(ranks)) == (130, True)
+    assert (errors.count("2 processes (ddp)"), errors.count("Saved after step 3")) == (1, 1)
+    assert errors.endswith(f"pet resume {folder} {' '.join(odd)}\n")
+    assert ([path.name for path in checkpoints_of(folder)], len([*folder.glob("wandb/offline-*")])) == (
+        ["phase1-step3"],
+        1,
+    )
+    let_go()
+    assert outputs(run(*settings).path) == outputs(run(*settings, "study=alone").path)
+
+
+def test_a_script_without_a_main_guard_is_not_run_again_by_the_workers(job, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"import pet\nprint('once')\npet.run(*{[*job, *DDP]!r})\n")
+    assert subprocess.check_output([sys.executable, script], text=True) == "once\n"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def test_two_torchrun_nodes_need_not_share_a_disk(run, job, tmp_path, loopback):
+    settings, port = [*SMALL, "peft=sam", "train.checkpoint_every=3"], free_port()
+    earlier = run(*settings, "train.keep_checkpoints=true")
+    (earlier.path / "result.json").unlink()
+
+    def node(rank, output):
+        flags = ["--nnodes=2", f"--node-rank={rank}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        launcher = ["torch.distributed.run", *flags, "-m", "pet"]
+        return started(*job, *settings, f"output_dir={output}", module=launcher)
+
+    with node(0, tmp_path / "runs") as first, node(1, tmp_path / "elsewhere") as second:
+        printed = [process.communicate(timeout=200) for process in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), printed
+    assert ("Run folder" in printed[0][0], printed[1][0], "trainable" in printed[1][1]) == (True, "", False)
+    assert not (tmp_path / "elsewhere").exists()
+    result = json.loads((earlier.path / "result.json").read_text())
+    assert (result["environment"]["processes"], result["resumes"]) == (2, 1)
+    assert_alike(pet.Run(result, earlier.path), run(*settings, "study=one"))
+
+
+def test_accelerate_launch_starts_the_processes_and_pets_keys_decide_the_rest(run, job, study, loopback):
+    flags = [
+        "--multi_gpu",
+        "--num_processes=2",
+        "--mixed_precision=bf16",
+        f"--main_process_port={free_port()}",
+    ]
+    with started(*job, *SMALL, module=["accelerate.commands.launch", *flags, "-m", "pet"]) as process:
+        errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, errors
+    [result] = results(study)
+    assert result["environment"]["processes"] == 2
+    assert_alike(pet.Run(result, next(study.iterdir())), run(*SMALL, "study=one"))
+
+
+def test_a_sweep_starts_each_jobs_workers(sweep, study):
+    assert "Verdict" in sweep(*DDP, "peft=lora").out
+    assert [result["environment"]["processes"] for result in results(study)] == [2]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("layout", "method"), [("ddp", "sam"), ("ddp", "full"), ("fsdp", "lora"), ("fsdp", "full")]
+)
+def test_on_gpus(run, layout, method):
+    """Over NCCL where there are two. Two processes on one GPU use gloo."""
+    devices = "[0,1]" if torch.cuda.device_count() > 1 else "[0,0]"
+    settings = [*SMALL, f"peft={method}", "hardware.precision=fp32", "train.checkpoint_every=2"]
+    many = run(*settings, f"hardware={layout}", f"hardware.devices={devices}")
+    assert many.result["environment"]["processes"] == 2
+    assert_alike(many, run(*settings, "hardware=gpu", "study=one"))
