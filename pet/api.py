@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pet.config.command import as_typed, config_dir_in, tidy
 from pet.config.compose import compose, swept_by_preset
 from pet.config.schema import Config
 from pet.errors import PetError, UserError
+from pet.files import fingerprint
 from pet.hardware.team import meet
 from pet.hardware.workers import in_workers
 from pet.logs import job_log, log
@@ -26,6 +27,9 @@ from pet.terminal.console import MessageHandler, err, silenced
 if TYPE_CHECKING:
     from pet.shipping.trained import Device, TrainedModel
     from pet.study.comparison import Comparison
+
+SweepView = Mapping[Path, str]
+"""The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
 
 
 def run(*overrides: str) -> Run:
@@ -78,31 +82,32 @@ def refuse_tuning(config: Config) -> None:
         raise UserError(f"tune={config.tune} takes several runs. Add -m on the command line, or drop it.")
 
 
-def run_config(config: Config, arguments: Sequence[str], in_sweep: bool = False) -> Run:
-    if config.jobs > 1 and not in_sweep:
+def run_config(config: Config, arguments: Sequence[str], sweep: SweepView | None = None) -> Run:
+    if config.jobs > 1 and sweep is None:
         err.print(f"jobs={config.jobs} is for sweeps. To spread one run, use hardware=ddp.", style="yellow")
-    return run_planned(partial(plan_job, replace(config, jobs=1), arguments), in_sweep)
+    return run_planned(partial(plan_job, replace(config, jobs=1), arguments), sweep)
 
 
-def run_planned(make_plan: Callable[[], Plan], in_sweep: bool = False) -> Run:
+def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -> Run:
     """Each process of the job makes the plan for itself."""
     team = meet()
     with job_log(MessageHandler()) as run_log, silenced(not team.leads), team.minding_losses():
         plan = make_plan()
         config = plan.config
-        result = None if config.force or config.dry_run or not team.leads else finished_result(plan.folder)
-        if result := team.leaders(None if result and plan.lacks_outputs(result) else result):
+        found = finished_result(plan.folder) if team.leads and not config.dry_run else None
+        if result := team.leaders(None if config.force or (found and plan.lacks_outputs(found)) else found):
             log.info("This run has already finished. To repeat it, add force=true.")
             return Run(result, plan.folder)
         try:
             if team.size < plan.hardware.processes and not config.dry_run:
-                return _in_workers(plan, partial(run_planned, make_plan, in_sweep))
+                return _in_workers(plan, partial(run_planned, make_plan, sweep))
             # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
             from pet.job import run_job
 
-            return Run(run_job(plan, run_log, team, in_sweep), plan.folder)
+            stale = (sweep or {}).get(plan.folder, fingerprint([found])) if config.force else None
+            return Run(run_job(plan, run_log, team, stale, in_sweep=sweep is not None), plan.folder)
         except KeyboardInterrupt as interrupt:
-            if team.leads and not in_sweep and read_attempt(plan.folder):
+            if team.leads and sweep is None and read_attempt(plan.folder):
                 own = ["--config-dir", str(folder)] if (folder := config_dir_in(plan.arguments)) else []
                 interrupt.__notes__ = [
                     f"To go on from anywhere: pet resume {shlex.join([str(plan.folder), *own])}"

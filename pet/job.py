@@ -16,6 +16,7 @@ from pet import signals
 from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
 from pet.errors import UserError
+from pet.files import fingerprint
 from pet.hardware.devices import accelerate
 from pet.hardware.load import LoadMeter
 from pet.hardware.memory import reset_peak_memory
@@ -40,11 +41,13 @@ from pet.training.micro_batches import MicroBatches
 
 @quiet("transformers")
 @quiet("accelerate")
-def run_job(plan: Plan, run_log: RunLog, team: Team, in_sweep: bool = False) -> Result:
-    """In a sweep, neither the plan nor the validations are shown, and a run that another has raises Busy."""
+def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep: bool) -> Result:
+    """`stale` is the fingerprint of a result that is to be replaced.
+
+    In a sweep, neither the plan nor the validations are shown, and a run that another has raises Busy.
+    """
     if len({*team.everyones(plan.identity)}) > 1:
         raise UserError("The processes differ in their config, model or rows. Give every machine the same.")
-    stale = finished_result(plan.folder) if plan.config.force else None
     with accelerate(plan.hardware, team.local_rank) as accelerator, ExitStack() as stack:
         reset_peak_memory(plan.hardware.gpu)
         prepared = Preparation(plan)
@@ -56,7 +59,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, in_sweep: bool = False) -> 
 
         stack.enter_context(_claimed(plan.folder, team, waits=not in_sweep))
         found = finished_result(plan.folder) if team.leads else None
-        finished = team.leaders(None if found == stale else found)
+        finished = team.leaders(None if fingerprint([found]) == stale else found)
         if finished and not team.leaders(plan.lacks_outputs(finished)):
             log.info("This run has already finished.")
             return finished

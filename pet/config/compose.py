@@ -1,6 +1,7 @@
 """Composing a config with Hydra, and saying in plain words why one can't be composed."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
@@ -25,6 +26,8 @@ from pet.config.typed import as_plain, build, check_class, import_from
 from pet.errors import UserError, did_you_mean, first_line
 
 HYDRA_VERSION = "1.3"
+# pet's preset has the name of the plugin's own config, which Hydra 1.3 then takes for its schema, as we want.
+warnings.filterwarnings("ignore", r"\s*'hydra/launcher/submitit_slurm' is validated against")
 
 
 def compose(command: Command) -> Config:

@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from pet.config.schema import Config
 from pet.errors import PetError, UserError, did_you_mean
+from pet.files import fingerprint
 from pet.hardware.team import launched
 from pet.logs import job_log
 from pet.runs import folder as run_folder
@@ -51,7 +52,8 @@ def sweep(
             return
         _check_baseline(requests)
         side_by_side = requests[0].config.jobs
-        runner, gpus = _runner(context, replace(task_function, in_sweep=True), node, side_by_side)
+        view: dict[Path, str] = {}
+        runner, gpus = _runner(context, replace(task_function, sweep=view), node, side_by_side)
         err.print("Checking the jobs.")
         schedule = Schedule(checked([replace(request, cluster_gpus=gpus) for request in requests]))
         dry_run = any(request.config.dry_run for request in requests)
@@ -59,7 +61,7 @@ def sweep(
         if dry_run:
             out.print("Dry run: nothing was trained.")
             return
-        _Rounds(schedule, Progress(schedule, side_by_side)).run(runner)
+        _Rounds(schedule, Progress(schedule, side_by_side), view).run(runner)
         for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
             _report(folder, config, is_new=bool(schedule.errors))
     if failures := what_failed(schedule):
@@ -94,6 +96,7 @@ def _runner(
 class _Rounds:
     schedule: Schedule
     progress: Progress
+    view: dict[Path, str]  # The SweepView that goes to each job.
 
     def run(self, runner: Runner) -> None:
         """What another process has is left to it. If that one dies, a later round takes the job over."""
@@ -109,6 +112,7 @@ class _Rounds:
                 time.sleep(1)
 
     def beginning(self, jobs: Sequence[Job]) -> int:
+        self.view.update({job.folder: fingerprint([job.earlier]) for job in jobs})
         return self.progress.beginning(jobs)
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:

@@ -8,7 +8,7 @@ from typing import cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from pet.api import refuse_tuning, run_config
+from pet.api import SweepView, refuse_tuning, run_config
 from pet.config.command import Command, as_typed
 from pet.config.compose import to_config
 from pet.errors import PetError, portable
@@ -19,24 +19,24 @@ from pet.terminal.summary import show_result
 class TaskFunction:
     command: Command
     fetching: bool = False  # Then the sweeper only checks the jobs, which downloads what they need.
-    in_sweep: bool = False  # Then pet's sweeper has shown the plan, and will show the result.
+    sweep: SweepView | None = None  # From pet's sweeper, which has shown the plan and will show the result.
 
     def __call__(self, node: DictConfig) -> None:
         try:
             config = to_config(node, self.command)
             overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
             arguments = as_typed(self.command, overrides, tuned=config.tune is not None)
-            if self.in_sweep:
-                run_config(config, arguments, in_sweep=True)
+            if self.sweep is not None:
+                run_config(config, arguments, self.sweep)
             else:
                 refuse_tuning(config)
                 show_result(run_config(config, arguments))
         except PetError:
-            if not (self.in_sweep or self.command.multirun):
+            if self.sweep is None and not self.command.multirun:
                 # Hydra would put the whole command line above the message.
                 sys.stderr = StringIO()
             raise
         except Exception as error:
-            if self.in_sweep:
+            if self.sweep is not None:
                 raise portable(error) from None
             raise

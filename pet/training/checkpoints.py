@@ -34,7 +34,8 @@ class Checkpoints:
 
     def __post_init__(self) -> None:
         newest = newest_checkpoint(self.folder) if self.folder else None
-        self.source, self._values = newest if newest else (None, None)
+        self.source = newest[0] if newest else None
+        self._values = newest[1] if newest else None
         self._saved_at = time.monotonic()
         self._place: tuple[int, int] | None = None  # The phase and the step of the newest.
         self._earlier_peak_mb = 0
