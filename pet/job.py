@@ -17,6 +17,7 @@ from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
 from pet.errors import UserError
 from pet.files import fingerprint
+from pet.hardware.allocator import sparing_memory
 from pet.hardware.devices import accelerate
 from pet.hardware.load import LoadMeter
 from pet.hardware.memory import reset_peak_memory
@@ -63,6 +64,8 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         if finished and not team.leaders(plan.lacks_outputs(finished)):
             log.info("This run has already finished.")
             return finished
+        if plan.hardware.sharded:
+            stack.enter_context(sparing_memory())
         team = team.over(plan.hardware.backend)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None

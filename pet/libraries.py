@@ -2,7 +2,10 @@
 
 import gc
 import signal
+import threading
 from importlib import import_module
+
+from tqdm import tqdm
 
 from pet.signals import STOPS
 
@@ -11,5 +14,7 @@ for _number in STOPS:
     signal.signal(_number, signal.SIG_IGN)
 for _name in ("pet.job", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats", "datasets", "wandb"):
     import_module(_name)
+# tqdm would give each job a semaphore, about which Python complains if the job is killed.
+tqdm.set_lock(threading.RLock())
 # Or else each job's collector would touch, and so copy, every page of these objects.
 gc.freeze()

@@ -61,7 +61,9 @@ def _run(command, output, is_time):
 
 def _pet(pid, arguments):
     pid.write_text(str(os.getpid()))
-    sys.stdout = sys.stderr = pid.with_suffix(".log").open("a", buffering=1)
+    with pid.with_suffix(".log").open("a") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
     return main(arguments)
 
 

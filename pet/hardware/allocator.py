@@ -5,7 +5,7 @@ import platform
 import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import _GeneratorContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,15 +15,27 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _REUSING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
 # glibc can't be asked for its settings. These are the ones that it reaches in any process with large arrays.
 _USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
+_SPARING = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**20, _M_TRIM_THRESHOLD: 2**21}
 _users = 0
 
 
-@contextmanager
-def reusing_memory() -> Iterator[None]:
+def reusing_memory() -> _GeneratorContextManager[None]:
     """Keep freed memory for the next step. glibc would give it back, and each page would fault in again."""
+    return _policy(_REUSING)
+
+
+def sparing_memory() -> _GeneratorContextManager[None]:
+    """Give freed memory back at once. The buffers of a sharded model would riddle a heap that kept it."""
+    return _policy(_SPARING)
+
+
+@contextmanager
+def _policy(options: dict[int, int]) -> Iterator[None]:
+    """The outermost holds."""
     global _users
+    if not _users:
+        _set(options)
     _users += 1
-    _set(_REUSING)
     try:
         yield
     finally:
