@@ -3,7 +3,7 @@
     make bench-sharding
     python experiments/sharding.py model=minilm
 
-All processes of a job together need about 10 GB for roberta-base.
+All processes of a job together need about 6 GB for roberta-base.
 """
 
 import sys
@@ -15,7 +15,7 @@ from tables import markdown
 import pet
 from pet.processes import isolated
 
-JOB = ["task=rte", "train.max_steps=6", "data.max_eval_rows=16", "wandb.mode=disabled"]
+JOB = ["task=rte", "train.max_steps=2", "train.batch_size=4", "data.max_eval_rows=4", "wandb.mode=disabled"]
 # The same rows at once in every layout, so that only the weights and their state differ.
 SAME_ACTIVATIONS = ["train.micro_batch_size=1", "hardware.threads=1"]
 LAYOUTS = [("auto", 1), ("ddp", 2), ("fsdp", 2), ("fsdp", 4)]

@@ -1,6 +1,7 @@
 """How the process gets its memory from Linux. Elsewhere, these do nothing."""
 
 import ctypes
+import mmap
 import platform
 import resource
 import sys
@@ -12,6 +13,7 @@ import psutil
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_MADV_PAGEOUT = 21
 _REUSING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
 # glibc can't be asked for its settings. These are the ones that it reaches in any process with large arrays.
 _USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
@@ -48,6 +50,13 @@ def _policy(options: dict[int, int]) -> Iterator[None]:
 def give_back_memory() -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+def page_out(address: int, size: int) -> None:
+    """Pages of a mapped file stay in memory for as long as any part of it is used. Their contents are safe."""
+    if _GLIBC:
+        start = address - address % mmap.PAGESIZE
+        _GLIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), _MADV_PAGEOUT)
 
 
 def _set(options: dict[int, int]) -> None:

@@ -1,6 +1,7 @@
 """FSDP: each process keeps a slice of every pretrained matrix, and a block is whole only while it runs.
 
-Vectors, the head and whatever a method adds are small. Every process has all of them, as under ddp.
+Vectors, the head and whatever a method adds are small. Every process has all of them, as under ddp. It has
+the word embeddings too, unless they train: to gather so large a tensor takes twice the room of keeping it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from pet.hardware.allocator import page_out
 from pet.hardware.team import Team
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
@@ -20,13 +22,17 @@ def shard(model: Model, team: Team, device: torch.device) -> None:
     """Moves the model to the device, where no more than a block of it is ever whole."""
     mesh = DeviceMesh.from_group(team.devices, device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
+    if not (words := model.network.get_input_embeddings().weight).requires_grad:
+        matrices.discard(id(words))
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
     for tensor in (*whole, *model.buffers()):
-        # A copy, or one small tensor would keep the whole file of weights mapped.
-        tensor.data = tensor.data.to(device, copy=True)
+        tensor.data = tensor.data.to(device)
     model.prepare_to_shard()
     for module in (*model.architecture.units, model):
+        loaded = [p.data for p in module.parameters() if p not in whole and not is_sharded(p)]
         unit = fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
+        for matrix in loaded:
+            page_out(matrix.data_ptr(), matrix.nbytes)
         # Each process has divided its loss by the rows of the whole batch.
         unit.set_gradient_divide_factor(1.0)
         unit.set_force_sum_reduction_for_comms(True)
