@@ -110,7 +110,7 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
             if team.leads and sweep is None and read_attempt(plan.folder):
                 own = ["--config-dir", str(folder)] if (folder := config_dir_in(plan.arguments)) else []
                 interrupt.__notes__ = [
-                    f"To go on from anywhere: pet resume {shlex.join([str(plan.folder), *own])}"
+                    f"To go on, run the same command, or: pet resume {shlex.join([str(plan.folder), *own])}"
                 ]
             raise
 

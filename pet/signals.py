@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -11,7 +12,10 @@ from types import FrameType
 REQUEUE = signal.SIGUSR2
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, REQUEUE)
 
-_received: list[int] = []
+# `timeout` and other wrappers deliver one Ctrl-C twice. A person takes longer.
+_SECONDS_TO_PRESS_AGAIN = 0.3
+
+_received: dict[int, float] = {}  # When each signal first came.
 _deferring = False
 
 
@@ -23,7 +27,7 @@ class Interrupted(KeyboardInterrupt):
 
 def requested() -> int:
     """The signal that has asked this process to stop, or 0."""
-    return _received[0] if _received else 0
+    return next(iter(_received), 0)
 
 
 @contextmanager
@@ -70,8 +74,8 @@ def answer_to_parent() -> None:
 
 def _handle(number: int, _: FrameType | None) -> None:
     is_first = not _received
-    _received.append(number)
-    if (is_first and not _deferring) or _received.count(signal.SIGINT) > 1:
+    since = time.monotonic() - _received.setdefault(number, time.monotonic())
+    if (is_first and not _deferring) or (number == signal.SIGINT and since > _SECONDS_TO_PRESS_AGAIN):
         raise Interrupted(number)
     if is_first and number == signal.SIGINT:
         with suppress(OSError):

@@ -42,14 +42,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             else:
                 train(arguments)
     except PetError as error:
+        for traceback in getattr(error, "__notes__", []):  # Of a fault in another process.
+            err.print(traceback)
         rank = f" in rank {os.environ['RANK']}" if os.environ.get("RANK", "0") != "0" else ""
         err.print(f"Error{rank}: {error}", style="red")
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt as interrupt:
-        message = "Interrupted." if name else "Interrupted. The same command goes on from here."
+        advice = getattr(interrupt, "__notes__", [] if name else ["The same command goes on from here."])
         if os.environ.get("RANK", "0") == "0":
             with suppress(OSError):  # After a logout there is no terminal.
-                err.print(message, *getattr(interrupt, "__notes__", []))
+                err.print("Interrupted.", *advice)
         return 128 + (interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT)
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again as it flushes at exit.

@@ -24,7 +24,11 @@ def resume(arguments: Sequence[str]) -> None:
     parser = Parser("resume", __doc__)
     parser.add_argument("run", metavar="RUN", help="the folder of a run that was interrupted or has failed")
     parser.add_argument(
-        "overrides", metavar="KEY=VALUE", nargs="*", help="keys outside its identity, such as hardware=cpu"
+        "overrides",
+        metavar="KEY=VALUE",
+        nargs="*",
+        default=[],
+        help="keys outside its identity, such as hardware=cpu",
     )
     parser.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
     parsed = parser.parse_intermixed_args(arguments)

@@ -53,7 +53,7 @@ def give_back_memory() -> None:
 
 
 def page_out(address: int, size: int) -> None:
-    """Pages of a mapped file stay in memory for as long as any part of it is used. Their contents are safe."""
+    """Pages of a mapped file stay in memory for as long as any part of it is used. No value is lost."""
     if _GLIBC:
         start = address - address % mmap.PAGESIZE
         _GLIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), _MADV_PAGEOUT)

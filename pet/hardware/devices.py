@@ -40,6 +40,8 @@ class Hardware:
         return "nccl" if self.gpu and len({*self.gpus}) == len(self.gpus) else "gloo"
 
     def __str__(self) -> str:
+        if not self.present:
+            return f"a node's {'GPU' if self.gpu else 'CPU'}, {self.precision}"
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         if self.processes > 1:
             threads = f"{self.processes} processes ({'fsdp' if self.sharded else 'ddp'}) of {threads}"

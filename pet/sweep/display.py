@@ -22,6 +22,8 @@ from pet.terminal.summary import FIT_NOTES, table
 def show_plan(console: Console, schedule: Schedule) -> None:
     for line in dict.fromkeys(_rows(arm.first) for arm in schedule.arms):
         console.print(line)
+    for hardware in dict.fromkeys(str(arm.first.hardware) for arm in schedule.arms):
+        console.print(f"Each job runs on {hardware}.")
     rows = [["setting", "trainable", "steps", "rate", "jobs", "finished", "budget"]]
     for arm in schedule.arms:
         outline = arm.first.outline

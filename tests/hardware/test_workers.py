@@ -113,6 +113,11 @@ def test_evaluation_sees_every_row_once_and_new_outputs_come_from_the_team(run, 
     assert many.result["metrics"]["train"] == pytest.approx(one.result["metrics"]["train"])
 
 
+def test_a_sharded_model_starts_from_earlier_weights_in_mixed_precision(run):
+    settings = [*SMALL, f"init_from={run('peft=sam').path}", "hardware.precision=bf16"]
+    assert losses(run(*FSDP, *settings)) == pytest.approx(losses(run(*settings, "study=one")), abs=0.05)
+
+
 @pytest.mark.parametrize(("first", "second"), [(DDP, []), (FSDP, []), ([], FSDP)], ids=str)
 def test_a_checkpoint_resumes_under_another_layout(run, first, second):
     settings = [*SMALL, "peft=full", "train.eval_every=1", "train.checkpoint_every=3"]

@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import time
 from itertools import count
 
 import pytest
@@ -284,15 +285,19 @@ def test_pet_resume_runs_nothing_that_the_folder_names(cut_off, folder, command,
     assert len(read_jsonl(folder() / "history.jsonl")) == 7
 
 
-def test_a_second_ctrl_c_stops_at_once(run, folder, monkeypatch):
+@pytest.mark.parametrize("is_echo", [False, True])
+def test_a_second_ctrl_c_stops_at_once_unless_it_is_an_echo_of_the_first(run, folder, monkeypatch, is_echo):
+    monkeypatch.setattr("pet.signals._SECONDS_TO_PRESS_AGAIN", 100 if is_echo else 0.01)
+
     def impatient(*_):
         signal.raise_signal(signal.SIGINT)
+        time.sleep(0.02)
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Trainer, "_notify", impatient)
     with pytest.raises(KeyboardInterrupt):
         run()
-    assert not checkpoints_of(folder())
+    assert len(checkpoints_of(folder())) == is_echo
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
