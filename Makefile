@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel check-statistics check-compile soak test-slurm bench bench-growth bench-sharding bench-sparse bench-sweep
+.PHONY: install demo test lint check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-sharding bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/python -m pet experiment=demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not thorough"
+
+test-thorough: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m thorough
 
 soak: install
 	$(BIN)/python -m tests.soak

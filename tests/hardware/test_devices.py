@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
+from pet.processes import isolated
 from pet.training import loop
 from pet.training.gradients import clear_if_overflowed
 from tests.samples import PACKABLE, losses, model_of
@@ -104,9 +105,14 @@ def test_freed_memory_is_reused_without_faults_and_given_back_at_the_end():
         torch.ones(2**25)  # 128 MB
         return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-    with allocator.reusing_memory():
+    def measure():
         with allocator.reusing_memory():
-            torch.ones(2**26)
-        reused, held = faults(), psutil.Process().memory_info().rss
-    assert psutil.Process().memory_info().rss < held - 2**27
-    assert reused < faults() / 10
+            with allocator.reusing_memory():
+                torch.ones(2**26)
+            reused, held = faults(), psutil.Process().memory_info().rss
+        return held - psutil.Process().memory_info().rss, reused, faults()
+
+    # Where an allocation has failed, as other tests make one, glibc has moved on to an arena of another kind.
+    given_back, reused, fresh = isolated(measure)
+    assert given_back > 2**27
+    assert reused < fresh / 10

@@ -25,6 +25,10 @@ DDP, FSDP = (["hardware.device=cpu", f"hardware={kind}"] for kind in ("ddp", "fs
 UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout random sam".split()
 
 
+def each(methods, quick):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in methods]
+
+
 def assert_alike(many, one):
     assert losses(many) == pytest.approx(losses(one), abs=1e-4)
     assert many.result["identity"] == one.result["identity"]
@@ -43,7 +47,9 @@ def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, 
     assert max(tokens) - min(tokens) <= min(lengths[row] for row in hands[np.argmax(tokens)])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", each(METHODS, quick=["lora", "adalora", "sam", "diff_pruning", "child_tuning_free"])
+)
 def test_three_processes_train_as_one_does(run, method):
     many = run(*DDP, "hardware.processes=3", *SMALL, f"peft={method}")
     assert many.result["environment"]["processes"] == 3
@@ -61,10 +67,15 @@ def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout)
         torch.testing.assert_close(weights(many, "delta"), weights(one, "delta"))
 
 
+@pytest.mark.parametrize("method", each(sorted({*METHODS} - {*UNSHARDABLE}), quick=["lora", "prefix"]))
+def test_a_sharded_model_trains_as_a_whole_one(run, method):
+    settings = [*SMALL, f"peft={method}"]
+    assert_alike(run(*FSDP, *settings), run(*settings, "study=one"))
+
+
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [
-        *(("bert", [f"peft={method}"]) for method in METHODS if method not in UNSHARDABLE),
         ("roberta", ["peft=full", "train.activation_checkpointing=true"]),
         ("distilbert", ["peft=lora", "train.activation_checkpointing=true", "hardware.packing=false"]),
         ("modernbert", ["peft=full"]),
@@ -72,7 +83,7 @@ def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout)
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(value),
 )
-def test_a_sharded_model_trains_as_a_whole_one_and_ships_the_same(
+def test_any_architecture_can_be_sharded_and_ships_an_ordinary_artifact(
     run, model_folder, data_folder, architecture, settings
 ):
     settings = [*SMALL, f"model={model_folder(architecture)}", *settings]
@@ -107,7 +118,7 @@ def test_evaluation_sees_every_row_once_and_new_outputs_come_from_the_team(run, 
     run(*FSDP, *settings)
     many = run(*FSDP, "hardware.processes=3", *settings, "train.eval_train=true")
     one = run(*settings, "train.eval_train=true", "study=one")
-    rows, expected = (read_jsonl(each.path / "predictions" / "train.jsonl") for each in (many, one))
+    rows, expected = (read_jsonl(r.path / "predictions" / "train.jsonl") for r in (many, one))
     assert [row["index"] for row in rows] == list(range(44))
     torch.testing.assert_close(scores(rows), scores(expected))
     assert many.result["metrics"]["train"] == pytest.approx(one.result["metrics"]["train"])
@@ -168,6 +179,7 @@ def test_ctrl_c_saves_the_team_and_one_of_them_speaks(run, job, odd, study):
     assert outputs(run(*settings).path) == outputs(run(*settings, "study=alone").path)
 
 
+@pytest.mark.thorough
 def test_a_script_without_a_main_guard_is_not_run_again_by_the_workers(job, tmp_path):
     (script := tmp_path / "script.py").write_text(f"import pet\nprint('once')\npet.run(*{[*job, *DDP]!r})\n")
     assert subprocess.check_output([sys.executable, script], text=True) == "once\n"
@@ -203,6 +215,7 @@ def test_two_torchrun_nodes_need_not_share_a_disk(run, job, tmp_path, loopback):
     assert_alike(pet.Run(result, earlier.path), run(*settings, "study=one"))
 
 
+@pytest.mark.thorough
 def test_accelerate_launch_starts_the_processes_and_pets_keys_decide_the_rest(run, job, study, loopback):
     flags = [
         "--multi_gpu",

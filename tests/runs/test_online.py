@@ -111,6 +111,7 @@ def test_a_sweep_logs_its_jobs_their_failures_and_its_summary(server, job, tmp_p
     assert [point["loss"] for point in curve[: len(expected)]] == pytest.approx(expected)
 
 
+@pytest.mark.thorough
 def test_a_resumed_run_goes_on_in_the_same_wandb_run(server, job, odd, monkeypatch):
     settings = [*job, *odd, "peft=odd", "peft.does=wait", "wandb.mode=online", "train.eval_every=3"]
     monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")

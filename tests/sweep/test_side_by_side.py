@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import pet
 from pet.hardware.devices import choose_hardware
 from pet.runs.locks import claimed, is_claimed
 from pet.sweep.launcher import Local, Slot, share_of_cores, visible_devices
@@ -85,7 +86,7 @@ def test_a_forced_run_does_not_repeat_what_it_has_waited_for(run, monkeypatch):
 @pytest.mark.parametrize(
     ("stop", "status"),
     [
-        (lambda pid: os.killpg(pid, signal.SIGINT), 130),
+        pytest.param(lambda pid: os.killpg(pid, signal.SIGINT), 130, marks=pytest.mark.thorough),
         (lambda pid: os.killpg(pid, signal.SIGTERM), 143),
         (lambda pid: os.kill(pid, signal.SIGKILL), -9),
     ],
@@ -150,8 +151,6 @@ def four_gpus(monkeypatch):
     ],
 )
 def test_more_than_the_machine_has_is_refused_with_what_it_has(four_gpus, settings, expected):
-    import pet
-
     with pytest.raises(pet.UserError) as refused:
         choose_hardware(config_of(*settings.split()))
     assert expected in str(refused.value)

@@ -6,10 +6,12 @@ import shutil
 import signal
 import time
 from itertools import count
+from pathlib import Path
 
 import pytest
 
 import pet
+from pet.runs import attempts
 from pet.runs.checkpoints import checkpoints_of
 from pet.runs.events import Stepped
 from pet.training import evaluation
@@ -198,7 +200,7 @@ def test_a_full_disk_is_named_and_costs_no_checkpoint(run, cut_off, folder, comm
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.name for path in (folder() / "checkpoints").iterdir()] == ["phase1-step2"]
     with monkeypatch.context() as patch:
-        patch.setattr("pet.runs.folder.write_predictions", lambda *_: open("/dev/full", "wb", 0).write(b"0"))  # noqa: PTH123, SIM115
+        patch.setattr("pet.runs.folder.write_predictions", lambda *_: Path("/dev/full").write_text("0"))
         assert "the disk is full. Its checkpoints are kept." in command(*job, status=1)
     assert outputs(run().path) == outputs(run("study=alone").path)
 
@@ -219,12 +221,8 @@ def test_a_repeat_resumes_too_and_the_old_result_stands_meanwhile(run, cut_off, 
     assert (run().result["resumes"], outputs(first.path)) == (1, before)
 
 
-@pytest.mark.parametrize("force", ["false", "true"])
+@pytest.mark.parametrize("force", ["false", pytest.param("true", marks=pytest.mark.thorough)])
 def test_a_kill_at_any_point_of_clearing_up_loses_nothing(run, monkeypatch, force):
-    from pathlib import Path
-
-    from pet.runs import attempts
-
     first, tidy = run(), attempts.tidy
     expected = outputs(first.path), sorted(path.name for path in first.path.iterdir())
     for point in count(1):
