@@ -26,8 +26,9 @@ def contend(
                 reset_peak_memory(work.gpu)
             work.stepped(event.step, clock)
 
-    # No contender validates between its steps.
+    # No contender validates or saves between its steps.
     steps = [f"train.max_steps={len(work.shuffled)}", f"train.eval_every={len(work.shuffled)}"]
+    steps.append("train.checkpoint_seconds=null")
     with (
         patch("pet.training.loop.shuffled_batches", lambda *_: iter(work.shuffled)),
         patch.object(TrainingProgress, "notify", notify),

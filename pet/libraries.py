@@ -1,6 +1,7 @@
 """What the fork server imports, once for all jobs. It runs no tensor operation, so it can be forked."""
 
 import gc
+import os
 import signal
 import threading
 from importlib import import_module
@@ -12,6 +13,8 @@ from pet.signals import STOPS
 # A cluster signals every process of a job. Without the server, its children would pass for dead as they save.
 for _number in STOPS:
     signal.signal(_number, signal.SIG_IGN)
+# If a library asks whether there is a GPU, CUDA must not start: no fork could then use it, or choose another.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 for _name in ("pet.job", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats", "datasets", "wandb"):
     import_module(_name)
 # tqdm would give each job a semaphore, about which Python complains if the job is killed.

@@ -4,6 +4,7 @@ Their own `launch` hides the jobs' numbers, drops all results at the first crash
 accounting waits for ever for a job that was killed. So pet submits their jobs, and watches them, itself.
 """
 
+import os
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -135,6 +136,8 @@ class OnNode:
         job, config, place = self.job, self.job.request.config, submitit.JobEnvironment()
         if place.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(False, overwrite=True)
+            if self.launcher.params.get("gpus_per_task"):  # Then Slurm shows each task only its own.
+                os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
         overrides = list(job.request.command.overrides)
         if config.hardware.precision == "auto":  # The login node has named the run's folder by it.
             overrides.append(f"hardware.precision={job.hardware.precision}")

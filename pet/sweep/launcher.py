@@ -18,7 +18,7 @@ from pet.errors import PetError
 from pet.processes import Children, Crashed, isolated, own_cores
 from pet.sweep.jobs import Job
 from pet.sweep.runner import Watcher, error_of
-from pet.terminal.console import share_terminal
+from pet.terminal.console import JOB_NAME
 
 
 class Slot(NamedTuple):
@@ -78,15 +78,16 @@ class Local:
             return
         share = {"devices": None, "processes": hardware.processes, "threads": hardware.threads}
         cores = share_of_cores(slot.number, self.count)
+        gpus = {"CUDA_VISIBLE_DEVICES": visible_devices(slot.gpus)} if slot.gpus else {}
         children.start(
             job.folder,
-            self._call(overrides, number, share, job.request.name()),
-            {"CUDA_VISIBLE_DEVICES": visible_devices(slot.gpus)} if slot.gpus else {},
+            self._call(overrides, number, share),
+            {JOB_NAME: job.request.name(), **gpus},
             cores if len(cores) >= hardware.processes * hardware.threads else None,
         )
 
     def _call(
-        self, overrides: Sequence[str], number: int, hardware: Mapping[str, Any] | None = None, name: str = ""
+        self, overrides: Sequence[str], number: int, hardware: Mapping[str, Any] | None = None
     ) -> Callable[[], JobReturn]:
         setup_globals()
         context, task_function = self.context, self.task_function
@@ -98,8 +99,6 @@ class Local:
 
         def job() -> JobReturn:
             Singleton.set_state(state)
-            if name:
-                share_terminal(name)
             return run_job(task_function, node, "hydra.sweep.dir", "hydra.sweep.subdir", context)
 
         return job

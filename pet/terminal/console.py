@@ -1,6 +1,7 @@
 """The two output streams. Results go to standard output; progress and errors go to standard error."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,17 +11,17 @@ from rich.console import Console
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
-_speaker = ""
+# The name of a job that runs beside others. In the environment, so that the job's own workers have it too.
+JOB_NAME = "PET_JOB_NAME"
 
 
-def share_terminal(name: str) -> None:
-    """For a process whose job runs beside others: no bar, and its name before each message."""
-    global _speaker
-    _speaker, err.is_interactive = f"  {name}: ", False
+def may_draw() -> bool:
+    """Whether a bar or a spinner would have a terminal to itself."""
+    return err.is_interactive and not err.quiet and JOB_NAME not in os.environ
 
 
 def say(message: str, style: str | None = None) -> None:
-    err.print(_speaker + message, style=style)
+    err.print(f"  {os.environ[JOB_NAME]}: {message}" if JOB_NAME in os.environ else message, style=style)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from pet.logs import log
 from pet.runs.events import Event, Stepped, Validated
-from pet.terminal.console import duration, err, say
+from pet.terminal.console import duration, err, may_draw, say
 
 T = TypeVar("T")
 
@@ -69,10 +69,8 @@ def training_progress(backbone_size: int, brief: bool = False) -> Iterator[Train
         BarColumn(bar_width=None),
         TextColumn("{task.fields[status]}", markup=False),
     )
-    bar = Progress(
-        *columns, console=err, transient=True, refresh_per_second=2, disable=not err.is_interactive
-    )
-    with bar if err.is_interactive else nullcontext():
+    bar = Progress(*columns, console=err, transient=True, refresh_per_second=2, disable=not may_draw())
+    with bar if may_draw() else nullcontext():
         yield TrainingProgress(bar, backbone_size, brief)
 
 
@@ -88,4 +86,4 @@ def counting(rows: Iterable[T], shown: bool = True) -> Iterator[T]:
 
 def working_on(what: str) -> AbstractContextManager[Any]:
     """A spinner on a terminal, and nothing anywhere else."""
-    return err.status(Text(what), refresh_per_second=4) if err.is_interactive else nullcontext()
+    return err.status(Text(what), refresh_per_second=4) if may_draw() else nullcontext()

@@ -195,17 +195,20 @@ def loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-def test_two_torchrun_nodes_need_not_share_a_disk(run, job, tmp_path, loopback):
-    settings, port = [*SMALL, "peft=sam", "train.checkpoint_every=3"], free_port()
+@pytest.fixture
+def node(job, loopback):
+    """Starts one of two torchrun nodes."""
+    flags = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return lambda rank, *settings: started(
+        *job, *settings, module=["torch.distributed.run", *flags, f"--node-rank={rank}", "-m", "pet"]
+    )
+
+
+def test_two_torchrun_nodes_need_not_share_a_disk(run, node, tmp_path):
+    settings = [*SMALL, "peft=sam", "train.checkpoint_every=3"]
     earlier = run(*settings, "train.keep_checkpoints=true")
     (earlier.path / "result.json").unlink()
-
-    def node(rank, output):
-        flags = ["--nnodes=2", f"--node-rank={rank}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-        launcher = ["torch.distributed.run", *flags, "-m", "pet"]
-        return started(*job, *settings, f"output_dir={output}", module=launcher)
-
-    with node(0, tmp_path / "runs") as first, node(1, tmp_path / "elsewhere") as second:
+    with node(0, *settings) as first, node(1, *settings, f"output_dir={tmp_path / 'elsewhere'}") as second:
         printed = [process.communicate(timeout=200) for process in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0), printed
     assert ("Run folder" in printed[0][0], printed[1][0], "trainable" in printed[1][1]) == (True, "", False)
@@ -213,6 +216,21 @@ def test_two_torchrun_nodes_need_not_share_a_disk(run, job, tmp_path, loopback):
     result = json.loads((earlier.path / "result.json").read_text())
     assert (result["environment"]["processes"], result["resumes"]) == (2, 1)
     assert_alike(pet.Run(result, earlier.path), run(*settings, "study=one"))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_node_that_dies_fails_the_other_and_one_that_is_stopped_has_it_save(node, odd, study, number):
+    settings = [*odd, "peft=odd", "peft.does=wait"]
+    with node(0, *settings) as first, node(1, *settings) as second:
+        ranks = waiting(2)
+        os.kill(notes(rank=1)[0]["pid"], number)
+        let_go()
+        errors = [process.communicate(timeout=60)[1] for process in (first, second)]
+    assert (bool(first.returncode), bool(second.returncode), are_gone(ranks)) == (True, True, True)
+    died = number == signal.SIGKILL
+    assert ("Another process of this job has died" if died else "Saved after step 3") in errors[0]
+    assert [result["status"] for result in results(study)] == ["failed"] * died
 
 
 @pytest.mark.thorough

@@ -103,6 +103,7 @@ def test_a_stopped_sweep_saves_leaves_no_process_and_goes_on(sweep, job, odd, st
     assert (process.returncode, are_gone(workers), "Traceback" in errors) == (status, True, False)
     saves = status > 0
     assert errors.count("Saved after step 3") == 2 * saves
+    assert ("  peft=odd peft.does=wait_too: Saved" in errors) == saves
     assert ("The same command goes on" in errors) == saves
     listed = command("status", study)
     assert "1 finished, 2 interrupted." in listed
