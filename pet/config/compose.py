@@ -122,21 +122,21 @@ def explained(command: Command) -> Iterator[None]:
         raise
 
 
-def _unescaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _unescaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_unescaped(item) for item in value]
-    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
-
-
 def _literal(value: Any) -> Any:
     """Escape `${`, so that text stays text when the config is read again."""
+    return _in_all_text(value, r"(\\*)\$\{", r"\1\1\\${")
+
+
+def _unescaped(value: Any) -> Any:
+    return _in_all_text(value, r"(\\*)\1\\\$\{", r"\1${")
+
+
+def _in_all_text(value: Any, pattern: str, replacement: str) -> Any:
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: _in_all_text(item, pattern, replacement) for key, item in value.items()}
     if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        return [_in_all_text(item, pattern, replacement) for item in value]
+    return re.sub(pattern, replacement, value) if isinstance(value, str) else value
 
 
 def _loader(command: Command) -> ConfigLoaderImpl:
