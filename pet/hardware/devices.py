@@ -117,7 +117,7 @@ def accelerate(hardware: Hardware, local_rank: int = 0) -> Iterator[Accelerator]
 def _threads(count: int) -> Iterator[None]:
     import torch
 
-    # Setting even the same number changes how MKL shares its work, and with that the last digits.
+    # Setting even the same number may change how MKL shares its work, and with that the last digits.
     if (before := torch.get_num_threads()) == count:
         yield
         return

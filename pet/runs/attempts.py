@@ -34,7 +34,7 @@ def place_of(folder: Path) -> Path:
 @contextmanager
 def attempt(folder: Path) -> Iterator[Path]:
     """The place to write the run. A finished run is replaced only when its repeat has finished too."""
-    place = folder / _REPEAT if finished_result(folder) or (folder / _REPEAT).is_dir() else folder
+    place = folder / _REPEAT if finished_result(folder) else place_of(folder)
     place.mkdir(exist_ok=True)
     _clear(place, keep={*_ALWAYS, ATTEMPT, CONFIG, CHECKPOINTS, "wandb"})
     try:

@@ -1,8 +1,9 @@
 """A run's folder: where it is, and the files in it."""
 
 import json
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,21 @@ def find_folder(study: Path, name: Sequence[str], identity: str) -> Path:
         return folder
     words = (re.sub(r"[^\w.-]+", "_", word)[:40].strip("._") for word in name)
     return study / "-".join([*words, identity])
+
+
+def run_folders(root: Path, is_run: Callable[[set[str]], bool]) -> Iterator[Path]:
+    """`is_run` judges a folder by the names of its files.
+
+    Links are followed, so that a study can be put together from runs that lie elsewhere.
+    """
+    seen = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        found, real = is_run({*files}), os.path.realpath(name)
+        visible = sorted(folder for folder in folders if not folder.startswith(".") and folder != "wandb")
+        folders[:] = [] if found or real in seen else visible
+        if found and real not in seen:
+            yield Path(name)
+        seen.add(real)
 
 
 def append_history(folder: Path, event: Event) -> None:

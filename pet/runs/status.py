@@ -1,7 +1,6 @@
 """Where each run under a folder stands."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from pet.errors import UserError
 from pet.runs.attempts import ATTEMPT, place_of, read_attempt
 from pet.runs.checkpoints import checkpoints_of
-from pet.runs.folder import HISTORY, LOG, read_history
+from pet.runs.folder import HISTORY, LOG, read_history, run_folders
 from pet.runs.locks import LOCK, is_claimed
 from pet.runs.queue import TICKET, Queue
 from pet.runs.result import RESULT, read_result
@@ -26,19 +25,12 @@ class Status(NamedTuple):
 
 def statuses(root: Path) -> list[Status]:
     queue = Queue()
-    found = (_status(folder, queue) for folder in _folders(root))
+    found = (_status(folder, queue) for folder in run_folders(root, _is_run))
     return sorted(filter(None, found), key=lambda status: (STATES.index(status.state), status.folder))
 
 
-def _folders(root: Path) -> Iterator[Path]:
-    seen = set()
-    for name, folders, files in os.walk(root, followlinks=True):
-        is_run, real = {RESULT, HISTORY, ATTEMPT, TICKET, LOCK} & {*files}, os.path.realpath(name)
-        visible = [folder for folder in folders if not folder.startswith(".") and folder != "wandb"]
-        folders[:] = [] if is_run or real in seen else visible
-        if is_run and real not in seen:
-            yield Path(name)
-        seen.add(real)
+def _is_run(files: set[str]) -> bool:
+    return not files.isdisjoint({RESULT, HISTORY, ATTEMPT, TICKET, LOCK})
 
 
 def _status(folder: Path, queue: Queue) -> Status | None:

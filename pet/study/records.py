@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pet.errors import UserError, first_line
 from pet.metrics import merit, scale_of, totals_of
 from pet.metrics.totals import jackknife
+from pet.runs.folder import CONFIG, HISTORY, LOG, run_folders
 from pet.runs.result import RESULT, read_result
 
 _FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
@@ -90,7 +90,7 @@ class Record:
 def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
     """The runs, and for each folder that was skipped the reason."""
     records, skipped = [], {}
-    for folder in _run_folders(root):
+    for folder in run_folders(root, _is_run):
         try:
             records.append(_record(folder))
         except UserError as error:
@@ -98,17 +98,8 @@ def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
     return records, skipped
 
 
-def _run_folders(root: Path) -> Iterator[Path]:
-    """Links are followed, so that a study can be put together from runs that lie elsewhere."""
-    seen = set()
-    for name, folders, files in os.walk(root, followlinks=True):
-        real = os.path.realpath(name)
-        is_run = RESULT in files or {"config.yaml", "run.log"} <= {*files} or "history.jsonl" in files
-        visible = sorted(folder for folder in folders if not folder.startswith(".") and folder != "wandb")
-        folders[:] = [] if is_run or real in seen else visible
-        if is_run and real not in seen:
-            yield Path(name)
-        seen.add(real)
+def _is_run(files: set[str]) -> bool:
+    return RESULT in files or {CONFIG, LOG} <= files or HISTORY in files
 
 
 def _record(folder: Path) -> Record:
@@ -152,7 +143,7 @@ def _with_predictions(folder: Path, result: Stored) -> Record:
 def _curve(folder: Path, metric: str) -> NDArray[np.float64] | None:
     key, points = f"validation/{metric}", scale_of(metric).points
     try:
-        lines = [line for line in _lines(folder / "history.jsonl") if key in line]
+        lines = [line for line in _lines(folder / HISTORY) if key in line]
         return np.array([(line["step"], line[key] * points) for line in lines], dtype=float).reshape(-1, 2)
     except _FAULTS:
         return None

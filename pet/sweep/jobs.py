@@ -10,7 +10,7 @@ from pet.errors import PetError
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware, assume_hardware
 from pet.logs import job_log, quiet
-from pet.plan import Memo, plan_job
+from pet.plan import Memo, Plan, plan_job
 from pet.processes import Crashed, isolated
 from pet.runs.result import Result, read_result
 from pet.study.records import Stored
@@ -68,24 +68,13 @@ def _check(requests: Sequence[Request]) -> list[Job]:
                 key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
                 if key not in prepared:
                     prepared[key] = Preparation(plan).planned_result()
-                earlier = read_result(plan.folder)
-            finished = bool(
-                earlier and earlier.get("status") == "finished" and not plan.lacks_outputs(earlier)
-            )
-            sources = (
-                f"{plan.checkpoint.name}: {plan.checkpoint.folder}",
-                f"{config.task.name}: {plan.dataset.source}",
-            )
-            planned = prepared[key] | plan.heading()
-            jobs.append(
-                Job(
-                    request,
-                    plan.folder,
-                    planned,
-                    plan.hardware,
-                    sources,
-                    earlier,
-                    finished and not config.force,
-                )
-            )
+                jobs.append(_job(request, plan, prepared[key] | plan.heading()))
     return jobs
+
+
+def _job(request: Request, plan: Plan, planned: Result) -> Job:
+    config, checkpoint, earlier = request.config, plan.checkpoint, read_result(plan.folder)
+    stands = {} if config.force else earlier or {}
+    finished = stands.get("status") == "finished" and not plan.lacks_outputs(stands)
+    sources = f"{checkpoint.name}: {checkpoint.folder}", f"{config.task.name}: {plan.dataset.source}"
+    return Job(request, plan.folder, planned, plan.hardware, sources, earlier, finished)

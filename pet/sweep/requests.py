@@ -21,9 +21,8 @@ class Request:
     command: Command  # With this job's overrides.
     varied: frozenset[str]  # The keys that differ between the jobs of the sweep.
     config: Config
-    cluster_gpus: float | None = (
-        None  # For a job that will run on another machine, the GPUs that it gets there.
-    )
+    # For a job that will run on another machine, the GPUs that it gets there.
+    cluster_gpus: float | None = None
 
     @property
     def arguments(self) -> list[str]:

@@ -90,11 +90,11 @@ class Schedule:
 
     def is_free(self, job: Job) -> bool:
         """Whether no other process has it, or has had it since it was checked."""
-        return not self._is_taken(job) and read_result(job.folder) == job.earlier
+        return not (self._is_taken(job) or _has_changed(job))
 
     def catch_up(self) -> list[Job]:
         """Look again at the jobs that other processes have let go. Returns those that they finished."""
-        changed = [job for job in self.to_run if not self._is_taken(job) and not self.is_free(job)]
+        changed = [job for job in self.to_run if not self._is_taken(job) and _has_changed(job)]
         again = {job.folder: job for job in checked([job.request for job in changed])} if changed else {}
         for folder, job in again.items():
             if job.request.config.force and finished_result(folder):
@@ -135,6 +135,10 @@ class Schedule:
 
     def _trial_has_ended(self, arm: Arm, lr: float) -> bool:
         return (job := arm.jobs.get((lr, TRIAL_SEED))) is not None and self.has_ended(job)
+
+
+def _has_changed(job: Job) -> bool:
+    return read_result(job.folder) != job.earlier
 
 
 def _is_trial(job: Job) -> bool:

@@ -5,10 +5,10 @@ template: |
   Usage: pet [FLAGS] [KEY=VALUE ...]          train
          pet -m [KEY=A,B ...]                 train every combination, and compare them
          pet report DIR                       compare the runs under a folder
+         pet dashboard DIR                    save wandb workspaces for them
          pet status DIR                       list them: finished, running, queued, interrupted or failed
          pet resume RUN [KEY=VALUE ...]       go on with an unfinished run
          pet fetch [KEY=A,B ...]              download a sweep's models and data, for nodes with no network
-         pet dashboard DIR                    save wandb workspaces for them
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict for new rows
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
