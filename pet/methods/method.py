@@ -145,7 +145,10 @@ class Method(Options, ABC):
 
     def ceiling(self, model: Model) -> int:
         """The largest sensible value of the knob on this model, before the method is attached."""
-        raise NotImplementedError(f"{type(self).__name__} has a knob, so it needs a ceiling.")
+        raise UserError(
+            f"{type(self).__name__} has a knob, so a budget needs its largest value. "
+            "Give the class a `ceiling`."
+        )
 
     def resized(self, value: float) -> Self:
         assert self.knob

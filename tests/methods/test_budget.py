@@ -85,3 +85,8 @@ def test_a_budget_that_is_no_share_or_count_is_refused(refusal, value):
 )
 def test_a_budget_and_the_knob_are_refused_together_even_at_the_default(refusal, settings):
     assert "both set the size" in refusal("budget=1%", *settings.split())
+
+
+def test_a_knob_without_a_ceiling_is_a_mistake_with_a_cure(refusal, monkeypatch):
+    monkeypatch.delattr("pet.methods.adapter.Adapter.ceiling")
+    assert "Give the class a `ceiling`." in refusal("peft=adapter", "budget=2000")
