@@ -24,18 +24,36 @@ study: default  # the subfolder of output_dir, and the wandb group
 output_dir: multirun  # where runs land
 dry_run: false  # show rows, token lengths and parameters, and train nothing
 force: false  # repeat a finished run
-write_submission: false  # also predict the unlabelled official test set, in GLUE's format
+write_submission: false  # also predict the unlabelled official test set, in the benchmark's format
 
 task:
   name: ???  # names the run, and the task's subfolder of data.dir
   about: null  # one line that says what the task is
-  kind: classification  # classification or regression
+  kind: classification  # or multilabel, regression, multiple_choice, aspect, spans; auto tells from the rows
   _target_: null  # a Task class of your own, in place of kind
-  text: text  # the column with the text
-  text_pair: null  # the column with the second text, if rows have one
-  label: label  # the column with the label
-  labels: null  # the names of the classes, in order
-  metric: accuracy  # the main metric, which chooses the checkpoint
+  train: null  # your own rows: a file, a folder or a data set on the hub; null reads data.dir or source.hub
+  validation: null  # with train, the validation rows; null cuts them from train
+  test: null  # with train, the test rows; null cuts them from train
+  text: text  # the column with the text, or [several,columns] to join; null infers it
+  text_pair: null  # the column with the second text or the aspect, if rows have one
+  label: label  # the column with the label, or for multilabel [a,column,each] of 0 and 1; null infers it
+  labels: null  # the names of the classes, in order; null takes those in task.train
+  spellings: {}  # what a source may write for a class, as in {pos: positive}
+  group: null  # rows that agree in this column stay in one split
+  choices: null  # multiple_choice: [a,column,each], or one column that holds a list
+  connectives: {}  # multiple_choice: the words that stand for values of text_pair
+  spans: []  # spans: the columns that say where each is, as in wic.yaml and wsc.yaml
+  separator: null  # multilabel: what stands between the labels in a cell; null infers it
+  standardize: false  # regression: the head learns the labels less their mean, over their spread
+  encoding: null  # of text files, such as cp1250; null infers it
+  delimiter: null  # of CSV files; null infers it
+  decimal: null  # point or comma, for numbers such as 1,234; null infers it
+  sheet: null  # of xlsx files; null is the only one with rows
+  tasks: []  # those of a multi-task run, which task=[rte,mrpc] sets
+  mixing: proportional  # how often each of them has a step: proportional to its size, uniform, or temperature
+  temperature: null  # under mixing=temperature, a task's share goes as its size to the power 1 / this; null is 2
+  weights: null  # of each of them in the mean that chooses the checkpoint; null is equal
+  metric: accuracy  # the main metric, which chooses the checkpoint; auto is the kind's own
   metrics: []  # further metrics to report
   epochs: 3  # the default length of training
   variants: []  # further evaluation sets, each reported as test_<variant>
@@ -45,16 +63,17 @@ task:
     diagnostic: null  # the subset with the diagnostic rows
     homepage: null  # where the original download is
     folder: null  # the task's folder in the original download
-    header: null  # the columns of TSV files that have no header line
+    header: null  # the columns of files that have no header line
     generated: false  # the rows come from pet's demo templates
   submission:
     files: {}  # the submission file of each unlabelled split
-    labels: numbers  # whether classes are submitted as names or as numbers
+    labels: numbers  # how classes are submitted: as names, lower_case names or numbers
     range: null  # scores are clipped to this interval
 
 model:
   name: ???  # a model on the Hugging Face hub, or a folder
   dropout: null  # one value for every dropout in backbone and head; null keeps the model's own
+  head_init: null  # the head's new layers: xavier, kaiming, orthogonal or normal; null is the model's own way
 
 optimizer:
   name: ???  # set by the choice of optimizer
@@ -79,11 +98,15 @@ data:
   max_train_rows: null  # train on a fixed random sample of this many rows
   max_eval_rows: null  # evaluate on a fixed random sample of this many rows per split
   drop: 0.0  # leave out this share of the training rows, chosen by the seed, to see how stable a method is
+  skip_invalid: false  # leave out and count the rows that can't be used, in place of stopping at the first
+  folds: null  # cross-validate in this many folds, each a run of its own
+  fold: null  # the one to hold out, from 0; null runs them all
 
 train:
   epochs: null  # null takes the task's own; 0 evaluates without training
   max_steps: null  # optimizer steps; overrides epochs
   batch_size: 16  # rows per optimizer step, over all processes
+  sampler: random  # the order of rows: random, sequential, or balanced, which draws every class equally often
   micro_batch_size: null  # rows per forward pass; null is the whole batch; auto halves it when memory runs out
   activation_checkpointing: false  # save memory by computing each block again in the backward pass
   schedule: linear  # after warm-up: linear, cosine, inverse_sqrt or constant

@@ -30,7 +30,7 @@ def contend(
     steps = [f"train.max_steps={len(work.shuffled)}", f"train.eval_every={len(work.shuffled)}"]
     steps.append("train.checkpoint_seconds=null")
     with (
-        patch("pet.training.loop.shuffled_batches", lambda *_: iter(work.shuffled)),
+        patch("pet.data.samplers.shuffled_batches", lambda *_: iter(work.shuffled)),
         patch.object(TrainingProgress, "notify", notify),
     ):
         outputs = [f"output_dir={clock.scratch}", "wandb.mode=disabled"]

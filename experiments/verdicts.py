@@ -12,14 +12,16 @@ from itertools import combinations, product
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import ttest_1samp
 
 from pet.metrics import totals
-from pet.study.inference import Difference, judge
+from pet.study.inference import Difference, judge, judge_folds
 
 # By the number of methods. Two get the most, because there the rate comes closest to the limit.
 REPORTS = {2: 4000, 4: 1000, 8: 500}
 ACCURACY = 0.8
 MAJORITY = 0.6  # The share of the larger of two classes, which a collapsed run always predicts.
+FEATURES, SIGNAL = 30, 0.12  # Of the cross-validated classifiers, which can reach an accuracy of 74%.
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,26 @@ def power(seeds: int, methods: int, rows: int, gap: int) -> float:
     return sum(outcome == "better" for outcome in found) / reports
 
 
+def cross_validated(random: np.random.Generator, folds: int, rows: int) -> list[float]:
+    """Each fold's difference between two nearest-mean classifiers, on features that are equally good."""
+    signs = np.resize([-1, 1], rows)
+    features = random.standard_normal((2, rows, FEATURES)) + SIGNAL * signs[:, None]
+    differences = []
+    for held in np.arange(rows) // 2 % folds == np.arange(folds)[:, None]:
+        weights = signs[~held] @ features[:, ~held]
+        first, second = ((features[:, held] @ weights[..., None])[..., 0] * signs[held] > 0).mean(axis=1)
+        differences.append(100 * (first - second))
+    return differences
+
+
+def false_claims_of_folds(folds: int, rows: int) -> tuple[float, float]:
+    """By the report's test, and by a plain t test at its level."""
+    random = np.random.default_rng([folds, rows])
+    samples = [cross_validated(random, folds, rows) for _ in range(REPORTS[2])]
+    ours = [judge_folds(sample, folds, rows, 1, 1.0).outcome in ("better", "worse") for sample in samples]
+    return float(np.mean(ours)), float(np.mean(ttest_1samp(samples, 0, axis=1).pvalue < 0.04))
+
+
 def main() -> None:
     print("| equal methods | 3 seeds | 5 seeds | 10 seeds |\n| --- | --- | --- | --- |")
     worst = 0.0
@@ -119,6 +141,12 @@ def main() -> None:
     for rows, seeds in product((56, 277, 1500), (3, 5, 10)):
         found = [power(seeds, methods, rows, gap) for methods in (2, 4) for gap in (2, 5, 10)]
         print(f"| {rows:,} | {seeds} | {' | '.join(f'{share:.0%}' for share in found)} |", flush=True)
+
+    print("\n| folds | rows | the report | a plain t test |\n| --- | --- | --- | --- |")
+    for folds, rows in product((5, 10), (100, 1000)):
+        ours, plain = false_claims_of_folds(folds, rows)
+        worst = max(worst, ours)
+        print(f"| {folds} | {rows:,} | {ours:.1%} | {plain:.1%} |", flush=True)
     raise SystemExit(worst > 0.05 or power(5, 2, 1500, 5) < 0.8)
 
 

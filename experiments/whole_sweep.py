@@ -33,7 +33,7 @@ def _write_job(overrides: list[str], folder: Path) -> Path:
     job = {
         "model": str(plan.checkpoint.folder),
         "output_dir": str(folder / plan.identity),
-        "head": plan.task.head(),
+        "head": plan.tasks[0].head(),
         "rank": plan.method.options()["r"],
         "gpu": plan.hardware.gpu,
         "precision": plan.hardware.precision,

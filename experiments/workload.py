@@ -98,7 +98,7 @@ def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workl
     return Workload(
         overrides=overrides,
         model=str(plan.checkpoint.folder),
-        head=plan.task.head(),
+        head=plan.tasks[0].head(),
         hardware=f"{plan.hardware.name}, {plan.hardware.threads} threads, {plan.hardware.precision}",
         gpu=plan.hardware.gpu,
         precision=plan.hardware.precision,

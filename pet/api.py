@@ -43,7 +43,7 @@ def run(*overrides: str) -> Run:
             "pet.run makes one run, and this is a sweep. Call it in a loop, or use the command line."
         )
     config = compose(command)
-    refuse_tuning(config)
+    refuse_sweeps(config)
     return run_config(config, as_typed(command, command.overrides))
 
 
@@ -77,7 +77,17 @@ def compare(folder: str | Path, *, baseline: str | None = None, margin: float = 
     return comparison.compare(Path(folder).expanduser(), baseline, margin)
 
 
-def refuse_tuning(config: Config) -> None:
+class SeveralFolds(UserError):
+    """The command line then makes a sweep of them."""
+
+
+def refuse_sweeps(config: Config) -> None:
+    """Those that a single config can ask for."""
+    if config.data.all_folds:
+        raise SeveralFolds(
+            f"data.folds={config.data.folds} takes a run for each fold. Choose one with data.fold=0, "
+            "or use the command line with pet's own sweeper."
+        )
     if config.tune is not None:
         raise UserError(f"tune={config.tune} takes several runs. Add -m on the command line, or drop it.")
 
@@ -96,6 +106,8 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
         config = plan.config
         found = finished_result(plan.folder) if team.leads and not config.dry_run else None
         if result := team.leaders(None if config.force or (found and plan.lacks_outputs(found)) else found):
+            for warning in plan.dataset.warnings if sweep is None else []:
+                log.warning(warning)
             log.info("This run has already finished. To repeat it, add force=true.")
             return Run(result, plan.folder)
         try:

@@ -15,6 +15,7 @@ from accelerate import Accelerator
 from pet import signals
 from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
+from pet.data.dataset import role_of
 from pet.errors import UserError
 from pet.files import fingerprint
 from pet.hardware.allocator import sparing_memory
@@ -30,12 +31,14 @@ from pet.runs import attempts
 from pet.runs import folder as run_folder
 from pet.runs.environment import environment
 from pet.runs.locks import Busy, claimed
+from pet.runs.mistakes import write_mistakes
 from pet.runs.result import Result, finished_result, recording_failure, write_result
 from pet.runs.tracking import Tracker, tracked
 from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
+from pet.training.baselines import baselines_of
 from pet.training.checkpoints import Checkpoints
-from pet.training.evaluation import Evaluation, evaluate
+from pet.training.evaluation import Evaluation, evaluate, worst_mistakes
 from pet.training.loop import Trainer
 from pet.training.micro_batches import MicroBatches
 
@@ -55,6 +58,8 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         planned = prepared.planned_result()
         if not in_sweep:
             show_plan(plan, planned, prepared.continues)
+        for warning in plan.dataset.warnings:
+            (log.debug if in_sweep else log.warning)(warning)
         if plan.config.dry_run:
             return planned
 
@@ -69,6 +74,8 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         team = team.over(plan.hardware.backend)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
+        for task, fitted in zip(plan.tasks, trained.manifest.fitted if trained else [], strict=False):
+            task.fitted = fitted
         model = prepared.load_model(accelerator, trained, team)
         micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu, team)
         job = _Job(prepared, accelerator, team, model, micro_batches, in_sweep)
@@ -126,10 +133,11 @@ class _Job:
             load = LoadMeter(team.local_size)
             trainer = self._train(folder, checkpoints, tracker)
             result["environment"]["load"] = load.read()
+            self._score(result, folder, trainer.pause)
             artifact = folder / "artifact" if folder else None
             artifact_bytes = self.prepared.save_artifact(artifact, self.model, self.micro_batches.rows, team)
             result |= self.prepared.sizes(self.model, plan.method)
-            self._score(result, folder, trainer.pause)
+            result["fitted"] = plan.tasks.fitted
             outcome = trainer.outcome
             result |= {"status": "finished", "steps": outcome.steps, "best_step": outcome.best_step}
             result["resumes"] = outcome.resumes
@@ -139,6 +147,9 @@ class _Job:
                 "peak_memory_mb": checkpoints.peak_memory_mb(),
                 "artifact_bytes": artifact_bytes,
             }
+            if folder:
+                with working_on("Fitting the baselines"):
+                    result["baselines"] = baselines_of(plan.tasks, plan.dataset, plan.config.data.cache_dir)
             tracker.summarise(result)
             if artifact and plan.config.wandb.artifacts:
                 tracker.upload(artifact, plan.identity)
@@ -154,7 +165,8 @@ class _Job:
             examples = self.prepared.encode(self.plan.dataset.unlabelled[file])
             predictions = self._evaluate(file, examples).predictions
             if self.team.leads:
-                submitted = (self.plan.task.submitted(row["prediction"]) for row in predictions)
+                task = self.plan.tasks[examples.part]
+                submitted = ((row["index"], task.submitted(row["prediction"])) for row in predictions)
                 run_folder.write_submission(self.plan.folder, file, submitted)
             truncated = examples.tokens.truncated.sum()
             log.info(f"Wrote submission/{file}: {len(examples):,} rows, {truncated:,} truncated.")
@@ -181,20 +193,20 @@ class _Job:
             write_result(folder, result)
 
     def _train(self, folder: Path | None, checkpoints: Checkpoints, tracker: Tracker) -> Trainer:
-        plan, examples = self.plan, self.prepared.examples
+        plan = self.plan
         history = [partial(run_folder.append_history, folder)] if folder else []
         with training_progress(self.model.backbone_size, self.brief) as progress:
             trainer = Trainer(
                 model=self.model,
-                task=plan.task,
+                tasks=plan.tasks,
                 method=plan.method,
                 recipe=plan.recipe,
                 micro_batches=self.micro_batches,
                 accelerator=self.accelerator,
                 team=self.team,
                 checkpoints=checkpoints,
-                train=examples["train"],
-                validation=examples["validation"],
+                train=self.prepared.of_each_task("train"),
+                validation=self.prepared.of_each_task("validation"),
                 watchers=[*history, tracker.notify, progress.notify],
             )
             trainer.fit()
@@ -202,12 +214,24 @@ class _Job:
 
     def _score(self, result: Result, folder: Path | None, pause: Callable[[], None] | None = None) -> None:
         """Add the metrics that `result` lacks, and write the predictions behind them."""
-        for split in self.plan.splits_to_score(result):
-            evaluation = self._evaluate(split, self.prepared.examples[split], pause)
+        tasks, metrics = self.plan.tasks, result["metrics"]
+        # Validation comes first, because it sets any thresholds for the others.
+        for split in sorted(
+            self.plan.splits_to_score(result), key=lambda name: role_of(name) != "validation"
+        ):
+            examples = self.prepared.examples[split]
+            evaluation = self._evaluate(split, examples, pause)
             if folder:
                 run_folder.write_predictions(folder, split, evaluation.predictions)
-            result["metrics"][split] = result["metrics"].get(split, {}) | evaluation.metrics
+            if folder and role_of(split) == "test":
+                write_mistakes(
+                    folder, split, worst_mistakes(tasks[examples.part], examples.rows, evaluation.predictions)
+                )
+            metrics[split] = metrics.get(split, {}) | evaluation.metrics
+        in_order = {name: metrics[name] for name in self.plan.dataset.splits if name in metrics}
+        result["metrics"] = tasks.with_overall(in_order)
 
     def _evaluate(self, name: str, examples: Examples, pause: Callable[[], None] | None = None) -> Evaluation:
+        task, calibrates = self.plan.tasks[examples.part], role_of(name) == "validation"
         with working_on(f"Predicting {name}"):
-            return evaluate(self.model, self.plan.task, examples, self.micro_batches, pause)
+            return evaluate(self.model, task, examples, self.micro_batches, pause, calibrates)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pet.artifacts.start import Start, find_start
 from pet.config.budget import Budget
-from pet.config.schema import Config
+from pet.config.schema import Config, TaskConfig
 from pet.config.typed import as_plain, source_fingerprints
-from pet.data.dataset import Dataset, load_dataset, thinned
+from pet.data.dataset import Dataset, role_of
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
 from pet.methods import Fit, Method, fit_to_budget, load_method
@@ -19,7 +19,7 @@ from pet.models.checkpoint import Checkpoint, find_checkpoint
 from pet.runs.attempts import is_untidy
 from pet.runs.folder import find_folder, study_folder, submission_path
 from pet.runs.result import FORMAT, Result
-from pet.tasks import Task, load_task
+from pet.tasks import Material, Tasks, read_material
 from pet.training.recipe import Recipe, make_recipe
 
 if TYPE_CHECKING:
@@ -35,8 +35,9 @@ class Plan:
     method: Method  # At its size.
     fit: Fit | None  # To the budget.
     start: Start | None
-    task: Task
+    tasks: Tasks
     dataset: Dataset
+    columns: Sequence[str]  # How the user's own tables are read.
     checkpoint: Checkpoint
     hardware: Hardware
     recipe: Recipe
@@ -71,9 +72,11 @@ class Plan:
             "model": self.checkpoint.name,
             "method": self.method.name,
             "seed": self.config.seed,
+            **({"fold": self.config.data.fold} if self.config.data.folds else {}),
             "metric": self.config.task.metric,
             "command": ["pet", *self.arguments],
             "epochs": self.recipe.epochs,
+            "eval_every": self.config.train.eval_every,
             "tune": self.config.tune,
             "head_follows_lr": self.recipe.head_follows_lr,
             "spec": self.spec,
@@ -81,9 +84,12 @@ class Plan:
 
     def splits_to_score(self, result: Mapping[str, Any]) -> list[str]:
         """The splits for which `result` lacks metrics that this job asks for."""
-        wanted = {"loss", *self.task.metrics}
-        asked = [name for name in self.dataset.splits if name != "train" or self.config.train.eval_train]
-        return [name for name in asked if not wanted <= set(result["metrics"].get(name, []))]
+        return [
+            name
+            for name, split in self.dataset.splits.items()
+            if role_of(name) != "train" or self.config.train.eval_train
+            if not {"loss", *self.tasks[split.part].metrics} <= set(result["metrics"].get(name, []))
+        ]
 
     def submissions_to_write(self) -> list[str]:
         """The submission files that this job asks for and the run's folder lacks."""
@@ -125,28 +131,29 @@ def plan_job(
     """The cheapest checks come first, and torch is imported last. `hardware` is this machine's if None."""
     memo = memo or Memo()
     method = load_method(config.peft, budgeted=config.budget is not None)
-    task = load_task(config.task)
-    data = config.task, config.data, config.write_submission
-    whole = memo(lambda: load_dataset(config.task, task, config.data, config.write_submission), "rows", data)
-    dataset = thinned(whole, config.data.drop, config.seed)
+    asked = config.task, replace(config.data, fold=None), config.write_submission
+    material = memo(lambda: read_material(*asked), "rows", asked)
+    config = replace(config, task=material.config)
+    tasks, dataset = material.of_run(config.data, config.seed)
     checkpoint = memo(lambda: find_checkpoint(config.model.name), "checkpoint", config.model.name)
     start = find_start(config, checkpoint, trusted="--config-dir" in arguments)
-    recipe = make_recipe(config, method, len(dataset.splits["train"].rows), checkpoint.width)
+    sizes = [len(dataset.splits[name].rows) for name in tasks.splits("train")]
+    recipe = make_recipe(config, method, sizes, checkpoint.width)
     hardware = hardware or choose_hardware(config)
     fit = None
     if (budget := config.budget) is not None:
         method, fit = memo(
             lambda: fit_to_budget(
-                method, Budget.parse(budget), blueprint_of(config, task, checkpoint).skeleton
+                method, Budget.parse(budget), blueprint_of(config, tasks, checkpoint).skeleton
             ),
             *("size", config.peft, budget, config.model, config.data.max_length),
         )
 
-    # With the rows as they were before data.drop, so that a setting's specs differ only in their seed.
-    spec = _spec(config, method, task, whole, checkpoint, hardware, recipe)
+    spec = _spec(config, method, tasks, material, checkpoint, hardware, recipe)
     spec |= {"init_from": start.spec()} if start else {}
     identity = fingerprint([spec])[:12]
     name = [config.task.name, Path(checkpoint.name).name, method.name, f"seed{config.seed}"]
+    name += [f"fold{config.data.fold}"] * bool(config.data.folds)
     folder = find_folder(study_folder(config), name, identity)
     return Plan(
         config,
@@ -154,8 +161,9 @@ def plan_job(
         method,
         fit,
         start,
-        task,
+        tasks,
         dataset,
+        material.columns,
         checkpoint,
         hardware,
         recipe,
@@ -165,20 +173,20 @@ def plan_job(
     )
 
 
-def blueprint_of(config: Config, task: Task, checkpoint: Checkpoint) -> Blueprint:
+def blueprint_of(config: Config, tasks: Tasks, checkpoint: Checkpoint) -> Blueprint:
     """This imports transformers, which takes seconds."""
     from pet.models.loading import Blueprint, check_length
 
-    blueprint = Blueprint(checkpoint, task.head(), config.data.max_length, config.model.dropout)
-    check_length(blueprint.skeleton(), blueprint.tokenizer, pairs=bool(config.task.text_pair))
+    blueprint = Blueprint(checkpoint, tasks.head_shapes, config.data.max_length, config.model.dropout)
+    check_length(blueprint.skeleton(), blueprint.tokenizer)
     return blueprint
 
 
 def _spec(
     config: Config,
     method: Method,
-    task: Task,
-    dataset: Dataset,
+    tasks: Tasks,
+    material: Material,
     checkpoint: Checkpoint,
     hardware: Hardware,
     recipe: Recipe,
@@ -189,32 +197,42 @@ def _spec(
     gives the behaviour from before it existed.
     """
     train_keys = "steps batch_size schedule warmup max_grad_norm eval_every patience min_steps select"
+    train_keys += " sampler" * (recipe.sampler != "random")
     return {
         "seed": config.seed,
-        "task": {
-            "name": config.task.name,
-            "kind": config.task.target or config.task.kind,
-            "labels": config.task.labels,
-            "metric": config.task.metric,
-        },
+        "task": _task_spec(config.task),
         "data": {
-            "rows": {name: split.fingerprint for name, split in dataset.splits.items()},
+            # As they are before data.fold and data.drop, so that a setting's runs have the same.
+            "rows": material.fingerprints,
             "max_length": config.data.max_length,
             "max_train_rows": config.data.max_train_rows,
             "max_eval_rows": config.data.max_eval_rows,
             **({"drop": config.data.drop} if config.data.drop else {}),
+            **({"folds": config.data.folds, "fold": config.data.fold} if config.data.folds else {}),
         },
         "model": {
             "backbone": checkpoint.fingerprint,
             "tokenizer": checkpoint.tokenizer_fingerprint,
             "dropout": config.model.dropout,
+            **({"head_init": config.model.head_init} if config.model.head_init else {}),
         },
         "method": method.options(),
         "optimizer": {key: value for key, value in as_plain(recipe.optimizer).items() if value is not None},
         "train": {key: getattr(recipe, key) for key in train_keys.split()},
         "precision": hardware.precision,
-        "sources": source_fingerprints(method, task),
+        "sources": source_fingerprints(method, *tasks),
     }
+
+
+def _task_spec(task: TaskConfig) -> dict[str, Any]:
+    spec: dict[str, Any] = {"name": task.name, "kind": task.target or task.kind, "labels": task.labels}
+    spec["metric"] = task.metric
+    if task.standardize and not task.labels:
+        spec["standardize"] = True
+    if task.tasks:
+        spec |= {"tasks": [*map(_task_spec, task.tasks)], "weights": task.weights, "mixing": task.mixing}
+        spec |= {"temperature": task.effective_temperature} if task.mixing == "temperature" else {}
+    return spec
 
 
 def _absolute(path: str) -> str:

@@ -14,7 +14,7 @@ from pet.artifacts.store import save_artifact
 from pet.config.typed import as_plain
 from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
-from pet.data.dataset import Split
+from pet.data.dataset import Split, class_counts
 from pet.errors import UserError
 from pet.hardware.sharding import gathered, shard
 from pet.hardware.team import ALONE, Team
@@ -33,7 +33,7 @@ class Preparation:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._blueprint = blueprint_of(plan.config, plan.task, plan.checkpoint)
+        self._blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint)
         skeleton, trial = self._blueprint.skeleton(), replace(plan.method)
         trial.attach(skeleton)
         self._refuse_if_packing_is_required(skeleton.packing_fault())
@@ -53,24 +53,28 @@ class Preparation:
 
     def encode(self, split: Split) -> Examples:
         plan, data, rows = self.plan, self.plan.config.data, split.rows
+        task = plan.tasks[split.part]
         key = {
             "rows": split.fingerprint,
             "tokenizer": plan.checkpoint.tokenizer_fingerprint,
             "tokenizer_class": type(self._blueprint.tokenizer).__name__,
             "max_length": data.max_length,
-            "kind": [plan.spec["task"]["kind"], plan.spec["sources"]],
+            "kind": [task.config.target or task.config.kind, plan.spec["sources"]],
         }
-        encode = partial(plan.task.encode, self._blueprint.tokenizer, max_length=data.max_length)
-        return Examples(
-            rows, cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
-        )
+        encode = partial(task.encode, self._blueprint.tokenizer, max_length=data.max_length)
+        tokens = cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
+        return Examples(rows, tokens, split.part)
+
+    def of_each_task(self, role: str) -> list[Examples]:
+        return [self.examples[name] for name in self.plan.tasks.splits(role)]
 
     def load_model(
         self, accelerator: Accelerator, trained: Artifact | None = None, team: Team = ALONE
     ) -> Model:
         """With the method attached, on the device, and on the fast path if that proves exact."""
         config, method, start = self.plan.config, self.plan.method, self.plan.start
-        model = self._blueprint.load(config.seed, head_follows=bool(trained or (start and start.keeps_head)))
+        head_follows = bool(trained or (start and start.keeps_head))
+        model = self._blueprint.load(config.seed, head_follows, config.model.head_init)
         if trained:
             restore(trained, model, method)
         elif start:
@@ -83,10 +87,12 @@ class Preparation:
         else:
             model.to(accelerator.device)
         if config.hardware.packing is not False:
-            train = self.examples["train"]
-            by_length = np.argsort(train.tokens.lengths)
-            sample = train.batch(by_length[[0, -1, len(train) // 2]].tolist(), accelerator.device)
-            fault = next(filter(None, team.everyones(model.packing_fault(sample))), None)
+            faults = []
+            for train in self.of_each_task("train"):
+                by_length = np.argsort(train.tokens.lengths)
+                sample = train.batch(by_length[[0, -1, len(train) // 2]].tolist(), accelerator.device)
+                faults += team.everyones(model.packing_fault(sample))
+            fault = next(filter(None, faults), None)
             self._refuse_if_packing_is_required(fault)
             if fault:
                 log.warning(f"Running padded, which is slower: {fault}.")
@@ -135,8 +141,17 @@ class Preparation:
             "lengths": {
                 name: {"mean": float(row.mean()), "max": int(row.max())} for name, row in lengths.items()
             },
+            "classes": {name: counts for name in plan.dataset.splits if (counts := self._classes(name))},
+            "columns": plan.columns,
+            "skipped": plan.dataset.skipped,
+            "warnings": plan.dataset.warnings,
             "metrics": {},
         }
+
+    def _classes(self, name: str) -> dict[str, int]:
+        task = self.plan.tasks[self.plan.dataset.splits[name].part]
+        counts = class_counts(self.plan.dataset.splits[name].rows, task)
+        return {label: counts[label] for label in task.config.labels or []}
 
     def sizes(self, model: Model, method: Method) -> Result:
         """The part of the result that counts values. Training may change it, where a method chooses."""
@@ -163,6 +178,7 @@ class Preparation:
             backbone=Backbone.of(plan.checkpoint),
             method={"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
             task=plan.config.task,
+            fitted=plan.tasks.fitted,
             max_length=plan.config.data.max_length,
             seed=plan.config.seed,
             predicting=Predicting(hardware.gpu, hardware.precision, model.packed, micro_batch_size),

@@ -4,9 +4,12 @@ import json
 import random
 import time
 
+import pytest
+
 from pet.config.command import CONF, tidy
 from pet.config.compose import compose
 from pet.plan import plan_job
+from pet.tasks import read_material
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
 METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
@@ -25,6 +28,11 @@ _SETTINGS = {
     | dict.fromkeys(["bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"], 0),
     "electra": {"hidden_size": 32, "embedding_size": 32, "intermediate_size": 48},
 }
+
+
+def quickly(names, quick):
+    """As parameters, of which `make test` runs the quick ones, and `make test-thorough` the others."""
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in names]
 
 
 def make_tokenizer(with_types=True):
@@ -118,6 +126,10 @@ def results(study):
     return [json.loads(path.read_text()) for path in sorted(study.glob("*/result.json"))]
 
 
+def seeds_of(entry):
+    return [repeat.seed for repeat in entry.runs]
+
+
 def stamps(study):
     return {path: path.stat().st_mtime_ns for path in study.glob("*/result.json")}
 
@@ -147,11 +159,12 @@ def plan_of(*overrides):
 
 
 def dataset_of(*overrides):
-    from pet.data.dataset import load_dataset
-    from pet.tasks import load_task
+    return tasks_and_dataset(*overrides)[1]
 
+
+def tasks_and_dataset(*overrides):
     config = config_of(*overrides)
-    return load_dataset(config.task, load_task(config.task), config.data, config.write_submission)
+    return read_material(config.task, config.data, config.write_submission).of_run(config.data, config.seed)
 
 
 def model_of(*overrides):

@@ -14,12 +14,14 @@ INSIDE = """
     train.epochs=2 train.batch_size=4 train.schedule=cosine train.warmup=0 train.max_grad_norm=null
     train.eval_every=2 train.patience=3 train.min_steps=4 train.select=last hardware.precision=bf16
     data.max_length=20 data.max_train_rows=43 data.max_eval_rows=5 data.drop=0.1
+    train.sampler=balanced train.sampler=sequential model.head_init=xavier
 """
 OUTSIDE = """
     study=other output_dir=elsewhere data.cache_dir=cache train.log_every=7 train.micro_batch_size=2
     hardware.packing=false wandb.mode=offline force=true dry_run=true write_submission=true
     train.eval_train=true tune=3 baseline=full margin=2 wandb.artifacts=true
     train.micro_batch_size=auto train.activation_checkpointing=true hardware.compile=true
+    data.skip_invalid=true
 """
 DEFAULTS_SPELLED_OUT = """
     peft.alpha=16 peft.targets=[value,query] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6

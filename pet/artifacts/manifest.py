@@ -15,7 +15,7 @@ from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, write_json
 from pet.methods import Method, load_method
 from pet.models.checkpoint import Checkpoint
-from pet.tasks import Task, load_task
+from pet.tasks import Tasks
 
 FORMAT = 1
 MANIFEST = "artifact.json"
@@ -69,6 +69,7 @@ class Manifest(Options):
     backbone: Backbone
     method: dict[str, Any]  # `_target_` and the options.
     task: TaskConfig
+    fitted: list[dict[str, Any]]  # For each task, what it drew from the rows, such as thresholds.
     max_length: PositiveInt
     seed: NonNegativeInt
     predicting: Predicting
@@ -93,10 +94,11 @@ class Artifact:
             check_class(str(self.manifest.method.get("_target_")), "methods", self.folder)
         return load_method(self.manifest.method)
 
-    def task(self) -> Task:
-        if not self.trusted and (target := self.manifest.task.target):
-            check_class(target, "tasks", self.folder)
-        return load_task(self.manifest.task)
+    def tasks(self) -> Tasks:
+        for task in self.manifest.task.parts:
+            if task.target and not self.trusted:
+                check_class(task.target, "tasks", self.folder)
+        return Tasks(self.manifest.task, self.manifest.fitted)
 
 
 def is_artifact(path: Path) -> bool:

@@ -55,4 +55,9 @@ def find_start(config: Config, checkpoint: Checkpoint, trusted: bool) -> Start |
     earlier = open_earlier(path, trusted)
     earlier.check_backbone(checkpoint)
     same_task = earlier.task == task_identity(config.task)
-    return Start(earlier, keeps_head=same_task if config.init_head == "auto" else config.init_head == "keep")
+    keeps_head = same_task if config.init_head == "auto" else config.init_head == "keep"
+    if keeps_head and config.model.head_init:
+        raise UserError(
+            "model.head_init has no effect on the head of init_from. Drop it, or set init_head=fresh."
+        )
+    return Start(earlier, keeps_head)

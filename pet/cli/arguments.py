@@ -1,18 +1,18 @@
 """What the commands that use finished runs have in common."""
 
 import argparse
-import sys
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NoReturn
 
 from pet.data.rows import Row
-from pet.data.text_files import jsonl_records, read_jsonl
+from pet.data.source import Record
 from pet.errors import UserError
-from pet.shipping.inputs import new_rows
+from pet.logs import log
+from pet.shipping.inputs import dialect_for, new_rows, table_in
 from pet.shipping.opening import OpenedRun, open_run
-
-_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".gz")
+from pet.tasks import Task
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,28 +33,36 @@ class RunParser(Parser):
             self.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
 
 
+class RowsParser(RunParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(command, description)
+        self.add_argument("--task", metavar="NAME", help="which task of a multi-task run")
+        self.add_argument("--skip-invalid", action="store_true", help="go on past rows that can't be used")
+        for name, what in (("encoding", "a text"), ("delimiter", "a CSV"), ("sheet", "an xlsx")):
+            self.add_argument(f"--{name}", help=f"of {what} file; inferred by default")
+
+
 def opened(parsed: argparse.Namespace) -> OpenedRun:
     return open_run(parsed.run, parsed.model, parsed.config_dir)
 
 
-def rows_in(file: str, run: OpenedRun, need_labels: bool) -> Iterator[Row]:
-    """A regular file is read through once first, so that a bad line is found before any work is done."""
-    if file == "-":
-        if sys.stdin.isatty():
-            raise UserError("There are no rows to read. Name a JSON Lines file, or pipe one in.")
-        return new_rows(jsonl_records(sys.stdin.buffer, "standard input"), run.task, need_labels)
-    path = Path(file).expanduser()
-    require_jsonl(path)
-    if not path.exists() or path.is_dir():
-        raise UserError(f"There is no file {path}. Name a JSON Lines file, or - for standard input.")
-    if path.is_file():
-        for _ in new_rows(read_jsonl(path), run.task, need_labels, warn=False):
-            pass
-    return new_rows(read_jsonl(path), run.task, need_labels)
-
-
-def require_jsonl(path: Path) -> None:
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise UserError(
-            f"{path}: this command takes only JSON Lines, with one object per line. Use a .jsonl file."
-        )
+@contextmanager
+def rows_in(
+    parsed: argparse.Namespace, task: Task, need_labels: bool
+) -> Iterator[tuple[Iterator[tuple[Record, Row | None]], list[str]]]:
+    """With their columns. A file is read through first, to find a bad line before any work is done."""
+    dialect = dialect_for(task.config, need_labels)
+    dialect = replace(dialect, encoding=parsed.encoding, delimiter=parsed.delimiter, sheet=parsed.sheet)
+    with table_in(parsed.file, dialect) as table:
+        columns: dict[str, None] = {}
+        try:
+            for record, _ in (
+                () if table.once else new_rows(table, task, need_labels, parsed.skip_invalid, False)
+            ):
+                columns |= dict.fromkeys(record.values)
+        except UserError as error:
+            is_gap = bool(columns) and not parsed.skip_invalid
+            raise UserError(f"{error}{' --skip-invalid goes on past such rows.' * is_gap}") from None
+        if not (columns or table.once) and not any(True for _ in table.records()):
+            log.warning(f"{table.name} has no rows.")
+        yield new_rows(table, task, need_labels, parsed.skip_invalid), list(columns)

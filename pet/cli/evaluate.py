@@ -1,32 +1,49 @@
 """Print a run's metrics as JSON, for its own test split or for a file of labelled rows."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
 
-from pet.cli.arguments import RunParser, opened, rows_in
-from pet.data.rows import Row
+from pet.cli.arguments import RowsParser, opened, rows_in
+from pet.errors import UserError, did_you_mean
 from pet.files import json_line
-from pet.shipping.inputs import own_rows
+from pet.shipping.inputs import own_dataset
+from pet.shipping.opening import OpenedRun
 from pet.terminal.progress import counting
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    parser = RunParser("evaluate", __doc__)
-    parser.add_argument(
-        "file", metavar="FILE", nargs="?", help="JSON Lines with labels, or - for standard input"
-    )
+    parser = RowsParser("evaluate", __doc__)
+    parser.add_argument("file", metavar="FILE", nargs="?", help="rows with labels, or - for standard input")
     parser.add_argument("--split", help="without FILE, which of the run's splits; test by default")
-    parser.add_argument("--data-dir", metavar="DIR", help="without FILE, the run's data.dir if it has moved")
+    parser.add_argument("--data-dir", metavar="DIR", help="without FILE, where the run's data has moved to")
     parsed = parser.parse_intermixed_args(arguments)
     if parsed.file and (parsed.split or parsed.data_dir):
         parser.error("--split and --data-dir choose the run's own rows, and so can't go with a file")
     run = opened(parsed)
-    rows: Iterable[Row]
-    if parsed.file:
-        rows = rows_in(parsed.file, run, need_labels=True)
-    else:
-        rows = own_rows(run, parsed.split or "test", parsed.data_dir)
+    sys.stdout.write(json_line(_of_file(run, parsed) if parsed.file else _of_split(run, parsed)))
+
+
+def _of_file(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
+    part = run.tasks.part(parsed.task)
+    with rows_in(parsed, run.tasks[part], need_labels=True) as (rows, _):
+        from pet.shipping.trained import TrainedModel
+
+        return TrainedModel(run, parsed.device).metrics(counting(row for _, row in rows if row), part)
+
+
+def _of_split(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
+    """Of all tasks together, unless one is named."""
+    tasks, asked = run.tasks, parsed.split or "test"
+    names = [asked] if "." in asked else tasks.splits(asked)
+    names = [names[tasks.part(parsed.task)]] if parsed.task and "." not in asked else names
+    splits = own_dataset(run, parsed.data_dir).splits
+    if missing := [name for name in names if name not in splits]:
+        hint = did_you_mean(missing[0], splits)
+        raise UserError(f"The run has no split '{missing[0]}'.{hint} It has {', '.join(splits)}.")
 
     from pet.shipping.trained import TrainedModel
 
-    sys.stdout.write(json_line(TrainedModel(run, parsed.device).metrics(counting(rows))))
+    model = TrainedModel(run, parsed.device)
+    metrics = [model.metrics(counting(splits[name].rows), splits[name].part) for name in names]
+    return tasks.in_one(metrics) if len(names) > 1 else metrics[0]

@@ -15,7 +15,7 @@ from pet.logs import log
 from pet.methods import Method, fit_to_budget, load_method
 from pet.models.checkpoint import find_checkpoint
 from pet.plan import blueprint_of
-from pet.tasks import load_task
+from pet.tasks import Tasks
 from pet.terminal.console import out
 from pet.terminal.methods import Listing, show_methods
 from pet.terminal.progress import working_on
@@ -58,9 +58,14 @@ def methods(arguments: Sequence[str]) -> None:
         show_methods([Listing(method, _idea(method)) for method in loaded])
         return
     with working_on("Sizing the methods"):
-        blueprint = blueprint_of(config, load_task(config.task), checkpoint)
+        blueprint = blueprint_of(config, _any_task(), checkpoint)
         listings = [_sized(method, config, blueprint, strict=one) for method in loaded]
     show_methods(listings, checkpoint.name, blueprint.skeleton().backbone_size)
+
+
+def _any_task() -> Tasks:
+    """No size depends on the head, and the user's own task may have to be read to know that."""
+    return Tasks(compose(tidy([])).task)
 
 
 def _with_method(command: Command, name: str) -> Config:

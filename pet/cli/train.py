@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import hydra
 
-from pet.config.command import CONF, tidy
+from pet.api import SeveralFolds
+from pet.config.command import CONF, Command, tidy
 from pet.config.compose import HYDRA_VERSION, explained
 from pet.sweep.task import TaskFunction
 
@@ -24,6 +26,15 @@ _HYDRA_SETTINGS = [
 
 def train(arguments: Sequence[str], fetching: bool = False) -> None:
     command = tidy(arguments)
+    try:
+        _launch(command, fetching)
+    except SeveralFolds:
+        if command.multirun:
+            raise
+        _launch(replace(command, multirun=True, flags=[*command.flags, "--multirun"]), fetching)
+
+
+def _launch(command: Command, fetching: bool) -> None:
     # A run's config.yaml has no defaults list to choose these.
     plugins = [] if command.config_path == CONF else ["hydra/sweeper=pet", "hydra/launcher=pet"]
     # The overrides come first, or a flag with an optional value would take one for it.

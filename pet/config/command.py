@@ -1,7 +1,8 @@
 """The command line, tidied so that Hydra reads it as the user meant it."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -22,7 +23,14 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 _TEXT_KEYS = {
     *("study", "output_dir", "data.dir", "data.cache_dir", "model.name", "wandb.project", "wandb.entity"),
     *("init_from", "baseline"),
-    *("task.name", "task.text", "task.text_pair", "task.label", "task.source.hub", "task.source.folder"),
+    *("task.name", "task.train", "task.validation", "task.test", "task.source.hub", "task.source.folder"),
+    *("task.text", "task.text_pair", "task.label", "task.choices", "task.group", "task.source.subset"),
+    *("task.sheet", "task.separator", "task.delimiter"),
+}
+# These take a list of such names, too or instead.
+_LIST_KEYS = {
+    *("task.text", "task.text_pair", "task.label", "task.choices"),
+    *("task.labels", "task.tasks", "task.source.header"),
 }
 
 
@@ -54,7 +62,7 @@ def tidy(arguments: Sequence[str]) -> Command:
         flags += ["--config-path", str(config_path)]
     return Command(
         flags=flags,
-        overrides=[_tidy_override(override, parsed.multirun) for override in parsed.overrides],
+        overrides=[_tidy_override(text, parsed.multirun) for text in _spelled_out(parsed.overrides)],
         multirun=parsed.multirun,
         config_path=config_path,
         config_name=parsed.config_name or "config",
@@ -113,6 +121,17 @@ def _folder(flag: str, value: str) -> Path:
     return path
 
 
+def _spelled_out(overrides: Sequence[str]) -> Iterator[str]:
+    """Hydra would merge the files of `task=[rte,mrpc]`, where a multi-task run is meant."""
+    for text in overrides:
+        if not text.startswith("task=["):
+            yield text
+        elif all(part.startswith("[") for part in _between_commas(text.removeprefix("task="))):
+            yield from ("task=multi", text.replace("task=", "task.tasks=", 1))
+        else:
+            raise UserError(f"{text} mixes a list of tasks with single ones. Give each a command of its own.")
+
+
 def _tidy_override(text: str, multirun: bool) -> str:
     match = re.fullmatch(r"(\+{0,2}|~)([\w./@-]+)(?:=(.*))?", text, flags=re.DOTALL)
     if match is None or (match[3] is None and match[1] != "~"):
@@ -124,17 +143,42 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if key.startswith("peft.") and not sign:
-        # Which of these keys exist is the method's to say: one may pass on keys that its YAML does not list.
+    if key.startswith(("peft.", "task.spellings", "task.connectives")) and not sign:
+        # No YAML lists all of these keys: a method may pass some on, and the others are the user's words.
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))
     if _needs_quotes(key, value, multirun):
-        parts = value.split(",") if multirun else [value]
-        value = ",".join(
-            part if part == "null" else QuotedString(part, Quote.single).with_quotes() for part in parts
-        )
+        is_one = not multirun or value == "," or (key in _TEXT_KEYS and os.path.lexists(value))
+        value = ",".join(_as_text(key, part) for part in ([value] if is_one else _between_commas(value)))
     return f"{sign}{key}={value}"
+
+
+def _as_text(key: str, value: str) -> str:
+    if key in _LIST_KEYS and value.startswith("[") and value.endswith("]"):
+        items = [item.strip() for item in _between_commas(value[1:-1]) if item.strip()]
+        return f"[{','.join(item if item.startswith('{') else _quoted(item) for item in items)}]"
+    return value if value == "null" else _quoted(value)
+
+
+def _quoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] in "'\"" and parse_override(f"key={text}"):
+        return text
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _between_commas(value: str) -> list[str]:
+    """A comma inside brackets, or inside a part that is quoted as a whole, separates nothing."""
+    parts: list[str] = []
+    for piece in value.split(","):
+        last = parts[-1].strip() if parts else ""
+        in_quotes = last.startswith(("'", '"')) and not last[1:].endswith(last[0])
+        unquoted = re.sub(r"'[^']*'(?=[,\]}]|$)|\"[^\"]*\"(?=[,\]}]|$)", "", last)
+        if in_quotes or sum(map(unquoted.count, "([{")) > sum(map(unquoted.count, ")]}")):
+            parts[-1] += f",{piece}"
+        else:
+            parts.append(piece)
+    return parts
 
 
 def _model_name(choice: str) -> str:
@@ -146,6 +190,8 @@ def _model_name(choice: str) -> str:
 def _needs_quotes(key: str, value: str, multirun: bool) -> bool:
     override = parse_override(f"key={value}")
     if override is None:
+        return True
+    if key in _LIST_KEYS and value.startswith("["):
         return True
     if key not in _TEXT_KEYS or value == "null" or value.startswith(("'", '"')):
         return False

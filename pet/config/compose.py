@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, cast
@@ -20,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_load
 
-from pet.config.command import Command, key_of, left_to_preset, parse_override
+from pet.config.command import CONF, Command, key_of, left_to_preset, parse_override
 from pet.config.schema import Config
 from pet.config.typed import as_plain, build, check_class, import_from
 from pet.errors import UserError, did_you_mean, first_line
@@ -59,7 +60,27 @@ def to_config(node: DictConfig, command: Command) -> Config:
         raise UserError(f"Can't resolve {error.full_key}: {first_line(error)}.") from error
     if command.config_dir:
         import_from(command.config_dir)
-    return build(Config, cast(dict[str, Any], values))
+    config = cast(dict[str, Any], values)
+    if isinstance(task := config.get("task"), dict) and isinstance(task.get("tasks"), list):
+        task["tasks"] = [_task_of(entry, command) for entry in task["tasks"]]
+    return build(Config, config)
+
+
+def _task_of(entry: Any, command: Command) -> Any:
+    """One of `task.tasks`: the name of a task, the path of a file, or the keys of a task=custom."""
+    command = replace(command, config_path=CONF, config_name="config", multirun=False)
+    if isinstance(entry, dict):
+        name, keys = "custom", entry
+    elif (name := str(entry)) in choices(command, "task"):
+        keys = {}
+    elif Path(name).suffix or "/" in name:
+        stem = re.sub(r"[^\w-]+", "_", Path(name).name.partition(".")[0])
+        name, keys = "custom", {"name": stem, "train": name}
+    else:
+        raise UserError(_unknown_choice("task", name, choices(command, "task")))
+    with explained(command):
+        task = OmegaConf.merge(_load(_loader(command), command, [f"task={name}"]).task, _literal(keys))
+        return OmegaConf.to_container(task, resolve=True)
 
 
 def to_yaml(config: Config) -> str:
@@ -85,7 +106,8 @@ def read_config(path: Path, changes: Command) -> Config:
     """
     try:
         values = _unescaped(dict(safe_load(path.read_bytes())))
-        targets = {"methods": values["peft"]["_target_"], "tasks": values["task"]["_target_"]}
+        targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
+        targets.append(("methods", values["peft"]["_target_"]))
         new = as_plain(compose(changes))
         for key in sorted(map(key_of, changes.overrides), key=len):
             *sections, leaf = ("peft" if key == "peft_method" else key).split(".")
@@ -99,7 +121,7 @@ def read_config(path: Path, changes: Command) -> Config:
         raise UserError(
             f"{path} can't be used ({first_line(error)}). Run the first command again."
         ) from error
-    for package, target in targets.items():
+    for package, target in targets:
         if target and not changes.config_dir:
             check_class(str(target), package, path.parent)
     return build(Config, values)

@@ -1,6 +1,7 @@
 """The type of every key. Defaults and meanings stand in `conf/`."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -10,6 +11,10 @@ from pet.config.typed import Options
 from pet.errors import UserError
 
 Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[Text, Field(strict=False, coerce_numbers_to_str=True)]
+Columns = Name | Annotated[list[Name], Field(min_length=1)] | None
+Initialiser = Literal["xavier", "kaiming", "orthogonal", "normal"]
+Sampler = Literal["random", "sequential", "balanced"]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Schedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -29,8 +34,24 @@ class SourceConfig(Options):
 @dataclass(frozen=True)
 class SubmissionConfig(Options):
     files: dict[str, Annotated[str, Field(pattern=r"^\w[\w.-]*$")]]
-    labels: Literal["names", "numbers"]
+    labels: Literal["names", "lower_case", "numbers"]
     range: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class SpanConfig(Options):
+    """The columns that say where a span is: by its characters, or by its first word and its phrase."""
+
+    inside: Literal["text", "text_pair"] = "text"
+    start: Text | None = None
+    end: Text | None = None
+    word: Text | None = None
+    phrase: Text | None = None
+
+    def __post_init__(self) -> None:
+        given = [key for key in ("start", "end", "word", "phrase") if getattr(self, key)]
+        if given not in (["start", "end"], ["word", "phrase"]):
+            raise UserError("Each of task.spans must name the columns start and end, or word and phrase.")
 
 
 @dataclass(frozen=True)
@@ -39,10 +60,28 @@ class TaskConfig(Options):
     about: str | None
     kind: Text
     target: Annotated[Text | None, Field(alias="_target_")]
-    text: Text
-    text_pair: Text | None
-    label: Text
-    labels: list[Annotated[Text, Field(strict=False, coerce_numbers_to_str=True)]] | None
+    train: Text | None
+    validation: Text | None
+    test: Text | None
+    text: Columns
+    text_pair: Columns
+    label: Columns
+    labels: list[Name] | None
+    spellings: dict[str, Name]
+    group: Name | None
+    choices: Columns
+    connectives: dict[str, str]
+    spans: Annotated[list[SpanConfig], Field(max_length=6)]
+    separator: Text | None
+    standardize: bool
+    encoding: Name | None
+    delimiter: Text | None
+    decimal: Literal["point", "comma"] | None
+    sheet: Name | None
+    tasks: "list[TaskConfig]"
+    mixing: Literal["proportional", "uniform", "temperature"]
+    temperature: PositiveFloat | None
+    weights: list[NonNegativeFloat] | None
     metric: Text
     metrics: list[Text]
     epochs: PositiveFloat
@@ -50,11 +89,29 @@ class TaskConfig(Options):
     source: SourceConfig
     submission: SubmissionConfig
 
+    @property
+    def parts(self) -> "list[TaskConfig]":
+        """The tasks of a multi-task run, or else this one."""
+        return self.tasks or [self]
+
+    @property
+    def effective_temperature(self) -> float:
+        """The other two ways of mixing are its extremes."""
+        return {"proportional": 1.0, "uniform": math.inf, "temperature": self.temperature or 2.0}[self.mixing]
+
+    def with_parts(self, parts: "list[TaskConfig]") -> "TaskConfig":
+        return replace(self, tasks=parts) if self.tasks else parts[0]
+
+
+def column_names(columns: str | list[str] | None) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
 
 @dataclass(frozen=True)
 class ModelConfig(Options):
     name: Text
     dropout: Probability | None
+    head_init: Initialiser | None
 
 
 @dataclass(frozen=True)
@@ -114,6 +171,20 @@ class DataConfig(Options):
     max_train_rows: PositiveInt | None
     max_eval_rows: PositiveInt | None
     drop: Probability
+    skip_invalid: bool
+    folds: Annotated[int, Field(ge=2, le=100)] | None
+    fold: NonNegativeInt | None
+
+    def __post_init__(self) -> None:
+        if self.fold is not None and self.folds is None:
+            raise UserError(f"data.fold={self.fold} needs the number of folds. Add data.folds=5, say.")
+        if self.fold is not None and self.folds and self.fold >= self.folds:
+            raise UserError(f"data.fold={self.fold} is not valid: the folds go from 0 to {self.folds - 1}.")
+
+    @property
+    def all_folds(self) -> bool:
+        """Whether this stands for a run of each fold."""
+        return self.folds is not None and self.fold is None
 
 
 @dataclass(frozen=True)
@@ -121,6 +192,7 @@ class TrainConfig(Options):
     epochs: NonNegativeFloat | None
     max_steps: NonNegativeInt | None
     batch_size: PositiveInt
+    sampler: Sampler
     micro_batch_size: PositiveInt | Literal["auto"] | None
     activation_checkpointing: bool
     schedule: Schedule

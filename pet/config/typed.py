@@ -111,10 +111,11 @@ def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> 
 
 
 def _follow(location: tuple[int | str, ...], value: Any) -> tuple[list[str], Any]:
-    """The part of an error's location that is keys, as opposed to list positions and union members."""
+    """The part of an error's location that is keys, as opposed to union members and places in plain lists."""
     path = []
     for part in location:
-        if not (isinstance(value, Mapping) and part in value):
+        in_groups = isinstance(value, list) and isinstance(part, int) and isinstance(value[part], Mapping)
+        if not (in_groups or (isinstance(value, Mapping) and part in value)):
             break
         path.append(str(part))
         value = value[part]

@@ -1,35 +1,41 @@
-"""Batches: which rows each step takes, and their tokens end to end."""
+"""Batches: the tokens of some rows, end to end."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, pairwise
-from typing import TypeVar
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pet.data.rows import Row
-from pet.data.tokens import Tokens
-from pet.randomness import permutation
+from pet.data.tokens import NEXT_SEQUENCE, Tokens
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The model sees sequences. A row is one of them, unless it has one for each of its choices."""
+
     ids: Tensor  # [tokens]
     types: Tensor  # [tokens]
-    lengths: list[int]  # On the host, so that reading them never waits for the device.
-    labels: Tensor | None  # [rows]
+    marks: Tensor  # [tokens]; as in `Tokens`
+    lengths: list[int]  # [sequences]; on the host, so that reading them never waits for the device
+    counts: list[int]  # [rows]; how many sequences each has
+    labels: Tensor | None  # [rows, ...]
+    part: int = 0  # Which of the run's tasks the rows are of.
 
     def split(self, rows: int) -> Iterator["Batch"]:
-        end = 0
-        for first in range(0, len(self.lengths), rows):
-            lengths = self.lengths[first : first + rows]
-            start, end = end, end + sum(lengths)
-            labels = None if self.labels is None else self.labels[first : first + rows]
-            yield Batch(self.ids[start:end], self.types[start:end], lengths, labels)
+        end = last = 0
+        for row in range(0, len(self.counts), rows):
+            counts = self.counts[row : row + rows]
+            first, last = last, last + sum(counts)
+            start, end = end, end + sum(lengths := self.lengths[first:last])
+            ids, types, marks = (flat[start:end] for flat in (self.ids, self.types, self.marks))
+            labels = None if self.labels is None else self.labels[row : row + rows]
+            yield Batch(ids, types, marks, lengths, counts, labels, self.part)
 
 
 @dataclass(frozen=True)
@@ -38,28 +44,47 @@ class Examples:
 
     rows: Sequence[Row]
     tokens: Tokens
+    part: int = 0
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def batch(self, positions: Sequence[int], device: torch.device) -> Batch:
-        spans = [slice(self.tokens.offsets[i], self.tokens.offsets[i + 1]) for i in positions]
-        ids, types = (
-            upload(torch.from_numpy(np.concatenate([array[span] for span in spans], dtype=np.int64)), device)
-            for array in (self.tokens.ids, self.tokens.types)
+        tokens = self.tokens
+        spans = [slice(tokens.offsets[i], tokens.offsets[i + 1]) for i in positions]
+        flat = np.stack(
+            [
+                np.concatenate([array[span] for span in spans])
+                for array in (tokens.ids, tokens.types, tokens.marks)
+            ],
+            dtype=np.int64,
         )
+        firsts = np.cumsum([0, *(span.stop - span.start for span in spans)])
+        starts = np.union1d(firsts, np.flatnonzero(flat[2] & NEXT_SEQUENCE))
+        ids, types, marks = upload(torch.from_numpy(flat), device)
         labels = [self.rows[i].label for i in positions]
         return Batch(
             ids=ids,
             types=types,
-            lengths=[int(span.stop - span.start) for span in spans],
-            labels=None if None in labels else upload(torch.tensor(labels), device),
+            marks=marks,
+            lengths=np.diff(starts).tolist(),
+            counts=np.diff(starts.searchsorted(firsts)).tolist(),
+            labels=None if None in labels else upload(label_tensor(labels), device),
+            part=self.part,
         )
 
-    def batches(self, steps: Iterable[Sequence[int]], device: torch.device) -> Iterator[Batch]:
-        """Prefetched: when one is given out, the next is on its way to the device."""
-        batches = (self.batch(positions, device) for positions in steps)
-        return (batch for batch, _ in pairwise(chain(batches, [None])) if batch)
+
+def label_tensor(labels: Sequence[Any]) -> Tensor:
+    """Labels that are tuples of classes are filled up with -1."""
+    if isinstance(labels[0], tuple):
+        width = max(1, *map(len, labels))
+        labels = [(*label, *[-1] * (width - len(label))) for label in labels]
+    return torch.tensor(labels)
+
+
+def prefetched(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """When one is given out, the next is on its way to the device."""
+    return (batch for batch, _ in pairwise(chain(batches, [None])) if batch)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -69,13 +94,6 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def shuffled_batches(rows: int, batch_size: int, seed: int) -> Iterator[Sequence[int]]:
-    """Each step's positions, without end. An epoch takes every row once, so its last batch may be short."""
-    for epoch in count():
-        order = permutation(rows, seed, "rows", epoch)
-        yield from (order[start : start + batch_size].tolist() for start in range(0, rows, batch_size))
 
 
 def batches_by_length(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:

@@ -1,12 +1,12 @@
-"""The token cache: found by content, shared between runs, memory-mapped, and safe to delete."""
+"""The cache of tokens and baselines: found by content, shared between runs, and safe to delete."""
 
 import json
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -17,17 +17,18 @@ from pet.errors import first_line
 from pet.files import cache_folder, file_fingerprint, fingerprint, write_json
 from pet.logs import log
 
-FORMAT = 2
+T = TypeVar("T")
+
+FORMAT = 3
 # Each is a file of bare values, to which one part after another is appended.
-_ARRAYS = {"ids": "<i4", "types": "i1", "lengths": "<i8", "truncated": "?"}
+_ARRAYS = {"ids": "<i4", "types": "i1", "marks": "i1", "lengths": "<i8", "truncated": "?"}
 
 
 def cached_tokens(
     cache_dir: str | None, key: Mapping[str, Any], parts: Callable[[], Iterable[Tokens]]
 ) -> Tokens:
     """The parts, end to end. `key` must cover everything that they depend on, the libraries aside."""
-    root = Path(cache_dir).expanduser() if cache_dir else cache_folder()
-    entry = root / "tokens" / fingerprint([FORMAT, version("transformers"), version("tokenizers"), key])[:32]
+    entry = _entry(cache_dir, "tokens", [version("transformers"), version("tokenizers"), key])
     try:
         if not _is_whole(entry):
             entry.parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +42,24 @@ def cached_tokens(
         made = list(parts())
         return _tokens({name: np.concatenate([getattr(part, name) for part in made]) for name in _ARRAYS})
     return _tokens({name: np.memmap(entry / f"{name}.bin", kind, "r") for name, kind in _ARRAYS.items()})
+
+
+def cached_value(cache_dir: str | None, key: Any, make: Callable[..., T], *arguments: Any) -> T:
+    """For plain values. A cache that can't be written has been reported with the tokens."""
+    path = _entry(cache_dir, "values", key).with_suffix(".json")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(path.read_bytes())
+        if stored["checksum"] == fingerprint([stored["value"]]):
+            return stored["value"]
+    value = make(*arguments)
+    with suppress(OSError):
+        write_json(path, {"value": value, "checksum": fingerprint([value])})
+    return value
+
+
+def _entry(cache_dir: str | None, section: str, key: Any) -> Path:
+    root = Path(cache_dir).expanduser() if cache_dir else cache_folder()
+    return root / section / fingerprint([FORMAT, key])[:32]
 
 
 def _tokens(arrays: dict[str, NDArray[Any]]) -> Tokens:

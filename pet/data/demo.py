@@ -148,4 +148,4 @@ def _records(split: str) -> Iterator[Record]:
         for still_open, settled, frame in product(problems[team], problems[other_team], _FRAMES[split])
     ]
     for number in permutation(len(tickets), "demo", split)[: _ROWS[split]]:
-        yield f"demo {split}", tickets[number]
+        yield Record(f"demo {split}", tickets[number])

@@ -1,21 +1,27 @@
-"""Finding a task's files in `data.dir`: JSON Lines, GLUE's original download, or a copy of the hub's."""
+"""Finding a task's files in `data.dir`: JSON Lines, the original download, or a copy of the hub's."""
 
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from pet.config.schema import TaskConfig
+from pet.data.formats import Dialect, open_table, suffix_of
+from pet.data.formats.delimited import glue_table
+from pet.data.formats.text import TextFile
 from pet.data.hub import parquet_source
 from pet.data.source import Source, Table, split_name
-from pet.data.text_files import read_jsonl, read_tsv
 from pet.errors import UserError
+
+_LAYOUTS = {".jsonl": "JSON Lines", ".tsv": "TSV", ".seg": "three lines a row"}
 
 
 def folder_source(root: Path, task: TaskConfig) -> Source:
     folder = _task_folder(root, task)
-    if tables := _tables(folder, ".jsonl", task):
-        return Source(f"{folder} (JSON Lines)", tables | _diagnostic(folder, task), official=False)
-    if tables := _tables(folder, ".tsv", task):
-        return Source(f"{folder} (TSV)", tables | _diagnostic(folder, task), official=True)
+    for suffix, layout in _LAYOUTS.items():
+        if tables := tables_in(folder, [suffix], partial(_table, task=task)):
+            tables |= _diagnostic(folder, task)
+            return Source(f"{folder} ({layout})", tables, suffix == ".tsv", folder.name == task.source.folder)
     if any(folder.glob("train-*.parquet")):
         return parquet_source(folder, task)
     raise UserError(f"{folder} has no training file. data.dir should hold {expected_files(task)}.")
@@ -24,10 +30,32 @@ def folder_source(root: Path, task: TaskConfig) -> Source:
 def expected_files(task: TaskConfig) -> str:
     files = f"{task.name}/train.jsonl, validation.jsonl and test.jsonl"
     files += "".join(f" and test_{variant}.jsonl" for variant in task.variants)
+    if task.kind == "aspect":
+        return f"{task.name}/train.seg and test.seg, or {files}"
+    if any(file.endswith(".jsonl") for file in task.submission.files.values()):
+        return f"{files}, or {task.source.folder}/train.jsonl and val.jsonl"
     if task.source.folder:
         dev = " and ".join(f"dev_{name}.tsv" for name in ["matched", *task.variants])
         files += f", or {task.source.folder}/train.tsv and {dev if task.variants else 'dev.tsv'}"
     return files
+
+
+def tables_in(folder: Path, suffixes: Sequence[str], open_file: Callable[[Path], Table]) -> dict[str, Table]:
+    """The files that are named for their split, or none if there is none to train on."""
+    paths: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        split = _split_of(path)
+        if path.is_file() and suffix_of(path) in suffixes and re.match("(train|validation|test)(_|$)", split):
+            if split in paths:
+                raise UserError(f"{paths[split]} and {path.name} are both the {split} set. Keep one.")
+            paths[split] = path
+    return {split: open_file(path) for split, path in paths.items()} if "train" in paths else {}
+
+
+def _split_of(path: Path) -> str:
+    stem = path.name.partition(".")[0]
+    # SemEval's files go around as Restaurants_Train.xml.seg and Restaurants_Test_Gold.xml.seg.
+    return split_name(re.sub("(?i)^restaurants_|_gold$", "", stem) if suffix_of(path) == ".seg" else stem)
 
 
 def _task_folder(root: Path, task: TaskConfig) -> Path:
@@ -43,19 +71,11 @@ def _task_folder(root: Path, task: TaskConfig) -> Path:
     raise UserError(f"{root} has no folder for task={task.name}. Give it {expected_files(task)}{hub}.")
 
 
-def _tables(folder: Path, suffix: str, task: TaskConfig) -> dict[str, Table]:
-    tables: dict[str, Table] = {}
-    for path in sorted(folder.glob(f"*{suffix}")):
-        split = split_name(path.stem)
-        if split in tables:
-            raise UserError(f"{tables[split].name} and {path.name} are both the {split} set. Keep one.")
-        tables[split] = _table(path, task)
-    return tables if "train" in tables else {}
-
-
 def _table(path: Path, task: TaskConfig) -> Table:
-    read = read_jsonl if path.suffix == ".jsonl" else partial(read_tsv, header=task.source.header)
-    return Table(str(path), partial(read, path))
+    encoding = task.encoding or "utf-8"
+    if suffix_of(path) == ".tsv":
+        return glue_table(TextFile.open(path, str(path), encoding), task.source.header)
+    return open_table(path, Dialect(encoding))
 
 
 def _diagnostic(folder: Path, task: TaskConfig) -> dict[str, Table]:

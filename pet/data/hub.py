@@ -1,7 +1,7 @@
 """Data sets on the Hugging Face hub, and copies of them, read through `datasets`."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,30 @@ from pet.logs import quiet
 
 def hub_source(name: str, task: TaskConfig, with_diagnostic: bool) -> Source:
     """Raises HubUnavailable when the data set is neither cached nor within reach."""
-    description = f"{name} {task.source.subset or ''}".strip()
-    tables = _tables(description, _load(name, task.source.subset))
+    description, tables = f"{name} {task.source.subset or ''}".strip(), hub_tables(name, task.source.subset)
     if with_diagnostic and (subset := task.source.diagnostic):
-        tables["diagnostic"] = _tables(f"{name} {subset}", _load(name, subset))["test"]
+        tables["diagnostic"] = hub_tables(name, subset)["test"]
     return Source(f"{description} (Hugging Face hub)", tables, official=True)
+
+
+def hub_tables(name: str, subset: str | None) -> dict[str, Table]:
+    return _tables(f"{name} {subset or ''}".strip(), _load(name, subset))
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file()
+
+
+def saved_tables(folder: Path) -> dict[str, Table]:
+    """Of a folder that `save_to_disk` wrote, which holds Arrow files and JSON."""
+    import datasets
+
+    try:
+        with _datasets(offline=True):
+            saved = datasets.load_from_disk(str(folder))
+    except (ValueError, OSError, KeyError, TypeError, IndexError) as error:
+        raise UserError(f"Can't read {folder} ({first_line(error)}). Save the data set again.") from error
+    return _tables(str(folder), saved if isinstance(saved, Mapping) else {"train": saved})
 
 
 def parquet_source(folder: Path, task: TaskConfig) -> Source:
@@ -83,15 +102,30 @@ def _tables(description: str, splits: Mapping[str, Any]) -> dict[str, Table]:
     tables = {}
     for split, dataset in splits.items():
         name = f"{description} {split}"
-        tables[split_name(split)] = Table(name, partial(_records, name, dataset))
+        classes = class_names(dataset.features)
+        tables[split_name(split)] = Table(
+            name, partial(named_records, name, dataset.with_format(None), classes), classes
+        )
     return tables
 
 
-def _records(name: str, dataset: Any) -> Iterator[Record]:
-    # A class goes by its name, in case this copy numbers the classes in another order.
-    classes = {column: kind.names for column, kind in dataset.features.items() if hasattr(kind, "names")}
-    for number, values in enumerate(dataset, start=1):
-        for column, names in classes.items():
-            if values[column] is not None and values[column] >= 0:
-                values[column] = names[values[column]]
-        yield f"{name}, row {number}", values
+def class_names(features: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    """Of the columns that hold a class, or a list of them."""
+    kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
+    return {column: kind.names for column, kind in kinds.items() if hasattr(kind, "names")}
+
+
+def named_records(
+    name: str, rows: Iterable[dict[str, Any]], classes: Mapping[str, Sequence[str]]
+) -> Iterator[Record]:
+    """A class goes by its name, in case this copy numbers the classes in another order. -1 is no class."""
+
+    def named(value: Any, names: Sequence[str]) -> Any:
+        if isinstance(value, list):
+            return [named(item, names) for item in value]
+        return names[value] if value is not None and 0 <= value < len(names) else None
+
+    for number, values in enumerate(rows, start=1):
+        yield Record(
+            f"{name}, row {number}", values | {key: named(values[key], classes[key]) for key in classes}
+        )

@@ -1,28 +1,18 @@
 """Rows: what records become, whichever source they came from and however it spells them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from pet.config.schema import TaskConfig
+from pet.data.cells import Cells, Columns, MissingColumn
 from pet.data.source import Record, Table
+from pet.data.spelling import is_blank, label_key
 from pet.errors import UserError
 
-# Spellings of the same columns in the hub's copies, the original downloads and common exports.
-_SINGLE_SPELLINGS = [("text",), ("sentence",)]
-_PAIR_SPELLINGS = [
-    ("text", "text_pair"),
-    ("text_a", "text_b"),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("question", "sentence"),
-    ("#1 String", "#2 String"),
-]
-_LABEL_SPELLINGS = [("label",), ("gold_label",), ("Quality",), ("is_duplicate",), ("score",)]
-
-ReadLabel = Callable[[Any], Any]
-"""Gives the label that a source's value stands for, or raises ValueError with the reason."""
+Span = tuple[int, int, int]
+"""0 for the text or 1 for its pair, and the first character and the one after the last."""
 
 
 class Row(NamedTuple):
@@ -30,113 +20,132 @@ class Row(NamedTuple):
     text: str
     text_pair: str | None
     label: Any  # None where it is hidden.
+    choices: tuple[str, ...] = ()
+    spans: tuple[Span, ...] = ()
+    group: str | None = None
+
+    def content(self) -> list[Any]:
+        """For fingerprints. Fields that a row does not use are left out, so that adding one changes none."""
+        return [*self[:4], *(self[4:] if any(self[4:]) else ())]
 
 
-def read_rows(table: Table, task: TaskConfig, read_label: ReadLabel | None) -> Iterator[Row]:
-    """Every record of the table. Without `read_label`, labels are left unread."""
-    wanted, spellings = _text_columns(task)
-    index = None
-    for index, (where, values) in enumerate(table.records()):
+class Reading(Protocol):
+    """What reading and splitting need to know about a kind of task."""
+
+    config: TaskConfig
+
+    def read_inputs(self, cells: Cells) -> Row: ...
+
+    def find_label(self, cells: Cells) -> Any: ...
+
+    def read_label(self, value: Any) -> Any: ...
+
+    def strata(self, labels: Sequence[Any]) -> Sequence[Hashable]: ...
+
+    def classes_of(self, label: Any) -> Sequence[str]: ...
+
+
+@dataclass
+class Tally:
+    """What was skipped or mended while a table was read."""
+
+    skipped: int = 0
+    _first_skipped: str = ""
+    _remarks: Counter[str] = field(default_factory=Counter)
+    _first_places: dict[str, str] = field(default_factory=dict)
+
+    def skip(self, where: str, fault: object) -> None:
+        self.skipped += 1
+        self._first_skipped = self._first_skipped or f"{where}: {str(fault).partition('. ')[0].rstrip('.')}"
+
+    def note(self, where: str, remarks: list[str]) -> None:
+        while remarks:
+            remark = remarks.pop()
+            self._remarks[remark] += 1
+            self._first_places.setdefault(remark, where)
+
+    def warnings(self) -> list[str]:
+        found = [
+            f"{text} ({_rows(n)}, first at {self._first_places[text]})." for text, n in self._remarks.items()
+        ]
+        return found + [f"Skipped {_rows(self.skipped)}, first at {self._first_skipped}."] * bool(
+            self.skipped
+        )
+
+
+def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool = False) -> Iterator[Row]:
+    """Every record of the table, with its label."""
+    columns, index = Columns(table, task.config), 0
+    for where, values, fault in table.records():
         try:
-            columns = _columns(values, wanted, spellings)
-            if columns is None:
-                raise _missing_columns(wanted, values, "task.text and task.text_pair")
-            text, *pair = (_text(values, column) for column in columns)
-            label = _label(values, task, read_label) if read_label else None
+            if fault:
+                raise ValueError(fault)
+            row = _labelled(Cells(values, columns), task)
         except ValueError as error:
-            raise UserError(f"{where}: {error}") from None
-        yield Row(index, text, pair[0] if pair else None, label)
-    if index is None:
+            if not skip_invalid:
+                is_gap = index > 0 or not isinstance(error, MissingColumn)
+                raise UserError(
+                    f"{where}: {error}{' data.skip_invalid=true skips such rows.' * is_gap}"
+                ) from None
+            tally.skip(where, error)
+            continue
+        tally.note(where, columns.remarks)
+        yield row._replace(index=index)
+        index += 1
+    if not index and tally.skipped:
+        raise UserError(f"{table.name} has no row that can be used. {tally.warnings()[-1]}")
+    if not index:
         raise UserError(f"{table.name} has no rows. Restore the file, or download it again.")
 
 
-def new_row(index: int, record: Record, task: TaskConfig, read_label: ReadLabel) -> tuple[Row, str | None]:
+def unlabelled_rows(table: Table, task: Reading) -> Iterator[Row]:
+    """For a submission, in which a row goes by the source's own `idx` if it has one."""
+    columns = Columns(table, task.config)
+    for index, record in enumerate(table.records()):
+        row, _ = new_row(record, columns, task)
+        yield row._replace(index=idx if type(idx := record.values.get("idx")) is int else index, label=None)
+
+
+def new_row(record: Record, columns: Columns, task: Reading) -> tuple[Row, str | None]:
     """A record to predict for, which needs no label; and what is wrong with any label that it has."""
-    (where, values), (wanted, spellings) = record, _text_columns(task)
-    columns = _columns(values, wanted, spellings) or _columns(values, spellings[0], [])
-    if columns is None:
-        options = ", or ".join(
-            " and ".join(map(repr, names)) for names in dict.fromkeys([wanted, spellings[0]])
-        )
-        found = ", ".join(map(repr, values)) or "none"
-        raise UserError(f"{where}: expected the columns {options}; found {found}. Rename or add them.")
+    cells = Cells(record.values, columns)
     try:
-        text, *pair = (_text(values, column) for column in columns)
+        if record.fault:
+            raise ValueError(record.fault)
+        row = task.read_inputs(cells)
     except ValueError as error:
-        raise UserError(f"{where}: {error}") from None
-    if not task.text_pair and values.get("text_pair"):
-        raise UserError(f"{where}: task={task.name} takes one text, and this row has two. Remove text_pair.")
-    row = Row(index, text, pair[0] if pair else None, None)
-    column = _columns(values, (task.label,), _LABEL_SPELLINGS) or _columns(values, ("label",), [])
-    if column is None or values[column[0]] in (None, "") or _is_hidden(values[column[0]], task):
-        return row, None
+        raise UserError(f"{record.where}: {error}") from None
     try:
-        return row._replace(label=read_label(values[column[0]])), None
+        value = task.find_label(cells)
+        return row._replace(label=None if value is None else task.read_label(value)), None
     except ValueError as error:
-        return row, str(error)
+        return row, None if isinstance(error, MissingColumn) else str(error)
 
 
-def hides_labels(table: Table, task: TaskConfig) -> bool:
-    """Whether no record has a label: there is no such column, or only the hub's -1."""
-    if not any(islice(table.records(), 1)):
-        return False
-    for _, values in table.records():
-        column = _columns(values, (task.label,), _LABEL_SPELLINGS)
-        if column and values[column[0]] not in (None, "") and not _is_hidden(values[column[0]], task):
-            return False
-    return True
+def hides_labels(table: Table, task: Reading) -> bool:
+    """Whether there are records and none has a label: there is no such column, or only the hub's -1."""
+    columns, found = Columns(table, task.config), False
+    for record in table.records():
+        found = True
+        try:
+            if record.fault or task.find_label(Cells(record.values, columns)) not in (None, []):
+                return False
+        except ValueError as error:
+            if not isinstance(error, MissingColumn):
+                return False
+    return found
 
 
-def _text_columns(task: TaskConfig) -> tuple[tuple[str, ...], Sequence[tuple[str, ...]]]:
-    """The task's own, and the known spellings, of which the first is pet's."""
-    return (
-        ((task.text, task.text_pair), _PAIR_SPELLINGS)
-        if task.text_pair
-        else ((task.text,), _SINGLE_SPELLINGS)
-    )
+def _labelled(cells: Cells, task: Reading) -> Row:
+    row = task.read_inputs(cells)
+    if (value := task.find_label(cells)) is None:
+        raise ValueError("the label is empty or hidden. Give the row a label, or remove it.")
+    row = row._replace(label=task.read_label(value))
+    if column := task.config.group:
+        group = cells.value(column, "task.group")
+        return row._replace(group=row.group if is_blank(group) else label_key(group))
+    return row
 
 
-def _columns(
-    values: Mapping[str, Any], wanted: tuple[str, ...], spellings: Iterable[tuple[str, ...]]
-) -> tuple[str, ...] | None:
-    """The known spellings stand in for each other. A column named in any other way must be there."""
-    for columns in [wanted, *spellings] if wanted in spellings else [wanted]:
-        if all(column in values for column in columns):
-            return columns
-    return None
-
-
-def _missing_columns(wanted: tuple[str, ...], values: Mapping[str, Any], keys: str) -> ValueError:
-    return ValueError(
-        f"expected {' and '.join(map(repr, wanted))} as columns, found {', '.join(map(repr, values))}. "
-        f"Mend the line, or set {keys}."
-    )
-
-
-def _text(values: Mapping[str, Any], column: str) -> str:
-    text = values[column]
-    if not isinstance(text, str):
-        raise ValueError(f"'{column}' must be text, not {text!r:.40}. Mend or remove the line.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f"'{column}' holds half of a Unicode surrogate pair. Mend the line.") from None
-    return text
-
-
-def _label(values: Mapping[str, Any], task: TaskConfig, read_label: ReadLabel) -> Any:
-    column = _columns(values, (task.label,), _LABEL_SPELLINGS)
-    if column is None:
-        raise _missing_columns((task.label,), values, "task.label")
-    if values[column[0]] in (None, ""):
-        raise ValueError("the label is empty. Give the row a label, or remove it.")
-    if _is_hidden(values[column[0]], task):
-        raise ValueError(
-            "the label -1 marks a hidden one, in a set that needs labels. Label or remove the row."
-        )
-    return read_label(values[column[0]])
-
-
-def _is_hidden(value: Any, task: TaskConfig) -> bool:
-    """The hub writes -1 for a label that it keeps secret. In data from elsewhere, -1 may be a real label."""
-    return task.source.hub is not None and value in (-1, "-1", "-1.0")
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

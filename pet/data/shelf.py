@@ -24,22 +24,24 @@ class _Shelf:
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
-        self._labels: list[Any] = []
+        self.labels: list[Any] = []
 
     def add(self, row: Row) -> None:
         try:
-            size = self._file.write(json.dumps([row.text, row.text_pair], ensure_ascii=False).encode())
+            size = self._file.write(json.dumps([*row[1:3], *row[4:]], ensure_ascii=False).encode())
         except OSError as error:
             raise PetError(
                 f"Can't keep the rows in {gettempdir()}: {error.strerror}. Set TMPDIR to a folder with room."
             ) from error
         self._offsets.append(self._offsets[-1] + size)
-        self._labels.append(row.label)
+        self.labels.append(row.label)
 
     def read(self, place: int, index: int) -> Row:
         self._file.seek(self._offsets[place])
-        text, pair = json.loads(self._file.read(self._offsets[place + 1] - self._offsets[place]))
-        return Row(index, text, pair, self._labels[place])
+        text, pair, choices, spans, group = json.loads(
+            self._file.read(self._offsets[place + 1] - self._offsets[place])
+        )
+        return Row(index, text, pair, self.labels[place], tuple(choices), tuple(map(tuple, spans)), group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,15 @@ class Rows(Sequence[Row]):
     def take(self, positions: ArrayLike) -> Self:
         """The rows at these positions, which keep their indexes."""
         return replace(self, _places=self._places.take(positions), _indexes=self._indexes.take(positions))  # type: ignore[arg-type]
+
+    def where(self, chosen: NDArray[np.bool_]) -> Self:
+        """The chosen rows as a split of their own, numbered from 0."""
+        return self.take(np.flatnonzero(chosen)).renumbered()
+
+    @property
+    def labels(self) -> list[Any]:
+        """Without reading any text."""
+        return [self._shelf.labels[place] for place in self._places.tolist()]
 
     def renumbered(self) -> Self:
         return replace(self, _indexes=np.arange(len(self)))

@@ -1,17 +1,28 @@
 """What every source of data provides: named tables of records."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-Record = tuple[str, Mapping[str, Any]]
-"""Where it stands, such as `rte/train.jsonl, line 7`, and its value in each column."""
+# Far above real use. Past these, a file is most likely damaged or a column mistaken.
+MOST_CHARACTERS = 1_000_000  # In a row.
+MOST_CLASSES = 5_000
+
+
+class Record(NamedTuple):
+    where: str  # Such as `rte/train.jsonl, line 7`.
+    values: Mapping[str, Any]  # By column.
+    fault: str | None = None  # Why this one can't be read, though those after it can.
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     records: Callable[[], Iterator[Record]]
+    # The classes of each column, in order, where the source declares them.
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # What had to be guessed to read it.
+    once: bool = False  # A stream, which can't be read again.
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Source:
     tables: Mapping[str, Table]
     # A benchmark as it was published. Its test set is for submissions, even where the labels are known.
     official: bool
+    is_download: bool = False  # Laid out as the benchmark's own, though it may have been given test labels.
 
 
 def split_name(name: str) -> str:

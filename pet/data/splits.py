@@ -2,48 +2,102 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pet.data.rows import Row
 from pet.data.shelf import Rows
 from pet.randomness import permutation
 
+SHARE = 0.1  # Of the rows, for each split that is cut from train.
+# A class with fewer rows, or in fewer groups, is too rare to split.
+FEWEST_ROWS, FEWEST_GROUPS = 5, 3
 
-def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], share: float) -> set[int]:
-    """The positions of about `share` of the rows, from each stratum in proportion and splitting no group.
+Unit = list[int]
+"""The positions of rows that must stay together."""
 
-    Every stratum keeps at least one group behind.
+
+def text_key(row: Row) -> bytes:
+    """The same for rows that differ in no more than case and spaces."""
+    texts = ["".join(text.split()).casefold() for text in (row.text, row.text_pair or "", *row.choices)]
+    return hashlib.blake2b(repr(texts).encode(), digest_size=15).digest()
+
+
+def groups_of(rows: Iterable[Row]) -> list[int]:
+    """A number for each row. Rows that share their texts or their group share it, also by way of a third."""
+    parents: list[int] = []
+    firsts: dict[object, int] = {}
+
+    def root(position: int) -> int:
+        while parents[position] != position:
+            parents[position] = parents[parents[position]]
+            position = parents[position]
+        return position
+
+    for position, row in enumerate(rows):
+        parents.append(position)
+        for key in filter(None, (text_key(row), row.group)):
+            low, high = sorted((root(firsts.setdefault(key, position)), root(position)))
+            parents[high] = low
+    return [root(position) for position in range(len(parents))]
+
+
+def too_rare(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> set[Hashable]:
+    spread = Counter(stratum for stratum, _ in {*zip(strata, groups, strict=True)})
+    return {
+        name for name, rows in Counter(strata).items() if rows < FEWEST_ROWS or spread[name] < FEWEST_GROUPS
+    }
+
+
+def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], parts: int = 1) -> NDArray[np.int8]:
+    """For each row 0 if it stays, or else the number of the part that it is held out for.
+
+    A part has about a tenth of each stratum, and at least one of its groups. Strata that are too rare stay.
     """
-    members: dict[Hashable, list[int]] = defaultdict(list)
+    rare, places = too_rare(strata, groups), np.zeros(len(strata), np.int8)
+    by_stratum = {name: units for name, units in _units(strata, groups).items() if name not in rare}
+    for part in range(1, parts + 1):
+        seen = held = 0
+        for units in by_stratum.values():
+            # A running quota, so that rounding in one stratum is made up in the next.
+            seen += sum(map(len, units))
+            free, before = [unit for unit in units[1:] if not places[unit[0]]], held
+            # Each later part needs a group too.
+            for unit in free[: len(free) - (parts - part)]:
+                if held + len(unit) <= round(SHARE * seen):
+                    places[unit], held = part, held + len(unit)
+            if free and held == before:
+                unit = min(free, key=len)
+                places[unit], held = part, held + len(unit)
+    return places
+
+
+def folds_of(strata: Sequence[Hashable], groups: Sequence[Hashable], folds: int) -> NDArray[np.int8]:
+    """Each row's fold. From the largest down, a group goes where its stratum has fewest rows."""
+    places, sizes = np.zeros(len(strata), np.int8), [0] * folds
+    for units in _units(strata, groups).values():
+        own = [0] * folds
+        for unit in sorted(units, key=len, reverse=True):
+            *_, fold = min(zip(own, sizes, range(folds), strict=True))
+            places[unit] = fold
+            own[fold] += len(unit)
+            sizes[fold] += len(unit)
+    return places
+
+
+def _units(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[Hashable, list[Unit]]:
+    """In a fixed random order, each under the rarest stratum that it has a row of."""
+    members: dict[Hashable, Unit] = defaultdict(list)
     for position, group in enumerate(groups):
         members[group].append(position)
-    units = list(members.values())
-    by_stratum: dict[Hashable, list[list[int]]] = defaultdict(list)
+    units, sizes = list(members.values()), Counter(strata)
+    by_stratum: dict[Hashable, list[Unit]] = defaultdict(list)
     for number in permutation(len(units), "split"):
-        [(stratum, _)] = Counter(strata[position] for position in units[number]).most_common(1)
+        stratum = min((strata[position] for position in units[number]), key=sizes.__getitem__)
         by_stratum[stratum].append(units[number])
-
-    held: set[int] = set()
-    seen = 0
-    for stratum_units in by_stratum.values():
-        # A running quota, so that rounding in one stratum is made up in the next.
-        seen += sum(map(len, stratum_units))
-        quota = max(1, round(share * seen))
-        for unit in stratum_units[1:]:
-            if len(held) + len(unit) <= quota:
-                held.update(unit)
-    return held
-
-
-def split(rows: Rows, strata: Sequence[Hashable], share: float) -> tuple[Rows, Rows]:
-    """The rows that stay and the rows held out, each in source order. Identical texts stay together."""
-    texts = [
-        hashlib.blake2b(repr((row.text, row.text_pair)).encode(), digest_size=15).digest() for row in rows
-    ]
-    held = np.zeros(len(rows), bool)
-    held[list(hold_out(strata, texts, share))] = True
-    return rows.take(np.flatnonzero(~held)).renumbered(), rows.take(np.flatnonzero(held)).renumbered()
+    return by_stratum
 
 
 def cap(rows: Rows, limit: int | None) -> Rows:

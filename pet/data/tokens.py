@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 
 from pet.data.rows import Row
 
+# The bits of a token's mark. Span number n, from 0, has the bit FIRST_SPAN << n.
+NEXT_SEQUENCE, FIRST_SPAN = 1, 2
+
 
 @dataclass(frozen=True)
 class Tokens:
     ids: NDArray[np.int32]  # [tokens]
     types: NDArray[np.int8]  # [tokens]; which text of a pair each belongs to, where the tokenizer says
+    marks: NDArray[np.int8]  # [tokens]; whether it opens a further sequence of its row, or lies in a span
     offsets: NDArray[np.int64]  # [rows + 1]; row i is ids[offsets[i]:offsets[i + 1]]
     truncated: NDArray[np.bool_]  # [rows]
 
@@ -24,22 +28,26 @@ class Tokens:
 
 
 def tokenize(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
-    encoded = _encode(tokenizer, rows, max_length)
+    encoded = encode(tokenizer, rows, truncation=True, max_length=max_length)
     ids = np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)
     if "token_type_ids" in encoded:
         types = np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8)
     else:
         types = np.zeros(len(ids), np.int8)
     lengths = [len(row_ids) for row_ids in encoded["input_ids"]]
-    # A row at the limit was cut only if it would have taken one more token.
+
+    def would_take_more(row: Row) -> bool:
+        return (
+            len(encode(tokenizer, [row], truncation=True, max_length=max_length + 1)["input_ids"][0])
+            > max_length
+        )
+
     truncated = [
-        length == max_length and len(_encode(tokenizer, [row], max_length + 1)["input_ids"][0]) > max_length
-        for row, length in zip(rows, lengths, strict=True)
+        length == max_length and would_take_more(row) for row, length in zip(rows, lengths, strict=True)
     ]
-    return Tokens(ids, types, np.cumsum([0, *lengths]), np.array(truncated))
+    return Tokens(ids, types, np.zeros(len(ids), np.int8), np.cumsum([0, *lengths]), np.array(truncated))
 
 
-def _encode(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Any:
+def encode(tokenizer: Any, rows: Sequence[Row], **options: Any) -> Any:
     pairs = None if rows[0].text_pair is None else [row.text_pair for row in rows]
-    texts = [row.text for row in rows]
-    return tokenizer(texts, pairs, truncation=True, max_length=max_length, return_attention_mask=False)
+    return tokenizer([row.text for row in rows], pairs, return_attention_mask=False, **options)

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from math import isfinite
+from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from pet.metrics import totals
 
@@ -23,6 +26,10 @@ class Scale:
 
 FRACTION = Scale(points=100, higher_is_better=True)
 LOSS = Scale(points=100, higher_is_better=False)
+ERROR = Scale(points=1, higher_is_better=False)  # In the labels' own unit.
+
+MEAN = "mean"
+"""The main metric of a multi-task run: the weighted mean of its tasks' main metrics."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,30 @@ def _f1(rows: Sequence[Prediction]) -> float:
 def _macro_f1(rows: Sequence[Prediction]) -> float:
     from sklearn.metrics import f1_score
 
-    return f1_score(*_columns(rows), average="macro", zero_division=0)
+    return f1_score(*_classes(rows), average="macro", zero_division=0)
+
+
+def _micro_f1(rows: Sequence[Prediction]) -> float:
+    from sklearn.metrics import f1_score
+
+    return f1_score(*_classes(rows), average="micro", zero_division=0)
+
+
+def _classes(rows: Sequence[Prediction]) -> tuple[Any, Any]:
+    """Lists of classes become a column for each class that is a label or a prediction anywhere."""
+    labels, predictions = _columns(rows)
+    if not isinstance(labels[0], list):
+        return labels, predictions
+    from sklearn.preprocessing import MultiLabelBinarizer
+
+    flags = MultiLabelBinarizer().fit_transform([*labels, *predictions])
+    # scikit-learn takes a single column for two classes, so it is given twice, which changes no mean.
+    flags = np.tile(flags, 2) if flags.shape[1] else np.zeros((len(flags), 2), int)
+    return flags[: len(rows)], flags[len(rows) :]
+
+
+def _exact_match(rows: Sequence[Prediction]) -> float:
+    return fmean(row["label"] == row["prediction"] for row in rows)
 
 
 def _matthews(rows: Sequence[Prediction]) -> float:
@@ -80,13 +110,29 @@ def _spearman(rows: Sequence[Prediction]) -> float:
     return spearmanr(*_columns(rows)).statistic
 
 
+def _rmse(rows: Sequence[Prediction]) -> float:
+    from sklearn.metrics import root_mean_squared_error
+
+    return root_mean_squared_error(*_columns(rows))
+
+
+def _mae(rows: Sequence[Prediction]) -> float:
+    from sklearn.metrics import mean_absolute_error
+
+    return mean_absolute_error(*_columns(rows))
+
+
 METRICS = {
     "accuracy": Metric(_accuracy, totals.ACCURACY),
     "f1": Metric(_f1, totals.F1),
     "macro_f1": Metric(_macro_f1, totals.MACRO_F1),
+    "micro_f1": Metric(_micro_f1, totals.MICRO_F1),
+    "exact_match": Metric(_exact_match, totals.ACCURACY),
     "matthews": Metric(_matthews, totals.MATTHEWS),
     "pearson": Metric(_pearson, totals.PEARSON),
     "spearman": Metric(_spearman, totals.SPEARMAN),
+    "rmse": Metric(_rmse, totals.RMSE, ERROR),
+    "mae": Metric(_mae, totals.MAE, ERROR),
 }
 
 
@@ -103,7 +149,7 @@ def merit(metrics: Mapping[str, float], main: str) -> tuple[float, float]:
 
 
 def scale_of(name: str) -> Scale:
-    return LOSS if name == "loss" else METRICS[name].scale
+    return LOSS if name == "loss" else FRACTION if name == MEAN else METRICS[name].scale
 
 
 def totals_of(name: str) -> totals.Totals:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +13,26 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Rows = Sequence[Mapping[str, Any]]
 
+_MOST_TERMS = 2**20
+
 
 class Totals(NamedTuple):
     terms: Callable[[Rows], Array]
     value: Callable[[Array], Array]
+    per_class: bool = (
+        False  # Then a row's terms depend on it alone, and those of all rows may not fit in memory.
+    )
 
 
 def jackknife(totals: Totals, rows: Rows) -> tuple[float, Array]:
     """The metric, and each row's influence on it: the metric varies as the mean of these does."""
-    terms = totals.terms(rows)
-    sums = terms.sum(axis=0)
-    without = totals.value(sums - terms)
+    size = max(1, _MOST_TERMS // len(rows[0]["scores"])) if totals.per_class else len(rows)
+    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    first = totals.terms(parts[0])
+    sums = sum((totals.terms(part).sum(axis=0) for part in parts[1:]), first.sum(axis=0))
+    without = np.concatenate(
+        [totals.value(sums - terms) for terms in chain([first], map(totals.terms, parts[1:]))]
+    )
     return float(totals.value(sums)), (len(rows) - 1) * (without.mean() - without)
 
 
@@ -39,6 +49,9 @@ def _mean(term: Callable[[Mapping[str, Any]], float]) -> Totals:
 
 
 def _loss(row: Mapping[str, Any]) -> float:
+    if isinstance(row["label"], list):
+        chances = [score if name in row["label"] else 1 - score for name, score in row["scores"].items()]
+        return -np.log(np.maximum(chances, 1e-300)).mean()
     if "scores" in row:
         return -np.log(max(row["scores"][row["label"]], 1e-300))
     return (row["prediction"] - row["label"]) ** 2
@@ -47,8 +60,14 @@ def _loss(row: Mapping[str, Any]) -> float:
 def _class_counts(rows: Rows) -> Array:
     """[rows, 3, classes]: whether each class is the label, the prediction, and both."""
     numbers = {name: number for number, name in enumerate(rows[0]["scores"])}
-    classes = np.array([(numbers[row["label"]], numbers[row["prediction"]]) for row in rows])
-    label, prediction = classes.T[..., None] == np.arange(len(numbers))
+    if isinstance(rows[0]["label"], list):
+        label, prediction = flags = np.zeros((2, len(rows), len(numbers)), bool)
+        for place, row in enumerate(rows):
+            for side, key in enumerate(("label", "prediction")):
+                flags[side, place, [numbers[name] for name in row[key]]] = True
+    else:
+        classes = np.array([(numbers[row["label"]], numbers[row["prediction"]]) for row in rows])
+        label, prediction = classes.T[..., None] == np.arange(len(numbers))
     return np.stack([label, prediction, label & prediction], axis=1).astype(float)
 
 
@@ -91,8 +110,13 @@ def _correlation(sums: Array) -> Array:
 
 ACCURACY = _mean(lambda row: row["label"] == row["prediction"])
 LOSS = _mean(_loss)
-F1 = Totals(_class_counts, lambda sums: _f1_by_class(sums)[..., 1])
-MACRO_F1 = Totals(_class_counts, _macro_f1)
-MATTHEWS = Totals(_class_counts, _matthews)
+F1 = Totals(_class_counts, lambda sums: _f1_by_class(sums)[..., 1], per_class=True)
+MACRO_F1 = Totals(_class_counts, _macro_f1, per_class=True)
+MICRO_F1 = Totals(
+    _class_counts, lambda sums: _f1_by_class(sums.sum(-1, keepdims=True))[..., 0], per_class=True
+)
+MATTHEWS = Totals(_class_counts, _matthews, per_class=True)
+MAE = _mean(lambda row: abs(row["prediction"] - row["label"]))
+RMSE = Totals(LOSS.terms, lambda sums: np.sqrt(np.abs(LOSS.value(sums))))
 PEARSON = Totals(lambda rows: _moments(_numbers(rows)), _correlation)
 SPEARMAN = Totals(_rank_moments, _correlation)

@@ -1,19 +1,28 @@
 """Loading a checkpoint with a task's head."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    MODEL_FOR_MULTIPLE_CHOICE_MAPPING,
+    AutoConfig,
+    AutoModelForMultipleChoice,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 from transformers.utils import logging as transformers_logging
 
+from pet.config.schema import Initialiser
 from pet.errors import PetError, UserError, first_line
 from pet.logs import log
 from pet.models.checkpoint import Checkpoint
+from pet.models.head_shape import HeadShape, are_own
+from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
 from pet.randomness import stream_seed
 
@@ -22,16 +31,28 @@ class Blueprint:
     """A checkpoint's tokenizer and config, set up for a task. No weights are read before `load`."""
 
     def __init__(
-        self, checkpoint: Checkpoint, head: Mapping[str, Any], max_length: int, dropout: float | None = None
+        self,
+        checkpoint: Checkpoint,
+        shapes: Sequence[HeadShape],
+        max_length: int,
+        dropout: float | None = None,
     ) -> None:
         self._checkpoint = checkpoint
+        self._shapes = shapes
         self._max_length = max_length
         self._dropout = dropout
         with self._reading("config"):
             self._config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         with self._reading("tokenizer"):
             self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        self._config.update(dict(head))
+        self._config.update(dict(shapes[0].settings))
+        has_class = type(self._config) in MODEL_FOR_MULTIPLE_CHOICE_MAPPING if shapes[0].choices else False
+        # Without a class for multiple choice, a classifier with one output scores each choice.
+        self.auto_class: Any = (
+            AutoModelForMultipleChoice
+            if has_class and not are_own(shapes)
+            else AutoModelForSequenceClassification
+        )
         if dropout is not None:
             rates = [key for key, value in self._config.to_dict().items() if _is_dropout_rate(key, value)]
             self._config.update(dict.fromkeys(rates, dropout))
@@ -42,16 +63,13 @@ class Blueprint:
     def skeleton(self) -> Model:
         """The model with shapes and no values: enough to check and size a job."""
         with self._reading("config"), torch.device("meta"):
-            config = deepcopy(self._config)
-            return self._model(
-                AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
-            )
+            return self._model(self.auto_class.from_config(deepcopy(self._config), trust_remote_code=False))
 
-    def load(self, seed: int, head_follows: bool = False) -> Model:
+    def load(self, seed: int, head_follows: bool = False, head_init: Initialiser | None = None) -> Model:
         """With `head_follows`, the caller is about to put a trained head in place of the new one."""
         torch.manual_seed(stream_seed(seed, "head"))
         with self._reading("weights"):
-            network, report = AutoModelForSequenceClassification.from_pretrained(
+            network, report = self.auto_class.from_pretrained(
                 self._checkpoint.folder,
                 config=deepcopy(self._config),
                 dtype=torch.float32,
@@ -69,7 +87,7 @@ class Blueprint:
                 "or has them in another shape than config.json says. Save or download the model again."
             )
         if not head_follows:
-            self._renew_output_layer(model, set(report["missing_keys"]), seed)
+            self._start_head(model, set(report["missing_keys"]), seed, head_init)
         if self._dropout is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
@@ -79,20 +97,23 @@ class Blueprint:
     def _model(self, network: Any) -> Model:
         opening = self.tokenizer("a", return_special_tokens_mask=True)
         start_token = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
-        return Model(network, self._max_length, start_token, has_types="token_type_ids" in opening)
+        if are_own(self._shapes):
+            replace_head(network, self._shapes)
+        return Model(
+            network, self._shapes, self._max_length, start_token, has_types="token_type_ids" in opening
+        )
 
-    def _renew_output_layer(self, model: Model, missing: set[str], seed: int) -> None:
-        """A checkpoint's own classifier has its own labels in its own order, so it is never kept."""
-        layers = [
-            (name, layer) for name, layer in model.network.named_modules() if isinstance(layer, nn.Linear)
-        ]
-        name, layer = [(name, layer) for name, layer in layers if model.architecture.is_head(name)][-1]
-        if f"{name}.weight" not in missing:
+    def _start_head(self, model: Model, missing: set[str], seed: int, head_init: Initialiser | None) -> None:
+        """A checkpoint's pooler is kept. Its own classifier has its own labels, and so never is."""
+        layers, own = model.head_layers(), are_own(self._shapes)
+        last = list(layers)[-1]
+        new = [name for name in layers if own or (head_init and f"{name}.weight" in missing)]
+        if not own and f"{last}.weight" not in missing:
             log.info(f"{self._checkpoint.name} has a classifier of its own; this run starts from a new one.")
-            torch.manual_seed(stream_seed(seed, "head"))
-            nn.init.normal_(layer.weight, std=getattr(self._config, "initializer_range", 0.02))
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
+            new.append(last)
+        torch.manual_seed(stream_seed(seed, "head"))
+        for name in new:
+            initialise(layers[name], head_init or "normal", getattr(self._config, "initializer_range", 0.02))
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -123,7 +144,8 @@ def silent_transformers() -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
 
 
-def check_length(model: Model, tokenizer: Any, pairs: bool) -> None:
+def check_length(model: Model, tokenizer: Any) -> None:
+    pairs = any(shape.pairs for shape in model.shapes)
     max_length, limit = model.max_length, model.architecture.max_length
     if limit is not None and max_length > limit:
         raise UserError(

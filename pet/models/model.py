@@ -15,17 +15,29 @@ from pet.errors import UserError, did_you_mean, first_line
 from pet.models.architectures import Encoder, describe
 from pet.models.compiling import compiled
 from pet.models.fast.products import prepacked, use_onednn_if_faster
+from pet.models.head_shape import HeadShape, are_own
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
+_ABSENT = -10_000  # The logit of a choice that a row lacks. Any precision can hold it.
 
 
 class Model(nn.Module):
-    def __init__(self, network: Any, max_length: int, start_token: int | None, has_types: bool) -> None:
+    def __init__(
+        self,
+        network: Any,
+        shapes: Sequence[HeadShape],
+        max_length: int,
+        start_token: int | None,
+        has_types: bool,
+    ) -> None:
         super().__init__()
         self.network = network
+        self.shapes = shapes  # Of each task's head.
+        # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
+        self._takes_types = has_types and "token_type_ids" in signature(type(network).forward).parameters
         self.architecture = describe(network)
         self.max_length = max_length  # Of a row's own tokens.
         self.start_token = start_token  # The special token that opens every row, if there is one.
@@ -50,11 +62,16 @@ class Model(nn.Module):
         ]
         if self._packed_pass:
             use_onednn_if_faster(self._linear_layers.values())
-        # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
-        self._takes_types = has_types and "token_type_ids" in signature(network.forward).parameters
 
     def head_parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if self.architecture.is_head(name)}
+
+    def head_layers(self) -> dict[str, nn.Linear]:
+        """From the backbone outward."""
+        modules = self.network.named_modules()
+        return {
+            name: m for name, m in modules if isinstance(m, nn.Linear) and self.architecture.is_head(name)
+        }
 
     def backbone_parameters(self) -> dict[str, nn.Parameter]:
         """Including any that a method has added."""
@@ -150,9 +167,12 @@ class Model(nn.Module):
         return self.packed_logits(batch) if self.packed else self.padded_logits(batch)
 
     def packed_logits(self, batch: Batch) -> Tensor:
-        assert self._packed_pass
+        assert self._packed_pass and isinstance(self.architecture, Encoder)  # noqa: PT018
         with self._prompted(batch, padded=False) as batch:
-            return self._packed_pass(batch)
+            hidden, layout = self._packed_pass(batch, whole=self.shapes[batch.part].spans > 0)
+            if are_own(self.shapes):
+                return self._own_logits(hidden, layout, batch)
+            return self._by_row(self.architecture.finish(hidden, layout), batch)
 
     def padded_logits(self, batch: Batch) -> Tensor:
         """The plain path: transformers' own forward pass."""
@@ -164,7 +184,23 @@ class Model(nn.Module):
             }
             if self._takes_types:
                 inputs["token_type_ids"] = layout.pad(batch.types)
-            return self.network(**inputs).logits
+            if are_own(self.shapes):
+                return self._own_logits(layout.unpad(self.network(**inputs).last_hidden_state), layout, batch)
+            if type(self.network).__name__.endswith("ForMultipleChoice"):
+                # As rows of one choice each, since rows may differ in how many they have.
+                inputs = {name: tensor[:, None] for name, tensor in inputs.items()}
+            return self._by_row(self.network(**inputs).logits, batch)
+
+    def _own_logits(self, hidden: Tensor, layout: Layout, batch: Batch) -> Tensor:
+        head = self.network.heads[batch.part]
+        return self._by_row(head(hidden, layout, batch, self.architecture.reads_first_token), batch)
+
+    def _by_row(self, logits: Tensor, batch: Batch) -> Tensor:
+        """From [sequences, 1] to [rows, choices], for a task that has choices."""
+        if not (choices := self.shapes[batch.part].choices):
+            return logits
+        by_row = Layout(batch.counts, logits.device).pad(logits[:, 0], _ABSENT)
+        return nn.functional.pad(by_row, (0, choices - by_row.shape[1]), value=_ABSENT)
 
     def _prompted(self, batch: Batch, padded: bool) -> AbstractContextManager[Batch]:
         if self.prompt is None:

@@ -26,14 +26,15 @@ class PackedPass:
         """All but the attention, which alone sees the rows' lengths. The blocks share their code."""
         self._project, self._complete = compiled(self._project), compiled(self._complete)
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch, whole: bool) -> tuple[Tensor, Layout]:
+        """The last states and their layout: at every token if `whole`, or else where the head reads."""
         encoder, layout = self._encoder, Layout(batch.lengths, batch.ids.device)
-        read = layout.first_tokens if encoder.reads_first_token else layout
+        read = layout.first_tokens if encoder.reads_first_token and not whole else layout
         *lower, last = (getattr(layer, BLOCK_ENTRY, partial(self._run, layer)) for layer in encoder.blocks)
         hidden = encoder.embed(batch, layout)
         for block in lower:
             hidden = block(hidden, layout, layout)
-        return encoder.finish(last(hidden, layout, read), read)
+        return encoder.last_states(last(hidden, layout, read)), read
 
     def enter_blocks_by_method(self) -> None:
         for layer in self._encoder.blocks:

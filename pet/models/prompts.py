@@ -36,6 +36,5 @@ def prompted(
         return torch.where(virtual[..., None], vectors, embedded)
 
     with words.register_forward_hook(substitute):
-        yield replace(
-            batch, ids=batch.ids[source], types=batch.types[source] * ~in_front, lengths=long.lengths
-        )
+        types, marks = (flat[source] * ~in_front for flat in (batch.types, batch.marks))
+        yield replace(batch, ids=batch.ids[source], types=types, marks=marks, lengths=long.lengths)

@@ -60,6 +60,13 @@ def submission_path(folder: Path, file: str) -> Path:
     return folder / "submission" / file
 
 
-def write_submission(folder: Path, file: str, predictions: Iterable[str]) -> None:
-    lines = (f"{index}\t{prediction}\n" for index, prediction in enumerate(predictions))
-    write_atomically(submission_path(folder, file), "index\tprediction\n" + "".join(lines))
+def write_submission(folder: Path, file: str, predictions: Iterable[tuple[int, str | int]]) -> None:
+    """SuperGLUE takes JSON Lines, and GLUE takes TSV."""
+    if file.endswith(".jsonl"):
+        lines = [json_line({"idx": index, "label": prediction}) for index, prediction in predictions]
+    else:
+        lines = [
+            "index\tprediction\n",
+            *(f"{row}\t{answer}\n" for row, (_, answer) in enumerate(predictions)),
+        ]
+    write_atomically(submission_path(folder, file), "".join(lines))

@@ -89,6 +89,7 @@ def tracked(
     values = as_plain(config)
     values |= {"task_config": values["task"], "model_config": values["model"]}
     values |= {key: result[key] for key in ("task", "model", "method", "identity")}
+    values |= {"fold": config.data.fold} if config.data.folds else {}
     values["trainable"] = result["parameters"]["trainable"]
     # All attempts are one run. An offline log can't be resumed, so a new one takes its place and its id.
     earlier = sorted([*folder.glob("wandb/run-*"), *folder.glob("wandb/offline-run-*")])

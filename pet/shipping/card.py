@@ -15,22 +15,41 @@ from transformers import pipeline
 classify = pipeline("text-classification", model={folder!r}, truncation=True)
 print(classify({row!r}))
 """
+_WHOLE = """\
+from transformers import {auto_class}, AutoTokenizer
+
+model = {auto_class}.from_pretrained({folder!r})
+config = model.config
+"""
 _ADAPTER = """\
 from peft import PeftModel
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, {auto_class}, AutoTokenizer
 
 config = AutoConfig.from_pretrained({folder!r})  # has the label names
-backbone = AutoModelForSequenceClassification.from_pretrained(
+backbone = {auto_class}.from_pretrained(
     {backbone!r}, revision={revision!r}, config=config, ignore_mismatched_sizes=True
 )
 model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
+"""
+_TEXTS = """\
 tokenizer = AutoTokenizer.from_pretrained({folder!r})
 logits = model(**tokenizer({texts}, truncation=True, return_tensors="pt")).logits
 print({answer})
 """
+_CHOICES = """\
+tokenizer = AutoTokenizer.from_pretrained({folder!r})
+scores = {{}}
+for choice in ["A first answer.", "A second answer."]:
+    inputs = tokenizer("A question.", choice, truncation=True, return_tensors="pt")
+    scores[choice] = model(**{inputs}).logits.item()
+print(max(scores, key=scores.get))
+"""
+_ABOVE_THRESHOLDS = (
+    "[name for n, name in config.id2label.items() if logits[0, n].sigmoid() > config.thresholds[name]]"
+)
 
 
-def model_card(run: OpenedRun, merged: bool, folder: str) -> str:
+def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.checkpoint
     task = manifest.task
     header: dict[str, Any] = {
@@ -53,25 +72,34 @@ def model_card(run: OpenedRun, merged: bool, folder: str) -> str:
             f"{sizes['trainable']:,} of {sizes['backbone']:,}, and {sizes['head']:,} in the head"
         )
 
-    texts = ["A first text.", "A second text."] if task.text_pair else ["A text."]
-    usage = (_MERGED if merged else _ADAPTER).format(
-        folder=folder,
-        backbone=backbone.name,
-        revision=backbone.revision,
-        row=dict(zip(["text", "text_pair"], texts, strict=True)) if task.text_pair else texts[0],
-        texts=", ".join(map(repr, texts)),
-        answer="config.id2label[logits.argmax().item()]" if task.labels else "logits.item()",
-    )
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {text(task.name)} with {text(method.name)}",
         f"{'A model' if merged else 'A peft adapter with its head'}, trained with pet.",
         "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items()),
         "## Use",
-        code(usage, "python"),
+        code(_usage(run, auto_class, merged, folder), "python"),
         *_training(run),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
+    task, shape = run.tasks[0], run.tasks[0].head_shape()
+    texts = ["A first text.", "A second text."] if shape.pairs else ["A text."]
+    answer = "config.id2label[logits.argmax().item()]" if task.config.labels else "logits.item()"
+    has_thresholds = "thresholds" in task.fitted
+    template = (_WHOLE if merged else _ADAPTER) + (_CHOICES if shape.choices else _TEXTS)
+    return (_MERGED if merged and not (shape.choices or has_thresholds) else template).format(
+        folder=folder,
+        auto_class=auto_class,
+        backbone=run.checkpoint.name,
+        revision=run.checkpoint.revision,
+        row=dict(zip(["text", "text_pair"], texts, strict=True)) if shape.pairs else texts[0],
+        texts=", ".join(map(repr, texts)),
+        answer=_ABOVE_THRESHOLDS if has_thresholds else answer,
+        inputs="{name: ids[None] for name, ids in inputs.items()}" if "Choice" in auto_class else "inputs",
+    )
 
 
 def _training(run: OpenedRun) -> list[str]:

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForMultipleChoice, AutoTokenizer
 
 from pet.artifacts import peft_folder
 from pet.artifacts.earlier import task_identity
@@ -38,21 +38,26 @@ _TOLERANCE = 1e-3
 def export(run: OpenedRun, folder: Path, merge: bool) -> float:
     """Write `folder` if the plain library reproduces pet's logits. Returns the largest difference."""
     trained = TrainedModel(run, device="cpu", exact=True)
-    pairs = reversed(_CHECK_TEXTS) if run.task.config.text_pair else [None] * len(_CHECK_TEXTS)
-    rows = [
-        Row(number, text, pair, None)
-        for number, (text, pair) in enumerate(zip(_CHECK_TEXTS, pairs, strict=True))
-    ]
-    ours = trained.logits(trained.encode(rows))
+    task, auto_class = run.tasks[0], trained.blueprint.auto_class
+    shape, rows = task.head_shape(), []
+    for number, (text, other) in enumerate(zip(_CHECK_TEXTS, reversed(_CHECK_TEXTS), strict=True)):
+        choices = (other, text) if shape.choices else ()
+        rows.append(Row(number, text, other if shape.pairs and not choices else None, None, choices))
 
     library = "transformers" if merge else "peft"
     refusal = f"Nothing was written. {other_way(run, merge)}"
     with _drafted(folder) as draft, silent_transformers():
         try:
+            last = [*trained.model.head_layers().values()][-1]
+            task.in_label_units(last.weight, last.bias)
+            ours = trained.logits(trained.encode(rows))[:, : 2 if shape.choices else None]
+            trained.model.network.config.update(
+                {key: task.fitted[key] for key in {*task.fitted} & {"thresholds"}}
+            )
             (_write_merged if merge else _write_adapter)(trained, draft)
             _write_tokenizer(trained, draft)
             del trained
-            theirs = _plain_logits(run, draft, merge, rows)
+            theirs = _plain_logits(run, auto_class, draft, merge, rows)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # Whatever the library raises here, it would raise for the user.
@@ -64,7 +69,7 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             raise UserError(
                 f"In plain {library}, this model's logits differ from pet's by {difference:.2g}. {refusal}"
             )
-        write_atomically(draft / "README.md", model_card(run, merge, str(folder)))
+        write_atomically(draft / "README.md", model_card(run, auto_class.__name__, merge, str(folder)))
     return difference
 
 
@@ -106,21 +111,25 @@ def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def _plain_logits(run: OpenedRun, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
+def _plain_logits(run: OpenedRun, auto_class: Any, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
     """Loads the export as its model card says to."""
     if merge:
-        model = AutoModelForSequenceClassification.from_pretrained(folder)
+        model = auto_class.from_pretrained(folder)
     else:
         from peft import PeftModel
 
         config = AutoConfig.from_pretrained(folder)
-        base = AutoModelForSequenceClassification.from_pretrained(
-            run.checkpoint.folder, config=config, ignore_mismatched_sizes=True
-        )
+        base = auto_class.from_pretrained(run.checkpoint.folder, config=config, ignore_mismatched_sizes=True)
         model = PeftModel.from_pretrained(base, folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    inputs = (tokenizer(row.text, row.text_pair, truncation=True, return_tensors="pt") for row in rows)
-    return torch.cat([model.eval()(**row).logits for row in inputs])
+    logits = []
+    for row in rows:
+        for pair in row.choices or [row.text_pair]:
+            inputs = tokenizer(row.text, pair, truncation=True, return_tensors="pt")
+            if auto_class is AutoModelForMultipleChoice:
+                inputs = {name: tensor[None] for name, tensor in inputs.items()}
+            logits.append(model.eval()(**inputs).logits)
+    return torch.cat(logits).reshape(len(rows), -1)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from pet.artifacts.manifest import INIT
 from pet.errors import UserError
+from pet.models.head_shape import are_own
 from pet.shipping.opening import OpenedRun
 
 
@@ -20,6 +21,9 @@ def other_way(run: OpenedRun, merge: bool) -> str:
 
 def _obstacle(run: OpenedRun, merge: bool) -> str | None:
     method = run.artifact.method()
+    if are_own(run.tasks.head_shapes):
+        what = "several tasks' heads" if run.tasks.several else "a head that reads marked spans"
+        return f"transformers has no class with {what}"
     if merge:
         return None if method.merges else f"peft={method.name} can't be merged into the backbone's weights"
     if not method.has_peft_adapter:

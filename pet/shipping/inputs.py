@@ -1,73 +1,150 @@
-"""The rows that a trained model is given: from Python, from a file, or from its own task."""
+"""The rows that a trained model is given: from Python, from a file or a pipe, or from its own task."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from io import BufferedReader
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pet.config.compose import read_literal
-from pet.config.schema import DataConfig
-from pet.data.dataset import load_dataset, thinned
-from pet.data.rows import Row, new_row
-from pet.data.source import Record
-from pet.errors import UserError, did_you_mean, first_line
+from pet.config.schema import DataConfig, TaskConfig, column_names
+from pet.data.cells import Columns
+from pet.data.dataset import Dataset
+from pet.data.finding import folder_tables
+from pet.data.formats import FORMATS, Dialect, open_table
+from pet.data.formats.json_text import line_records
+from pet.data.formats.text import decoded
+from pet.data.rows import Row, Tally, new_row
+from pet.data.source import Record, Table
+from pet.data.spelling import quoted
+from pet.errors import UserError, first_line
 from pet.logs import log
 from pet.shipping.opening import OpenedRun
-from pet.tasks import Task
+from pet.tasks import Task, read_material
 
 
-def python_records(rows: Iterable[Any]) -> Iterator[Record]:
+def python_table(rows: Iterable[Any]) -> Table:
     """Each row is a mapping from columns to values, a text, or a pair of texts."""
     if isinstance(rows, str | Mapping):
         raise UserError("rows must be a list of rows. For a single one, write [row].")
     if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # A data frame, which iterates over its columns.
         rows = rows.to_dict("records")  # type: ignore[attr-defined]
-    for number, row in enumerate(rows):
-        if isinstance(row, str):
-            row = {"text": row}
-        elif isinstance(row, tuple | list) and len(row) == 2:
-            row = {"text": row[0], "text_pair": row[1]}
-        elif not isinstance(row, Mapping):
-            raise UserError(f"rows[{number}] must be a dict, a text or a pair of texts, not {row!r:.40}.")
-        yield f"rows[{number}]", row
+
+    def records() -> Iterator[Record]:
+        for number, row in enumerate(rows):
+            if isinstance(row, str):
+                row = {"text": row}
+            elif isinstance(row, tuple | list) and len(row) == 2:
+                row = {"text": row[0], "text_pair": row[1]}
+            elif not isinstance(row, Mapping):
+                raise UserError(f"rows[{number}] must be a dict, a text or a pair of texts, not {row!r:.40}.")
+            yield Record(f"rows[{number}]", row)
+
+    return Table("rows", records, once=True)
 
 
-def new_rows(records: Iterable[Record], task: Task, need_labels: bool, warn: bool = True) -> Iterator[Row]:
-    for index, record in enumerate(records):
-        row, fault = new_row(index, record, task.config, task.read_label)
-        if need_labels and row.label is None:
-            raise UserError(f"{record[0]}: {fault or 'the row has no label. Give it one, or use predict.'}")
-        if fault and warn:
-            log.warning(f"{record[0]}: {fault} Such rows are predicted, with null as their label.")
-            warn = False
-        yield row
+def dialect_for(task: TaskConfig, need_labels: bool) -> Dialect:
+    """A new file may have been saved in another way than those that the run had."""
+    plain = ["text", *["text_pair"] * bool(task.text_pair), *["label"] * need_labels]
+    texts = [*column_names(task.text), *column_names(task.text_pair), *column_names(task.label)[:need_labels]]
+    return Dialect(expected=list(dict.fromkeys([*texts, *plain])), plain=plain)
 
 
-def own_rows(run: OpenedRun, split: str, data_dir: str | None) -> Sequence[Row]:
-    """One of the splits that the run had. A run stores no texts, so they are read from their source again."""
+@contextmanager
+def table_in(file: str, dialect: Dialect) -> Iterator[Table]:
+    """JSON Lines from a pipe are read as they come. Any other format has to be whole first."""
+    path = Path(file).expanduser()
+    if file == "-" and sys.stdin.isatty():
+        raise UserError("There are no rows to read. Name a file, or pipe one in.")
+    if file != "-" and not path.exists():
+        raise UserError(
+            f"There is no file {path}. Name one ({FORMATS}, or plain text), or - for standard input."
+        )
+    if file != "-" and path.is_dir():
+        tables = folder_tables(path, dialect)
+        if len(tables) > 1 and "test" not in tables:
+            raise UserError(f"{path} has the splits {quoted(tables)}. Name the file or the folder of one.")
+        yield tables.get("test") or next(iter(tables.values()))
+    elif file != "-" and path.is_file():
+        yield open_table(path, dialect)
+    else:
+        name = "standard input" if file == "-" else file
+        source = sys.stdin.buffer if file == "-" else path.open("rb")
+        pipe = source if isinstance(source, BufferedReader) else BufferedReader(source)  # type: ignore[type-var]
+        if pipe.peek(2).startswith((b'{"', b"{ ")) and not dialect.encoding:
+            yield Table(name, lambda: line_records(decoded(pipe, name), name), once=True)
+            return
+        with TemporaryDirectory() as folder:
+            with (copy := Path(folder, "rows")).open("wb") as spool:
+                shutil.copyfileobj(pipe, spool)
+            yield open_table(copy, dialect, name)
+
+
+def new_rows(
+    table: Table, task: Task, need_labels: bool, skip_invalid: bool = False, warn: bool = True
+) -> Iterator[tuple[Record, Row | None]]:
+    """Each record with its row, or with None if it is skipped."""
+    columns, tally, warned = Columns(table, replace(task.config, decimal=None), new=True), Tally(), not warn
+    for index, record in enumerate(table.records()):
+        try:
+            row, fault = new_row(record, columns, task)
+            if need_labels and row.label is None:
+                raise UserError(
+                    f"{record.where}: {fault or 'the row has no label. Give it one, or use predict.'}"
+                )
+        except UserError as error:
+            if not skip_invalid:
+                raise
+            tally.skip(record.where, str(error).removeprefix(f"{record.where}: "))
+            yield record, None
+            continue
+        tally.note(record.where, columns.remarks)
+        if fault and not warned:
+            log.warning(f"{record.where}: {fault} Such rows are predicted, with null as their label.")
+            warned = True
+        yield record, row._replace(index=index)
+    for warning in [*table.notes, *tally.warnings()] if warn else []:
+        log.warning(warning)
+
+
+def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
+    """The splits that the run had. A run stores few of their texts, so they are read from their source."""
     cure = "Give the task's data folder with --data-dir, or a file of labelled rows."
     if run.result is None:
         raise UserError(
             f"{run.path} has no result.json to say which rows it had. Give a file of labelled rows."
         )
-    spec = run.result["spec"]["data"]
-    if split not in spec["rows"]:
-        raise UserError(
-            f"The run has no split '{split}'.{did_you_mean(split, spec['rows'])} It has "
-            f"{', '.join(spec['rows'])}."
-        )
+    spec, task = run.result["spec"]["data"], run.tasks.config
     if data_dir is None:
         recorded = read_literal(run.path / "config.yaml", "data.dir")
         here = isinstance(recorded, str) and Path(recorded).is_dir()
         data_dir = recorded if here else os.environ.get("PET_DATA_DIR")
-    data = DataConfig(
-        data_dir, None, spec["max_length"], spec["max_train_rows"], spec["max_eval_rows"], drop=0
-    )
+    else:
+        task = task.with_parts([_moved(part, Path(data_dir)) for part in task.parts])
+    sizes = {key: spec.get(key) for key in ("max_length", "max_train_rows", "max_eval_rows", "folds", "fold")}
+    # Whatever is skipped, the fingerprints tell whether the rows are the same.
+    data = DataConfig(data_dir, None, **sizes, drop=spec.get("drop", 0), skip_invalid=True)
     try:
-        dataset = load_dataset(run.task.config, run.task, data, submission=False)
+        material = read_material(task, data)
     except UserError as error:
         reason = first_line(error).partition(". ")[0]
-        raise UserError(f"The run's {split} rows can't be read. {reason}. {cure}") from error
-    if dataset.splits[split].fingerprint != spec["rows"][split]:
-        raise UserError(f"The {split} rows in {dataset.source} are not those that the run had. {cure}")
-    return thinned(dataset, spec.get("drop", 0), run.result["seed"]).splits[split].rows
+        raise UserError(f"The run's rows can't be read. {reason}. {cure}") from error
+    _, dataset = material.of_run(data, run.result["seed"])
+    if changed := [name for name, value in material.fingerprints.items() if spec["rows"].get(name) != value]:
+        raise UserError(f"The {changed[0]} rows in {dataset.source} are not those that the run had. {cure}")
+    return dataset
+
+
+def _moved(task: TaskConfig, folder: Path) -> TaskConfig:
+    """With the user's own files in this folder, if it has them."""
+    places = {
+        key: folder / Path(place).name
+        for key in ("train", "validation", "test")
+        if (place := getattr(task, key))
+    }
+    return replace(task, **{key: str(path) for key, path in places.items() if path.exists()})  # type: ignore[arg-type]

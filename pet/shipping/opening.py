@@ -10,7 +10,7 @@ from pet.errors import UserError
 from pet.logs import log
 from pet.models.checkpoint import Checkpoint, cached_checkpoint, find_checkpoint
 from pet.runs.result import Result, finished_result
-from pet.tasks import Task
+from pet.tasks import Tasks
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class OpenedRun:
     path: Path
     artifact: Artifact
     result: Result | None  # None for an artifact without its run.
-    task: Task
+    tasks: Tasks
     checkpoint: Checkpoint
 
 
@@ -32,12 +32,12 @@ def open_run(
         import_from(own)
     artifact = open_artifact(path, trusted=config_dir is not None)
     result = finished_result(path)
-    task, method = artifact.task(), artifact.method()
-    if source_fingerprints(method, task) != artifact.manifest.sources:
+    tasks, method = artifact.tasks(), artifact.method()
+    if source_fingerprints(method, *tasks) != artifact.manifest.sources:
         log.warning(
             f"The source of {', '.join(artifact.manifest.sources)} has changed since this run was trained."
         )
-    return OpenedRun(path, artifact, result, task, _backbone(artifact, model))
+    return OpenedRun(path, artifact, result, tasks, _backbone(artifact, model))
 
 
 def _backbone(artifact: Artifact, model: str | Path | None) -> Checkpoint:

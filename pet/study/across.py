@@ -31,7 +31,7 @@ def standings_of(contests: Sequence[Contest]) -> Standings | None:
     methods = {entry.method for contest in contests for entry in contest.entries}
     complete = [contest for contest in contests if {entry.method for entry in contest.entries} == methods]
     # A task counts once, by its table with the most test rows.
-    by_size = sorted(complete, key=lambda contest: contest.result.rows.get("test", 0))
+    by_size = sorted(complete, key=lambda contest: contest.result.test_rows * (contest.result.folds or 1))
     whole = [contest for _, contest in sorted({contest.result.task: contest for contest in by_size}.items())]
     by_label = [{entry.label: entry for entry in contest.entries} for contest in whole]
     if len(whole) < 2 or len(names := sorted(set.intersection(*map(set, by_label)))) < 2:

@@ -1,10 +1,10 @@
 """Warnings about whatever makes a comparison less fair than it looks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pet.study.contest import Contest, Entry, hardware_of
-from pet.study.records import Record
+from pet.study.records import Record, Repeat
 from pet.study.verdict import LIKE_COST
 from pet.study.wording import counted, listed
 
@@ -59,8 +59,17 @@ def _budgets(contest: Contest) -> Iterator[str]:
 
 
 def _seeds(contest: Contest) -> Iterator[str]:
-    if each := _unequal(contest, lambda entry: ",".join(map(str, entry.runs))):
-        yield f"The seeds are unequal, and a pair is compared on those that both have: {each}."
+    folds = contest.result.folds
+    if each := _unequal(contest, lambda entry: _repeats(entry.runs)):
+        what = "folds or seeds" if folds else "seeds"
+        yield f"The {what} are unequal, and a pair is compared on those that both have: {each}."
+    elif folds and (done := len({fold for _, fold in contest.entries[0].runs})) < folds:
+        yield f"Only {done} of the {folds} folds have run."
+
+
+def _rows(contest: Contest) -> Iterator[str]:
+    """What was said of the data before training."""
+    yield from contest.recommended_run.result.warnings
 
 
 def _tuning(contest: Contest) -> Iterator[str]:
@@ -126,8 +135,19 @@ def _unequal(contest: Contest, value: Callable[[Entry], str]) -> str:
 
 
 def _among_runs(contest: Contest, holds: Callable[[Record], bool]) -> str:
-    found = {e.label: [str(seed) for seed, run in e.runs.items() if holds(run)] for e in contest.entries}
-    return listed([f"{name} (seed {','.join(seeds)})" for name, seeds in sorted(found.items()) if seeds])
+    found = {e.label: [repeat for repeat, run in e.runs.items() if holds(run)] for e in contest.entries}
+    word = "" if contest.result.folds else "seed "
+    return listed([f"{name} ({word}{_repeats(own)})" for name, own in sorted(found.items()) if own])
 
 
-_CHECKS = [_budgets, _seeds, _tuning, _versions, _times, _runs]
+def _repeats(repeats: Iterable[Repeat]) -> str:
+    """Such as `0,1,2`, or `fold 0,1 of seed 0`."""
+    folds: dict[int, list[str]] = defaultdict(list)
+    for seed, fold in repeats:
+        folds[seed] += [] if fold is None else [str(fold)]
+    if not any(folds.values()):
+        return ",".join(map(str, folds))
+    return ", ".join(f"fold {','.join(own)} of seed {seed}" for seed, own in folds.items())
+
+
+_CHECKS = [_rows, _budgets, _seeds, _tuning, _versions, _times, _runs]

@@ -6,19 +6,19 @@ from statistics import fmean
 from typing import TypeVar
 
 from pet.metrics import merit
-from pet.study.records import Record
+from pet.study.records import Record, Repeat
 
 T = TypeVar("T")
 
 
 def choose(candidates: Mapping[T, Iterable[Record]]) -> T | None:
-    """The best by mean validation score, on the seeds that all of them have. None if none has finished.
+    """The best by mean validation score, on the seeds and folds that all have. None if none has finished.
 
     A run that diverged loses, and one that failed otherwise says nothing. Ties go to the lower loss, and
     then to the first.
     """
     by_seed = {
-        name: {run.result.seed: run for run in runs if run.result.finished or run.result.diverged}
+        name: {run.result.repeat: run for run in runs if run.result.finished or run.result.diverged}
         for name, runs in candidates.items()
     }
     by_seed = {name: runs for name, runs in by_seed.items() if any(r.result.finished for r in runs.values())}
@@ -33,7 +33,7 @@ def choose(candidates: Mapping[T, Iterable[Record]]) -> T | None:
     return max((name for name, runs in by_seed.items() if seeds <= {*runs}), key=standing, default=None)
 
 
-def shared_seeds(seeds_of_each: Iterable[Iterable[int]]) -> set[int]:
+def shared_seeds(seeds_of_each: Iterable[Iterable[Repeat]]) -> set[Repeat]:
     """Those that all have. If there is none, the one that most have, and then the others can't take part."""
     sets = [set(seeds) for seeds in seeds_of_each]
     counts = Counter(seed for seeds in sets for seed in sorted(seeds))

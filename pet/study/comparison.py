@@ -87,7 +87,7 @@ def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> C
 def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list[Record]:
     """The same run in two studies is one observation. The others are added to `skipped`."""
     kept = []
-    for same in _grouped(records, lambda run: (row_key(run.result), run.result.lr, run.result.seed)):
+    for same in _grouped(records, lambda run: (row_key(run.result), run.result.lr, run.result.repeat)):
         first, *repeats = sorted(same, key=lambda run: not run.result.finished)
         kept.append(first)
         skipped |= {
@@ -116,10 +116,15 @@ def _contests(records: Sequence[Record]) -> list[Contest]:
 def _titles(tables: Sequence[Sequence[Record]]) -> list[str]:
     """Where a task and a model have several tables, each title says what sets it apart."""
     results = [max(table, key=lambda run: run.result.finished).result for table in tables]
-    titles = [f"{result.task} with {Path(result.model).name}" for result in results]
+    titles = [
+        f"{'+'.join(part.name for part in result.parts)} with {Path(result.model).name}" for result in results
+    ]
     details = [
         [f"by {result.metric}" for result in results],
-        [f"{result.rows.get('test', 0):,} test rows" for result in results],
+        [
+            f"{result.folds} folds" if result.folds else f"{result.test_rows:,} test rows"
+            for result in results
+        ],
         *(
             [f"{part} {table_key(r)[place][:6]}" for r in results]
             for part, place in [("backbone", 1), ("rows", 3)]

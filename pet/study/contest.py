@@ -1,19 +1,22 @@
 """One table of a report: the methods that ran on one task with one model, and each pair of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from statistics import fmean, median, median_low
+from typing import NamedTuple
 
 import numpy as np
 
 from pet.metrics import Scale, merit, scale_of
 from pet.study.choice import choose
-from pet.study.inference import Difference, Spread, judge, spread
-from pet.study.records import Record, Stored
+from pet.study.inference import Difference, Spread, judge, judge_folds, spread
+from pet.study.records import Record, Repeat, Stored
 from pet.study.settings import Setting, setting_of
+from pet.study.wording import counted
 
 # Runs are timed alike if other work took shares of the machine that differ by no more than this.
 _LIKE_LOAD = 0.15
@@ -39,10 +42,10 @@ class Entry:
         return choose(self.trials)
 
     @cached_property
-    def runs(self) -> dict[int, Record]:
-        """The finished runs at that rate, by seed."""
+    def runs(self) -> dict[Repeat, Record]:
+        """The finished runs at that rate, by seed and fold."""
         chosen = [] if self.lr is None else self.trials[self.lr]
-        return {run.result.seed: run for run in chosen if run.result.finished}
+        return {run.result.repeat: run for run in chosen if run.result.finished}
 
     @property
     def failures(self) -> list[Record]:
@@ -64,11 +67,24 @@ class Entry:
 
     @cached_property
     def test(self) -> Spread:
-        return spread([run.result.score("test") for run in self.runs.values()])
+        return self.spread_of(lambda result: result.score("test"))
 
     @cached_property
     def validation(self) -> Spread:
-        return spread([run.result.score("validation") for run in self.runs.values()])
+        return self.spread_of(lambda result: result.score("validation"))
+
+    def spread_of(self, score: Callable[[Stored], float]) -> Spread:
+        return spread(
+            _samples({repeat: score(run.result) for repeat, run in self.runs.items()}), self.result.folds
+        )
+
+    @property
+    def repeats(self) -> str:
+        """Such as `3 seeds`, or `5 folds`."""
+        seeds, folds = (len({*column}) for column in zip(*self.runs, strict=True))
+        if not self.result.folds:
+            return counted(seeds, "seed")
+        return counted(folds, "fold") + f" and {seeds} seeds" * (seeds > 1)
 
     @property
     def validation_loss(self) -> float:
@@ -81,6 +97,15 @@ class Entry:
     @property
     def artifact_bytes(self) -> float | None:
         return _median_cost(self.runs.values(), "artifact_bytes")
+
+
+class Context(NamedTuple):
+    """The scores of the majority class, or of TF-IDF. These are shown, and not judged."""
+
+    name: str
+    rows: int  # That it was fitted to.
+    validation: Spread
+    test: Spread
 
 
 @dataclass(eq=False)
@@ -127,6 +152,16 @@ class Contest:
         runs = self.recommended.runs.values()
         return max(runs, key=lambda run: merit(run.result.metrics["validation"], run.result.metric))
 
+    @cached_property
+    def context(self) -> list[Context]:
+        """On the rows that the recommended runs had."""
+        entry, found = self.recommended, []
+        for key, baseline in entry.result.baselines.items():
+            with suppress(KeyError):
+                scores = (partial(_baseline_score, key, split) for split in ("validation", "test"))
+                found.append(Context(baseline.name, baseline.rows, *map(entry.spread_of, scores)))
+        return found
+
     def baselines(self, baseline: str | None) -> list[Entry]:
         """A row's label names that row, and a method's name all of its rows."""
         named = [entry for entry in self.entries if entry.label == baseline]
@@ -138,23 +173,31 @@ class Contest:
 
     def judge(self, baseline: str | None, pairs_in_report: int, margin: float) -> None:
         for first, second in self.pairs(baseline):
-            seeds = sorted(first.runs.keys() & second.runs.keys())
-            runs = [(first.runs[seed], second.runs[seed]) for seed in seeds]
-            by_seed = np.array([a.result.score("test") - b.result.score("test") for a, b in runs])
-            by_row = [
-                a.influence - b.influence
-                for a, b in runs
-                if a.influence is not None
-                and b.influence is not None
-                and len(a.influence) == len(b.influence)
-            ]
-            if seeds and len(by_row) == len(seeds) and len({*map(len, by_row)}) == 1:
-                difference = judge(by_seed, np.array(by_row), pairs_in_report, margin)
-            else:
-                difference = Difference(first.test.mean - second.test.mean, len(seeds), margin)
+            difference = self._difference(first, second, pairs_in_report, margin)
             difference = difference if self.scale.higher_is_better else -difference
             self.differences[first.label, second.label] = difference
             self.differences[second.label, first.label] = -difference
+
+    def _difference(self, first: Entry, second: Entry, pairs: int, margin: float) -> Difference:
+        runs = {
+            key: (first.runs[key], second.runs[key]) for key in sorted(first.runs.keys() & second.runs.keys())
+        }
+        gaps = _samples(
+            {key: a.result.score("test") - b.result.score("test") for key, (a, b) in runs.items()}
+        )
+        if folds := self.result.folds:
+            rows = sum({key.fold: a.result.test_rows for key, (a, _) in runs.items()}.values())
+            if not gaps:
+                return Difference(first.test.mean - second.test.mean, 0, margin, folds=0)
+            return judge_folds(gaps, folds, rows, pairs, margin, self.scale.points)
+        by_row = [
+            a.influence - b.influence
+            for a, b in runs.values()
+            if a.influence is not None and b.influence is not None and len(a.influence) == len(b.influence)
+        ]
+        if gaps and len(by_row) == len(gaps) and len({*map(len, by_row)}) == 1:
+            return judge(np.array(gaps), np.array(by_row), pairs, margin, self.scale.points)
+        return Difference(first.test.mean - second.test.mean, len(gaps), margin)
 
     def _compare_costs(self) -> None:
         runs = [run for entry in self.entries for run in entry.runs.values()]
@@ -171,9 +214,21 @@ class Contest:
 def by_rate(records: Sequence[Record]) -> dict[float, list[Record]]:
     """From the lowest rate up, each in the order of its seeds."""
     trials = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.result.lr, record.result.seed)):
+    for record in sorted(records, key=lambda record: (record.result.lr, record.result.repeat)):
         trials[record.result.lr].append(record)
     return dict(trials)
+
+
+def _samples(values: Mapping[Repeat, float]) -> list[float]:
+    """A value for each seed; or under cross-validation for each fold, whose seeds share their rows."""
+    samples = defaultdict(list)
+    for repeat, value in values.items():
+        samples[repeat.seed if repeat.fold is None else repeat.fold].append(value)
+    return [*map(fmean, samples.values())]
+
+
+def _baseline_score(key: str, split: str, result: Stored) -> float:
+    return result.baselines[key].metrics[split][result.metric] * scale_of(result.metric).points
 
 
 def hardware_of(run: Record) -> str:

@@ -3,8 +3,11 @@
 As in Sellam et al. 2022, "The MultiBERTs", both are taken as samples. Their bootstrap runs narrow with few
 seeds, so here each source has its own t interval, and the two add in squares (Banerjee 1961), which keeps
 the level whichever is the larger. `experiments/verdicts.py` measures that, and the power.
+
+Cross-validation has an interval of its own, because its folds share most of their training rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import inf, sqrt
@@ -39,13 +42,24 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class FoldNoise:
+    """Of a difference in cross-validated score. The folds' spread holds that of seeds and of rows."""
+
+    width: float
+
+    def half_width(self, seeds: int) -> float:
+        return self.width
+
+
+@dataclass(frozen=True)
 class Difference:
     """One method's score against another's, in points, turned so that above 0 is better."""
 
     mean: float
     seeds: int  # That both have.
     margin: float
-    noise: Noise | None = None  # None where there is too little to judge by.
+    noise: Noise | FoldNoise | None = None  # None where there is too little to judge by.
+    folds: int | None = None  # That both have, under cross-validation.
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -71,7 +85,9 @@ class Difference:
         return replace(self, mean=-self.mean)
 
 
-def judge(by_seed: NDArray[Any], by_row: NDArray[Any], pairs: int, margin: float) -> Difference:
+def judge(
+    by_seed: NDArray[Any], by_row: NDArray[Any], pairs: int, margin: float, points: float = 100
+) -> Difference:
     """`by_seed` is [seeds] differences in score, and `by_row` [seeds, rows] differences in influence.
 
     The interval holds together with those of all `pairs` (Bonferroni).
@@ -81,29 +97,52 @@ def judge(by_seed: NDArray[Any], by_row: NDArray[Any], pairs: int, margin: float
         return Difference(mean, seeds, margin)
     between_rows = float(by_row.mean(axis=0).var(ddof=1)) / rows
     flips = min(seeds * between_rows, float(by_row.var(axis=0, ddof=1).mean()) / rows)
-    # As if one more row favoured each side: methods that agree on a few rows have not shown that they tie.
-    unseen = 2 * (100 / rows) ** 2
     noise = Noise(
-        float(by_seed.var(ddof=1)), between_rows - flips / seeds + unseen, flips, rows, _ALPHA / pairs
+        float(by_seed.var(ddof=1)),
+        between_rows - flips / seeds + _unseen(rows, points),
+        flips,
+        rows,
+        _ALPHA / pairs,
     )
     return Difference(mean, seeds, margin, noise)
 
 
+def judge_folds(
+    by_fold: Sequence[float], folds: int, rows: int, pairs: int, margin: float, points: float = 100
+) -> Difference:
+    """`by_fold` has differences in score, each a mean over seeds, from some or all of the `folds`."""
+    mean, count = float(np.mean(by_fold)), len(by_fold)
+    if count < 2:
+        return Difference(mean, 1, margin, folds=count)
+    variance = float(np.var(by_fold, ddof=1)) * _share_of_variance(count, folds) + _unseen(rows, points)
+    return Difference(mean, 1, margin, FoldNoise(_t(_ALPHA / pairs, count - 1) * sqrt(variance)), count)
+
+
+def _share_of_variance(count: int, folds: int | None) -> float:
+    """That is left in a mean. Nadeau and Bengio (2003) add the ratio of test rows to training rows."""
+    return 1 / count + (1 / (folds - 1) if folds else 0)
+
+
+def _unseen(rows: int, points: float) -> float:
+    """As if one more row favoured each side: agreeing on a few rows does not show a tie."""
+    return 2 * (points / rows) ** 2
+
+
 @dataclass(frozen=True)
 class Spread:
-    """Of a score over seeds."""
+    """Of a score over seeds, or over folds."""
 
     mean: float
     sd: float | None
     interval: tuple[float, float] | None  # 95%, of the mean on these test rows.
 
 
-def spread(scores: list[float]) -> Spread:
+def spread(scores: Sequence[float], folds: int | None = None) -> Spread:
     mean = float(np.mean(scores))
     if len(scores) < 2:
         return Spread(mean, None, None)
     sd = float(np.std(scores, ddof=1))
-    width = _t(0.05, len(scores) - 1) * sd / sqrt(len(scores))
+    width = _t(0.05, len(scores) - 1) * sd * sqrt(_share_of_variance(len(scores), folds))
     return Spread(mean, sd, (mean - width, mean + width))
 
 

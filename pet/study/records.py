@@ -4,19 +4,19 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pet.errors import UserError, first_line
-from pet.metrics import merit, scale_of, totals_of
+from pet.metrics import MEAN, merit, scale_of, totals_of
 from pet.metrics.totals import jackknife
 from pet.runs.folder import CONFIG, HISTORY, LOG, run_folders
 from pet.runs.result import RESULT, read_result
 
-_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
+FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 class _Part(BaseModel):
@@ -37,6 +37,31 @@ class Environment(_Part):
     load: float | None = None
 
 
+class Baseline(_Part):
+    name: str
+    rows: int
+    metrics: dict[str, dict[str, float]]
+
+
+class Repeat(NamedTuple):
+    """What tells the runs of one setting apart, and pairs them with those of another."""
+
+    seed: int
+    fold: int | None = None
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold}")
+
+
+class TaskPart(NamedTuple):
+    """One of a run's tasks, with its share of the run's score."""
+
+    name: str
+    split: str
+    metric: str
+    weight: float
+
+
 class Stored(_Part):
     """What a report reads of `result.json`. A failed run may have little of it."""
 
@@ -45,12 +70,14 @@ class Stored(_Part):
     model: str
     method: str
     seed: int
+    fold: int | None = None
     identity: str = ""
     metric: str = ""
     error: str = ""
     diverged: bool = False
     command: list[str] = []
     epochs: float | None = None
+    eval_every: int | None = None
     tune: int | None = None
     head_follows_lr: bool = False
     parameters: dict[str, int] = {}
@@ -58,6 +85,9 @@ class Stored(_Part):
     rows: dict[str, int] = {}
     origin: dict[str, str] = {}
     metrics: dict[str, dict[str, float]] = {}
+    baselines: dict[str, Baseline] = {}
+    columns: list[str] = []
+    warnings: list[str] = []
     steps: int | None = None
     best_step: int | None = None
     cost: dict[str, float] = {}
@@ -71,6 +101,34 @@ class Stored(_Part):
     @property
     def lr(self) -> float:
         return float(self.spec.get("optimizer", {}).get("lr", 0))
+
+    @property
+    def repeat(self) -> Repeat:
+        return Repeat(self.seed, self.fold)
+
+    @property
+    def folds(self) -> int | None:
+        return None if self.fold is None else int(self.spec["data"]["folds"])
+
+    @property
+    def parts(self) -> list[TaskPart]:
+        task = self.spec.get("task", {})
+        if not (tasks := task.get("tasks")):
+            return [TaskPart(self.task, "test", self.metric, 1.0)]
+        weights = task["weights"] or [1] * len(tasks)
+        return [
+            TaskPart(
+                own["name"],
+                f"test.{own['name']}",
+                own["metric"] if self.metric == MEAN else self.metric,
+                weight / sum(weights),
+            )
+            for own, weight in zip(tasks, weights, strict=True)
+        ]
+
+    @property
+    def test_rows(self) -> int:
+        return sum(self.rows.get(part.split, 0) for part in self.parts)
 
     def score(self, split: str) -> float:
         """The main metric, in points."""
@@ -109,34 +167,46 @@ def _record(folder: Path) -> Record:
         result = Stored.model_validate(values)
         if not np.isfinite(result.lr):
             raise ValueError("its rate is no number")
+        if not result.parts or (result.folds or 2) < 2:
+            raise ValueError("its folds are no count")
         if not result.finished:
             return Record(folder, result)
         for split in ("validation", "test"):
             merit(result.metrics[split], result.metric)
         if result.parameters["trainable"] < 0 or result.parameters["backbone"] <= 0:
             raise ValueError("its sizes are no counts")
-    except _FAULTS as error:
+    except FAULTS as error:
         raise _damaged(RESULT, error) from error
-    try:
-        return _with_predictions(folder, result)
-    except _FAULTS as error:
-        raise _damaged("predictions/test.jsonl", error) from error
+    return _with_predictions(folder, result)
+
+
+def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
+    return _lines(folder / "predictions" / f"{split}.jsonl")
 
 
 def _with_predictions(folder: Path, result: Stored) -> Record:
-    rows = _lines(folder / "predictions" / "test.jsonl")
-    if len(rows) != result.rows.get("test", len(rows)):
-        raise ValueError(f"it has {len(rows):,} of {result.rows['test']:,} rows")
-    value, influence = jackknife(totals_of(result.metric), rows)
-    # A task of the user's own may have a loss that is no function of prediction rows.
-    agrees = abs(value - result.metrics["test"][result.metric]) <= 1e-3 * max(1, abs(value))
-    answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
+    influences, agrees, collapsed = [], True, True
+    for part in result.parts:
+        try:
+            rows = read_predictions(folder, part.split)
+            if len(rows) != result.rows.get(part.split, len(rows)):
+                raise ValueError(f"it has {len(rows):,} of {result.rows[part.split]:,} rows")
+            value, influence = jackknife(totals_of(part.metric), rows)
+            # A task may have a loss that is no function of prediction rows.
+            agrees &= abs(value - result.metrics[part.split][part.metric]) <= 1e-3 * max(1, abs(value))
+            answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
+        except FAULTS as error:
+            raise _damaged(f"predictions/{part.split}.jsonl", error) from error
+        collapsed &= len(answers) == 1 < len(labels)
+        influences.append(influence * part.weight / len(rows))
+    # The score varies as the mean over the rows of all tasks does.
+    influence = np.concatenate(influences) * sum(map(len, influences)) * scale_of(result.metric).points
     return Record(
         folder,
         result,
-        (influence * scale_of(result.metric).points).astype(np.float32) if agrees else None,
-        collapsed=len(answers) == 1 < len(labels),
-        curve=_curve(folder, result.metric),
+        influence.astype(np.float32) if agrees else None,
+        collapsed,
+        _curve(folder, result.metric),
     )
 
 
@@ -145,7 +215,7 @@ def _curve(folder: Path, metric: str) -> NDArray[np.float64] | None:
     try:
         lines = [line for line in _lines(folder / HISTORY) if key in line]
         return np.array([(line["step"], line[key] * points) for line in lines], dtype=float).reshape(-1, 2)
-    except _FAULTS:
+    except FAULTS:
         return None
 
 

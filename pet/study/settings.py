@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from pet.files import fingerprint
 from pet.study.records import Stored
 
 Setting = dict[str, Any]
-"""A run's spec with dotted keys, without its seed and its rate."""
+"""A run's spec with dotted keys, without its seed, its fold and its rate."""
 
 # These belong to a method, so that their differing between two methods says nothing.
 _OWN = ("method.", "sources.")
@@ -22,6 +23,9 @@ _FOLLOWS = {
 }
 _NAMES = {
     "optimizer.name": "optimizer",
+    "model.head_init": "head_init",
+    "task.mixing": "mixing",
+    "task.temperature": "temperature",
     "init_from.weights": "init_from",
     "init_from.head": "init_head",
     "data.rows.train": "train_rows",
@@ -31,8 +35,16 @@ _NAMES = {
 
 def setting_of(result: Stored) -> Setting:
     setting = dict(_flat(result.spec)) | {"method.name": result.method}
-    for key in ("seed", "optimizer.lr", *(["optimizer.head_lr"] if result.head_follows_lr else [])):
+    for key in (
+        "seed",
+        "data.fold",
+        "optimizer.lr",
+        *(["optimizer.head_lr"] if result.head_follows_lr else []),
+    ):
         setting.pop(key, None)
+    if result.folds:  # Folds differ a little in size, and so in the steps that an epoch has.
+        setting |= {"train.epochs": result.epochs, "train.eval_every": result.eval_every}
+        setting |= {"train.steps": None} if result.epochs is not None else {}
     return setting
 
 
@@ -43,11 +55,19 @@ def model_key(result: Stored) -> str:
 
 def table_key(result: Stored) -> tuple[str, ...]:
     """Runs that agree in this can be compared: one model, scored in one way on the same rows."""
-    return result.task, model_key(result), result.metric, str(setting_of(result).get("data.rows.test"))
+    setting = setting_of(result)
+    tested = ["data.rows.test", *(f"data.rows.{part.split}" for part in result.parts)]
+    if result.folds:
+        tested = [key for key in setting if key.startswith("data.rows.train")] + [
+            "data.folds",
+            "data.max_eval_rows",
+        ]
+    rows = [setting.get(key) for key in tested] + [part[2:] for part in result.parts]
+    return result.task, model_key(result), result.metric, fingerprint(rows)
 
 
 def row_key(result: Stored) -> str:
-    """Runs that agree in this differ in nothing but their seed and their rate."""
+    """Runs that agree in this differ in nothing but their seed, their fold and their rate."""
     return json.dumps([table_key(result), setting_of(result)], sort_keys=True)
 
 
@@ -60,7 +80,7 @@ def as_asked(result: Stored) -> Setting:
 def labels(settings: Sequence[Setting], on_any_task: Sequence[Setting]) -> list[str]:
     """For the rows of one table. A method's options are judged over all tasks, so that it keeps one name."""
     shared = _differing(settings, own=False)
-    if "train.steps" not in shared:
+    if "train.steps" not in shared and not any("data.folds" in setting for setting in settings):
         shared = [key for key in shared if key != "train.epochs"]
     shared = [key for key in shared if not _follows(key, _FOLLOWS.get(key, []), settings)]
     keys = []

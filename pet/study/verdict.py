@@ -7,7 +7,7 @@ from pathlib import Path
 from pet.study.across import Standings
 from pet.study.contest import Contest, Entry
 from pet.study.inference import Difference
-from pet.study.wording import counted, listed, what_would_settle, with_interval
+from pet.study.wording import listed, what_would_settle, with_interval
 
 # Sizes or times within this factor of each other count as the same cost.
 LIKE_COST = 1.25
@@ -32,7 +32,7 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         if (pick.label, entry.label) in contest.differences
     }
     reasons = [
-        f"{'It is chosen on validation. ' * bool(rivals)}Over {counted(len(pick.runs), 'seed')}, its "
+        f"{'It is chosen on validation. ' * bool(rivals)}Over {pick.repeats}, its "
         f"{contest.result.metric} is {pick.validation.mean:.1f} on validation and "
         f"{pick.test.mean:.1f} on test."
     ]
@@ -46,7 +46,8 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         reasons.append(f"It is better than {'; than '.join(beaten[:_MOST_RIVALS])}{rest}.")
     others = [(entry, difference) for entry, difference in rivals.items() if difference.outcome != "better"]
     if len(pick.runs) == 1 and rivals:
-        reasons.append("With one seed, pet can't judge any difference. Run the sweep with seed=0,1,2,3,4.")
+        one, cure = ("fold", "without data.fold") if contest.result.folds else ("seed", "with seed=0,1,2,3,4")
+        reasons.append(f"With one {one}, pet can't judge any difference. Run the sweep {cure}.")
     else:
         others.sort(key=lambda rival: (rival[1].outcome != "worse", not _saving(rival[0], pick)))
         reasons += [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
@@ -55,11 +56,13 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         reasons += _few_seeds([difference for _, difference in others])
     if len(rivals) < len(contest.entries) - 1:
         reasons.append(f"It was compared with the baseline, {baseline}, alone.")
+    reasons += _in_context(contest)
 
     arguments = run.result.command
     own = arguments[arguments.index("--config-dir") :][:2] if "--config-dir" in arguments else []
     path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
-    command = shlex.join(["pet", "predict", path, "rows.jsonl", *own])
+    own += ["--task", run.result.parts[0].name] * (len(run.result.parts) > 1)
+    command = shlex.join(["pet", "predict", path, "rows.csv" if run.result.columns else "rows.jsonl", *own])
     return Verdict(contest.title, pick.label, run.folder, _headline(contest, rivals), reasons, command)
 
 
@@ -70,6 +73,18 @@ def across_tasks(standings: Standings) -> str:
         f"mean rank is {first.validation_rank:.1f} on validation and {first.test_rank:.1f} on test. "
         "Ranks are not tested for chance."
     )
+
+
+def _in_context(contest: Contest) -> list[str]:
+    if not contest.context:
+        return []
+    sentence = (
+        f"For context, on test: {listed([f'{row.name} {row.test.mean:.1f}' for row in contest.context])}."
+    )
+    best = max(contest.context, key=lambda row: contest.sign * row.validation.mean)
+    if contest.sign * (best.validation.mean - contest.recommended.validation.mean) >= 0:
+        sentence += f" On validation, no method beats {best.name}: fine-tuning has not paid off so far."
+    return [sentence]
 
 
 def _few_seeds(differences: list[Difference]) -> list[str]:

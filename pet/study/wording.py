@@ -30,6 +30,12 @@ def with_interval(difference: Difference) -> str:
 
 def what_would_settle(difference: Difference) -> str:
     """For a pair that is unresolved."""
+    if difference.folds is not None:
+        return (
+            "it would take more rows to settle it"
+            if difference.noise
+            else "can't be judged without two folds in common"
+        )
     if difference.seeds < 2:
         return "can't be judged " + ("on one seed" if difference.seeds else "without seeds in common")
     if difference.noise is None:

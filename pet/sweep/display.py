@@ -1,6 +1,6 @@
 """What a sweep prints: its plan, and a line as each job begins and ends."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -8,6 +8,7 @@ from statistics import fmean
 from rich.console import Console
 from rich.text import Text
 
+from pet.data.dataset import role_of
 from pet.errors import PetError
 from pet.runs.locks import Busy
 from pet.runs.result import finished_result
@@ -16,12 +17,12 @@ from pet.study.wording import counted
 from pet.sweep.jobs import Job
 from pet.sweep.schedule import Schedule
 from pet.terminal.console import duration, err, out
+from pet.terminal.rows import show_classes
 from pet.terminal.summary import FIT_NOTES, table
 
 
 def show_plan(console: Console, schedule: Schedule) -> None:
-    for line in dict.fromkeys(_rows(arm.first) for arm in schedule.arms):
-        console.print(line)
+    _show_rows(console, schedule)
     for hardware in dict.fromkeys(str(arm.first.hardware) for arm in schedule.arms):
         console.print(f"Each job runs on {hardware}.")
     rows = [["setting", "trainable", "steps", "rate", "jobs", "finished", "budget"]]
@@ -33,7 +34,7 @@ def show_plan(console: Console, schedule: Schedule) -> None:
         rates = sorted({lr for lr, _ in arm.wanted})
         rows.append(
             [
-                arm.first.request.name("seed", "optimizer.lr"),
+                arm.name,
                 f"{outline.parameters['trainable']:,}",
                 f"{outline.spec['train']['steps']:,}",
                 " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1]))),
@@ -58,18 +59,41 @@ def what_failed(schedule: Schedule) -> str:
     if lines:
         lines.insert(0, f"{len(lines)} of {schedule.total} jobs failed. The same command tries them again.")
     lines += [
-        f"No trial of {arm.first.request.name('seed', 'optimizer.lr')} gave a result, so its other seeds did "
+        f"No trial of {arm.name} gave a result, so its other seeds did "
         "not run. If they diverged, centre the search on a lower optimizer.lr."
         for arm in schedule.without_a_rate
     ]
     return "\n".join(lines)
 
 
+def _show_rows(console: Console, schedule: Schedule) -> None:
+    """Each thing once, though several models may have the same rows."""
+    shown = set()
+    for line, job in {_rows(arm.first): arm.first for arm in schedule.arms}.items():
+        console.print(line)
+        planned = job.planned
+        if (key := repr([planned["task"], planned["classes"], planned["columns"]])) not in shown:
+            shown.add(key)
+            for columns in planned["columns"]:
+                console.print(f"Read as {columns}.")
+            if planned["classes"]:
+                console.print()
+            show_classes(console, planned)
+    for warning in dict.fromkeys(text for arm in schedule.arms for text in arm.first.planned["warnings"]):
+        err.print(warning, style="yellow")
+
+
 def _rows(job: Job) -> str:
     planned = job.planned
-    rows = ", ".join(f"{count:,} {split}" for split, count in planned["rows"].items())
+    by_role: Counter[str] = Counter()
+    for split, count in planned["rows"].items():
+        by_role[role_of(split)] += count
+    rows = ", ".join(f"{count:,} {role}" for role, count in by_role.items())
     truncated = sum(planned["truncated"].values())
-    return f"{planned['task']} with {Path(planned['model']).name}: {rows} rows; {truncated:,} truncated."
+    fold = f", fold {planned['fold']}" if "fold" in planned else ""
+    return (
+        f"{planned['task']} with {Path(planned['model']).name}{fold}: {rows} rows; {truncated:,} truncated."
+    )
 
 
 def show_fetched(jobs: Sequence[Job]) -> None:
@@ -140,5 +164,7 @@ def _likenesses(job: Job) -> list[tuple[str, ...]]:
 
 def _work(job: Job) -> float:
     planned, train = job.planned, job.planned["spec"]["train"]
-    tokens = (train["steps"] * train["batch_size"] + 1) * planned["lengths"]["train"]["mean"]
+    tokens = (train["steps"] * train["batch_size"] + 1) * fmean(
+        each["mean"] for each in planned["lengths"].values()
+    )
     return tokens * planned["parameters"]["backbone"]

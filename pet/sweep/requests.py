@@ -14,6 +14,7 @@ from pet.config.compose import compose
 from pet.config.schema import Config
 from pet.errors import UserError
 from pet.methods import UnknownOption, load_method
+from pet.study.records import Repeat
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,24 @@ class Request:
     def name(self, *without: str) -> str:
         return _name(self.command, self.varied - {*without}) or f"peft={self.config.peft.get('name')}"
 
-    def at(self, lr: float, seed: int) -> "Request":
-        new = {"optimizer.lr": lr, "seed": seed}
+    def at(self, lr: float, repeat: Repeat) -> "Request":
+        config = replace(self.config, seed=repeat.seed, optimizer=replace(self.config.optimizer, lr=lr))
+        moved = self._with({"optimizer.lr": lr, "seed": repeat.seed}, config)
+        return moved if repeat.fold is None else moved.in_fold(repeat.fold)
+
+    def in_fold(self, fold: int) -> "Request":
+        return self._with(
+            {"data.fold": fold}, replace(self.config, data=replace(self.config.data, fold=fold))
+        )
+
+    def _with(self, new: Mapping[str, float], config: Config) -> "Request":
         overrides = [text for text in self.command.overrides if key_of(text) not in new]
         return Request(
             replace(
                 self.command, overrides=[*overrides, *(f"{key}={value!r}" for key, value in new.items())]
             ),
             self.varied | {*new},
-            replace(self.config, seed=seed, optimizer=replace(self.config.optimizer, lr=lr)),
+            config,
             self.cluster_gpus,
         )
 
@@ -67,7 +77,12 @@ def requests_of(
     for key, error in unused.items():
         if key not in used:
             raise UserError(f"No method in the sweep has {key}. {error}")
-    return list(requests.values())
+    return [each for request in requests.values() for each in _folds_of(request)]
+
+
+def _folds_of(request: Request) -> list[Request]:
+    data = request.config.data
+    return [*map(request.in_fold, range(data.folds or 0))] if data.all_folds else [request]
 
 
 @contextmanager

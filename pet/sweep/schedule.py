@@ -10,7 +10,7 @@ from pet.runs.locks import is_claimed
 from pet.runs.queue import Queue
 from pet.runs.result import finished_result, read_result
 from pet.study.comparison import without_repeats
-from pet.study.records import Record, read_records
+from pet.study.records import Record, Repeat, read_records
 from pet.study.settings import row_key
 from pet.sweep.jobs import Job, checked
 from pet.sweep.tuning import TRIAL_SEED, search
@@ -21,20 +21,29 @@ class Arm:
     """The jobs of one setting, which a report will show as one row."""
 
     first: Job
-    seeds: set[int] = field(default_factory=set)  # That were asked for.
-    jobs: dict[tuple[float, int], Job] = field(default_factory=dict)  # Those checked, by rate and seed.
-    wanted: list[tuple[float, int]] = field(default_factory=list)
+    repeats: set[Repeat] = field(default_factory=set)  # The seeds and folds that were asked for.
+    jobs: dict[tuple[float, Repeat], Job] = field(default_factory=dict)  # Those checked, by rate too.
+    wanted: list[tuple[float, Repeat]] = field(default_factory=list)
     searching: bool = False
     winner: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.first.request.name("seed", "optimizer.lr", "data.fold")
 
     @property
     def tune(self) -> int | None:
         return self.first.request.config.tune
 
     @property
+    def trial(self) -> Repeat:
+        """On which the rates are tried."""
+        return _trial(self.first)
+
+    @property
     def waiting(self) -> int:
         """Jobs whose rate is not known yet."""
-        return len(self.seeds - {TRIAL_SEED}) if self.searching else 0
+        return len(self.repeats - {self.trial}) if self.searching else 0
 
 
 class Schedule:
@@ -49,9 +58,9 @@ class Schedule:
                 raise UserError(
                     "With tune, optimizer.lr is the centre of the search. Give it one value, or none."
                 )
-            arm.seeds.add(outline.seed)
+            arm.repeats.add(outline.repeat)
             # Two requests can be one run, as are two budgets for a method that has no size to set.
-            arm.jobs.setdefault((outline.lr, outline.seed), job)
+            arm.jobs.setdefault((outline.lr, outline.repeat), job)
             arm.wanted = list(arm.jobs)
         self.arms = list(arms.values())
         self.update()
@@ -60,7 +69,7 @@ class Schedule:
     def jobs(self) -> list[Job]:
         """Seed by seed, so that a sweep cut short has every method, and a busy hour slows them all alike."""
         jobs = [arm.jobs[key] for arm in self.arms for key in arm.wanted]
-        return sorted(jobs, key=lambda job: job.request.config.seed)
+        return sorted(jobs, key=lambda job: (job.request.config.seed, job.request.config.data.fold or 0))
 
     @property
     def total(self) -> int:
@@ -127,19 +136,24 @@ class Schedule:
         assert arm.tune
         found = search(arm.first.outline.lr, arm.tune, partial(self._trial_has_ended, arm), runs)
         arm.searching, arm.winner = not found.is_over, found.winner
-        arm.wanted = [(lr, TRIAL_SEED) for lr in found.rates]
+        arm.wanted = [(lr, arm.trial) for lr in found.rates]
         if found.winner is not None:
             arm.wanted += [
-                (found.winner, s) for s in sorted(arm.seeds) if (found.winner, s) not in arm.wanted
+                (found.winner, s) for s in sorted(arm.repeats) if (found.winner, s) not in arm.wanted
             ]
 
     def _trial_has_ended(self, arm: Arm, lr: float) -> bool:
-        return (job := arm.jobs.get((lr, TRIAL_SEED))) is not None and self.has_ended(job)
+        return (job := arm.jobs.get((lr, arm.trial))) is not None and self.has_ended(job)
 
 
 def _has_changed(job: Job) -> bool:
     return read_result(job.folder) != job.earlier
 
 
+def _trial(job: Job) -> Repeat:
+    return Repeat(TRIAL_SEED, 0 if job.request.config.data.folds else None)
+
+
 def _is_trial(job: Job) -> bool:
-    return bool(job.request.config.tune) and job.request.config.seed == TRIAL_SEED
+    config = job.request.config
+    return bool(config.tune) and (config.seed, config.data.fold) == _trial(job)

@@ -8,7 +8,7 @@ from typing import cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from pet.api import SweepView, refuse_tuning, run_config
+from pet.api import SweepView, refuse_sweeps, run_config
 from pet.config.command import Command, as_typed
 from pet.config.compose import to_config
 from pet.errors import PetError, portable
@@ -29,7 +29,7 @@ class TaskFunction:
             if self.sweep is not None:
                 run_config(config, arguments, self.sweep)
             else:
-                refuse_tuning(config)
+                refuse_sweeps(config)
                 show_result(run_config(config, arguments))
         except PetError:
             if self.sweep is None and not self.command.multirun:

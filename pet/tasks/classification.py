@@ -2,50 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from pet.config.schema import TaskConfig
-from pet.errors import UserError
-from pet.tasks.task import Task
+from pet.tasks.classes import Classes
+from pet.tasks.task import LinearModel, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_NEVER = -30.0  # The logit of a class that train lacks.
+
 
 class Classification(Task):
+    usual_metrics: ClassVar[Sequence[str]] = ["macro_f1", "accuracy"]
+
     def __init__(self, config: TaskConfig) -> None:
-        self.names = config.labels or []
-        if len(self.names) < 2 or len(set(self.names)) < len(self.names):
-            raise UserError(
-                "task.labels must name two or more different classes, as in task.labels=[no,yes]."
-            )
-        # A class is spelled by its name or its number; where a name is a number, the name wins.
-        self._by_spelling = {str(number): number for number in range(len(self.names))}
-        self._by_spelling |= {name: number for number, name in enumerate(self.names)}
+        self.classes = Classes(config)
+        self.names = self.classes.names
         super().__init__(config)
 
     def possible_metrics(self) -> list[str]:
         return ["accuracy", "macro_f1", "matthews", *(["f1"] if len(self.names) == 2 else [])]
 
     def read_label(self, value: Any) -> int:
-        spelling = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-        if spelling not in self._by_spelling:
-            raise ValueError(
-                f"unknown label {value!r:.60}. "
-                f"Use one of {', '.join(self.names)}, or its number from 0 to {len(self.names) - 1}."
-            )
-        return self._by_spelling[spelling]
+        return self.classes.number_of(value)
 
     def strata(self, labels: Sequence[int]) -> Sequence[int]:
         return labels
 
+    def classes_of(self, label: int) -> Sequence[str]:
+        return [self.names[label]]
+
     def head(self) -> dict[str, Any]:
-        return {
-            "problem_type": "single_label_classification",
-            "id2label": dict(enumerate(self.names)),
-            "label2id": {name: number for number, name in enumerate(self.names)},
-        }
+        return self.classes.head("single_label_classification")
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
@@ -59,5 +53,29 @@ class Classification(Task):
             "scores": dict(zip(self.names, logits.double().softmax(-1).tolist(), strict=True)),
         }
 
-    def submitted(self, prediction: str) -> str:
-        return prediction if self.config.submission.labels == "names" else str(self.names.index(prediction))
+    def submitted(self, prediction: str) -> str | int:
+        form = self.config.submission.labels
+        return {"names": prediction, "lower_case": prediction.lower()}.get(form, self.names.index(prediction))
+
+    def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
+        answer = prediction["prediction"]
+        return None if answer == prediction["label"] else prediction["scores"][answer]
+
+    def blind_logits(self, labels: Sequence[int]) -> ArrayLike:
+        return np.log(np.bincount(labels, minlength=len(self.names)) + 0.5)
+
+    def linear_model(self, features: Any, labels: Sequence[int], strength: float) -> LinearModel | None:
+        from sklearn.linear_model import LogisticRegression
+
+        if len({*labels}) < 2:
+            return None
+        # Macro-F1 counts a rare class as much as a common one, and so must a fair baseline.
+        weights = "balanced" if self.config.metric in ("macro_f1", "matthews") else None
+        model = LogisticRegression(C=strength, class_weight=weights, max_iter=200).fit(features, labels)
+
+        def logits(rows: Any) -> ArrayLike:
+            found = np.full((rows.shape[0], len(self.names)), _NEVER)
+            found[:, model.classes_] = np.maximum(model.predict_log_proba(rows), _NEVER)
+            return found
+
+        return logits

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
+from pet.study.forms.table import Table
 from pet.study.verdict import across_tasks
 from pet.terminal.console import columns, out
 
@@ -20,6 +21,8 @@ def show_report(comparison: Comparison, page: Path) -> None:
     _paragraph(f"Study {comparison.name}: {tables.overview(comparison)}")
     for contest in comparison.contests:
         _table(tables.scores(contest))
+        if others := tables.other_tests(contest):
+            _table(others)
         if (pairs := tables.pairs(contest)) and len(pairs.rows) <= _MOST_PAIRS:
             _table(pairs)
     for each in tables.further(comparison):
@@ -55,7 +58,7 @@ def _paragraph(text: str, bullet: str = "", style: str | None = None) -> None:
         out.print(line, style=style)
 
 
-def _table(each: tables.Table) -> None:
+def _table(each: Table) -> None:
     _heading(each.title)
     _paragraph(each.note, style="dim")
     columns(out, [each.header, *each.rows], each.align, each.marked)

@@ -12,6 +12,7 @@ from pet.methods import Method
 from pet.plan import Plan
 from pet.runs.result import Run
 from pet.terminal.console import columns, duration, err, out
+from pet.terminal.rows import show_classes
 
 FIT_NOTES = {
     "fits": "",
@@ -28,8 +29,9 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
     kept = f"best by validation {task.metric}" if recipe.select == "best" else "last"
     optimizer = recipe.optimizer
     facts = {
-        "task": f"{task.name}: {task.about}" if task.about else task.name,
+        "task": _task(plan),
         "data": plan.dataset.source,
+        "columns": f"\n{'':<11}".join(plan.columns),
         "model": f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
         "method": " ".join([plan.method.name, *method_options(plan.method)]),
         "trainable": _sizes(sizes),
@@ -38,6 +40,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
         "optimizer": f"{optimizer.name}, lr {optimizer.lr:g}, head lr {optimizer.head_lr:g}, "
         f"{recipe.schedule} schedule",
         "length": f"{_count(recipe.steps, 'step')} of {_count(recipe.batch_size, 'row')} "
+        f"{'' if recipe.sampler == 'random' else f'in {recipe.sampler} order '}"
         f"({_count(recipe.steps / recipe.steps_per_epoch, 'epoch')}), seed {recipe.seed}, keeping the {kept}",
         "hardware": _hardware(plan),
     }
@@ -59,6 +62,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
             ]
         )
     table(console, rows)
+    show_classes(console, result)
 
 
 def show_result(run: Run) -> None:
@@ -72,8 +76,13 @@ def show_result(run: Run) -> None:
     rows = [["split", *names, "origin"]]
     for split, metrics in result["metrics"].items():
         scores = [f"{metrics[name]:.4f}" if name in metrics else "" for name in names]
-        rows.append([split, *scores, result["origin"][split]])
+        rows.append([split, *scores, result["origin"].get(split, "the tasks' weighted mean")])
     table(out, rows)
+    if baselines := result.get("baselines"):
+        scores = [
+            f"{each['name']} {each['metrics']['test'][result['metric']]:.4f}" for each in baselines.values()
+        ]
+        out.print(f"For context, test {result['metric']}: {', '.join(scores)}.")
     cost = result["cost"]
     out.print(
         f"Weights of step {result['best_step']:,} of {result['steps']:,}. "
@@ -86,6 +95,15 @@ def show_result(run: Run) -> None:
 
 def method_options(method: Method) -> list[str]:
     return [f"{key}={_plain(value)}" for key, value in method.options().items() if key != "name"]
+
+
+def _task(plan: Plan) -> str:
+    task, data = plan.config.task, plan.config.data
+    about = (
+        f"{', '.join(part.name for part in task.tasks)}; {task.mixing} mixing" if task.tasks else task.about
+    )
+    fold = f"; fold {data.fold} of 0 to {data.folds - 1}" if data.folds else ""
+    return (f"{task.name}: {about}" if about else task.name) + fold
 
 
 def _hardware(plan: Plan) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from heapq import nlargest
 from itertools import chain
 from typing import Any
 
@@ -10,11 +11,12 @@ import torch
 from torch import Tensor
 
 from pet import metrics
-from pet.data.batches import Examples, batches_by_length, chunks
+from pet.data.batches import Examples, batches_by_length, chunks, label_tensor, prefetched
 from pet.data.rows import Row
 from pet.hardware.allocator import reusing_memory
 from pet.hardware.team import ALONE, Team
 from pet.models.model import Model
+from pet.runs.mistakes import MOST_MISTAKES
 from pet.tasks import Task
 from pet.training.micro_batches import MicroBatches
 
@@ -37,6 +39,7 @@ def evaluate(
     examples: Examples,
     micro_batches: MicroBatches,
     pause: Callable[[], None] | None = None,
+    calibrates: bool = False,
 ) -> Evaluation:
     """The team shares out the batches that one process would form. `pause` is called every so many rows."""
     team = micro_batches.team
@@ -45,13 +48,33 @@ def evaluate(
         if pause and parts:
             pause()
         parts += team.everyones(micro_batches.attempt(partial(_own_logits, model, examples, rows, team)))
-    logits = _in_order(parts)
-    predictions = prediction_rows(task, examples.rows, logits)
-    labels = [row.label for row in examples.rows]
+    return scored(task, examples.rows, _in_order(parts), calibrates)
+
+
+def scored(task: Task, rows: Sequence[Row], logits: Tensor, calibrates: bool = False) -> Evaluation:
+    """With `calibrates`, these are the validation rows, on which the task may choose thresholds."""
+    labels = [row.label for row in rows]
+    if calibrates:
+        task.calibrate(logits, labels)
+    predictions = prediction_rows(task, rows, logits)
     if None in labels:
         return Evaluation(predictions, {})
-    loss = task.loss(logits, torch.tensor(labels)).item() / len(labels)
+    loss = task.loss(logits, label_tensor(labels)).item() / len(labels)
     return Evaluation(predictions, {**metrics.score(task.metrics, predictions), "loss": loss})
+
+
+def worst_mistakes(
+    task: Task, rows: Sequence[Row], predictions: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    wrong = ((amount, -place) for place, line in enumerate(predictions) if (amount := task.wrongness(line)))
+    mistakes = []
+    for amount, place in nlargest(MOST_MISTAKES, wrong):
+        row, line = rows[-place], predictions[-place]
+        texts: dict[str, Any] = {"text": row.text, "text_pair": row.text_pair, "choices": row.choices}
+        texts["spans"] = [(row.text, row.text_pair or "")[side][start:end] for side, start, end in row.spans]
+        answers = {key: line[key] for key in ("index", "label", "prediction")}
+        mistakes.append(answers | {"wrongness": amount} | {key: text for key, text in texts.items() if text})
+    return mistakes
 
 
 @reusing_memory()
@@ -77,7 +100,8 @@ def _own_logits(
     own = steps[team.rank :: team.size]
     # A sharded pass needs every process, so one that has run out of batches scores a row for nothing.
     filler = [steps[0][:1]] * (len(own) * team.size < len(steps))
-    logits = torch.cat([model(batch) for batch in examples.batches([*own, *filler], device)])
+    batches = (examples.batch(positions, device) for positions in [*own, *filler])
+    logits = torch.cat([model(batch) for batch in prefetched(batches)])
     positions = list(chain(*own))
     return positions, logits[: len(positions)].cpu()
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import count, islice
+from statistics import fmean
 
 import torch
 from accelerate import Accelerator
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from pet import signals
-from pet.data.batches import Examples, shuffled_batches
+from pet.data.batches import Examples
 from pet.errors import Diverged, PetError
 from pet.hardware.allocator import give_back_memory, reusing_memory
 from pet.hardware.sharding import is_sharded
@@ -25,7 +26,7 @@ from pet.metrics import load_libraries
 from pet.models.model import Model
 from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
-from pet.tasks import Task
+from pet.tasks import Tasks
 from pet.training import gradients
 from pet.training.checkpoints import Checkpoints, Snapshot
 from pet.training.evaluation import evaluate
@@ -33,7 +34,7 @@ from pet.training.micro_batches import MicroBatches
 from pet.training.optimizers import make_optimizer
 from pet.training.recipe import Recipe
 from pet.training.selection import Selection
-from pet.training.shares import Share, shares
+from pet.training.shares import Share, shares, steps_of
 from pet.training.stage import Stage, prefixed, under
 
 
@@ -49,15 +50,15 @@ class Outcome:
 @dataclass
 class Trainer:
     model: Model
-    task: Task
+    tasks: Tasks
     method: Method
     recipe: Recipe
     micro_batches: MicroBatches
     accelerator: Accelerator
     team: Team
     checkpoints: Checkpoints
-    train: Examples
-    validation: Examples
+    train: Sequence[Examples]  # Of each task, as is the next.
+    validation: Sequence[Examples]
     watchers: Sequence[Callable[[Event], None]]
     outcome: Outcome = field(default_factory=Outcome, init=False)
     _stage: Stage = field(init=False)
@@ -118,19 +119,19 @@ class Trainer:
             trained,
             {names[id(parameter)]: parameter for _, parameter in changed},
             self.accelerator.prepare(make_optimizer(self.recipe.optimizer, self.model, phase)),
-            Selection(trained, self.task.config.metric, self.recipe),
+            Selection(trained, self.tasks.config.metric, self.recipe),
         )
 
     def _prepacked(self) -> AbstractContextManager[None]:
         rows = self.recipe.batch_size / self.team.size
         if self.micro_batches.auto or self.micro_batches.rows < rows or self.method.acts_between_steps:
             return nullcontext()
-        mean = self.train.tokens.lengths.mean() + self.model.added_tokens
+        mean = fmean(examples.tokens.lengths.mean() for examples in self.train) + self.model.added_tokens
         return self.model.prepacked(round(mean * rows))
 
     def _run(self, stage: Stage) -> None:
-        recipe, phase, selection = self.recipe, stage.phase, stage.selection
-        order = islice(shuffled_batches(len(self.train), recipe.batch_size, recipe.seed), stage.step, None)
+        phase, selection = stage.phase, stage.selection
+        order = islice(steps_of(self.tasks, self.train, self.recipe), stage.step, None)
         batches = shares(self.train, order, self.team, self.accelerator.device)
         self.model.train()
 
@@ -177,10 +178,11 @@ class Trainer:
         self._draw_from("method noise", step)
         self.method.before_step(self.model, phase, step)
         total = torch.zeros((), device=self.accelerator.device)
-        for number, (part, counts) in enumerate(share.micro_batches(at_once)):
-            assert part.labels is not None
+        task = self.tasks[share.batch.part]
+        for number, (batch, counts) in enumerate(share.micro_batches(at_once)):
+            assert batch.labels is not None
             self._draw_from("dropout", step, number, self.team.rank)
-            loss = self.task.loss(self.model(part), part.labels) / (share.rows if counts else math.inf)
+            loss = task.loss(self.model(batch), batch.labels) / (share.rows if counts else math.inf)
             self.accelerator.backward(loss)
             total += loss.detach()
         self._draw_from("penalty", step)
@@ -207,8 +209,11 @@ class Trainer:
         return stage.phase.selectable and is_time
 
     def _validate(self, stage: Stage) -> None:
-        evaluation = evaluate(self.model, self.task, self.validation, self.micro_batches, self.pause)
-        metrics = self.team.leaders(evaluation.metrics)
+        each = [
+            evaluate(self.model, task, examples, self.micro_batches, self.pause, calibrates=True).metrics
+            for task, examples in zip(self.tasks, self.validation, strict=True)
+        ]
+        metrics = self.team.leaders(self.tasks.in_one(each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
             raise Diverged(stage.step)

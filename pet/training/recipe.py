@@ -1,10 +1,11 @@
 """How a run trains, with every default resolved."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pet.config.schema import Config, OptimizerConfig, Schedule
+from pet.config.schema import Config, OptimizerConfig, Sampler, Schedule
 from pet.methods import Method
 
 # One rate under all parameter-efficient methods, so that none wins by having a better-trained head.
@@ -24,6 +25,7 @@ class Recipe:
     steps: int
     steps_per_epoch: int
     batch_size: int
+    sampler: Sampler
     schedule: Schedule
     warmup: float
     max_grad_norm: float | None
@@ -50,9 +52,10 @@ class Recipe:
                 return 1.0
 
 
-def make_recipe(config: Config, method: Method, train_rows: int, width: int | None) -> Recipe:
+def make_recipe(config: Config, method: Method, train_rows: Sequence[int], width: int | None) -> Recipe:
+    """`train_rows` has the count for each task."""
     train = config.train
-    steps_per_epoch = math.ceil(train_rows / train.batch_size)
+    steps_per_epoch = sum(math.ceil(rows / train.batch_size) for rows in train_rows)
     epochs = config.task.epochs if train.epochs is None else train.epochs
     steps = _round_up(epochs * steps_per_epoch) if train.max_steps is None else train.max_steps
     lr = config.optimizer.lr or _for_width(method.default_lr, width)
@@ -67,6 +70,7 @@ def make_recipe(config: Config, method: Method, train_rows: int, width: int | No
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         batch_size=train.batch_size,
+        sampler=train.sampler,
         schedule=train.schedule,
         warmup=train.warmup,
         max_grad_norm=train.max_grad_norm,

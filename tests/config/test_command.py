@@ -26,8 +26,19 @@ def test_flags_may_stand_between_overrides(tmp_path):
     ["tickets (1)", "Catégorie", "2024", "1e3", "1.10", "true", "[old]", "a,b", "it's", r"C:\data\\", "a=b"],
 )
 def test_paths_and_names_stay_as_typed(text):
-    config = config_of(f"data.dir={text}", f"task.label={text}")
-    assert (config.data.dir, config.task.label) == (text, text)
+    config = config_of(f"data.dir={text}", f"task.group={text}")
+    assert (config.data.dir, config.task.group) == (text, text)
+
+
+def test_a_list_of_columns_stays_as_typed_and_is_one_value_of_a_sweep():
+    assert config_of("task.text=[Résumé (2), 007,'a,b',it's]").task.text == [
+        "Résumé (2)",
+        "007",
+        "a,b",
+        "it's",
+    ]
+    once = tidy(["-m", "task.text=[a b,c],c"]).overrides
+    assert tidy(["-m", *once]).overrides == once == ["task.text=['a b','c'],'c'"]
 
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1).filter(lambda t: t != "null" and t[0] not in "'\""))

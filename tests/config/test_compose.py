@@ -14,7 +14,9 @@ CHOICES = [f"{path.parent.name}={path.stem}" for path in sorted(CONF.glob("*/*.y
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_choice_composes_and_is_valid(choice):
     config = config_of(choice, "optimizer.lr=0.1")
-    names = {"task": load_task(config.task).config.name, "peft_method": load_method(config.peft).name}
+    if choice not in ("task=custom", "task=multi"):  # These two wait for the user's files and tasks.
+        load_task(config.task)
+    names = {"task": config.task.name, "peft_method": load_method(config.peft).name}
     names |= {
         "optimizer": config.optimizer.name,
         "hardware": config.hardware.strategy.replace("auto", config.hardware.device),
@@ -63,7 +65,7 @@ def test_every_choice_composes_and_is_valid(choice):
         ("hardware.packing=maybe", "hardware.packing=maybe is not valid"),
         ("model.dropout=1", "model.dropout=1 is not valid: it should be less than 1."),
         ("task.metric=acuracy", "Did you mean accuracy?"),
-        ("task=stsb task.metric=accuracy", "can name pearson, spearman, loss."),
+        ("task=stsb task.metric=accuracy", "can name pearson, spearman, rmse, mae, loss."),
         ("task=mnli task.metric=f1", "task=mnli has no metric 'f1'"),
         ("task.kind=regresion", "Did you mean regression?"),
         ("peft._target_=nowhere.Method", "--config-dir"),

@@ -24,7 +24,7 @@ def test_every_source_gives_the_same_rows(task, tmp_path):
     expected = {
         split: [(a, b if pairs else None, label) for a, b, label in part] for split, part in made.items()
     }
-    read = {name: [row[1:] for row in part] for name, part in rows[0].items()}
+    read = {name: [row[1:4] for row in part] for name, part in rows[0].items()}
     assert sorted(read["train"] + read["validation"]) == sorted(expected["train"])
     assert len(read["validation"]) == 6
     assert read["test"] == expected.get("validation", expected.get("validation_matched"))
@@ -87,7 +87,7 @@ def test_a_missing_validation_set_is_cut_from_train_and_never_from_test(tmp_path
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": -1}', "hidden"),
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": true}', "unknown label True"),
         ("stsb", b'{"sentence1": "a", "sentence2": "b", "label": "high"}', "not a finite number"),
-        ("stsb", b'{"sentence1": "a", "sentence2": "b", "label": NaN}', "not a finite number"),
+        ("stsb", b'{"sentence1": "a", "sentence2": "b", "label": Infinity}', "not a finite number"),
         ("stsb", b'{"sentence1": "a", "sentence2": "b", "label": -1}', "hidden"),
     ],
 )
@@ -106,7 +106,7 @@ def test_a_bad_line_is_named_by_file_and_number(tmp_path, task, line, expected, 
 def test_a_tsv_line_with_a_field_missing_is_named(tmp_path):
     path = glue.write_download(tmp_path, "rte") / "RTE" / "dev.tsv"
     path.write_text(path.read_text() + "9\tonly one text\tentailment\n")
-    with pytest.raises(UserError, match=r"dev\.tsv, line 11: expected 4 tab-separated fields .* found 3"):
+    with pytest.raises(UserError, match=r"dev\.tsv, line 11: expected 4 fields .* found 3"):
         dataset_of("task=rte", f"data.dir={tmp_path}")
 
 

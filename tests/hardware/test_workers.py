@@ -17,16 +17,23 @@ import pet
 from pet.runs.checkpoints import checkpoints_of
 from pet.training.shares import deal
 from tests.processes import are_gone, let_go, notes, started, waiting
-from tests.samples import METHODS, losses, outputs, read_jsonl, results, saved_scores, scores, weights
+from tests.samples import (
+    METHODS,
+    losses,
+    outputs,
+    quickly,
+    read_jsonl,
+    results,
+    saved_scores,
+    scores,
+    weights,
+)
+from tests.tables import of_kind
 
 # 16 rows make two batches of 7 and one of 2.
 SMALL = ["model.dropout=0", "train.batch_size=7", "data.max_train_rows=16", "train.max_steps=4"]
 DDP, FSDP = (["hardware.device=cpu", f"hardware={kind}"] for kind in ("ddp", "fsdp"))
 UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout random sam".split()
-
-
-def each(methods, quick):
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in methods]
 
 
 def assert_alike(many, one):
@@ -48,12 +55,21 @@ def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, 
 
 
 @pytest.mark.parametrize(
-    "method", each(METHODS, quick=["lora", "adalora", "sam", "diff_pruning", "child_tuning_free"])
+    "method", quickly(METHODS, quick=["lora", "adalora", "sam", "diff_pruning", "child_tuning_free"])
 )
 def test_three_processes_train_as_one_does(run, method):
     many = run(*DDP, "hardware.processes=3", *SMALL, f"peft={method}")
     assert many.result["environment"]["processes"] == 3
     assert_alike(many, run(*SMALL, f"peft={method}", "study=one"))
+
+
+@pytest.mark.parametrize("layout", [DDP, pytest.param(FSDP, marks=pytest.mark.thorough)], ids=["ddp", "fsdp"])
+def test_a_fold_of_several_kinds_of_task_with_balanced_rows_trains_as_in_one_process(run, tmp_path, layout):
+    settings = [*of_kind("multi", tmp_path), *SMALL, "train.max_steps=15", "train.sampler=balanced"]
+    settings += ["data.folds=3", "data.fold=1", "train.micro_batch_size=3"]
+    many, one = run(*layout, *settings), run(*settings, "study=one")
+    assert losses(many) == pytest.approx(losses(one), abs=1e-4)
+    assert many.result["metrics"]["test"] == pytest.approx(one.result["metrics"]["test"], abs=1e-4)
 
 
 @pytest.mark.parametrize("layout", [DDP, FSDP], ids=["ddp", "fsdp"])
@@ -67,7 +83,7 @@ def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout)
         torch.testing.assert_close(weights(many, "delta"), weights(one, "delta"))
 
 
-@pytest.mark.parametrize("method", each(sorted({*METHODS} - {*UNSHARDABLE}), quick=["lora", "prefix"]))
+@pytest.mark.parametrize("method", quickly(sorted({*METHODS} - {*UNSHARDABLE}), quick=["lora", "prefix"]))
 def test_a_sharded_model_trains_as_a_whole_one(run, method):
     settings = [*SMALL, f"peft={method}"]
     assert_alike(run(*FSDP, *settings), run(*settings, "study=one"))

@@ -8,7 +8,7 @@ from scipy import stats
 from torch.nn.functional import cross_entropy, gelu
 
 import pet
-from pet.data.batches import shuffled_batches
+from pet.data.samplers import shuffled_batches
 from pet.methods import diff_pruning
 from pet.training.loop import Trainer
 from tests.samples import model_of, read_jsonl, validations, weights

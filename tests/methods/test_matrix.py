@@ -36,7 +36,7 @@ def trained(model_folder, data_folder, tmp_path_factory):
 
         def watched_fit(trainer):
             seen.model, seen.method = trainer.model, trainer.method
-            seen.batch = trainer.train.batch(range(8), CPU)
+            seen.batch = trainer.train[0].batch(range(8), CPU)
             seen.before = {p: p.detach().clone() for p in trainer.model.parameters()}
             seen.first_logits = trainer.model.eval()(seen.batch).detach()
             return fit(trainer)

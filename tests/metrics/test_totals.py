@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss, mean_squared_error
@@ -10,7 +12,7 @@ CORRELATIONS = ["pearson", "spearman"]
 
 def rows_for(metric, count=60):
     random = np.random.default_rng(0)
-    if metric in CORRELATIONS:
+    if metric in [*CORRELATIONS, "rmse", "mae"]:
         labels = random.integers(0, 6, count)
         return [{"label": float(y), "prediction": y + random.normal(0, 1.5)} for y in labels]
     # One class of the four never occurs, and one is never predicted.
@@ -23,9 +25,21 @@ def rows_for(metric, count=60):
     return rows
 
 
-@pytest.mark.parametrize("metric", METRICS)
-def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metric):
-    rows = rows_for(metric)
+def with_lists(rows):
+    """Each row gets the label of the next one too, and every third no prediction."""
+    return [
+        row | {"label": sorted({row["label"], other["label"]}), "prediction": [row["prediction"]][: n % 3]}
+        for n, (row, other) in enumerate(pairwise(rows))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("metric", "shaped"),
+    [*((metric, list) for metric in METRICS), ("macro_f1", with_lists), ("micro_f1", with_lists)],
+)
+def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metric, shaped, monkeypatch):
+    monkeypatch.setattr("pet.metrics.totals._MOST_TERMS", 100)
+    rows = shaped(rows_for(metric, 30 if shaped is with_lists else 60))
     value, influence = jackknife(totals_of(metric), rows)
     assert value == pytest.approx(score([metric], rows)[metric])
     without = np.array([score([metric], rows[:n] + rows[n + 1 :])[metric] for n in range(len(rows))])

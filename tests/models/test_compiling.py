@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from tests.samples import METHODS, losses, model_of, saved_scores
+from tests.samples import METHODS, losses, model_of, quickly, saved_scores
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_new_shapes_need_no_new_graph(job, device, packing):
     assert graphs[-1] == graphs[0]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", quickly(METHODS, ["lora", "sam", "prefix", "adapter"]))
 def test_compiled_gives_the_same_run(run, request, method):
     if request.config.option.compile_backend != "inductor" and method not in ("lora", "sam"):
         pytest.skip("is part of make check-compile")

@@ -67,7 +67,7 @@ def test_both_paths_give_what_transformers_gives_for_each_row_alone(job, model_f
 def test_roberta_skips_a_padding_token_that_the_text_spells_out(job, model_folder):
     _, model = model_of(*job, f"model={model_folder('roberta')}")
     ids = torch.tensor([0, 7, 1, 8, 2, 0, 1, 9, 2])
-    batch = Batch(ids, torch.zeros_like(ids), [5, 4], None)
+    batch = Batch(ids, torch.zeros_like(ids), torch.zeros_like(ids), [5, 4], [1, 1], None)
     torch.testing.assert_close(model.eval().packed_logits(batch), model.padded_logits(batch))
 
 

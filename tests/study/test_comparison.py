@@ -9,6 +9,7 @@ from scipy import stats
 import pet
 from pet.study.across import size_series, spread_against_score, thinned
 from pet.study.forms import tables
+from tests.samples import seeds_of
 from tests.studies import write_failure, write_run, write_runs, write_varied_study
 
 CLOSE = [0.80, 0.805, 0.795, 0.80, 0.80]
@@ -272,7 +273,7 @@ def test_a_folder_that_cannot_be_used_is_named_and_skipped(tmp_path, file, damag
     (bad / file).write_bytes(damage((bad / file).read_bytes())) if damage else (bad / file).unlink()
     comparison = pet.compare(tmp_path)
     assert expected in comparison.skipped[bad]
-    assert [*comparison.contests[0].entries[0].runs] == [1, 2]
+    assert seeds_of(comparison.contests[0].entries[0]) == [1, 2]
 
 
 def test_a_run_counts_once_however_often_it_is_copied_or_linked(tmp_path):

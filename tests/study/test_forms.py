@@ -95,7 +95,7 @@ def test_the_latex_compiles(study, tmp_path):
 def test_the_latex_is_ascii_with_the_users_text_escaped(study):
     text = (study / "report.tex").read_text(encoding="ascii")
     assert r"\&\$x\textasciicircum{}2\$\_\%\#\{\}\textbackslash{}" in text
-    assert text.count(r"\toprule") == text.count(r"\bottomrule") == 10
+    assert text.count(r"\toprule") == text.count(r"\bottomrule") == 14
 
 
 def test_the_page_has_every_part_in_order_and_refers_to_nothing_outside(study):

@@ -8,7 +8,7 @@ import pytest
 
 import pet
 from pet.study.forms import tables
-from tests.samples import read_jsonl, results, stamps
+from tests.samples import read_jsonl, results, seeds_of, stamps
 
 
 def test_a_sweep_plans_runs_reports_and_then_runs_only_what_is_missing(sweep, study, command, data_folder):
@@ -127,7 +127,7 @@ def test_a_model_that_has_moved_keeps_its_trials_and_its_row(sweep, study, model
     sweep("tune=1")
     sweep("tune=1", "seed=0,1", f"model={shutil.copytree(model_folder(), tmp_path / 'moved')}")
     [contest] = pet.compare(study).contests
-    assert [[*entry.runs] for entry in contest.entries] == [[0, 1]]
+    assert [seeds_of(entry) for entry in contest.entries] == [[0, 1]]
 
 
 def test_rows_are_named_as_they_were_asked_for_on_every_task(sweep, study):
@@ -164,7 +164,7 @@ def test_a_preset_sweeps_and_the_command_overrides_it_key_by_key(command, job):
 
 def test_a_runs_own_config_can_be_swept(run, command, study):
     command("--config-path", run().path, "-m", "seed=0,1")
-    assert [*pet.compare(study).contests[0].entries[0].runs] == [0, 1]
+    assert seeds_of(pet.compare(study).contests[0].entries[0]) == [0, 1]
 
 
 def test_hydras_other_launchers_work(sweep, study):
@@ -182,5 +182,5 @@ def test_each_seed_drops_other_rows_and_every_method_the_same(run, command):
 
     (first, finished), (head, _), (second, _) = kept(), kept("peft=head"), kept("seed=1")
     assert (len(first), first == head, first == second) == (33, True, False)
-    rows = {entry.label: [*entry.runs] for entry in pet.compare(finished.path.parent).contests[0].entries}
+    rows = {entry.label: seeds_of(entry) for entry in pet.compare(finished.path.parent).contests[0].entries}
     assert rows == {"lora": [0, 1], "head": [0]}

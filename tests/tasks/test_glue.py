@@ -44,7 +44,7 @@ def test_a_task_reports_its_official_metrics_and_writes_its_submission(run, tmp_
     + [("stsb", score, text) for score, text in [(-0.2, "0.000"), (3.14159, "3.142"), (5.3, "5.000")]],
 )
 def test_predictions_are_submitted_as_the_server_wants_them(task, prediction, expected):
-    assert load_task(config_of(f"task={task}").task).submitted(prediction) == expected
+    assert str(load_task(config_of(f"task={task}").task).submitted(prediction)) == expected
 
 
 def test_a_submission_that_cannot_be_made_is_announced(run, capsys):

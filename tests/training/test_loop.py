@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pet import Diverged
-from pet.data.batches import shuffled_batches
+from pet.data.samplers import shuffled_batches
 from pet.methods import Method, Phase
 from pet.tasks.classification import Classification
 from pet.training import loop

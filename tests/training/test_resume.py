@@ -18,8 +18,11 @@ from pet.training import evaluation
 from pet.training.loop import Trainer
 from tests.samples import METHODS, outputs, read_jsonl
 from tests.soak import soak
+from tests.tables import of_kind
 
 EVERY_2 = "train.checkpoint_every=2"
+# One of each family, and those with a state of their own that no other case has.
+QUICK = "lora full vera p_tuning mixout l2sp sam child_tuning diff_pruning".split()
 
 
 class Killed(BaseException):
@@ -59,7 +62,10 @@ def folder(study):
 @pytest.mark.parametrize(
     "settings",
     [
-        *([f"peft={method}"] for method in METHODS),
+        *(
+            pytest.param([f"peft={method}"], marks=[] if method in QUICK else pytest.mark.thorough)
+            for method in METHODS
+        ),
         ["peft=adalora", "peft.prune_every=1", "peft.prune_until=0.6"],
         ["peft=sam", "peft.quota=global", "train.micro_batch_size=3", "hardware.precision=bf16"],
         *([f"optimizer={name}"] for name in ("adam", "radam", "adafactor")),
@@ -76,6 +82,15 @@ def test_a_run_that_keeps_losing_its_last_step_ends_bit_for_bit_the_same(run, cu
     assert resumed.result["resumes"] >= 2
     assert outputs(resumed.path) == outputs(alone.path)
     assert not (resumed.path / "checkpoints").exists()
+
+
+def test_a_fold_of_a_multi_task_run_with_balanced_rows_resumes_from_its_folder(
+    run, cut_off, command, folder, tmp_path
+):
+    settings = [*of_kind("multi", tmp_path, 40), "train.sampler=balanced", "data.folds=3", "data.fold=1"]
+    assert cut_off(5, *settings, EVERY_2) is None
+    command("resume", folder())
+    assert outputs(folder()) == outputs(run(*settings, "study=alone").path)
 
 
 @pytest.mark.gpu

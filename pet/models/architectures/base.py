@@ -52,6 +52,11 @@ class Architecture:
         return [name for name in names if list(self.network.get_submodule(name).parameters())]
 
     @property
+    def reads_first_token(self) -> bool:
+        """Whether the head is known to read only each row's first position."""
+        return False
+
+    @property
     def norms(self) -> list[nn.Module]:
         return [module for module in self.network.modules() if "Norm" in type(module).__name__]
 
@@ -107,7 +112,6 @@ class Encoder(Architecture, ABC):
 
     @property
     def reads_first_token(self) -> bool:
-        """Whether the head reads only each row's first position."""
         return True
 
     @abstractmethod
@@ -134,9 +138,13 @@ class Encoder(Architecture, ABC):
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         """A block from its attention on. `hidden` is its input, at the tokens that had queries."""
 
+    def last_states(self, hidden: Tensor) -> Tensor:
+        """From the last block's output to the backbone's."""
+        return hidden
+
     @abstractmethod
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        """From the positions that the head reads to [rows, labels]."""
+        """From the last states, at the positions that the head reads, to [rows, labels]."""
 
 
 def narrow(flat: Tensor, tokens: Tensor | None) -> Tensor:

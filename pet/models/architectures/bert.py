@@ -68,4 +68,7 @@ class Roberta(Bert):
         return (seen - before_row) * real + padding
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        return self.network.classifier(hidden[:, None])
+        """For multiple choice, it has BERT's head."""
+        return (
+            super().finish(hidden, layout) if self.base.pooler else self.network.classifier(hidden[:, None])
+        )

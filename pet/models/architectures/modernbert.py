@@ -52,7 +52,10 @@ class ModernBert(Encoder):
         hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))
         return hidden + layer.mlp(layer.mlp_norm(hidden))
 
+    def last_states(self, hidden: Tensor) -> Tensor:
+        return self.base.final_norm(hidden)
+
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         # The mean over the positions read, which under `cls` pooling are one per row.
-        pooled = layout.pad(self.base.final_norm(hidden)).sum(1) / layout.sizes[:, None]
+        pooled = layout.pad(hidden).sum(1) / layout.sizes[:, None]
         return self.network.classifier(self.network.drop(self.network.head(pooled)))

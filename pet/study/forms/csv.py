@@ -6,6 +6,7 @@ import shlex
 from io import StringIO
 from typing import Any
 
+from pet.spreadsheets import inert
 from pet.study.comparison import Comparison
 from pet.study.records import Record
 from pet.study.settings import setting_of
@@ -30,6 +31,7 @@ def _row(comparison: Comparison, run: Record, reported: bool, metric_names: list
         **{key: getattr(result, key) for key in ("task", "model", "method")},
         "label": comparison.labels[run],
         "seed": result.seed,
+        "fold": result.fold,
         "lr": result.lr,
         "status": result.status,
         "reported": reported,
@@ -57,7 +59,4 @@ def _metrics(run: Record) -> dict[str, float]:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int(value) if isinstance(value, float) and value.is_integer() else inert(value)

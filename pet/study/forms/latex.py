@@ -4,6 +4,8 @@ import unicodedata
 
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
+from pet.study.forms.diagnosis import diagnoses
+from pet.study.forms.table import Table
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=2cm]{geometry}
@@ -28,7 +30,9 @@ _MOST_ROWS = 30
 
 def render(comparison: Comparison) -> str:
     chosen = [*map(tables.scores, comparison.contests), *tables.further(comparison)]
-    chosen += filter(None, map(tables.pairs, comparison.contests))
+    for contest in comparison.contests:
+        by_class = (each for found in diagnoses(contest) for each in (found.classes, found.confusions))
+        chosen += filter(None, [tables.other_tests(contest), tables.pairs(contest), *by_class])
     pieces = [_table(each, start) for each in chosen for start in range(0, len(each.rows), _MOST_ROWS)]
     parts = [_PREAMBLE, _text(tables.overview(comparison)), _text(tables.method_of_judging(comparison))]
     for number, piece in enumerate(pieces, start=1):
@@ -36,7 +40,7 @@ def render(comparison: Comparison) -> str:
     return "\n\n".join([*parts, r"\end{document}"]) + "\n"
 
 
-def _table(each: tables.Table, start: int) -> str:
+def _table(each: Table, start: int) -> str:
     rows = [[*map(_text, row)] for row in each.rows]
     if each.marked is not None:
         rows[each.marked][0] = rf"\textbf{{{rows[each.marked][0]}}}"

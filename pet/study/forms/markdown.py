@@ -1,8 +1,12 @@
 """`report.md`"""
 
+from itertools import chain
+
 from pet.markdown import code, table, text
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
+from pet.study.forms.diagnosis import diagnoses
+from pet.study.forms.table import Table
 from pet.study.verdict import across_tasks
 
 
@@ -15,8 +19,10 @@ def render(comparison: Comparison) -> str:
     if warnings := comparison.warnings + tables.skipped(comparison):
         parts += ["## Warnings", _list(warnings)]
     for contest in comparison.contests:
-        parts += [*_section(tables.scores(contest)), *_section(tables.pairs(contest), "###")]
+        parts += [*_section(tables.scores(contest)), *_section(tables.other_tests(contest), "###")]
+        parts += _section(tables.pairs(contest), "###")
         parts += ["To repeat each row:", code("\n".join(map(tables.command, contest.entries)))]
+        parts += [part for each in chain(*diagnoses(contest)) for part in _section(each, "###")]
     for each in tables.further(comparison):
         parts += _section(each)
     parts += _section(tables.failures(comparison))
@@ -28,10 +34,14 @@ def _list(items: list[str]) -> str:
     return "\n".join(f"- {text(item)}" for item in items)
 
 
-def _section(each: tables.Table | None, level: str = "##") -> list[str]:
+def _section(each: Table | None, level: str = "##") -> list[str]:
     if each is None:
         return []
     rows = [[*map(text, row)] for row in each.rows]
     if each.marked is not None:
         rows[each.marked][0] = f"**{rows[each.marked][0]}**"
-    return [f"{level} {text(each.title)}", text(each.note), table(each.header, each.align, rows)]
+    return [
+        f"{level} {text(each.title)}",
+        text(each.note),
+        table([*map(text, each.header)], each.align, rows),
+    ]

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from pet.study import wording
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
+from pet.study.forms.diagnosis import diagnoses
 from pet.study.forms.plots import plots, styles_of
 from pet.study.verdict import across_tasks
 
 
-def render(comparison: Comparison) -> str:
+def render(comparison: Comparison, texts: bool = True) -> str:
+    """Without `texts`, the page quotes no row of the data."""
     environment = Environment(
         loader=PackageLoader("pet.study.forms", ""),
         autoescape=True,
@@ -30,6 +32,8 @@ def render(comparison: Comparison) -> str:
         wording=wording,
         across_tasks=across_tasks,
         plots=plots,
+        diagnoses=diagnoses,
+        texts=texts,
         svg=_svg,
     )
 

@@ -117,6 +117,10 @@ def _look(style: Style, **more: Any) -> dict[str, Any]:
     return {"color": style.colour, "marker": style.marker, "markeredgecolor": "white", "markersize": 7} | more
 
 
+def _unit(contest: Contest) -> str:
+    return "fold" if contest.result.folds else "seed"
+
+
 def _inches(text: str) -> float:
     """The width in matplotlib's own font, which is wider than the usual ones of browsers."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -144,7 +148,9 @@ def _seeds(contest: Contest, styles: Styles) -> Iterator[Plot]:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
     caption = "A dot is a seed, the line their mean, and the band its 95% interval on these test rows."
-    yield Plot("seeds", "Every seed", caption, figure, {})
+    if contest.result.folds:
+        caption = "A dot is a run on one fold, the line their mean, and the band its 95% interval."
+    yield Plot("seeds", f"Every {_unit(contest)}", caption, figure, {})
 
 
 def _against_size(contest: Contest, styles: Styles) -> Iterator[Plot]:
@@ -199,7 +205,8 @@ def _curves(contest: Contest, styles: Styles) -> Iterator[Plot]:
     if axes.lines:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-        yield Plot("curves", "Learning curves", "The mean over seeds, and each seed faintly.", figure, styles)
+        caption = f"The mean over {_unit(contest)}s, and each {_unit(contest)} faintly."
+        yield Plot("curves", "Learning curves", caption, figure, styles)
 
 
 def _rates(contest: Contest, styles: Styles) -> Iterator[Plot]:
@@ -210,7 +217,7 @@ def _rates(contest: Contest, styles: Styles) -> Iterator[Plot]:
     for entry in tuned:
         style = styles[entry.label]
         scores = {
-            rate: {run.result.seed: run.result.score("validation") for run in runs if run.result.finished}
+            rate: {run.result.repeat: run.result.score("validation") for run in runs if run.result.finished}
             for rate, runs in entry.trials.items()
         }
         seeds = shared_seeds(filter(None, scores.values()))
@@ -243,4 +250,10 @@ def _densities(contest: Contest, styles: Styles) -> Iterator[Plot]:
             for name, row in series.items():
                 values = np.array([*map(quantity, row)], dtype=float)
                 axes.plot([*map(density, row)], values, **_look(legend[name], lw=1.5))
-            yield Plot(f"density_{word.lower()}", f"{word} against density", "Over seeds.", figure, legend)
+            yield Plot(
+                f"density_{word.lower()}",
+                f"{word} against density",
+                f"Over {_unit(contest)}s.",
+                figure,
+                legend,
+            )

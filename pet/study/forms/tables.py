@@ -1,33 +1,31 @@
 """The report's tables and fixed sentences, as plain text for any form."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
+from pet.metrics import scale_of
 from pet.study.across import Standings, size_series, spread_against_score, thinned
 from pet.study.comparison import Comparison
 from pet.study.contest import Contest, Entry
+from pet.study.forms.table import NONE, Table
+from pet.study.inference import Spread
+from pet.study.records import Stored
 from pet.study.wording import counted, duration, listed, megabytes, what_would_settle, with_interval
 
-NONE = "-"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    note: str
-    header: Sequence[str]
-    align: str  # l or r for each column
-    rows: Sequence[Sequence[str]]
-    marked: int | None = None  # The row that is recommended.
+_OF_FOLDS = (
+    "Under cross-validation they are compared fold by fold. Folds share most of their training rows, so "
+    "those intervals are widened as in Nadeau and Bengio (2003). "
+)
 
 
 def overview(comparison: Comparison) -> str:
     failed, skipped = len(comparison.failures), len(comparison.skipped)
     parts = [f"{counted(len(comparison.labels) - failed, 'run')} finished"]
     parts += [f"{failed:,} failed"] * bool(failed) + [f"{skipped:,} skipped"] * bool(skipped)
-    return f"{listed(parts)}. Scores and differences are in points: the metric times 100."
+    plain = sorted({contest.result.metric for contest in comparison.contests if contest.scale.points == 1})
+    but = f", or for {listed(plain)} the labels' own unit" if plain else ""
+    return f"{listed(parts)}. Scores and differences are in points: the metric times 100{but}."
 
 
 def method_of_judging(comparison: Comparison) -> str:
@@ -37,6 +35,7 @@ def method_of_judging(comparison: Comparison) -> str:
         f"and those of all {counted(comparison.pairs, 'pair')}{against} hold together with 95% confidence. "
         f"A pair is equivalent if its interval lies within {comparison.margin:g} of zero, one side is better "
         "if the interval excludes zero, and otherwise the pair is unresolved, which is not a tie. "
+        f"{_OF_FOLDS * any(contest.result.folds for contest in comparison.contests)}"
         "Checkpoints, learning rates and the recommendation are chosen on validation alone."
     )
 
@@ -44,13 +43,13 @@ def method_of_judging(comparison: Comparison) -> str:
 def scores(contest: Contest) -> Table:
     result, entries = contest.result, contest.entries
     columns: dict[str, Callable[[Entry], str]] = {
-        "seeds": lambda e: (
+        "runs" if result.folds else "seeds": lambda e: (
             f"{len(e.runs)} of {len(e.runs) + len(e.failures)}" if e.failures else f"{len(e.runs)}"
         ),
         "valid.": lambda e: f"{e.validation.mean:.1f}",
         "test": lambda e: f"{e.test.mean:.1f}",
         "sd": _sd,
-        "95% interval": lambda e: "{:.1f} to {:.1f}".format(*e.test.interval) if e.test.interval else NONE,
+        "95% interval": lambda e: _interval(e.test),
         "trainable": lambda e: f"{e.trainable:,}",
         "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
         "rate": lambda e: f"{e.lr:.3g}" + (f" (best of {len(e.trials)})" if len(e.trials) > 1 else ""),
@@ -65,14 +64,58 @@ def scores(contest: Contest) -> Table:
         [e.label, f"0 of {len(e.failures)}", NONE, "failed", *[NONE] * (len(columns) - 3)]
         for e in contest.failed
     ]
-    size = counted(result.rows["test"], "test row") if "test" in result.rows else "the test rows"
-    origin = result.origin.get("test", "as given")
-    note = (
-        f"Mean {result.metric}{' (lower is better)' * (contest.sign < 0)} over seeds, on "
-        f"{size}{'' if origin == 'as given' else f' ({origin})'}. Times are from {contest.hardware}."
-    )
+    for row in contest.context:
+        cells = [f"{row.validation.mean:.1f}", f"{row.test.mean:.1f}"]
+        cells += (
+            [f"{row.test.sd:.1f}", _interval(row.test)] if result.folds and row.test.sd is not None else []
+        )
+        rows.append([row.name, NONE, *cells, *[NONE] * (len(columns) - 1 - len(cells))])
+    note = f"{_what_is_scored(contest)} Times are from {contest.hardware}."
+    if len({row.rows for row in contest.context}) > 1:
+        note += f" TF-IDF saw a sample of {contest.context[-1].rows:,} training rows."
     align = "l" + "r" * len(columns)
     return Table(contest.title, note, ["method", *columns], align, rows, entries.index(contest.recommended))
+
+
+def _what_is_scored(contest: Contest) -> str:
+    result = contest.result
+    metric = f"{result.metric}{' (lower is better)' * (contest.sign < 0)}"
+    if len(result.parts) > 1:
+        metric = "of " + " + ".join(f"{part.weight:.2g} {part.name} {part.metric}" for part in result.parts)
+    if result.folds:
+        return f"Mean {metric} over {result.folds} folds, each held out in turn; sd is between folds."
+    size = counted(result.test_rows, "test row") if result.test_rows else "the test rows"
+    origin = result.origin.get("test", "as given")
+    return f"Mean {metric} over seeds, on {size}{'' if origin == 'as given' else f' ({origin})'}."
+
+
+def other_tests(contest: Contest) -> Table | None:
+    """Each task of a multi-task run, MNLI's mismatched set, and a test set that stayed outside the folds."""
+    result, runs = contest.result, [run.result for entry in contest.entries for run in entry.runs.values()]
+    metrics = {part.name: part.metric for part in result.parts}
+    columns = {
+        split: metrics.get(split.partition(".")[2], result.metric)
+        for split in result.metrics
+        if split.startswith("test") and split != "test"
+    }
+    columns = {
+        s: metric for s, metric in columns.items() if all(metric in run.metrics.get(s, {}) for run in runs)
+    }
+
+    def cell(entry: Entry, split: str, metric: str) -> str:
+        def score(run: Stored) -> float:
+            return run.metrics[split][metric] * scale_of(metric).points
+
+        found = entry.spread_of(score)
+        return f"{found.mean:.1f}" + ("" if found.sd is None else f" ± {found.sd:.1f}")
+
+    rows = [[entry.label, *(cell(entry, *column) for column in columns.items())] for entry in contest.entries]
+    header = ["method", *(f"{split} ({metric})" for split, metric in columns.items())]
+    note = "Mean and sd. These are not tested for chance."
+    note += " The given test set was in no fold." * any(split.startswith("test_given") for split in columns)
+    marked = contest.entries.index(contest.recommended)
+    title = f"Each test set of {contest.title}"
+    return Table(title, note, header, "l" + "r" * len(columns), rows, marked) if columns else None
 
 
 def pairs(contest: Contest) -> Table | None:
@@ -85,10 +128,17 @@ def pairs(contest: Contest) -> Table | None:
             cure = what_would_settle(difference)
         elif difference.outcome == "unresolved":
             cure = f"about {seeds} seeds" if (seeds := difference.seeds_needed) else "a larger test set"
+            cure = "more rows" if difference.folds else cure
         rows.append([first, second, with_interval(difference), difference.outcome, cure])
     header = ["method", "against", "difference (interval)", "finding", "to settle it"]
-    note = "An interval counts the noise of seeds and of test rows. Unresolved is not a tie."
+    note = f"An interval counts {noise_of(contest)}. Unresolved is not a tie."
     return Table(f"Pairs on {contest.title}", note, header, "llrll", rows) if rows else None
+
+
+def noise_of(contest: Contest) -> str:
+    if contest.result.folds:
+        return "the noise between folds, and that they share training rows"
+    return "the noise of seeds and of test rows"
 
 
 def further(comparison: Comparison) -> list[Table]:
@@ -152,7 +202,7 @@ def failures(comparison: Comparison) -> Table | None:
         [
             r.result.task,
             comparison.labels[r],
-            str(r.result.seed),
+            str(r.result.repeat).removeprefix("seed "),
             f"{r.result.lr:.3g}",
             r.result.error,
             r.folder.name,
@@ -173,13 +223,19 @@ def command(entry: Entry) -> str:
         run = next(iter(entry.runs.values()))
         arguments = ["--config-path", str(run.folder)]
     else:
-        arguments = [word for word in entry.result.command[1:] if not word.startswith("seed=")]
-    seeds = sorted(run.result.seed for run in [*entry.runs.values(), *entry.failures])
+        arguments = [
+            word for word in entry.result.command[1:] if not word.startswith(("seed=", "data.fold="))
+        ]
+    seeds = sorted({run.result.seed for run in [*entry.runs.values(), *entry.failures]})
     return shlex.join(["pet", *["-m"] * (len(seeds) > 1), *arguments, f"seed={','.join(map(str, seeds))}"])
 
 
 def density(entry: Entry) -> float:
     return entry.trainable / entry.result.parameters["backbone"]
+
+
+def _interval(spread: Spread) -> str:
+    return "{:.1f} to {:.1f}".format(*spread.interval) if spread.interval else NONE
 
 
 def _sd(entry: Entry) -> str:

@@ -9,7 +9,6 @@ from pet.study.comparison import Comparison
 
 
 def track_summary(comparison: Comparison, config: Config) -> None:
-    """After the report has been written."""
     with tracked_summary(config, comparison.folder) as tracker:
         tracker.log(lambda: _contents(comparison))
 
@@ -18,6 +17,7 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
     import wandb
     from PIL import Image
 
+    from pet.study.forms import page
     from pet.study.forms.plots import plots, styles_of, with_legend
 
     rows = [
@@ -46,7 +46,8 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
             [*rows[0]] if rows else ["method"], [[*row.values()] for row in rows]
         ),
         "study/verdicts": wandb.Table(["table", "method", "verdict"], verdicts),
-        "study/page": wandb.Html(str(comparison.folder / "report.html"), inject=False),
+        # The user's texts stay on the user's machine.
+        "study/page": wandb.Html(page.render(comparison, texts=False), inject=False),
     }
     styles = styles_of(comparison)
     for contest in comparison.contests:

@@ -1,0 +1,5 @@
+# Several tasks on one backbone and one delta. task=[rte,mrpc] is short for task=multi task.tasks=[rte,mrpc].
+name: multi
+kind: multi
+metric: mean
+epochs: 6

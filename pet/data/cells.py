@@ -1,0 +1,177 @@
+"""A record's values by the names that a task has for them, however the source spells those."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from math import isfinite
+from typing import Any
+
+from pet.config.schema import TaskConfig, column_names
+from pet.data.formats.text import TOO_LONG
+from pet.data.source import MOST_CHARACTERS, Table
+from pet.data.spelling import column_key, decimal_mark, is_blank, is_formula_error, quoted, readings
+
+# Spellings of the same columns in the hub's copies, the original downloads and common exports.
+SINGLE_SPELLINGS = [("text",), ("sentence",)]
+PAIR_SPELLINGS = [
+    ("text", "text_pair"),
+    ("text_a", "text_b"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("sentence", "aspect"),
+    ("#1 String", "#2 String"),
+]
+_LABEL_SPELLINGS = ["label", "gold_label", "Quality", "is_duplicate", "score", "polarity", "answer"]
+
+
+class MissingColumn(ValueError):
+    """Unlike a gap in one row, this is likely to hold for them all."""
+
+
+class Columns:
+    """What the records of one table have in common. With `new`, they are rows to predict for."""
+
+    def __init__(self, table: Table, task: TaskConfig, new: bool = False) -> None:
+        self.task = task
+        self.new = new
+        self.remarks: list[str] = []  # On the record that is being read.
+        self._table = table
+        self._marks: dict[str, str | None] = {}
+
+        first, second = column_names(task.text), column_names(task.text_pair)
+        spellings: Sequence[tuple[str, ...]] = PAIR_SPELLINGS if second else SINGLE_SPELLINGS
+        # In a benchmark's files, known spellings stand in for each other. In a user's, that is a guess.
+        is_benchmark = task.train is None or bool(task.source.hub or task.source.homepage)
+        others = spellings if is_benchmark and (*first, *second) in spellings else spellings[:new]
+        self.texts = [(first, second), *((names[:1], names[1:]) for names in others)]
+        labels = column_names(task.label)
+        known = is_benchmark and len(labels) == 1 and labels[0] in _LABEL_SPELLINGS
+        self.labels = [*labels[:1], *(_LABEL_SPELLINGS if known else _LABEL_SPELLINGS[:new])]
+
+    def decimal_mark(self, column: str) -> str | None:
+        """As the task says, or else as any other number in the column shows."""
+        if column not in self._marks:
+            records = () if self._table.once or self.task.decimal else self._table.records()
+            values = (flat(record.values).get(column) for record in records)
+            self._marks[column] = self.task.decimal or decimal_mark(values)
+        return self._marks[column]
+
+
+class Cells:
+    """Each method raises ValueError with the reason and the cure."""
+
+    def __init__(self, values: Mapping[str, Any], columns: Columns) -> None:
+        self._values = flat(values)
+        self._columns = columns
+        self._own = columns.task.train is not None
+
+    def find(self, name: str) -> str | None:
+        return name if name in self._values else find_column(name, tuple(self._values))
+
+    def value(self, name: str, key: str) -> Any:
+        """`key` is the one that names the column."""
+        if (column := self.find(name)) is None:
+            raise self._missing([name], key)
+        return self._values[column]
+
+    def texts(self, verbatim: bool = False) -> tuple[str, str | None]:
+        """The text, and the second one if the task has pairs."""
+        for first, second in self._columns.texts:
+            if all(map(self.find, (*first, *second))):
+                if not second and self._columns.new and not self._own and self._values.get("text_pair"):
+                    name = self._columns.task.name
+                    raise ValueError(f"task={name} takes one text, and this row has two. Remove text_pair.")
+                return self._joined(first, verbatim), self._joined(second, verbatim) if second else None
+        first, second = self._columns.texts[0]
+        raise self._missing([*first, *second], "task.text and task.text_pair" if second else "task.text")
+
+    def text(self, value: Any, column: str, verbatim: bool = False) -> str:
+        """A user's texts are made the same in every format. A benchmark's stay as they are."""
+        if self._own and not isinstance(value, str | list | dict | bytes):
+            value = "" if is_blank(value) else str(value).removesuffix(".0")
+        if not isinstance(value, str):
+            raise ValueError(f"'{column}' must be text, not {value!r:.40}. Mend or remove the line.")
+        if len(value) > MOST_CHARACTERS:
+            raise ValueError(TOO_LONG)
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise ValueError(f"'{column}' holds half of a Unicode surrogate pair. Mend the line.") from None
+        if verbatim or not self._own:
+            return value
+        value = value.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+        return unicodedata.normalize("NFC", value.strip())
+
+    @property
+    def label_column(self) -> str:
+        if (column := next(filter(None, map(self.find, self._columns.labels)), None)) is None:
+            raise self._missing(self._columns.labels[:1], "task.label")
+        return column
+
+    def label(self) -> Any:
+        """The value as the source has it, or None if there is none."""
+        value = self._values[self.label_column]
+        # The hub writes -1 for a label that it keeps secret. In data from elsewhere, -1 may be a real label.
+        is_hidden = not self._own and self._columns.task.source.hub and value in (-1, "-1", "-1.0")
+        return None if is_hidden or is_blank(value) or is_formula_error(value) else value
+
+    def number(self, name: str, key: str) -> float:
+        value = self.value(name, key)
+        found = readings(value)
+        if len({*found.values()}) > 1:
+            mark = self._columns.decimal_mark(self.find(name) or name)
+            if mark is None and "," in value:
+                raise ValueError(
+                    f"{value!r:.40} may be {found['comma']:g} or {found['point']:g}. "
+                    "Set task.decimal=comma for the first, or task.decimal=point for the second."
+                )
+            found = {"": found[mark or "point"]}
+        if not found or not isfinite(number := next(iter(found.values()))):
+            raise ValueError(f"{value!r:.60} in '{name}' is not a finite number. Write it like 3.5.")
+        return number
+
+    def remark(self, remark: str) -> None:
+        """Of something that was mended. The same one for many rows is shown once, with their count."""
+        self._columns.remarks.append(remark)
+
+    def _joined(self, names: Sequence[str], verbatim: bool) -> str:
+        texts = [self.text(self.value(name, "task.text"), name, verbatim) for name in names]
+        if self._own and all(map(is_blank, texts)):
+            raise ValueError(f"there is no text in {quoted(names)}. Give the row one, or remove it.")
+        return "\n".join(filter(None, texts))
+
+    def _missing(self, wanted: Sequence[str], keys: str) -> MissingColumn:
+        cure = "Rename or add them." if self._columns.new else f"Mend the line, or set {keys}."
+        names = " and ".join(map(repr, wanted))
+        return MissingColumn(f"expected {names} as columns, found {quoted(self._values) or 'none'}. {cure}")
+
+
+def flat(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """With the keys of a nested object as columns of their own, such as `target.span1_index`."""
+    return dict(_flattened(values, "")) if any(type(value) is dict for value in values.values()) else values
+
+
+def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if type(value) is dict and prefix.count(".") < 8:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@lru_cache(1024)
+def find_column(name: str, columns: tuple[str, ...]) -> str | None:
+    """The one column that the name can mean. `[Notes]` on a command line reads as a list of one name."""
+    if name in columns:
+        return name
+    key = column_key(name)
+    for matches in (
+        [column for column in columns if column_key(str(column)) in (key, f"[{key}]")],
+        [column for column in columns if column_key(str(column)).endswith(f".{key}")],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    return None

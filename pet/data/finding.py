@@ -1,0 +1,109 @@
+"""Which source a task's rows come from: the user's own files, `data.dir`, or the hub."""
+
+import re
+from pathlib import Path
+
+from pet.config.schema import DataConfig, TaskConfig
+from pet.data.demo import demo_source
+from pet.data.folder import expected_files, folder_source, tables_in
+from pet.data.formats import FORMATS, SUFFIXES, Dialect, open_table, suffix_of
+from pet.data.hub import hub_source, hub_tables, is_saved_dataset, saved_tables
+from pet.data.source import Source, Table
+from pet.data.spelling import quoted
+from pet.errors import UserError, did_you_mean
+from pet.hub import HubUnavailable
+
+
+def find_source(task: TaskConfig, data: DataConfig, submission: bool) -> Source:
+    if task.source.generated and (task.train or task.validation or task.test):
+        raise UserError(f"task={task.name} makes up its rows. To train on your own, add task=custom.")
+    if task.train:
+        return _own_source(task)
+    if task.validation or task.test or not (task.text and task.label):
+        raise UserError(
+            f"task={task.name} needs rows to train on. Set task.train to a file ({FORMATS}), a folder, "
+            "or the name of a data set on the hub."
+        )
+    if task.source.generated:
+        return demo_source()
+    root = Path(data.dir).expanduser() if data.dir else None
+    if root and not root.is_dir():
+        raise UserError(
+            f"There is no data folder {root}. "
+            "Point data.dir or PET_DATA_DIR at a folder with one subfolder per task, or set data.dir=null."
+        )
+    if root:
+        return folder_source(root, task)
+    if task.source.hub is None:
+        origin = f"Download it from {task.source.homepage} and set" if task.source.homepage else "Set"
+        raise UserError(
+            f"task={task.name} is not on the hub. {origin} data.dir to a folder with {expected_files(task)}."
+        )
+    try:
+        return hub_source(task.source.hub, task, with_diagnostic=submission)
+    except HubUnavailable as reason:
+        public = task.source.homepage or f"https://huggingface.co/datasets/{task.source.hub}"
+        raise UserError(
+            f"task={task.name} needs the data set {task.source.hub}, and the Hugging Face hub {reason}.\n"
+            f"Download it from {public} and set data.dir to a folder with {expected_files(task)}.\n"
+            "Or try task=demo, which needs no download."
+        ) from reason
+
+
+def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> dict[str, Table]:
+    """By split: of a folder that `datasets` saved, one with a file per split, or a clone from the hub."""
+    if is_saved_dataset(folder):
+        return saved_tables(folder)
+    if not subset and (tables := tables_in(folder, SUFFIXES, lambda path: open_table(path, dialect))):
+        return tables
+    try:
+        return hub_tables(str(folder), subset)
+    except HubUnavailable as reason:
+        raise UserError(
+            f"{folder} is no data set: `datasets` {reason}. Name a file in it, call one train, "
+            "or set task.source.subset."
+        ) from reason
+
+
+def _own_source(task: TaskConfig) -> Source:
+    assert task.train
+    found = _tables("train", task.train, task)
+    tables = {"train": _one(found, "train", task.train)}
+    tables |= {name: table for name, table in found.items() if table is not tables["train"]}
+    for split, place in (("validation", task.validation), ("test", task.test)):
+        if place:
+            tables[split] = _one(_tables(split, place, task), split, place)
+    return Source(
+        ", ".join(dict.fromkeys(filter(None, (task.train, task.validation, task.test)))), tables, False
+    )
+
+
+def _tables(split: str, place: str, task: TaskConfig) -> dict[str, Table]:
+    path = Path(place).expanduser()
+    if path.is_dir():
+        return folder_tables(path, Dialect.of(task), task.source.subset)
+    if path.is_file():
+        return {split: open_table(path, Dialect.of(task))}
+    if path.exists():
+        raise UserError(
+            f"task.{split}={place} is a pipe or a device, and pet reads it several times. Name a file."
+        )
+    is_path = suffix_of(path) in (*SUFFIXES, ".xls") or ("/" in place and path.parent.is_dir())
+    if is_path or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", place, re.ASCII):
+        near = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(
+            f"task.{split}={place}: there is no such file.{did_you_mean(str(path), near)} Check the path."
+        )
+    try:
+        return hub_tables(place, task.source.subset)
+    except HubUnavailable as reason:
+        raise UserError(
+            f"task.{split}={place} is no file or folder, and the Hugging Face hub {reason}. "
+            "Check the name. If the data set has subsets, choose one with task.source.subset."
+        ) from reason
+
+
+def _one(tables: dict[str, Table], split: str, place: str) -> Table:
+    if split not in tables and len(tables) != 1:
+        raise UserError(f"{place} has no {split} split, only {quoted(tables)}. Set task.{split} to a file.")
+    return tables.get(split) or next(iter(tables.values()))

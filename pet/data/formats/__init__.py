@@ -1,0 +1,45 @@
+"""Files as people save them, read into tables of records. One module for each format."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from pet.data.formats import aspects, delimited, json_text, parquet, workbook
+from pet.data.formats.dialect import Dialect
+from pet.data.formats.text import TextFile, first_bytes
+from pet.data.source import Table
+from pet.errors import UserError
+
+__all__ = ["FORMATS", "SUFFIXES", "Dialect", "open_table", "suffix_of"]
+
+FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".seg", ".raw", ".txt")
+
+_OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "an old or password-protected Office file", b"%PDF-": "a PDF"}
+
+
+def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
+    """The contents decide the format, because names lie. Messages call the file `name`."""
+    name, suffix = name or str(path), suffix_of(path)
+    start = first_bytes(path, name)
+    if start.startswith(b"PAR1") or suffix == ".parquet":
+        return parquet.table(path, name)
+    if start.startswith(b"PK\x03\x04"):
+        return workbook.table(path, name, dialect)
+    for signature, what in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            raise UserError(f"{name} is {what}. Save it as {FORMATS}.")
+
+    file = TextFile.open(path, name, dialect.encoding)
+    opening = file.opening()
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):
+        records = partial(json_text.records, file)
+    elif aspects.fits(opening):
+        records = partial(aspects.records, file)
+    else:
+        return delimited.table(file, dialect, suffix)
+    return Table(name, records, notes=file.notes)
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,140 @@
+"""CSV and TSV files, and plain text with a row on each line."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from pet.data.formats import grid
+from pet.data.formats.dialect import Dialect
+from pet.data.formats.text import TOO_LONG, TextFile
+from pet.data.source import MOST_CHARACTERS, Record, Table
+from pet.data.spelling import column_key
+from pet.errors import UserError
+
+_DELIMITERS = [",", ";", "\t", "|"]
+_ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
+
+
+def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
+    opening = file.opening()
+    expected = {*map(column_key, dialect.expected)}
+    names = {column_key(name.strip(' "')) for line in opening[:1] for name in re.split("[,;\t|]", line[:999])}
+    if dialect.plain and suffix not in (".csv", ".tsv") and not (dialect.delimiter or expected & names):
+        return Table(file.name, partial(_plain_records, file, dialect.plain), notes=file.notes)
+
+    # Excel reads and writes such a first line.
+    declared = re.fullmatch(r'"?sep=(.)"?\r?', opening[0], re.IGNORECASE) if opening else None
+    delimiter = _given(dialect.delimiter) or (declared[1] if declared else _delimiter(file, expected, suffix))
+    lines = partial(_quoted_lines, file, delimiter)
+    cure = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
+    if delimiter == "\t":
+        lines, cure = (
+            (lines if _has_quoting(file) else partial(_bare_lines, file)),
+            "Mend or remove the line.",
+        )
+    return Table(
+        file.name,
+        lambda: grid.records(islice(lines(), bool(declared), None), dialect, cure),
+        notes=file.notes,
+    )
+
+
+def glue_table(file: TextFile, header: Sequence[str] | None) -> Table:
+    """GLUE's files are not CSV: a quote is an ordinary character, and only tabs and line ends separate."""
+    cure = "Mend or remove the line."
+    return Table(file.name, lambda: grid.records(_bare_lines(file), Dialect(header=header), cure, exact=True))
+
+
+def _plain_records(file: TextFile, columns: Sequence[str]) -> Iterator[Record]:
+    for where, cells in _bare_lines(file):
+        if "".join(cells).strip():
+            # The first column takes any further tabs.
+            cut = max(1, len(cells) - len(columns) + 1)
+            values = dict(zip(columns, ["\t".join(cells[:cut]), *cells[cut:]], strict=False))
+            fault = (
+                f"expected {' and '.join(columns)} with tabs between, or a first line that names the columns."
+            )
+            yield Record(where, values, None if len(values) == len(columns) else fault)
+
+
+def _bare_lines(file: TextFile) -> Iterator[grid.Line]:
+    for number, line in enumerate(file.lines(), start=1):
+        yield f"{file.name}, line {number}", line.rstrip("\r\n").split("\t")
+
+
+def _quoted_lines(file: TextFile, delimiter: str) -> Iterator[grid.Line]:
+    reader, start = _reader(file.lines(), delimiter), 1
+    try:
+        for cells in reader:
+            yield f"{file.name}, line {start}", cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        fault = 'a quote is not closed where its field ends. Inside a quoted text, write each quote as "".'
+        if "field limit" in str(error):
+            fault = TOO_LONG if reader.line_num == start else f"a quote is not closed, or {TOO_LONG}"
+        elif "new-line" in str(error):
+            fault = "a text has a line break, and no quotes around it. Add them."
+        raise UserError(f"{file.name}, line {start}: {fault}") from None
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+    return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " ")
+
+
+def _has_quoting(file: TextFile) -> bool:
+    """Spreadsheets quote the fields of a TSV file. Scripts mostly don't, and there a quote is a character."""
+    widths = Counter(len(cells) for _, cells in _bare_lines(file) if len(cells) > 1 or cells[0].strip())
+    try:
+        rows = sum(1 for _, cells in _quoted_lines(file, "\t") if len(cells) > 1 or "".join(cells).strip())
+    except UserError:
+        return False
+    # If every line is a whole row as it stands, quotes that would join lines are not meant to.
+    return rows == widths.total() or len(widths) > 1
+
+
+def _given(delimiter: str | None) -> str | None:
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    if delimiter and (len(delimiter) > 1 or delimiter in '"\r\n'):
+        raise UserError(f"The delimiter must be one character other than a quote, or tab, not '{delimiter}'.")
+    return delimiter
+
+
+def _delimiter(file: TextFile, expected: set[str], suffix: str) -> str:
+    """The one that shows the expected columns, and gives most rows as many cells as their header."""
+    lines = list(islice(file.lines(), 5 * grid.SAMPLE_ROWS))
+    merits = {}
+    for delimiter in [*_DELIMITERS, _ONE_COLUMN]:
+        if not (rows := _sample(lines, delimiter)):
+            continue
+        header, *body = rows[grid.header_place(rows, [*expected]) :]
+        named = len(expected & {column_key(cell[:200]) for cell in header})
+        fitting = 1 + sum(len(row) == len(header) for row in body)
+        if named or len(header) > 1:
+            share = fitting / (1 + len(body))
+            # Splitting a header that holds one name would only cut the texts below it.
+            merits[delimiter] = (named, len(header) > 1 or delimiter == _ONE_COLUMN, share > 0.5, fitting)
+    if not merits:
+        return "\t" if suffix == ".tsv" else _ONE_COLUMN
+    best, *ties = [delimiter for delimiter in merits if merits[delimiter] == max(merits.values())]
+    if suffix == ".tsv" and "\t" in [best, *ties]:
+        return "\t"
+    if ties:
+        raise UserError(
+            f"{file.name} can be read with {best!r} or with {ties[0]!r} between its columns. "
+            "Say which with task.delimiter (--delimiter to predict)."
+        )
+    return best
+
+
+def _sample(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Leniently, because a fault in the file says nothing of its delimiter."""
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows.extend(_reader(lines, delimiter, strict=False))
+    return [row for row in rows if "".join(row).strip()][: grid.SAMPLE_ROWS]

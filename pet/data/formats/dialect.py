@@ -1,0 +1,23 @@
+"""What is known of a file before it is read. All that is None here is inferred."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pet.config.schema import TaskConfig, column_names
+
+
+@dataclass(frozen=True)
+class Dialect:
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    header: Sequence[str] | None = None  # The columns, should the file have no line that names them.
+    expected: Sequence[str] = ()  # Names by which to know that line.
+    # In plain text without such a line, what each tab-separated part of a line is. Empty if it needs one.
+    plain: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, task: TaskConfig) -> Self:
+        expected = [name for key in (task.text, task.text_pair, task.label) for name in column_names(key)]
+        return cls(task.encoding, task.delimiter, task.sheet, task.source.header, expected)

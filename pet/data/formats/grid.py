@@ -1,0 +1,88 @@
+"""Rows of cells, as CSV files and sheets have them: finding the header, and making records of the rest."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from pet.data.formats.dialect import Dialect
+from pet.data.source import Record
+from pet.data.spelling import column_key, is_blank, quoted, spelled
+from pet.errors import UserError
+
+SAMPLE_ROWS = 200
+# Further down, what looks like the header is more likely a row.
+_LATEST_HEADER = 20
+_COMMON_NAMES = {"id", "text", "sentence", "label", "labels", "category", "class", "score", "sentiment"}
+
+Line = tuple[str, Sequence[Any]]
+"""Where a row stands, and its cells."""
+
+
+def records(lines: Iterable[Line], dialect: Dialect, too_many: str, exact: bool = False) -> Iterator[Record]:
+    """`too_many` is the cure for a row with more cells than the header. With `exact`, fewer are wrong too."""
+    rest = (line for line in lines if not all(map(is_blank, line[1])))
+    if not (sample := list(islice(rest, SAMPLE_ROWS))):
+        return
+    rows = [cells for _, cells in sample]
+    if dialect.header and not any({*map(_key, dialect.header)} & {*map(_key, row)} for row in rows[:1]):
+        place, header = -1, list(dialect.header)
+    else:
+        place = header_place(rows, dialect.expected)
+        header = _names(*sample[place])
+    keys = [*map(column_key, header)]
+    # A column without a name counts only if it holds anything.
+    columns = {
+        number: name or f"column {number + 1}"
+        for number, name in enumerate(header)
+        if name or any(not is_blank(cell) for row in rows[place + 1 :] for cell in row[number : number + 1])
+    }
+    for where, cells in chain(sample[place + 1 :], rest):
+        if (exact and len(cells) < len(header)) or not all(map(is_blank, cells[len(header) :])):
+            names = ", ".join(columns.values())
+            fault = f"expected {len(header)} fields ({names:.200}), found {len(cells)}. {too_many}"
+            yield Record(where, {}, fault)
+        # Files that were joined end to end have the header again.
+        elif not all(key == _key(cell) for key, cell in zip(keys, cells, strict=False)) or len(keys) == 1:
+            yield Record(where, {name: cells[n] if n < len(cells) else "" for n, name in columns.items()})
+
+
+def header_place(rows: Sequence[Sequence[Any]], expected: Sequence[str]) -> int:
+    """The first row with a name for every column in use. Those above it are a title."""
+    first = rows[:_LATEST_HEADER]
+    for names, least in (({*map(column_key, expected)}, len(expected[:2])), (_COMMON_NAMES, 2)):
+        for place, row in enumerate(first):
+            if (
+                names
+                and len(names & {*map(_key, row)}) >= least
+                and (least > 1 or _is_first(row, rows, place))
+            ):
+                return place
+    return next((place for place, row in enumerate(first) if _fills(row, rows[place:])), 0)
+
+
+def _is_first(row: Sequence[Any], rows: Sequence[Sequence[Any]], place: int) -> bool:
+    """Whether no row above this one has as many cells."""
+    return all(len(_filled(above)) < max(2, len(_filled(row))) for above in rows[:place])
+
+
+def _fills(row: Sequence[Any], rows: Sequence[Sequence[Any]]) -> bool:
+    uses = Counter(column for other in rows for column in _filled(other))
+    used = {column for column, count in uses.items() if count > len(rows) / 2}
+    # pandas leaves its first column, the index, without a name.
+    return used - {0} <= _filled(row) and len(_filled(row)) >= min(2, len(used - {0}) + (0 in _filled(row)))
+
+
+def _filled(row: Sequence[Any]) -> set[int]:
+    return {column for column, cell in enumerate(row) if not is_blank(cell)}
+
+
+def _names(where: str, cells: Sequence[Any]) -> list[str]:
+    names = ["" if is_blank(cell) else spelled(cell) for cell in cells]
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise UserError(f"{where}: the header has two columns named {quoted(twice[:1])}. Rename one.")
+    return names
+
+
+def _key(cell: Any) -> str:
+    return "" if is_blank(cell) else column_key(str(cell)[:200])

@@ -1,0 +1,95 @@
+"""The ways in which people write one and the same column name, label or number."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal
+
+Mark = Literal["point", "comma"]
+"""What stands before a number's decimals. The other one may then group its thousands."""
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{sign}]\d*)?|[{sign}]\d+)(e[+-]?\d+)?"
+    )
+    for mark, sign, other in (("point", ".", ","), ("comma", ",", "."))
+}
+
+
+def spelled(value: Any) -> str:
+    """A name without stray spaces, and a whole number without a `.0`. `007` stays as it is."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = " ".join(unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).split())
+    if re.fullmatch(r"[+-]?\d\.\d+[eE][+-]0\d", text) and float(text).is_integer():  # As NumPy saves them.
+        return str(int(float(text)))
+    return re.sub(r"^([+-]?\d+)[.,](00?|0000+)$", r"\1", text)
+
+
+def label_key(value: Any) -> str:
+    """The same for `Positive` and `positive `, and for `1`, `+1` and `1.0`."""
+    return _label_key(value) if isinstance(value, str) else spelled(value).casefold()
+
+
+@lru_cache(4096)
+def _label_key(text: str) -> str:
+    return re.sub(r"^\+(?=\d+$)|(?<=[^\W\d])\.$", "", spelled(unicodedata.normalize("NFKC", text)).casefold())
+
+
+@lru_cache(4096)
+def column_key(name: str) -> str:
+    """The same for `Text Pair` and ` text_pair`."""
+    return re.sub(r"[ _-]+", "_", spelled(name).casefold())
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.translate(_INVISIBLE).strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def is_formula_error(value: Any) -> bool:
+    """Such as #N/A, which a look-up leaves where it found nothing."""
+    return isinstance(value, str) and bool(
+        re.fullmatch(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!)", value)
+    )
+
+
+def as_list(value: Any) -> list[Any] | None:
+    """A list, also where a CSV file holds one as JSON, Python or NumPy writes it."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    if not (isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]")):
+        return None
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    items = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""", text[1:-1])
+    return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in items]
+
+
+def readings(value: Any) -> dict[str, float]:
+    """The number that the value is under each decimal mark that can read it."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return dict.fromkeys(_NUMBERS, float(value)) if abs(value) < 1e300 else {}
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().replace("\u2212", "-").split())
+    return {
+        mark: float(re.sub("[, ']" if mark == "point" else "[. ']", "", text).replace(",", "."))
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(text)
+    }
+
+
+def decimal_mark(values: Iterable[Any]) -> str | None:
+    """That of the first value which only one of them can read."""
+    return next((mark for found in map(readings, values) if len(found) == 1 for mark in found), None)
+
+
+def quoted(names: Iterable[str], most: int = 30) -> str:
+    """For a message."""
+    shown = [f"{name!r:.60}" for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -1,0 +1,152 @@
+"""Writing predictions: as JSON Lines, or as a table that has the user's own columns too."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, time
+from io import TextIOWrapper
+from pathlib import Path
+from typing import IO, Any
+
+from pet.data.spelling import column_key, is_blank
+from pet.errors import UserError
+from pet.files import json_line
+from pet.logs import log
+from pet.spreadsheets import inert
+
+Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
+"""Takes a row as the user gave it, and its prediction."""
+
+_MOST_SHEET_ROWS = 1_048_575
+# With more classes, a table gets the score of the predicted one alone.
+_MOST_SCORE_COLUMNS = 100
+
+
+@contextmanager
+def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[str]) -> Iterator[Write]:
+    """`columns` are those of the user's rows as far as they are known. The first row may add to them."""
+    if name == "-":
+        yield lambda _, prediction: print(json_line(prediction), end="", file=sys.stdout, flush=True)
+        return
+    path = Path(name).expanduser()
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".gz", ".xls"):
+        raise UserError(f"--output {path}: pet writes .jsonl, .csv, .tsv and .xlsx. Name one of those.")
+    with _drafted(path, source) as file:
+        if suffix == ".xlsx":
+            with _sheet(file) as append:
+                yield _TableWriter(append, columns, classes)
+            return
+        text = TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
+        try:
+            if suffix in (".csv", ".tsv"):
+                table = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
+                yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, classes)
+            else:
+                yield lambda _, prediction: print(json_line(prediction), end="", file=text, flush=True)
+        finally:
+            text.detach()
+
+
+class _TableWriter:
+    def __init__(
+        self, append: Callable[[list[Any]], Any], columns: Sequence[str], classes: Sequence[str]
+    ) -> None:
+        self._append = append
+        self._columns = list(columns)
+        self._classes = classes if len(classes) <= _MOST_SCORE_COLUMNS else []
+        self._has_confidence = len(classes) > _MOST_SCORE_COLUMNS
+        self._begun = False
+
+    def __call__(self, given: Mapping[str, Any], prediction: Mapping[str, Any]) -> None:
+        if not self._begun:
+            self._begin(given)
+        if lost := [name for name in given if name not in self._columns]:
+            raise UserError(
+                f"A later row has the column '{lost[0]}', which the first lacks. Give a file, not a pipe."
+            )
+        answer, scores = prediction["prediction"], prediction.get("scores", {})
+        own = ["; ".join(answer) if isinstance(answer, list) else answer, *map(scores.get, self._classes)]
+        own += [max(scores.values(), default=None)] * self._has_confidence
+        self._append([*(_cell(given.get(name)) for name in self._columns), *own])
+
+    def _begin(self, first: Mapping[str, Any]) -> None:
+        self._columns, self._begun = list(dict.fromkeys([*self._columns, *first])), True
+        own = ["prediction", *(f"score_{name}" for name in self._classes), *["score"] * self._has_confidence]
+        while {*map(column_key, own)} & {*map(column_key, self._columns)}:
+            own = [f"pet_{name}" for name in own]
+        self._append([*self._columns, *own])
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str) or (isinstance(value, date | time) and getattr(value, "tzinfo", None) is None):
+        return value
+    # A spreadsheet keeps 15 digits of a number, and an ID may have more.
+    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e15)
+    return None if is_blank(value) else value if is_number else str(value)
+
+
+@contextmanager
+def _sheet(file: IO[bytes]) -> Iterator[Callable[[list[Any]], None]]:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book, rows = Workbook(write_only=True), -1
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = value.encode(errors="backslashreplace").decode()
+        made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
+        made.data_type = "s"  # openpyxl would take a leading = for a formula.
+        made.quotePrefix = inert(value) != value
+        return made
+
+    def append(cells: list[Any]) -> None:
+        nonlocal rows
+        if (rows := rows + 1) > _MOST_SHEET_ROWS or any(
+            isinstance(c, str) and len(c) > 32_767 for c in cells
+        ):
+            raise UserError(
+                f"Row {rows:,} is beyond what a sheet or its cells can hold. Use --output FILE.csv."
+            )
+        sheet.append([*map(cell, cells)])
+
+    try:
+        yield append
+    finally:
+        book.save(file)
+
+
+@contextmanager
+def _drafted(path: Path, source: str) -> Iterator[IO[bytes]]:
+    """A file gets its name only when it is whole. What was written of one that is not is kept beside it."""
+    if path.is_dir():
+        raise UserError(f"--output {path} is a folder. Name a file.")
+    if source != "-" and path.exists() and path.samefile(Path(source).expanduser()):
+        raise UserError(f"--output {path} would overwrite the rows to predict. Name another file.")
+    # A device, a pipe or a link must stay what it is.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if in_place else path.with_name(f"{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = draft.open("wb")
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}. Choose another --output.") from error
+    try:
+        with file:
+            yield file
+    except BaseException:
+        if not in_place and draft.stat().st_size:
+            log.warning(f"The predictions so far are in {draft}.")
+        elif not in_place:
+            draft.unlink()
+        raise
+    if not in_place:
+        draft.replace(path)
+    log.info(f"Wrote {path}.")

@@ -1,0 +1,125 @@
+"""Where the recommended run goes wrong: by class, by pair of classes, and row by row."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pet.runs.mistakes import read_mistakes
+from pet.study.contest import Contest
+from pet.study.forms.table import NONE, Table
+from pet.study.records import FAULTS, read_predictions
+
+# With more classes, a matrix is too wide to read, and a list of its largest cells takes its place.
+_WIDEST_MATRIX = 15
+_MOST_ROWS = 50
+_MOST_MISTAKES = 10
+_MOST_CHARACTERS = 300
+
+Predictions = Sequence[Mapping[str, Any]]
+
+
+class Diagnosis(NamedTuple):
+    """Of one task. Each is None where its kind of task has no such thing."""
+
+    classes: Table | None
+    confusions: Table | None
+    mistakes: Table | None
+
+
+def diagnoses(contest: Contest) -> Iterator[Diagnosis]:
+    run = contest.recommended_run
+    for part in run.result.parts:
+        subject = f"{contest.recommended.label} ({run.result.repeat}) on {part.name}"
+        classes = confusions = mistakes = None
+        # A user's own kind may have other lines, and a run may have been copied in part.
+        with suppress(*FAULTS):
+            rows = read_predictions(run.folder, part.split)
+            if "scores" in rows[0]:
+                classes = _classes(rows, subject)
+                confusions = None if isinstance(rows[0]["label"], list) else _confusions(rows, subject)
+        with suppress(*FAULTS):
+            mistakes = _mistakes(read_mistakes(run.folder, part.split), subject)
+        yield Diagnosis(classes, confusions, mistakes)
+
+
+def _classes(rows: Predictions, subject: str) -> Table:
+    labels, answers, hits = Counter[str](), Counter[str](), Counter[str]()
+    for row in rows:
+        label, answer = (
+            {*value} if isinstance(value, list) else {value} for value in (row["label"], row["prediction"])
+        )
+        labels.update(label)
+        answers.update(answer)
+        hits.update(label & answer)
+    names = [name for name in rows[0]["scores"] if labels[name] or answers[name]]
+    note = "On its test rows, in points."
+    if len(names) > _MOST_ROWS:
+        note += f" These are the {_MOST_ROWS} of {len(names):,} classes with the most errors."
+        names = sorted(names, key=lambda name: 2 * hits[name] - labels[name] - answers[name])[:_MOST_ROWS]
+    cells = [
+        [
+            name,
+            _share(hits[name], answers[name]),
+            _share(hits[name], labels[name]),
+            _share(2 * hits[name], labels[name] + answers[name]),
+            f"{labels[name]:,}",
+        ]
+        for name in names
+    ]
+    return Table(
+        f"Each class: {subject}", note, ["class", "precision", "recall", "F1", "rows"], "lrrrr", cells
+    )
+
+
+def _confusions(rows: Predictions, subject: str) -> Table | None:
+    pairs = Counter((row["label"], row["prediction"]) for row in rows)
+    seen = {name for pair in pairs for name in pair}
+    names = [name for name in rows[0]["scores"] if name in seen]
+    if len(names) <= _WIDEST_MATRIX:
+        cells = [[label, *(f"{pairs[label, answer]:,}" for answer in names)] for label in names]
+        note = "Test rows by their label, down the side, and by their prediction, along the top."
+        return Table(f"Confusion matrix: {subject}", note, ["label", *names], "l" + "r" * len(names), cells)
+    cells = [
+        [label, answer, f"{count:,}"] for (label, answer), count in pairs.most_common() if label != answer
+    ]
+    note = f"The largest cells of the confusion matrix of {len(names):,} classes, without its diagonal."
+    header = ["label", "prediction", "rows"]
+    return Table(f"Commonest confusions: {subject}", note, header, "llr", cells[:20]) if cells else None
+
+
+def _mistakes(mistakes: Predictions, subject: str) -> Table | None:
+    if not mistakes:
+        return None
+    is_number = isinstance(mistakes[0]["label"], int | float)
+    cells = [
+        [
+            _answer(mistake["label"]),
+            _answer(mistake["prediction"]),
+            f"{mistake['wrongness']:.4g}" if is_number else f"{mistake['wrongness']:.0%}",
+            _texts(mistake),
+        ]
+        for mistake in mistakes[:_MOST_MISTAKES]
+    ]
+    title, measure = ("Largest errors", "off by") if is_number else ("Most confident errors", "confidence")
+    note = "From its test rows. Some of these may be mistakes in the labels."
+    return Table(f"{title}: {subject}", note, ["label", "prediction", measure, "text"], "llrl", cells)
+
+
+def _texts(mistake: Mapping[str, Any]) -> str:
+    texts = [mistake.get("text", ""), mistake.get("text_pair", ""), *mistake.get("choices", [])]
+    shown = (
+        text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…" for text in texts if text
+    )
+    joined = " / ".join(shown) + "".join(f" [{span}]" for span in mistake.get("spans", []))
+    return "".join(letter if letter.isprintable() else " " for letter in joined)
+
+
+def _answer(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value) or "(none)"
+    return value if isinstance(value, str) else f"{value:.4g}"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{100 * part / whole:.1f}" if whole else NONE

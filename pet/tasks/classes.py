@@ -1,0 +1,51 @@
+"""The classes of a task, and the ways in which a source may spell each."""
+
+from typing import Any
+
+from pet.config.schema import TaskConfig
+from pet.data.source import MOST_CLASSES
+from pet.data.spelling import label_key, quoted, readings
+from pet.errors import UserError, did_you_mean
+
+
+class Classes:
+    def __init__(self, config: TaskConfig) -> None:
+        self.names = config.labels or []
+        self._numbers = {label_key(name): number for number, name in enumerate(self.names)}
+        if len(self.names) < 2 or len(self._numbers) < len(self.names):
+            raise UserError(
+                "task.labels must name two or more different classes, as in task.labels=[no,yes]."
+            )
+        if len(self.names) > MOST_CLASSES:
+            raise UserError(f"task.labels has {len(self.names):,} classes, and pet takes {MOST_CLASSES:,}.")
+        for spelling, name in config.spellings.items():
+            if label_key(name) not in self._numbers:
+                raise UserError(
+                    f"task.spellings has the class '{name}', which task.labels lacks. Add it there."
+                )
+            self._numbers.setdefault(label_key(spelling), self._numbers[label_key(name)])
+        # A benchmark fixes the order of its classes. Among others, a number could mean any.
+        self._numbered = not (config.train or config.spellings or any(map(readings, self.names)))
+        if self._numbered:
+            self._numbers |= {str(number): number for number in range(len(self.names))}
+
+    def number_of(self, value: Any) -> int:
+        if (number := self._numbers.get(label_key(value))) is not None:
+            return number
+        cure = (
+            f", or its number from 0 to {len(self.names) - 1}"
+            if self._numbered
+            else ", or add it to task.labels"
+        )
+        names = ", ".join(self.names) if len(self.names) <= 30 else quoted(self.names)
+        hint = (
+            did_you_mean(value[:200], self.names) if isinstance(value, str) and len(self.names) > 30 else ""
+        )
+        raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{cure}.")
+
+    def head(self, problem: str) -> dict[str, Any]:
+        return {
+            "problem_type": problem,
+            "id2label": dict(enumerate(self.names)),
+            "label2id": {name: number for number, name in enumerate(self.names)},
+        }

@@ -1,0 +1,154 @@
+"""Which columns of a user's table are the texts and the label, where that is clear."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from pet.config.schema import TaskConfig, column_names
+from pet.data.cells import PAIR_SPELLINGS, find_column
+from pet.data.profile import Profile, profiles_of
+from pet.data.source import Table
+from pet.data.spelling import column_key, label_key, quoted
+from pet.errors import UserError, did_you_mean
+from pet.tasks.multilabel import FLAGS
+
+SCORE_NAMES = ["score", "rating", "price", "value", "amount"]
+_LABEL_NAMES = ["label", "labels", "gold_label", "class", "target", "y"]
+# These decide only for a column that would not pass for a label by its values, if no other does.
+_LIKELY_LABEL_NAMES = ["category", "sentiment", "polarity", "intent", "topic", "tags", *SCORE_NAMES]
+_ANSWER_NAMES = ["answer", "answerkey", "answer_key", "correct", "correct_answer"]
+_ASPECT_NAMES = ["aspect", "aspect_term", "term"]
+_CHOICE_NAME = re.compile(r"(choice|option|ending|answer|sol|alternative)?_?([a-j]|(?<=\D)\d\d?)")
+_CHOICE_LISTS = ["choices", "options", "endings", "choices.text"]
+
+Profiles = Mapping[str, Profile]
+
+
+def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
+    """The task with its columns spelled as the table spells them, and the columns that it does not use."""
+    profiles = profiles_of(table)
+    given = task
+    is_preset = bool(task.source.hub or task.source.homepage)
+    for key in () if is_preset else ("text", "text_pair", "label", "choices", "group"):
+        if names := column_names(getattr(task, key)):
+            found = [_existing(name, key, profiles, table) for name in names]
+            task = replace(task, **{key: found if len(found) > 1 else found[0]})  # type: ignore[arg-type]
+    if is_preset:
+        return task, []
+
+    if not task.choices and task.kind in ("auto", "multiple_choice"):
+        task = replace(task, choices=_choices(_free(task, profiles)))
+    if not task.text:
+        task = _with_known_texts(task, _free(task, profiles))
+    if not task.text_pair and task.kind == "aspect":
+        task = replace(task, text_pair=_named(_free(task, profiles), [*_ASPECT_NAMES, "target"]))
+    if not task.label:
+        task = replace(task, label=_label(task, _free(task, profiles), profiles, table))
+    if not task.text:
+        task = replace(task, text=_text(_free(task, profiles), profiles, table))
+    if both := {*column_names(task.label)} & {*column_names(task.text), *column_names(task.text_pair)}:
+        raise UserError(f"{quoted(both)} is both a text and the label. Change task.text or task.label.")
+    if not (given.text or given.label):
+        _check_header(task, profiles, table)
+    return task, list(_free(task, profiles))
+
+
+def is_aspect_column(name: str) -> bool:
+    return column_key(name) in _ASPECT_NAMES
+
+
+def _free(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
+    keys = [task.text, task.text_pair, task.label, task.choices, task.group]
+    keys += [getattr(span, key) for span in task.spans for key in ("start", "end", "word", "phrase")]
+    used = {find_column(name, tuple(profiles)) for key in keys for name in column_names(key)}
+    return {name: profile for name, profile in profiles.items() if name not in used and profile.filled}
+
+
+def _existing(name: str, key: str, profiles: Profiles, table: Table) -> str:
+    if (column := find_column(name, tuple(profiles))) is None:
+        raise UserError(
+            f"{table.name} has no column '{name}'.{did_you_mean(name, profiles)} "
+            f"Its columns are {quoted(profiles)}. Set task.{key} to one of them."
+        )
+    return column
+
+
+def _named(profiles: Profiles, names: Sequence[str]) -> str | None:
+    """The column with the first of the names that any has."""
+    return next(filter(None, (find_column(name, tuple(profiles)) for name in names)), None)
+
+
+def _choices(free: Profiles) -> str | list[str] | None:
+    if (listed := _named(free, _CHOICE_LISTS)) and (free[listed].is_list or free[listed].words):
+        return listed
+    series: dict[str | None, list[str]] = {}
+    for name, profile in free.items():
+        if (match := _CHOICE_NAME.fullmatch(column_key(name))) and not profile.values <= {*FLAGS}:
+            series.setdefault(match[1], []).append(name)
+    # Columns that are only called A and B are choices if there is also a question and an answer.
+    found = [names for word, names in series.items() if 1 < len(names) <= len(free) - 2 * (word is None)]
+    return sorted(found[0], key=lambda name: (len(name), name)) if len(found) == 1 else None
+
+
+def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
+    if task.text_pair:
+        return task
+    pairs = [*PAIR_SPELLINGS, *((first, name) for first in ("sentence", "text") for name in _ASPECT_NAMES)]
+    for pair in [*pairs, ("context", "question"), ("premise", "question")] if task.choices else pairs:
+        first, second = (find_column(name, tuple(free)) for name in pair)
+        if first and second:
+            return replace(task, text=first, text_pair=second)
+    return replace(task, text=_named(free, ["text"]))
+
+
+def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table) -> str | list[str]:
+    if named := _named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if task.choices else [])]):
+        return named
+    candidates = [name for name, profile in free.items() if profile.may_be_label or name in table.classes]
+    if not task.text and len(prose := [name for name, profile in free.items() if profile.is_prose]) == 1:
+        candidates = [name for name in candidates if name not in prose]
+    flags = [name for name in candidates if free[name].values <= {*FLAGS}]
+    if task.kind == "multilabel" and len(flags) > 1:
+        return flags
+    if len(declared := [name for name in candidates if name in table.classes]) == 1:
+        return declared[0]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates and (likely := _named(free, _LIKELY_LABEL_NAMES)):
+        return likely
+    several = (
+        f", or for multi-label to several, as in task.label=[{','.join(flags[:3])}]" if len(flags) > 1 else ""
+    )
+    _unclear(table, "the label", candidates, everything, f"task.label to one{several}")
+
+
+def _text(free: Profiles, everything: Profiles, table: Table) -> str:
+    candidates = [name for name, profile in free.items() if profile.may_be_text]
+    candidates = [name for name in candidates if free[name].is_prose] or candidates
+    if len(candidates) == 1:
+        return candidates[0]
+    cure = "task.text to one"
+    if candidates:
+        cure += f", or join several, as in task.text=[{','.join(candidates[:2])}], or add task.text_pair"
+    _unclear(table, "the text", candidates, everything, cure)
+
+
+def _unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profiles, cure: str) -> NoReturn:
+    doubt = f"it may be any of {quoted(candidates)}" if candidates else "none looks like it"
+    if len(profiles) == 1:
+        cure = f"task.delimiter if there should be more, or else add a column with {what}"
+    raise UserError(
+        f"Can't tell which column of {table.name} is {what}: {doubt}. "
+        f"Its columns are {quoted(profiles)}. Set {cure}."
+    )
+
+
+def _check_header(task: TaskConfig, profiles: Profiles, table: Table) -> None:
+    text, label = column_names(task.text)[0], profiles[column_names(task.label)[0]]
+    is_value = label_key(label.name) in label.values or re.fullmatch(r"-?\d+[.,]\d+", label.name)
+    if is_value and (len(text.split()) > 1 or label_key(text) in profiles[text].values):
+        raise UserError(
+            f"{table.name} seems to have no header: its first line is {quoted(profiles)}. "
+            "Add a line that names the columns, or name them with task.source.header=[text,label]."
+        )

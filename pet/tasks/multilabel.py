@@ -1,0 +1,139 @@
+"""Any number of classes for each text or pair of texts. Each has a threshold, chosen on validation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pet.config.schema import TaskConfig, column_names
+from pet.data.cells import Cells
+from pet.data.spelling import as_list, is_blank, label_key
+from pet.errors import UserError
+from pet.tasks.classes import Classes
+from pet.tasks.task import LinearModel, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(
+    ["0", "false", "no", "n", ""], False
+)
+
+
+class MultiLabel(Task):
+    usual_metrics: ClassVar[Sequence[str]] = ["macro_f1", "micro_f1", "exact_match"]
+    own_keys: ClassVar[Sequence[str]] = ["separator"]
+
+    def __init__(self, config: TaskConfig) -> None:
+        self.classes = Classes(config)
+        self.names = self.classes.names
+        if len(columns := column_names(config.label)) not in (1, len(self.names)):
+            raise UserError(
+                f"task.labels must have a name for each of the {len(columns)} columns in task.label."
+            )
+        super().__init__(config)
+
+    def possible_metrics(self) -> list[str]:
+        return list(self.usual_metrics)
+
+    def find_label(self, cells: Cells) -> list[Any] | None:
+        if len(columns := column_names(self.config.label)) > 1:
+            flags = (_is_set(cells.value(column, "task.label"), column) for column in columns)
+            return list(compress(self.names, flags))
+        value = cells.value(cells.label_column, "task.label")
+        if isinstance(value, str) and is_blank(value):
+            cells.remark("An empty cell was read as a row with none of the labels")
+            return []
+        return None if is_blank(value) else labels_in(value, self.config.separator)
+
+    def read_label(self, value: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(sorted({*map(self.classes.number_of, value)}))
+
+    def strata(self, labels: Sequence[tuple[int, ...]]) -> Sequence[int]:
+        """Each row's rarest class."""
+        counts = Counter(number for label in labels for number in label)
+        return [min(label, key=counts.__getitem__, default=-1) for label in labels]
+
+    def classes_of(self, label: tuple[int, ...]) -> Sequence[str]:
+        return [self.names[number] for number in label]
+
+    def head(self) -> dict[str, Any]:
+        return self.classes.head("multi_label_classification")
+
+    def calibrate(self, logits: Tensor, labels: Sequence[tuple[int, ...]]) -> None:
+        columns = zip(self.names, logits.double().sigmoid().numpy().T, self._flags(labels).T, strict=True)
+        self.fitted = {"thresholds": {name: best_threshold(scores, truth) for name, scores, truth in columns}}
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A row's loss is the mean over the classes, as in transformers."""
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        flags = logits.new_zeros(len(logits), len(self.names) + 1).scatter_(1, labels + 1, 1.0)[:, 1:]
+        return binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(self.names)
+
+    def prediction(self, logits: Tensor, label: tuple[int, ...] | None) -> dict[str, Any]:
+        scores = dict(zip(self.names, logits.double().sigmoid().tolist(), strict=True))
+        thresholds = self.fitted.get("thresholds", {})
+        return {
+            "prediction": [name for name, score in scores.items() if score > thresholds.get(name, 0.5)],
+            "label": None if label is None else self.classes_of(label),
+            "scores": scores,
+        }
+
+    def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
+        said, scores = prediction["prediction"], prediction["scores"]
+        wrong = {*said} ^ {*prediction["label"]}
+        return max((scores[name] if name in said else 1 - scores[name] for name in wrong), default=None)
+
+    def blind_logits(self, labels: Sequence[tuple[int, ...]]) -> ArrayLike:
+        counts = self._flags(labels).sum(axis=0)
+        return np.log((counts + 0.5) / (len(labels) - counts + 0.5))
+
+    def linear_model(self, features: Any, labels: Sequence[tuple[int, ...]], strength: float) -> LinearModel:
+        from sklearn.linear_model import LogisticRegression
+
+        weights, biases = np.zeros((features.shape[1], len(self.names))), np.array(self.blind_logits(labels))
+        for number, truth in enumerate(self._flags(labels).T):
+            if 0 < truth.sum() < len(truth):
+                model = LogisticRegression(C=strength, solver="liblinear", random_state=0).fit(
+                    features, truth
+                )
+                weights[:, number], biases[number] = model.coef_[0], model.intercept_[0]
+        return lambda rows: rows @ weights + biases
+
+    def _flags(self, labels: Sequence[tuple[int, ...]]) -> NDArray[np.bool_]:
+        flags = np.zeros((len(labels), len(self.names)), bool)
+        for row, label in enumerate(labels):
+            flags[row, list(label)] = True
+        return flags
+
+
+def labels_in(value: Any, separator: str | None) -> list[Any]:
+    items = as_list(value)
+    if items is None:
+        items = value.split(separator) if separator and isinstance(value, str) else [value]
+    return [item for item in items if not is_blank(item)]
+
+
+def best_threshold(scores: NDArray[np.float64], truth: NDArray[np.bool_]) -> float:
+    """For F1: 0.5 if that does as well as any, or else midway between two neighbouring scores."""
+    if not truth.any() or not np.isfinite(scores).all():
+        return 0.5
+    levels = np.unique(np.append(scores, 0.0))
+    candidates = np.append(0.5, (levels[:-1] + levels[1:]) / 2)
+    said, hits = (
+        len(part) - np.sort(part).searchsorted(candidates, "right") for part in (scores, scores[truth])
+    )
+    f1 = 2 * hits / (said + truth.sum())
+    return float(min(candidates[f1 == f1.max()], key=lambda threshold: abs(threshold - 0.5)))
+
+
+def _is_set(value: Any, column: str) -> bool:
+    if (flag := FLAGS.get("" if is_blank(value) else label_key(value))) is None:
+        raise ValueError(f"'{column}' must be 1 or 0, not {value!r:.40}. Mend or remove the row.")
+    return flag
