@@ -1,14 +1,16 @@
 """The manual's examples run, and its tables agree with conf/."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
 from pet.methods import load_method
-from tests.samples import config_of, make_tokenizer, weights, write_jsonl
+from tests.samples import config_of, make_tokenizer, tasks_and_dataset, weights, write_jsonl
 from tests.studies import write_runs
+from tests.tables import tickets, write_csv, write_xlsx
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,6 +35,36 @@ def mine(tmp_path, monkeypatch):
         (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mine" / name).write_text(text)
     return ["--config-dir", str(tmp_path / "mine")]
+
+
+def test_the_guide_from_a_csv_to_predictions(command, model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [sample] = blocks("guide.md", "csv")
+    more = [f"{n},{row['text']},{['billing', 'delivery'][n % 2]}\n" for n, row in enumerate(tickets(30))]
+    Path("tickets.csv").write_text(sample + "".join(more))
+    write_xlsx("new_tickets.xlsx", New=[["id", "message"], [7, "yes w11"], [8, "no w12"]])
+    small = [f"model.name={model_folder()}", "data.max_length=32", "hardware=cpu", "wandb.mode=disabled"]
+    printed = []
+    for line in "".join(blocks("guide.md", "sh")).splitlines():
+        _, *arguments = shlex.split(line)
+        if "RUN" in arguments:
+            arguments[1] = re.findall(r"pet predict (\S+)", printed[1])[0]
+        printed.append(command(*arguments, *small * ("task=custom" in arguments)))
+    assert "classification; text 'message'; label 'team'" in printed[0]
+    assert "9 runs finished" in printed[1]
+    assert "Confusion matrix" in Path("multirun/tickets/report.html").read_text()
+    assert '"macro_f1"' in printed[2]
+    header, *rows = Path("routed.csv").read_text().splitlines()
+    assert header == "id,message,prediction,score_billing,score_delivery"
+    assert [re.match(r"(\d),.*,(billing|delivery),", row)[1] for row in rows] == ["7", "8"]
+
+
+def test_a_task_file_can_build_on_custom(mine, tmp_path):
+    train = write_csv(tmp_path / "t.csv", tickets(30))
+    (tmp_path / "mine" / "task" / "own.yaml").write_text(
+        f"defaults: [custom, _self_]\nname: own\ntrain: {train}"
+    )
+    assert tasks_and_dataset(*mine, "task=own")[0].config.labels == ["calm", "urgent"]
 
 
 def test_a_data_set_of_ones_own(run, mine, tmp_path):

@@ -24,7 +24,7 @@ from pet.shipping.opening import OpenedRun
 from pet.shipping.trained import TrainedModel
 from pet.tensors import share_like_folder, write_tensors
 
-# A run stores no texts, and its data may be on another machine.
+# An artifact has no texts, and the run's data may be on another machine.
 _CHECK_TEXTS = [
     "Yes.",
     "The ferry left the harbour an hour late, and nobody on board seemed to mind.",

@@ -16,6 +16,7 @@ template: |
 
   Examples:
     pet experiment=demo                                 a small study that needs no data
+    pet task=custom task.train=tickets.csv              your own rows; columns and kind are inferred
     pet task=rte peft=lora peft.r=16                    LoRA on RTE with roberta-base
     pet task=mrpc model=minilm peft=bitfit seed=1       a small model, for a CPU
     pet task=mrpc model=minilm peft=sam budget=0.5%     any method, at a given size
@@ -23,6 +24,8 @@ template: |
     pet task=stsb data.dir=glue_data train.epochs=2     data from a folder
     pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
                                                         which method is better?
+    pet -m task=cb peft=lora,bitfit data.folds=5        the same by cross-validation
+    pet task=[rte,mrpc]                                 one delta for several tasks
     pet -m peft=lora,sam seed=0,1,2 jobs=4              four jobs at a time, each on its own GPU or cores
     pet task=rte hardware=ddp hardware.processes=4      one job on four devices
 
