@@ -16,7 +16,7 @@ from pet import signals
 from pet.artifacts.manifest import open_artifact
 from pet.data.batches import Examples
 from pet.data.dataset import role_of
-from pet.errors import UserError
+from pet.errors import UserError, first_line
 from pet.files import fingerprint
 from pet.hardware.allocator import sparing_memory
 from pet.hardware.devices import accelerate
@@ -36,7 +36,7 @@ from pet.runs.result import Result, finished_result, recording_failure, write_re
 from pet.runs.tracking import Tracker, tracked
 from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
-from pet.training.baselines import baselines_of
+from pet.training.baselines import Baselines, baselines_of
 from pet.training.checkpoints import Checkpoints
 from pet.training.evaluation import Evaluation, evaluate, worst_mistakes
 from pet.training.loop import Trainer
@@ -147,9 +147,7 @@ class _Job:
                 "peak_memory_mb": checkpoints.peak_memory_mb(),
                 "artifact_bytes": artifact_bytes,
             }
-            if folder:
-                with working_on("Fitting the baselines"):
-                    result["baselines"] = baselines_of(plan.tasks, plan.dataset, plan.config.data.cache_dir)
+            result["baselines"] = self._baselines() if team.leads else {}
             tracker.summarise(result)
             if artifact and plan.config.wandb.artifacts:
                 tracker.upload(artifact, plan.identity)
@@ -230,6 +228,14 @@ class _Job:
             metrics[split] = metrics.get(split, {}) | evaluation.metrics
         in_order = {name: metrics[name] for name in self.plan.dataset.splits if name in metrics}
         result["metrics"] = tasks.with_overall(in_order)
+
+    def _baselines(self) -> Baselines:
+        try:
+            with working_on("Fitting the baselines"):
+                return baselines_of(self.plan.tasks, self.plan.dataset, self.plan.config.data.cache_dir)
+        except Exception as error:  # Whatever it is, it must not cost a run that has trained.
+            log.warning(f"The report will have no baselines: fitting them failed ({first_line(error)}).")
+            return {}
 
     def _evaluate(self, name: str, examples: Examples, pause: Callable[[], None] | None = None) -> Evaluation:
         task, calibrates = self.plan.tasks[examples.part], role_of(name) == "validation"

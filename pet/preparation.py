@@ -14,7 +14,8 @@ from pet.artifacts.store import save_artifact
 from pet.config.typed import as_plain
 from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
-from pet.data.dataset import Split, class_counts
+from pet.data.cautions import class_counts
+from pet.data.dataset import Split
 from pet.errors import UserError
 from pet.hardware.sharding import gathered, shard
 from pet.hardware.team import ALONE, Team

@@ -1,7 +1,6 @@
 """A task's rows, and which split each belongs to."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -9,12 +8,12 @@ from itertools import chain
 import numpy as np
 
 from pet.config.schema import DataConfig
+from pet.data.cautions import overlaps, unsplit_classes
 from pet.data.folder import expected_files
 from pet.data.rows import Reading, Row, Tally, hides_labels, read_rows, unlabelled_rows
 from pet.data.shelf import Rows
 from pet.data.source import Source
-from pet.data.spelling import quoted
-from pet.data.splits import FEWEST_GROUPS, FEWEST_ROWS, SHARE, cap, folds_of, groups_of, hold_out, text_key
+from pet.data.splits import FEWEST_GROUPS, FEWEST_ROWS, SHARE, cap, folds_of, groups_of, hold_out
 from pet.errors import UserError
 from pet.files import fingerprint
 from pet.randomness import permutation
@@ -45,53 +44,64 @@ class Dataset:
 
 
 def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bool) -> Dataset:
-    tables, config, tallies = source.tables, task.config, []
-    own = config.train is not None
-
-    def labelled(name: str) -> Iterator[Row]:
-        if name not in tables:
-            cure = f"data.dir should hold {expected_files(config)}" if not own else "Set task.variants=[]"
-            raise UserError(f"{source.description} has no {name} set. {cure}.")
-        tallies.append(tally := Tally())
-        return read_rows(tables[name], task, tally, data.skip_invalid)
-
-    has_test = not source.official and "test" in tables and not hides_labels(tables["test"], task)
-    if config.test and not has_test:
-        raise UserError(
-            f"{tables['test'].name} has no labels in {config.label!r}, so it can't be task.test. "
-            "Drop that key, and give the file to `pet predict`."
+    tables, warnings = source.tables, [note for table in source.tables.values() for note in table.notes]
+    uses, tallies, given = _uses(source, task, bool(data.folds), warnings), [], {}
+    for name, (its_tables, origin) in uses.items():
+        if missing := [table for table in its_tables if table not in tables]:
+            cure = f"data.dir should hold {expected_files(task.config)}"
+            raise UserError(f"{source.description} has no {missing[0]} set. {cure}.")
+        tallies += (own := [Tally() for _ in its_tables])
+        read = (
+            read_rows(tables[t], task, tally, data.skip_invalid)
+            for t, tally in zip(its_tables, own, strict=True)
         )
-    # Where a benchmark keeps its test labels secret, its dev set is the test set.
-    dev_is_test = not has_test and (not own or ("test" in tables and "validation" in tables))
-    dev_is_test &= not config.validation
-    has_validation = "validation" in tables and not dev_is_test
-    pooled = ["train", "validation"] if has_validation and data.folds else ["train"]
-    train = Rows.of(chain.from_iterable(map(labelled, pooled))).renumbered()
-
-    given = (
-        {"validation": (Rows.of(labelled("validation")), AS_GIVEN)}
-        if has_validation and not data.folds
-        else {}
-    )
-    is_official = source.official or source.is_download
-    origin = AS_GIVEN if has_test else "official dev set" if is_official else "the source's dev set"
-    for variant in ["", *(f"_{name}" for name in config.variants)] if has_test or dev_is_test else []:
-        rows = Rows.of(labelled(("test" if has_test else "validation") + variant))
-        given["test" + (variant or "_given" * bool(data.folds))] = (rows, origin)
-
-    warnings = [note for name in tables for note in tables[name].notes]
+        given[name] = (Rows.of(chain.from_iterable(read)).renumbered(), origin)
+    train, _ = given.pop("train")
     warnings += [warning for tally in tallies for warning in tally.warnings()]
-    if "test" in tables and not (has_test or dev_is_test):
-        warnings.append(f"{tables['test'].name} has no labels, and is not used.")
-    unlabelled = _unlabelled(source, task, has_test, warnings) if submission else {}
-    whole = Dataset(source.description, {}, unlabelled, warnings, sum(tally.skipped for tally in tallies))
+    warnings += overlaps(train, {name: rows for name, (rows, _) in given.items()})
+
     if data.folds:
         splits = {"train": Split(train, "all folds", len(train))} | _capped(given, data)
-        return replace(whole, splits=splits, warnings=[*warnings, *_overlaps(train, given)])
-    parts = _cut(train, task, [name for name in ("validation", "test") if name not in given], "train")
-    warnings += [*_overlaps(train, given), *_unsplit(parts, task)]
-    order = dict.fromkeys(["train", "validation", "test"])
-    return replace(whole, splits=_capped(order | parts | given, data))  # type: ignore[arg-type]
+    else:
+        parts = _cut(train, task, [name for name in ("validation", "test") if name not in given], "train")
+        warnings += unsplit_classes(task, *(rows for rows, _ in parts.values()))
+        parts |= given
+        splits = _capped({name: parts[name] for name in ["train", "validation", "test", *given]}, data)
+    is_scored = any("test" in its_tables for its_tables, _ in uses.values())
+    unlabelled = _unlabelled(source, task, is_scored, warnings) if submission else {}
+    return Dataset(source.description, splits, unlabelled, warnings, sum(tally.skipped for tally in tallies))
+
+
+def _uses(
+    source: Source, task: Reading, folds: bool, warnings: list[str]
+) -> dict[str, tuple[list[str], str]]:
+    """For each split that the source gives, its tables and its origin."""
+    tables, config = source.tables, task.config
+    tested, origin = "test", AS_GIVEN
+    if source.official or "test" not in tables or hides_labels(tables["test"], task):
+        if config.test:
+            raise UserError(
+                f"{tables['test'].name} has no labels in {config.label!r}, so it can't be task.test. "
+                "Drop that key, and give the file to `pet predict`."
+            )
+        # Where a benchmark keeps its test labels secret, its dev set is the test set.
+        is_benchmark = not config.train or ({"test", "validation"} <= {*tables} and not config.validation)
+        tested = "validation" if is_benchmark else ""
+        origin = "official dev set" if source.official or source.is_download else "the source's dev set"
+        if "test" in tables and not tested:
+            warnings.append(f"{tables['test'].name} has no labels, and is not used.")
+
+    uses = {"train": (["train"], AS_GIVEN)}
+    if "validation" in tables and tested != "validation":
+        uses |= (
+            {"train": (["train", "validation"], AS_GIVEN)}
+            if folds
+            else {"validation": (["validation"], AS_GIVEN)}
+        )
+    if tested:
+        uses["test_given" if folds else "test"] = ([tested], origin)
+        uses |= {f"test_{variant}": ([f"{tested}_{variant}"], origin) for variant in config.variants}
+    return uses
 
 
 def in_fold(dataset: Dataset, task: Reading, data: DataConfig) -> Dataset:
@@ -106,7 +116,7 @@ def in_fold(dataset: Dataset, task: Reading, data: DataConfig) -> Dataset:
             "Use fewer folds."
         )
     parts = _cut(pool.where(folds != data.fold), task, ["validation"], "the other folds")
-    warnings = [*dataset.warnings, *_unsplit(parts, task)]
+    warnings = [*dataset.warnings, *unsplit_classes(task, *(rows for rows, _ in parts.values()))]
     parts["test"] = (pool.where(folds == data.fold), f"the held-out fold, of {data.folds}")
     others = {name: split for name, split in dataset.splits.items() if name != "train"}
     return replace(dataset, splits=_capped(parts, data) | others, warnings=warnings)
@@ -141,13 +151,6 @@ def role_of(split: str) -> str:
     return split.partition(".")[0]
 
 
-def class_counts(rows: Rows, task: Reading) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for label, count in Counter(rows.labels).items():
-        counts.update(dict.fromkeys(task.classes_of(label), count))
-    return counts
-
-
 _Parts = dict[str, tuple[Rows, str]]
 
 
@@ -179,29 +182,8 @@ def _capped(parts: _Parts, data: DataConfig) -> dict[str, Split]:
     }
 
 
-def _unsplit(parts: _Parts, task: Reading) -> Iterator[str]:
-    train, *held = (class_counts(rows, task) for rows, _ in parts.values())
-    if held and (rare := [name for name in train if not any(name in counts for counts in held)]):
-        yield f"These classes are too rare to split, and stay in train: {quoted(sorted(rare))}."
-
-
-def _overlaps(train: Rows, given: _Parts) -> Iterator[str]:
-    keys = {name: [(text_key(row), row.group) for row in rows] for name, (rows, _) in given.items()}
-    wanted = {key for pairs in keys.values() for pair in pairs for key in pair if key}
-    seen = {key for row in train if wanted for key in (text_key(row), row.group) if key in wanted}
-    for name, pairs in keys.items():
-        texts = sum(text in seen for text, _ in pairs)
-        groups = sum(group in seen and text not in seen for text, group in pairs)
-        for count, what in (
-            (texts, "also occur in train by their text"),
-            (groups, "share a group with train"),
-        ):
-            if count:
-                yield f"{count:,} of {len(pairs):,} {name} rows {what}, which flatters the score there."
-
-
-def _unlabelled(source: Source, task: Reading, has_test: bool, warnings: list[str]) -> dict[str, Split]:
-    if has_test or not task.config.submission.files:
+def _unlabelled(source: Source, task: Reading, is_scored: bool, warnings: list[str]) -> dict[str, Split]:
+    if is_scored or not task.config.submission.files:
         warnings.append(
             f"No submission will be written: {source.description} has no unlabelled official test set."
         )

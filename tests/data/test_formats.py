@@ -117,7 +117,7 @@ def test_every_way_of_saving_gives_the_same_rows_gzipped_or_not(tmp_path, name):
         ("cp1250", "Przesyłka dotarła późno"),
         ("gb18030", "快递晚了三天我要退款"),
         ("cp1251", "Доставка опоздала на три дня"),
-        ("cp932", "配送が三日遅れました"),
+        ("cp932", "配送が三日遅れました。キャンセルと返金をお願いします"),
     ],
 )
 def test_a_guessed_encoding_is_named(tmp_path, encoding, text):

@@ -42,7 +42,8 @@ def test_every_format_and_plain_text_give_the_same_from_a_file_or_a_pipe(
         write_xlsx(tmp_path / "a.xlsx", Notes=[["none"]], Rows=[["New tickets"], *grid(rows)]),
     ]
     alone = write_csv(tmp_path / "alone.csv", [{"text": row["body"]} for row in rows], delimiter=";")
-    for path in [*tables, alone, plain]:
+    titled = write_xlsx(tmp_path / "titled.xlsx", Rows=[["New"], ["Body"], *([row["body"]] for row in rows)])
+    for path in [*tables, alone, titled, plain]:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
         for source in (path, "-"):
             assert [row["scores"] for row in lines(command("predict", own_run.path, source))] == expected

@@ -78,7 +78,8 @@ def test_baselines_are_fitted_once_and_again_if_their_cache_is_damaged(run, tmp_
     first = run(cache).result["baselines"]
     with monkeypatch.context() as patch:
         patch.delattr("pet.training.baselines._features")
-        assert run(cache, "seed=1").result["baselines"] == first
+        assert run(cache, "seed=1").result["baselines"] == first != {}
+        assert run(cache, "task=stsb").result["baselines"] == {}, "a failure in them costs no run"
     [path] = (tmp_path / "cache" / "values").iterdir()
     path.write_text(json.dumps(json.loads(path.read_text()) | {"value": {}}))
     assert run(cache, "seed=2").result["baselines"] == first

@@ -49,21 +49,20 @@ def records(lines: Iterable[Line], dialect: Dialect, too_many: str, exact: bool 
 
 def header_place(rows: Sequence[Sequence[Any]], expected: Sequence[str]) -> int:
     """The first row with a name for every column in use. Those above it are a title."""
-    first = rows[:_LATEST_HEADER]
-    for names, least in (({*map(column_key, expected)}, len(expected[:2])), (_COMMON_NAMES, 2)):
-        for place, row in enumerate(first):
-            if (
-                names
-                and len(names & {*map(_key, row)}) >= least
-                and (least > 1 or _is_first(row, rows, place))
-            ):
-                return place
-    return next((place for place, row in enumerate(first) if _fills(row, rows[place:])), 0)
-
-
-def _is_first(row: Sequence[Any], rows: Sequence[Sequence[Any]], place: int) -> bool:
-    """Whether no row above this one has as many cells."""
-    return all(len(_filled(above)) < max(2, len(_filled(row))) for above in rows[:place])
+    first, known = rows[:_LATEST_HEADER], {*map(column_key, expected)}
+    keys = [{*map(_key, row)} for row in first]
+    sizes = [len(_filled(row)) for row in first]
+    candidates = chain(
+        (place for names in (known, _COMMON_NAMES) for place, own in enumerate(keys) if len(names & own) > 1),
+        # One known name may be a cell of any row, so here no row above may be as full.
+        (
+            place
+            for place, own in enumerate(keys)
+            if known & own and max([0, *sizes[:place]]) < max(2, sizes[place])
+        ),
+        (place for place, row in enumerate(first) if _fills(row, rows[place:])),
+    )
+    return next(candidates, 0)
 
 
 def _fills(row: Sequence[Any], rows: Sequence[Sequence[Any]]) -> bool:

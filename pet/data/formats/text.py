@@ -138,5 +138,5 @@ def _code_page(lines: bytes) -> str:
         return "cp1250" if re.search(rb"[a-z][\xb3\xb9\xbf][a-z]", lines) else "cp1252"
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(lines, cp_isolation=_OTHER_SCRIPTS)
-    return max(matches, key=lambda match: match.coherence - match.chaos).encoding if matches else "cp1252"
+    best = from_bytes(lines, cp_isolation=_OTHER_SCRIPTS).best()
+    return best.encoding if best else "cp1252"
