@@ -1,5 +1,7 @@
 # Several tasks on one backbone and one delta. task=[rte,mrpc] is short for task=multi task.tasks=[rte,mrpc].
 name: multi
 kind: multi
+text: null
+label: null
 metric: mean
 epochs: 6

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from pet.data.rows import Row
-from pet.data.source import Record
+from pet.data.source import Record, Table
 from pet.errors import UserError
 from pet.logs import log
 from pet.shipping.inputs import dialect_for, new_rows, table_in
@@ -54,15 +54,22 @@ def rows_in(
     dialect = dialect_for(task.config, need_labels)
     dialect = replace(dialect, encoding=parsed.encoding, delimiter=parsed.delimiter, sheet=parsed.sheet)
     with table_in(parsed.file, dialect) as table:
-        columns: dict[str, None] = {}
-        try:
-            for record, _ in (
-                () if table.once else new_rows(table, task, need_labels, parsed.skip_invalid, False)
-            ):
-                columns |= dict.fromkeys(record.values)
-        except UserError as error:
-            is_gap = bool(columns) and not parsed.skip_invalid
-            raise UserError(f"{error}{' --skip-invalid goes on past such rows.' * is_gap}") from None
-        if not (columns or table.once) and not any(True for _ in table.records()):
-            log.warning(f"{table.name} has no rows.")
-        yield new_rows(table, task, need_labels, parsed.skip_invalid), list(columns)
+        columns = [] if table.once else _check(table, task, need_labels, parsed.skip_invalid)
+        yield new_rows(table, task, need_labels, parsed.skip_invalid), columns
+
+
+def _check(table: Table, task: Task, need_labels: bool, skip_invalid: bool) -> list[str]:
+    columns: dict[str, None] = {}
+    records = usable = 0
+    try:
+        for record, row in new_rows(table, task, need_labels, skip_invalid, warn=False):
+            columns |= dict.fromkeys(record.values)
+            records, usable = records + 1, usable + (row is not None)
+    except UserError as error:
+        is_gap = records > 0 and not skip_invalid
+        raise UserError(f"{error}{' --skip-invalid goes on past such rows.' * is_gap}") from None
+    if records and not usable:  # With nothing left, the first row's fault is the file's.
+        return _check(table, task, need_labels, skip_invalid=False)
+    if not records:
+        log.warning(f"{table.name} has no rows.")
+    return list(columns)

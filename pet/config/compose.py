@@ -228,6 +228,8 @@ def _keys(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 def _unknown_choice(group: str, value: str, options: list[str]) -> str:
     noun = "method" if group == "peft_method" else group
     message = f"Unknown {noun} '{value}'.{did_you_mean(value, options)} The choices are {', '.join(options)}."
+    if group == "task" and "." in value:
+        return f"{message} For a file, use task=custom task.train={value}."
     return message + (" For any other model or a folder, use model.name=NAME." if group == "model" else "")
 
 

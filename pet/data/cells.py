@@ -121,6 +121,10 @@ class Cells:
     def number(self, name: str, key: str) -> float:
         value = self.value(name, key)
         found = readings(value)
+        if (said := self._columns.task.decimal) and found and said not in found:
+            raise ValueError(
+                f"{value!r:.40} has no decimal {said}, which task.decimal says. Mend one of them."
+            )
         if len({*found.values()}) > 1:
             mark = self._columns.decimal_mark(self.find(name) or name)
             if mark is None and "," in value:

@@ -45,14 +45,14 @@ class Dataset:
 
 def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bool) -> Dataset:
     tables, warnings = source.tables, [note for table in source.tables.values() for note in table.notes]
-    uses, tallies, given = _uses(source, task, bool(data.folds), warnings), [], {}
+    uses, tallies, given = _uses(source, task, bool(data.folds)), [], {}
     for name, (its_tables, origin) in uses.items():
         if missing := [table for table in its_tables if table not in tables]:
             cure = f"data.dir should hold {expected_files(task.config)}"
             raise UserError(f"{source.description} has no {missing[0]} set. {cure}.")
         tallies += (own := [Tally() for _ in its_tables])
         read = (
-            read_rows(tables[t], task, tally, data.skip_invalid)
+            read_rows(tables[t], task, tally, data.skip_invalid, t == "train")
             for t, tally in zip(its_tables, own, strict=True)
         )
         given[name] = (Rows.of(chain.from_iterable(read)).renumbered(), origin)
@@ -67,29 +67,29 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
         warnings += unsplit_classes(task, *(rows for rows, _ in parts.values()))
         parts |= given
         splits = _capped({name: parts[name] for name in ["train", "validation", "test", *given]}, data)
-    is_scored = any("test" in its_tables for its_tables, _ in uses.values())
-    unlabelled = _unlabelled(source, task, is_scored, warnings) if submission else {}
+    used = {table for its_tables, _ in uses.values() for table in its_tables}
+    if task.config.train and (
+        unused := [*(tables[name].name for name in tables if name not in used), *source.others]
+    ):
+        warnings.append(f"Not used, for want of labels or of a split's name: {', '.join(unused[:10])}.")
+    unlabelled = _unlabelled(source, task, "test" in used, warnings) if submission else {}
     return Dataset(source.description, splits, unlabelled, warnings, sum(tally.skipped for tally in tallies))
 
 
-def _uses(
-    source: Source, task: Reading, folds: bool, warnings: list[str]
-) -> dict[str, tuple[list[str], str]]:
+def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[str], str]]:
     """For each split that the source gives, its tables and its origin."""
     tables, config = source.tables, task.config
     tested, origin = "test", AS_GIVEN
     if source.official or "test" not in tables or hides_labels(tables["test"], task):
         if config.test:
             raise UserError(
-                f"{tables['test'].name} has no labels in {config.label!r}, so it can't be task.test. "
-                "Drop that key, and give the file to `pet predict`."
+                f"{tables['test'].name} has no column {config.label!r} with labels, as task.test needs. "
+                "Add one, or drop that key and give the file to `pet predict`."
             )
         # Where a benchmark keeps its test labels secret, its dev set is the test set.
         is_benchmark = not config.train or ({"test", "validation"} <= {*tables} and not config.validation)
         tested = "validation" if is_benchmark else ""
         origin = "official dev set" if source.official or source.is_download else "the source's dev set"
-        if "test" in tables and not tested:
-            warnings.append(f"{tables['test'].name} has no labels, and is not used.")
 
     uses = {"train": (["train"], AS_GIVEN)}
     if "validation" in tables and tested != "validation":

@@ -1,17 +1,21 @@
 """Which source a task's rows come from: the user's own files, `data.dir`, or the hub."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from pet.config.schema import DataConfig, TaskConfig
 from pet.data.demo import demo_source
 from pet.data.folder import expected_files, folder_source, tables_in
 from pet.data.formats import FORMATS, SUFFIXES, Dialect, open_table, suffix_of
+from pet.data.formats.workbook import sheet_titles
 from pet.data.hub import hub_source, hub_tables, is_saved_dataset, saved_tables
-from pet.data.source import Source, Table
-from pet.data.spelling import quoted
+from pet.data.source import Source, Table, split_name
+from pet.data.spelling import column_key, quoted
 from pet.errors import UserError, did_you_mean
 from pet.hub import HubUnavailable
+
+_SPLITS = ("train", "validation", "test")
 
 
 def find_source(task: TaskConfig, data: DataConfig, submission: bool) -> Source:
@@ -73,9 +77,27 @@ def _own_source(task: TaskConfig) -> Source:
     for split, place in (("validation", task.validation), ("test", task.test)):
         if place:
             tables[split] = _one(_tables(split, place, task), split, place)
-    return Source(
-        ", ".join(dict.fromkeys(filter(None, (task.train, task.validation, task.test)))), tables, False
+    places = dict.fromkeys(filter(None, (task.train, task.validation, task.test)))
+    folder, names = Path(task.train).expanduser(), {table.name for table in tables.values()}
+    files = (
+        [str(path) for path in sorted(folder.iterdir()) if suffix_of(path) in SUFFIXES]
+        if folder.is_dir()
+        else []
     )
+    # Where `datasets` has read the folder, it has chosen the files itself.
+    others = [file for file in files if file not in names] if names & {*files} else []
+    return Source(", ".join(places), tables, official=False, others=others)
+
+
+def _file_tables(split: str, path: Path, dialect: Dialect) -> dict[str, Table]:
+    """A workbook may have a sheet for each split. task.sheet is that of train, and of others that have it."""
+    titles = sheet_titles(path)
+    sheets = {split_name(title): title for title in titles if split_name(title) in _SPLITS}
+    if split in sheets and not (split == "train" and dialect.sheet):
+        return {name: open_table(path, replace(dialect, sheet=title)) for name, title in sheets.items()}
+    if split != "train" and column_key(dialect.sheet or "") not in map(column_key, titles):
+        dialect = replace(dialect, sheet=None)
+    return {split: open_table(path, dialect)}
 
 
 def _tables(split: str, place: str, task: TaskConfig) -> dict[str, Table]:
@@ -83,7 +105,7 @@ def _tables(split: str, place: str, task: TaskConfig) -> dict[str, Table]:
     if path.is_dir():
         return folder_tables(path, Dialect.of(task), task.source.subset)
     if path.is_file():
-        return {split: open_table(path, Dialect.of(task))}
+        return _file_tables(split, path, Dialect.of(task))
     if path.exists():
         raise UserError(
             f"task.{split}={place} is a pipe or a device, and pet reads it several times. Name a file."

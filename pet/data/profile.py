@@ -16,7 +16,7 @@ _DATE = re.compile(
     r"(\d{1,4}([-/. ])\w{1,9}\.?\2\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T,]+\d.{0,25})?|\d\d?:\d\d(:\d\d)?"
 )
 _DATE_NAME = re.compile(r"(.*_)?(date|datum|time|timestamp|created|updated|modified)(_at|_on)?")
-_ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key|no\.?|nr\.?|number|#)|unnamed:_0|column_1")
+_ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key|no\.?|nr\.?|number|#)|unnamed:0|column1")
 # A run of letters, or one character of a script that writes no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
 
@@ -92,7 +92,7 @@ def profiles_of(table: Table) -> dict[str, Profile]:
     first_fault = None
     for where, values, fault in islice(table.records(), _SAMPLE_ROWS):
         first_fault = first_fault or (fault and f"{where}: {fault}")
-        for name, value in flat(values).items():
+        for name, value in flat({} if fault else values).items():
             if name not in profiles:
                 profiles[name] = Profile(name)
             profiles[name].add(value)

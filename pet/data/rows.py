@@ -73,14 +73,14 @@ class Tally:
         )
 
 
-def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool = False) -> Iterator[Row]:
-    """Every record of the table, with its label."""
+def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool, is_train: bool) -> Iterator[Row]:
+    """Every record of the table, with its label. Only train must have the column of groups."""
     columns, index = Columns(table, task.config), 0
     for where, values, fault in table.records():
         try:
             if fault:
                 raise ValueError(fault)
-            row = _labelled(Cells(values, columns), task)
+            row = _labelled(Cells(values, columns), task, is_train)
         except ValueError as error:
             if not skip_invalid:
                 is_gap = index > 0 or not isinstance(error, MissingColumn)
@@ -136,12 +136,12 @@ def hides_labels(table: Table, task: Reading) -> bool:
     return found
 
 
-def _labelled(cells: Cells, task: Reading) -> Row:
+def _labelled(cells: Cells, task: Reading, is_train: bool) -> Row:
     row = task.read_inputs(cells)
     if (value := task.find_label(cells)) is None:
         raise ValueError("the label is empty or hidden. Give the row a label, or remove it.")
     row = row._replace(label=task.read_label(value))
-    if column := task.config.group:
+    if (column := task.config.group) and (is_train or cells.find(column)):
         group = cells.value(column, "task.group")
         return row._replace(group=row.group if is_blank(group) else label_key(group))
     return row

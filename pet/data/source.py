@@ -33,10 +33,11 @@ class Source:
     # A benchmark as it was published. Its test set is for submissions, even where the labels are known.
     official: bool
     is_download: bool = False  # Laid out as the benchmark's own, though it may have been given test labels.
+    others: Sequence[str] = ()  # Files beside the tables that might hold rows too.
 
 
 def split_name(name: str) -> str:
-    """pet's name for a split that a source calls `dev`, `val` or `validation_matched`."""
+    """pet's name for a split that a source calls `dev`, `val`, `eval` or `validation_matched`."""
     split, _, variant = name.lower().removesuffix("_matched").partition("_")
-    split = "validation" if split in ("dev", "val", "valid") else split
+    split = "validation" if split in ("dev", "val", "valid", "eval") else split
     return f"{split}_{variant}" if variant else split

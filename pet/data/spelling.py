@@ -23,8 +23,6 @@ _NUMBERS = {
 
 def spelled(value: Any) -> str:
     """A name without stray spaces, and a whole number without a `.0`. `007` stays as it is."""
-    if isinstance(value, bool):
-        return str(value).lower()
     text = " ".join(unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).split())
     if re.fullmatch(r"[+-]?\d\.\d+[eE][+-]0\d", text) and float(text).is_integer():  # As NumPy saves them.
         return str(int(float(text)))
@@ -43,8 +41,8 @@ def _label_key(text: str) -> str:
 
 @lru_cache(4096)
 def column_key(name: str) -> str:
-    """The same for `Text Pair` and ` text_pair`."""
-    return re.sub(r"[ _-]+", "_", spelled(name).casefold())
+    """The same for `Text Pair` and ` text_pair`, and for `Sentence 1` and `sentence1`."""
+    return re.sub(r"[ _-]+", "_", re.sub(r"[ _](?=\d$)", "", spelled(name).casefold()))
 
 
 def is_blank(value: Any) -> bool:
@@ -64,10 +62,13 @@ def as_list(value: Any) -> list[Any] | None:
     """A list, also where a CSV file holds one as JSON, Python or NumPy writes it."""
     if isinstance(value, list | tuple):
         return list(value)
-    if not (isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]")):
+    text = value.strip() if isinstance(value, str) else ""
+    if not re.fullmatch(r"""\[.*\]|\{['"].*\}|\(['"].*\)""", text, re.DOTALL):
         return None
+    if re.fullmatch(r"[\d.\s]*", text[1:-1]):
+        return [item.rstrip(".") for item in text[1:-1].split()]
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        return list(json.loads(text))
     items = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""", text[1:-1])
     return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in items]
 
@@ -77,6 +78,7 @@ def readings(value: Any) -> dict[str, float]:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return dict.fromkeys(_NUMBERS, float(value)) if abs(value) < 1e300 else {}
     text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().replace("\u2212", "-").split())
+    text = text.strip("$€£¥ ")
     return {
         mark: float(re.sub("[, ']" if mark == "point" else "[. ']", "", text).replace(",", "."))
         for mark, pattern in _NUMBERS.items()

@@ -71,6 +71,14 @@ def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], parts: int 
             if free and held == before:
                 unit = min(free, key=len)
                 places[unit], held = part, held + len(unit)
+        # A few large groups may each count under another stratum.
+        left = (
+            [unit for units in by_stratum.values() for unit in units if not places[unit[0]]]
+            if not held
+            else []
+        )
+        if len(left) > 1:
+            places[min(left, key=len)] = part
     return places
 
 
@@ -92,10 +100,11 @@ def _units(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[Hasha
     members: dict[Hashable, Unit] = defaultdict(list)
     for position, group in enumerate(groups):
         members[group].append(position)
-    units, sizes = list(members.values()), Counter(strata)
+    units = list(members.values())
+    ranks = {stratum: -place for place, (stratum, _) in enumerate(Counter(strata).most_common())}
     by_stratum: dict[Hashable, list[Unit]] = defaultdict(list)
     for number in permutation(len(units), "split"):
-        stratum = min((strata[position] for position in units[number]), key=sizes.__getitem__)
+        stratum = min((strata[position] for position in units[number]), key=ranks.__getitem__)
         by_stratum[stratum].append(units[number])
     return by_stratum
 

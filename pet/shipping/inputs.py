@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from io import BufferedReader
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,8 +18,8 @@ from pet.data.cells import Columns
 from pet.data.dataset import Dataset
 from pet.data.finding import folder_tables
 from pet.data.formats import FORMATS, Dialect, open_table
-from pet.data.formats.json_text import line_records
-from pet.data.formats.text import decoded
+from pet.data.formats.json_text import is_row, line_records
+from pet.data.formats.text import LONGEST_LINE, decoded
 from pet.data.rows import Row, Tally, new_row
 from pet.data.source import Record, Table
 from pet.data.spelling import quoted
@@ -74,13 +75,14 @@ def table_in(file: str, dialect: Dialect) -> Iterator[Table]:
         yield open_table(path, dialect)
     else:
         name = "standard input" if file == "-" else file
-        source = sys.stdin.buffer if file == "-" else path.open("rb")
-        pipe = source if isinstance(source, BufferedReader) else BufferedReader(source)  # type: ignore[type-var]
-        if pipe.peek(2).startswith((b'{"', b"{ ")) and not dialect.encoding:
-            yield Table(name, lambda: line_records(decoded(pipe, name), name), once=True)
+        pipe = sys.stdin.buffer if file == "-" else path.open("rb")
+        if is_row(first := pipe.readline(LONGEST_LINE), dialect.expected) and not dialect.encoding:
+            lines = chain(decoded(BytesIO(first), name), decoded(pipe, name, first=2))
+            yield Table(name, lambda: line_records(lines, name), once=True)
             return
         with TemporaryDirectory() as folder:
             with (copy := Path(folder, "rows")).open("wb") as spool:
+                spool.write(first)
                 shutil.copyfileobj(pipe, spool)
             yield open_table(copy, dialect, name)
 

@@ -35,7 +35,7 @@ class Classes:
         cure = (
             f", or its number from 0 to {len(self.names) - 1}"
             if self._numbered
-            else ", or add it to task.labels"
+            else ", or train with it in task.labels"
         )
         names = ", ".join(self.names) if len(self.names) <= 30 else quoted(self.names)
         hint = (

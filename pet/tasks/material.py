@@ -3,13 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pet.config.schema import DataConfig, TaskConfig, column_names
+from pet.config.schema import DataConfig, TaskConfig
 from pet.data.dataset import Dataset, in_fold, joined, load_dataset, thinned
 from pet.data.finding import find_source
-from pet.data.source import Table
-from pet.data.spelling import quoted
-from pet.tasks.inferred_columns import with_columns
-from pet.tasks.inferred_labels import with_labels
+from pet.tasks.inference import inferred
 from pet.tasks.kinds import kind_of, load_task
 from pet.tasks.mixture import Tasks, check_mixture
 
@@ -52,32 +49,22 @@ def read_material(config: TaskConfig, data: DataConfig, submission: bool = False
             load_task(_with_metrics(part))
         source = find_source(part, data, submission)
         if part.train:
-            part, sentence = _inferred(part, source.tables["train"])
+            part, sentence = inferred(_with_full_paths(part), source.tables["train"])
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
         parts.append(_with_metrics(part))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
     return Material(config.with_parts(parts), wholes, columns)
 
 
-def _inferred(task: TaskConfig, table: Table) -> tuple[TaskConfig, str]:
-    task, unused = with_columns(task, table)
-    task = task if task.target else with_labels(task, table)
-    used = {
-        key: column_names(getattr(task, key)) for key in ("text", "text_pair", "choices", "label", "group")
-    }
-    words = [f"{key} {quoted(names)}" for key, names in used.items() if names]
-    words += [f"labels split at {task.separator!r}"] * bool(task.separator)
-    sentence = "; ".join(
-        [task.target or task.kind, *words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)]
-    )
-    # So that the run's config finds the files from any folder.
+def _with_full_paths(task: TaskConfig) -> TaskConfig:
+    """So that the run's config finds the files from any folder."""
     paths = {
         key: Path(place).expanduser()
         for key in ("train", "validation", "test")
         if (place := getattr(task, key))
     }
     places = {key: str(path.absolute()) for key, path in paths.items() if path.exists()}
-    return replace(task, **places), sentence  # type: ignore[arg-type]
+    return replace(task, **places)  # type: ignore[arg-type]
 
 
 def _with_metrics(task: TaskConfig) -> TaskConfig:

@@ -118,7 +118,9 @@ def check_mixture(config: TaskConfig) -> None:
         raise UserError(
             f"A multi-task run selects by task.metric={MEAN} or loss, and each task has its own metrics."
         )
-    if config.train or config.validation or config.test or config.labels or config.group:
+    if any(
+        getattr(config, key) for key in ("train", "validation", "test", "text", "label", "labels", "group")
+    ):
         raise UserError(
             "Files and columns belong to one of the tasks, as in task=[rte,{name:mine,train:a.csv}]."
         )

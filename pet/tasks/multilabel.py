@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pet.config.schema import TaskConfig, column_names
 from pet.data.cells import Cells
-from pet.data.spelling import as_list, is_blank, label_key
+from pet.data.spelling import as_list, is_blank, is_formula_error, label_key, readings
 from pet.errors import UserError
 from pet.tasks.classes import Classes
 from pet.tasks.task import LinearModel, Task
@@ -49,7 +49,14 @@ class MultiLabel(Task):
         if isinstance(value, str) and is_blank(value):
             cells.remark("An empty cell was read as a row with none of the labels")
             return []
-        return None if is_blank(value) else labels_in(value, self.config.separator)
+        if is_blank(value) or is_formula_error(value):
+            return None
+        items = labels_in(value, self.config.separator)
+        # With classes that are numbers or go by them, such a list names those.
+        has_words = not (self.config.spellings or readings(self.names[0]))
+        if has_words and len(items) == len(self.names) and are_flags(items):
+            return list(compress(self.names, (FLAGS[label_key(item)] for item in items)))
+        return items
 
     def read_label(self, value: Sequence[Any]) -> tuple[int, ...]:
         return tuple(sorted({*map(self.classes.number_of, value)}))
@@ -118,6 +125,10 @@ def labels_in(value: Any, separator: str | None) -> list[Any]:
     if items is None:
         items = value.split(separator) if separator and isinstance(value, str) else [value]
     return [item for item in items if not is_blank(item)]
+
+
+def are_flags(items: Sequence[Any]) -> bool:
+    return len(items) > 1 and {*map(label_key, items)} <= {"0", "1", "false", "true"}
 
 
 def best_threshold(scores: NDArray[np.float64], truth: NDArray[np.bool_]) -> float:

@@ -96,6 +96,11 @@ SAVED = {
     "cover.xlsx": lambda path: write_xlsx(
         path, About=[["Tickets"]], Data=[["Tickets"], [], *([None, *row] for row in grid(ROWS))]
     ),
+    "wide title.csv": edited(
+        lambda text: "Exported by Anna,3 May 2024\n\n" + text.replace("text,label", "note,team")
+    ),
+    "note.xlsx": lambda path: write_xlsx(path, Data=[*grid(ROWS)[:-1], [*grid(ROWS)[-1], None, "check"]]),
+    "empty twins.csv": edited(lambda text: text.replace("label", "label,Notes,Notes", 1)),
     "misnamed.csv": lambda path: write_xlsx(path, Data=grid(ROWS)),
 }
 
@@ -117,7 +122,8 @@ def test_every_way_of_saving_gives_the_same_rows_gzipped_or_not(tmp_path, name):
         ("cp1250", "Przesyłka dotarła późno"),
         ("gb18030", "快递晚了三天我要退款"),
         ("cp1251", "Доставка опоздала на три дня"),
-        ("cp932", "配送が三日遅れました。キャンセルと返金をお願いします"),
+        ("cp932", "配送が三日遅れました"),
+        ("cp949", "배송이 사흘 늦었습니다"),
     ],
 )
 def test_a_guessed_encoding_is_named(tmp_path, encoding, text):
@@ -256,6 +262,44 @@ def test_the_keys_settle_what_a_file_leaves_open(tmp_path):
     assert read(path, "task.source.header=[text,label]", "task.delimiter=~") == EXPECTED
     rows = [row | {"text": f"żółć {row['text']}"} for row in tickets(20)]
     assert read(write_csv(path, rows, "cp1250"), "task.encoding=cp1250")[0][0].startswith("żółć")
+
+
+def test_a_delimiter_inside_every_quoted_text_is_none(tmp_path):
+    rows = [
+        {"no": n, "mail": f"Hi, {row['text']}\nlate, again", "team": row["label"]}
+        for n, row in enumerate(tickets(20))
+    ]
+    assert read(write_csv(tmp_path / "t.csv", rows, delimiter=";")) == sorted(
+        (row["mail"], row["team"]) for row in rows
+    )
+
+
+def test_a_key_for_one_file_does_not_spoil_another(tmp_path):
+    train = write_csv(
+        tmp_path / "t.csv",
+        [row | {"shop": f"é{n}"} for n, row in enumerate(tickets(20))],
+        "mac_roman",
+        delimiter=";",
+    )
+    settings = ["task.encoding=mac_roman", "task.delimiter=;", "task.group=shop"]
+    dataset = dataset_of(*custom(train), *settings, f"task.test={write_csv(tmp_path / 'x.csv', [ROWS[5]])}")
+    assert [row.text for row in dataset.splits["test"].rows] == [TEXTS[5]]
+
+
+def test_sheets_and_files_named_for_splits_are_those_and_the_others_are_listed(tmp_path):
+    parts = {
+        "train": tickets(20),
+        "eval": tickets(3, "eval"),
+        "test": tickets(4, "test"),
+        "train_2": tickets(5, "more"),
+    }
+    for name, rows in [*parts.items(), ("old", ROWS)]:
+        write_csv(tmp_path / "folder" / f"{name}.csv", rows)
+    book = write_xlsx(tmp_path / "t.xlsx", **{name.title(): grid(rows) for name, rows in parts.items()})
+    for place in (book, tmp_path / "folder"):
+        dataset = dataset_of(*custom(place))
+        assert [len(split.rows) for split in dataset.splits.values()] == [20, 3, 4]
+    assert re.fullmatch(r"Not used.*train_2\.csv, .*old\.csv\.", *dataset.warnings)
 
 
 def test_a_sheet_gives_what_it_shows(tmp_path):

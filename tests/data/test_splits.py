@@ -69,6 +69,14 @@ def test_one_file_is_cut_80_10_10_and_rare_classes_stay_in_train_and_are_listed(
     assert dataset.warnings == ["These classes are too rare to split, and stay in train: 'legal', 'press'."]
 
 
+@given(st.lists(st.integers(0, 2), min_size=60, max_size=60))
+def test_three_groups_that_each_have_every_class_are_three_splits(labels):
+    strata = [
+        label for group in range(3) for label in [0, 1, 2, 2, 1, 0, *labels[20 * group : 20 * group + 20]]
+    ]
+    assert Counter(hold_out(strata, [n // 26 for n in range(78)], parts=2).tolist()) == {0: 26, 1: 26, 2: 26}
+
+
 def test_a_few_large_groups_still_give_three_splits_and_two_do_not(tmp_path):
     def job(groups):
         rows = [row | {"Customer": f"c{n // 2 % groups}"} for n, row in enumerate(tickets(60))]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import sys
 
 import pytest
@@ -93,7 +94,16 @@ def test_a_row_without_text_stops_the_command_or_keeps_its_place(command, own_ru
         (2, False),
     ]
     other = write_csv(tmp_path / "other.csv", [{"a": "w1", "b": "w2"}])
-    assert "expected 'Body' as columns, found 'a', 'b'" in command("predict", own_run.path, other, status=2)
+    for path, flags in [
+        (other, []),
+        (other, ["--skip-invalid"]),
+        (shutil.copy(other, tmp_path / "a.txt"), []),
+    ]:
+        assert "expected 'Body' as columns, found 'a', 'b'" in command(
+            "predict", own_run.path, path, *flags, status=2
+        )
+    (plain := tmp_path / "plain.txt").write_text("Hello, body, w1\nsecond, one, here\n")
+    assert len(lines(command("predict", own_run.path, plain))) == 2
 
 
 def test_evaluate_finds_the_runs_own_file_after_it_has_moved(run, command, tmp_path):

@@ -58,7 +58,39 @@ def inferred(tmp_path):
         ({"text": prose, "stars": cycle(1, 2, 10)}, ["task.kind=regression"], {"metric": "pearson"}),
         ({"text": prose, "quality": lambda n: n / 4}, [], {"kind": "regression", "labels": None}),
         ({"text": prose, "price": lambda n: n * n}, [], {"kind": "regression"}),
-        ({"text": prose, "spam": cycle(True, False)}, [], {"labels": ["false", "true"]}),
+        ({"text": prose, "price": lambda n: f"${n}.17"}, [], {"kind": "regression"}),
+        ({"text": prose, "stars": cycle("1", "1,5", "5")}, [], {"kind": "regression"}),
+        ({"text": prose, "labels": cycle("0", "1,0", "1", "2", "2,1")}, [], {"labels": ["0", "1", "2"]}),
+        ({"text": prose, "tags": cycle("[0 1]", "[2]")}, [], {"labels": ["0", "1", "2"]}),
+        ({"text": prose, "tags": cycle("{'a', 'b'}", "{'a'}")}, [], {"labels": ["a", "b"]}),
+        ({"text": prose, "tags": cycle("a\nb", "a", "b")}, [], {"labels": ["a", "b"]}),
+        ({"text": prose, "type": cycle("[Bug]", "Question")}, [], {"labels": ["[Bug]", "Question"]}),
+        (
+            {"Sentence 1": prose, "Sentence 2": other_prose, "Class Index": FLAG},
+            [],
+            {"text_pair": "Sentence 2"},
+        ),
+        (
+            {"tweet": prose, "target": cycle("w1", "w2"), "stance": TEAM},
+            [],
+            {"kind": "aspect", "label": "stance"},
+        ),
+        (
+            {"review": prose, "aspect": cycle("w1", "w2"), "mood": TEAM},
+            ["task.text=review"],
+            {"kind": "aspect"},
+        ),
+        ({"review": prose, "aspect": cycle("w1", "w2")}, [], {"kind": "classification", "label": "aspect"}),
+        (
+            {
+                "question": prose,
+                "choices": cycle({"text": ["x", "z"], "label": ["A", "B"]}),
+                "answerKey": cycle("A", "B"),
+            },
+            [],
+            {"choices": "choices.text", "label": "answerKey"},
+        ),
+        ({"text": prose, "spam": cycle(True, False)}, [], {"labels": ["False", "True"]}),
         (
             {"text": prose, "tags": cycle(["a"], [], ["b", "a"])},
             [],
@@ -120,6 +152,12 @@ def test_an_answer_may_be_a_place_a_letter_or_a_text(inferred, choices, answer):
         ({"text": prose, "id": NUMBER}, ["task.label=id"], "looks like an ID"),
         ({"text": prose, "id": NUMBER}, ["task.label=id", "task.kind=regression"], "looks like an ID"),
         ({"text": prose, "id": NUMBER}, ["task.label=id", "task.kind=classification"], "looks like an ID"),
+        ({"text": prose, "ticket": lambda n: n % 59}, ["task.label=ticket"], "looks like an ID"),
+        ({"text": prose, "label": cycle("1", "2", "3", "1,2", "2,3")}, [], "a number or two classes"),
+        ({"text": prose, "category": cycle("1.1", "1.10")}, [], "codes or quantities"),
+        ({"text": prose, "category_id": FLAG, "lang": TEAM}, [], "any of 'category_id', 'lang'"),
+        ({"text": prose, "label": TEAM, "answer1": prose, "answer2": prose}, [], "task.kind=classification"),
+        ({"q": prose, "choices": cycle(["2", "1"]), "label": cycle(1, 2)}, [], "themselves, or their places"),
         ({"text": prose, "label": lambda n: 7 * n}, [], "looks like an ID"),
         ({"text": prose, "label": lambda n: f"T-{n}"}, [], "60 different values in 60 rows"),
         (
@@ -149,6 +187,17 @@ def test_what_is_not_clear_or_not_right_is_asked(inferred, columns, settings, ex
     with pytest.raises(UserError) as error:
         inferred(columns, *settings)
     assert expected in str(error.value)
+
+
+@pytest.mark.parametrize(("usual", "slip"), [(FLAG, 0.5), (TEAM, "red, blue")])
+def test_one_odd_cell_does_not_change_the_kind(inferred, usual, slip):
+    with pytest.raises(UserError, match=f"such as '{slip}' in only 1 of 200 rows"):
+        inferred({"text": prose, "label": lambda n: usual(n) if n else slip}, rows=200)
+
+
+def test_a_list_of_flags_has_a_place_for_each_class(inferred):
+    _, rows = inferred({"text": prose, "labels": cycle([1, 0, 1], [0, 0, 0])}, "task.labels=[bug,login,pay]")
+    assert {(row.text, row.label) for row in rows} == {(prose(n), [(0, 2), ()][n % 2]) for n in range(60)}
 
 
 def test_too_many_classes_are_refused(inferred):

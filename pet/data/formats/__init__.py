@@ -24,7 +24,7 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
     start = first_bytes(path, name)
     if start.startswith(b"PAR1") or suffix == ".parquet":
         return parquet.table(path, name)
-    if start.startswith(b"PK\x03\x04"):
+    if workbook.is_workbook(start):
         return workbook.table(path, name, dialect)
     for signature, what in _OTHER_FORMATS.items():
         if start.startswith(signature):

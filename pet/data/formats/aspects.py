@@ -11,7 +11,8 @@ PLACEHOLDER = "$T$"
 
 
 def fits(opening: Sequence[str]) -> bool:
-    return [PLACEHOLDER in line for line in opening] == [True, False, False]
+    is_short = all("\t" not in line.strip() for line in opening[1:])
+    return is_short and [PLACEHOLDER in line for line in opening] == [True, False, False]
 
 
 def records(file: TextFile) -> Iterator[Record]:

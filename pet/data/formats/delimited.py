@@ -17,19 +17,28 @@ from pet.data.spelling import column_key
 from pet.errors import UserError
 
 _DELIMITERS = [",", ";", "\t", "|"]
+_HALF_QUOTED = re.compile(r'^[^"]*([,;\t|]"[^"]*|"[,;\t|][^"]*)$')
 _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 
 
 def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
     opening = file.opening()
     expected = {*map(column_key, dialect.expected)}
-    names = {column_key(name.strip(' "')) for line in opening[:1] for name in re.split("[,;\t|]", line[:999])}
-    if dialect.plain and suffix not in (".csv", ".tsv") and not (dialect.delimiter or expected & names):
-        return Table(file.name, partial(_plain_records, file, dialect.plain), notes=file.notes)
+    if (
+        dialect.plain
+        and suffix not in (".csv", ".tsv")
+        and not (dialect.delimiter or _has_header(opening, expected))
+    ):
+        blanks = sum(not line.strip() for line in file.lines())
+        notes = [f"{file.name} has {blanks:,} blank lines, which are no rows."] * bool(blanks)
+        return Table(file.name, partial(_plain_records, file, dialect.plain), notes=[*file.notes, *notes])
 
     # Excel reads and writes such a first line.
     declared = re.fullmatch(r'"?sep=(.)"?\r?', opening[0], re.IGNORECASE) if opening else None
-    delimiter = _given(dialect.delimiter) or (declared[1] if declared else _delimiter(file, expected, suffix))
+    # One key serves all of a task's files, and another may have been saved in another way.
+    given = _given(dialect.delimiter)
+    given = given if given and given in "".join(opening) else None
+    delimiter = given or (declared[1] if declared else _delimiter(file, expected, suffix))
     lines = partial(_quoted_lines, file, delimiter)
     cure = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
     if delimiter == "\t":
@@ -46,8 +55,15 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
 
 def glue_table(file: TextFile, header: Sequence[str] | None) -> Table:
     """GLUE's files are not CSV: a quote is an ordinary character, and only tabs and line ends separate."""
-    cure = "Mend or remove the line."
-    return Table(file.name, lambda: grid.records(_bare_lines(file), Dialect(header=header), cure, exact=True))
+    return Table(file.name, lambda: grid.records(_bare_lines(file), Dialect(header=header), exact=True))
+
+
+def _has_header(opening: Sequence[str], expected: set[str]) -> bool:
+    """Of a file that may be plain text. A sentence has a space after each comma, and a header has none."""
+    line = "".join(opening[:1]).strip()[:2000]
+    names = {column_key(name.strip('"')) for name in re.split("[,;\t|]", line) if not name.startswith(" ")}
+    is_list_of_names = re.fullmatch(r"[^\W\d]\w*([,;]\w+)+", line)
+    return bool((expected & names and ", " not in line) or is_list_of_names)
 
 
 def _plain_records(file: TextFile, columns: Sequence[str]) -> Iterator[Record]:
@@ -113,8 +129,10 @@ def _delimiter(file: TextFile, expected: set[str], suffix: str) -> str:
         if not (rows := _sample(lines, delimiter)):
             continue
         header, *body = rows[grid.header_place(rows, [*expected]) :]
-        named = len(expected & {column_key(cell[:200]) for cell in header})
-        fitting = 1 + sum(len(row) == len(header) for row in body)
+        keys = {column_key(cell[:200]) for cell in header}
+        named = len(keys & expected) or len(keys & grid.COMMON_NAMES) * (len(header) > 1)
+        # A wrong delimiter cuts quoted texts in two, and leaves a quote in each half.
+        fitting = 1 + sum(len(row) == len(header) and not any(map(_HALF_QUOTED.search, row)) for row in body)
         if named or len(header) > 1:
             share = fitting / (1 + len(body))
             # Splitting a header that holds one name would only cut the texts below it.

@@ -7,6 +7,7 @@ from typing import Any
 
 from pet.data.formats.text import TextFile
 from pet.data.source import Record
+from pet.data.spelling import column_key, quoted
 from pet.errors import UserError
 
 _DECODER = json.JSONDecoder(strict=False)
@@ -22,6 +23,15 @@ def records(file: TextFile) -> Iterator[Record]:
     if is_open or one_line:
         return _document(file.read(), file.name)
     return line_records(file.lines(), file.name)
+
+
+def is_row(line: bytes, expected: Iterable[str]) -> bool:
+    """Whether the line is by itself an object with a text in one of these columns."""
+    try:
+        texts = [key for key, value in json.loads(line).items() if isinstance(value, str)]
+    except (ValueError, AttributeError, RecursionError):
+        return False
+    return not {*map(column_key, texts)}.isdisjoint(map(column_key, expected))
 
 
 def line_records(lines: Iterable[str], name: str) -> Iterator[Record]:
@@ -49,7 +59,7 @@ def _document(text: str, name: str) -> Iterator[Record]:
         except (ValueError, RecursionError) as error:
             at = getattr(error, "lineno", line)
             raise UserError(f"{name}, line {at}: {_invalid(error)} Mend it.") from None
-        if not in_list and place >= end and not text[:counted].strip() and (rows := _unwrapped(value)):
+        if not in_list and place >= end and not text[:counted].strip() and (rows := _unwrapped(value, name)):
             yield from (_record(f"{name}, row {number}", row) for number, row in enumerate(rows, start=1))
         else:
             column = counted - text.rfind("\n", max(0, counted - 200), counted)
@@ -57,7 +67,7 @@ def _document(text: str, name: str) -> Iterator[Record]:
             yield _record(f"{name}, line {line}" + ("" if alone else f", character {counted + 1:,}"), value)
 
 
-def _unwrapped(document: Any) -> list[Any] | None:
+def _unwrapped(document: Any, name: str) -> list[Any] | None:
     """The rows of an object that is a whole table: as pandas writes one, or with the rows under a key."""
     if not isinstance(document, dict) or not document:
         return None
@@ -68,6 +78,8 @@ def _unwrapped(document: Any) -> list[Any] | None:
     lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) == 1:
         return lists[0]
+    if lists:
+        raise UserError(f"{name} holds several lists of rows, among {quoted(document)}. Save each as a file.")
     if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
     if all(isinstance(part, dict) for part in parts):

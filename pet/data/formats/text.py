@@ -20,7 +20,7 @@ from pet.errors import UserError, first_line
 TOO_LONG = f"the row has more than {MOST_CHARACTERS:,} characters. Shorten or remove it."
 
 # JSON may spend twelve characters on one, and a row has other columns than its text.
-_LONGEST_LINE = 16 * MOST_CHARACTERS
+LONGEST_LINE = 16 * MOST_CHARACTERS
 _OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "cp950", "gb18030"]
 _SAMPLE_BYTES = 2**16
 
@@ -53,8 +53,13 @@ class TextFile:
     @classmethod
     def open(cls, path: Path, name: str, encoding: str | None) -> Self:
         start = first_bytes(path, name)
-        found, notes = encoding or _wide_encoding(start), []
-        if found is None and (foreign := _foreign_lines(path, name)):
+        found, notes = _wide_encoding(start), []
+        foreign, lines_of_utf8 = (b"", 0) if found or encoding == "utf-8" else _foreign_lines(path, name)
+        # One key serves all of a task's files, and those that are plainly Unicode stay so.
+        if encoding and not found and (foreign or not lines_of_utf8):
+            found = encoding
+        # With many lines of UTF-8, the others are damage, which no guess would mend.
+        elif foreign and 5 * lines_of_utf8 < max(1, foreign.count(b"\n")):
             found = _code_page(foreign)
             words = re.findall(r"\w*[^\x00-\x7f]\S{0,20}", foreign[:2000].decode(found, "replace"))
             notes.append(
@@ -84,12 +89,17 @@ class TextFile:
 
 
 def decoded(
-    file: IO[bytes], name: str, encoding: str = "utf-8", newline: str = "\n", longest: int = _LONGEST_LINE
+    file: IO[bytes],
+    name: str,
+    encoding: str = "utf-8",
+    newline: str = "\n",
+    longest: int = LONGEST_LINE,
+    first: int = 1,
 ) -> Iterator[str]:
     # Bytes that don't decode become lone surrogates, so that the line with them can be named.
     text = io.TextIOWrapper(file, encoding, "pet.mark", newline)
     try:
-        for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
+        for number, line in enumerate(iter(partial(text.readline, longest), ""), start=first):
             if len(line) == longest:
                 raise UserError(f"{name}, line {number}: {TOO_LONG}")
             if _MARK in line:
@@ -118,16 +128,16 @@ def _wide_encoding(start: bytes) -> str | None:
     return None if max(even, odd) <= len(start) / 20 else "utf-16-le" if odd > even else "utf-16-be"
 
 
-def _foreign_lines(path: Path, name: str) -> bytes:
-    """Some that are not UTF-8. None if many others are: such a file is damaged, and no guess mends it."""
+def _foreign_lines(path: Path, name: str) -> tuple[bytes, int]:
+    """Some that are not UTF-8, and how many among them and before them are that and no plain ASCII."""
     foreign, lines_of_utf8 = bytearray(), 0
     with opened(path, name) as file:
-        while len(foreign) < _SAMPLE_BYTES and 0 < len(line := file.readline(_LONGEST_LINE)) < _LONGEST_LINE:
+        while len(foreign) < _SAMPLE_BYTES and 0 < len(line := file.readline(LONGEST_LINE)) < LONGEST_LINE:
             try:
                 lines_of_utf8 += not line.decode().isascii()
             except UnicodeDecodeError:
                 foreign += line
-    return bytes(foreign) if 5 * lines_of_utf8 < max(1, foreign.count(b"\n")) else b""
+    return bytes(foreign), lines_of_utf8
 
 
 def _code_page(lines: bytes) -> str:
@@ -136,6 +146,8 @@ def _code_page(lines: bytes) -> str:
     if 2 * sum(run for run in runs if run > 2) <= sum(runs):
         # Inside a word, these bytes are Polish letters and no Western ones.
         return "cp1250" if re.search(rb"[a-z][\xb3\xb9\xbf][a-z]", lines) else "cp1252"
+    if 20 * len(re.findall(rb"\x82[\x9f-\xf1]", lines)) > sum(runs):  # Hiragana, which it takes for Korean.
+        return "cp932"
     from charset_normalizer import from_bytes
 
     best = from_bytes(lines, cp_isolation=_OTHER_SCRIPTS).best()

@@ -11,7 +11,7 @@ from typing import Any
 
 from pet.data.formats import grid
 from pet.data.formats.dialect import Dialect
-from pet.data.formats.text import opened
+from pet.data.formats.text import first_bytes, opened
 from pet.data.source import Table
 from pet.data.spelling import column_key, is_blank, quoted
 from pet.errors import UserError, first_line
@@ -20,6 +20,18 @@ _CURE = "task.sheet (--sheet to predict)"
 
 Rows = dict[int, list[Any]]
 """The cells of each row that has any, by its number."""
+
+
+def is_workbook(start: bytes) -> bool:
+    return start.startswith(b"PK\x03\x04")
+
+
+def sheet_titles(path: Path) -> list[str]:
+    """None for a file of another format."""
+    if not is_workbook(first_bytes(path, str(path))):
+        return []
+    with opened(path, str(path)) as file, _workbook(file.read(), str(path), results=False) as book:
+        return book.sheetnames
 
 
 def table(path: Path, name: str, dialect: Dialect) -> Table:
@@ -42,10 +54,11 @@ def table(path: Path, name: str, dialect: Dialect) -> Table:
         name = f"{name}, sheet '{title}'"
 
     def lines() -> Iterator[grid.Line]:
-        return ((f"{name}, row {number}", cells) for number, cells in rows.items())
+        """All as wide as the widest, so that a note beside the table is a column without a name."""
+        width = max(map(len, rows.values()), default=0)
+        return ((f"{name}, row {n}", cells + [""] * (width - len(cells))) for n, cells in rows.items())
 
-    cure = "Give that column a name, or empty the cell."
-    return Table(name, lambda: grid.records(lines(), dialect, cure), notes=notes)
+    return Table(name, lambda: grid.records(lines(), dialect), notes=notes)
 
 
 def _choose(name: str, starts: dict[str, Rows], visible: list[str], dialect: Dialect) -> str:
@@ -64,7 +77,8 @@ def _choose(name: str, starts: dict[str, Rows], visible: list[str], dialect: Dia
         return not cells.isdisjoint(map(column_key, dialect.expected))
 
     filled = [title for title in visible if starts[title]] or list(starts)[:1]
-    candidates = [*filter(has_the_columns, filled)] or [*filter(is_table, filled)] or filled
+    named = [*filter(has_the_columns, filled)] or filled
+    candidates = [*filter(is_table, named)] or named
     if len(candidates) != 1:
         raise UserError(f"{name} has the sheets {quoted(candidates)}. Choose one with {_CURE}.")
     return candidates[0]

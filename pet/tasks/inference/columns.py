@@ -13,10 +13,11 @@ from pet.data.spelling import column_key, label_key, quoted
 from pet.errors import UserError, did_you_mean
 from pet.tasks.multilabel import FLAGS
 
+CLASS_NAMES = ["label", "class", "category", "intent", "topic", "sentiment", "polarity", "stance"]
 SCORE_NAMES = ["score", "rating", "price", "value", "amount"]
 _LABEL_NAMES = ["label", "labels", "gold_label", "class", "target", "y"]
-# These decide only for a column that would not pass for a label by its values, if no other does.
-_LIKELY_LABEL_NAMES = ["category", "sentiment", "polarity", "intent", "topic", "tags", *SCORE_NAMES]
+# With one of these names, a column may be the label whatever its values look like.
+_LIKELY_LABEL = re.compile(f"({'|'.join(CLASS_NAMES)})(_id|_index)?|tags|{'|'.join(SCORE_NAMES)}")
 _ANSWER_NAMES = ["answer", "answerkey", "answer_key", "correct", "correct_answer"]
 _ASPECT_NAMES = ["aspect", "aspect_term", "term"]
 _CHOICE_NAME = re.compile(r"(choice|option|ending|answer|sol|alternative)?_?([a-j]|(?<=\D)\d\d?)")
@@ -39,10 +40,10 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
 
     if not task.choices and task.kind in ("auto", "multiple_choice"):
         task = replace(task, choices=_choices(_free(task, profiles)))
+    if not task.text_pair and not task.choices and task.kind in ("auto", "aspect"):
+        task = replace(task, text_pair=_aspect(task, _free(task, profiles)))
     if not task.text:
         task = _with_known_texts(task, _free(task, profiles))
-    if not task.text_pair and task.kind == "aspect":
-        task = replace(task, text_pair=_named(_free(task, profiles), [*_ASPECT_NAMES, "target"]))
     if not task.label:
         task = replace(task, label=_label(task, _free(task, profiles), profiles, table))
     if not task.text:
@@ -55,7 +56,15 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
 
 
 def is_aspect_column(name: str) -> bool:
-    return column_key(name) in _ASPECT_NAMES
+    return column_key(name) in (*_ASPECT_NAMES, "target")
+
+
+def _aspect(task: TaskConfig, free: Profiles) -> str | None:
+    """Unless the text and the label need the column. `target` is the label too, where no other is."""
+    has_label = task.label or _named(free, CLASS_NAMES)
+    name = _named(free, [*_ASPECT_NAMES, *["target"] * bool(has_label)])
+    is_spare = len(free) > (not task.text) + (not task.label)
+    return name if name and is_spare and not free[name].is_numeric else None
 
 
 def _free(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
@@ -76,7 +85,8 @@ def _existing(name: str, key: str, profiles: Profiles, table: Table) -> str:
 
 def _named(profiles: Profiles, names: Sequence[str]) -> str | None:
     """The column with the first of the names that any has."""
-    return next(filter(None, (find_column(name, tuple(profiles)) for name in names)), None)
+    by_key = {column_key(column): column for column in reversed([*profiles])}
+    return next((name if name in profiles else by_key[name] for name in names if name in by_key), None)
 
 
 def _choices(free: Profiles) -> str | list[str] | None:
@@ -84,7 +94,12 @@ def _choices(free: Profiles) -> str | list[str] | None:
         return listed
     series: dict[str | None, list[str]] = {}
     for name, profile in free.items():
-        if (match := _CHOICE_NAME.fullmatch(column_key(name))) and not profile.values <= {*FLAGS}:
+        if (match := _CHOICE_NAME.fullmatch(column_key(name))) and not profile.values <= {
+            "0",
+            "1",
+            "true",
+            "false",
+        }:
             series.setdefault(match[1], []).append(name)
     # Columns that are only called A and B are choices if there is also a question and an answer.
     found = [names for word, names in series.items() if 1 < len(names) <= len(free) - 2 * (word is None)]
@@ -93,10 +108,9 @@ def _choices(free: Profiles) -> str | list[str] | None:
 
 def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
     if task.text_pair:
-        return task
-    pairs = [*PAIR_SPELLINGS, *((first, name) for first in ("sentence", "text") for name in _ASPECT_NAMES)]
-    for pair in [*pairs, ("context", "question"), ("premise", "question")] if task.choices else pairs:
-        first, second = (find_column(name, tuple(free)) for name in pair)
+        return replace(task, text=_named(free, ["text", "sentence"]))
+    for pair in [*PAIR_SPELLINGS, *[("context", "question"), ("premise", "question")] * bool(task.choices)]:
+        first, second = (_named(free, [column_key(name)]) for name in pair)
         if first and second:
             return replace(task, text=first, text_pair=second)
     return replace(task, text=_named(free, ["text"]))
@@ -105,7 +119,11 @@ def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
 def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table) -> str | list[str]:
     if named := _named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if task.choices else [])]):
         return named
-    candidates = [name for name, profile in free.items() if profile.may_be_label or name in table.classes]
+    candidates = [
+        name
+        for name, profile in free.items()
+        if profile.may_be_label or name in table.classes or _LIKELY_LABEL.fullmatch(column_key(name))
+    ]
     if not task.text and len(prose := [name for name, profile in free.items() if profile.is_prose]) == 1:
         candidates = [name for name in candidates if name not in prose]
     flags = [name for name in candidates if free[name].values <= {*FLAGS}]
@@ -115,8 +133,6 @@ def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table)
         return declared[0]
     if len(candidates) == 1:
         return candidates[0]
-    if not candidates and (likely := _named(free, _LIKELY_LABEL_NAMES)):
-        return likely
     several = (
         f", or for multi-label to several, as in task.label=[{','.join(flags[:3])}]" if len(flags) > 1 else ""
     )

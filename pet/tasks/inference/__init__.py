@@ -1,0 +1,50 @@
+"""What a user's table says of its task. What is clear is inferred, and what is not is asked."""
+
+from collections import Counter
+from dataclasses import replace
+
+from pet.config.schema import TaskConfig, column_names
+from pet.data.source import Table
+from pet.data.spelling import quoted
+from pet.tasks.inference.choices import with_places
+from pet.tasks.inference.classes import with_classes
+from pet.tasks.inference.columns import with_columns
+from pet.tasks.inference.kind import check_quantity, kind_of_labels
+from pet.tasks.inference.labels import Labels, labelled_cells
+
+
+def inferred(task: TaskConfig, table: Table) -> tuple[TaskConfig, str]:
+    """The task with its columns, its kind and its classes; and a sentence that says how it is read."""
+    task, unused = with_columns(task, table)
+    task = task if task.target else _with_labels(task, table)
+    used = {
+        key: column_names(getattr(task, key)) for key in ("text", "text_pair", "choices", "label", "group")
+    }
+    words = [task.target or task.kind, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
+    words += [f"labels split at {task.separator!r}"] * bool(task.separator)
+    return task, "; ".join([*words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)])
+
+
+def _with_labels(task: TaskConfig, table: Table) -> TaskConfig:
+    column, *more = column_names(task.label)
+    if more:
+        return replace(_of_kind(task, "multilabel"), labels=task.labels or [column, *more])
+    if task.choices and task.kind in ("auto", "multiple_choice"):
+        return with_places(task, table)
+    values = (value for _, value in labelled_cells(task, table))
+    counts = Counter(
+        tuple(map(str, value)) if isinstance(value, list) else str(value).strip() for value in values
+    )
+    if not counts:  # Reading the rows will say what is wrong with the first.
+        return replace(_of_kind(task, "classification"), labels=task.labels or ["0", "1"])
+    labels = Labels(column, f"The column '{column}' of {table.name}", counts, table.classes.get(column))
+    if task.kind == "auto":
+        task = replace(task, kind=kind_of_labels(task, labels))
+    if task.kind == "regression":
+        check_quantity(labels, asked=True)
+        return task
+    return with_classes(task, labels)
+
+
+def _of_kind(task: TaskConfig, kind: str) -> TaskConfig:
+    return replace(task, kind=kind) if task.kind == "auto" else task

@@ -1,0 +1,72 @@
+"""The names and the order of a task's classes."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from pet.config.schema import TaskConfig
+from pet.data.source import MOST_CLASSES
+from pet.data.spelling import as_list, label_key, quoted, readings, spelled
+from pet.errors import UserError
+from pet.tasks.inference.labels import Labels
+from pet.tasks.multilabel import are_flags, labels_in
+
+# Among classes that are numbers, these stand for a missing one.
+_NO_NUMBER = {"nan", "na", "n/a", "null", "none", "inf", "-", "?"}
+
+
+def with_classes(task: TaskConfig, labels: Labels) -> TaskConfig:
+    if task.kind == "multilabel":
+        lists = [items for items in map(as_list, labels.counts) if items is not None]
+        if len(lists) < len(labels.counts):
+            task = replace(task, separator=task.separator or labels.clear_separator or labels.any_separator)
+        elif len(sizes := {*map(len, lists)}) == 1 and all(map(are_flags, lists)):
+            return _with_flags(task, labels, sizes.pop())
+    meant = {label_key(spelling): name for spelling, name in task.spellings.items()}
+    counts: Counter[str] = Counter()
+    for value, count in labels.counts.items():
+        for name in labels_in(value, task.separator) if task.kind == "multilabel" else [value]:
+            counts[meant.get(label_key(name)) or spelled(name)] += count
+    if all(readings(name) or label_key(name) in _NO_NUMBER for name in counts):
+        counts = Counter({name: count for name, count in counts.items() if readings(name)})
+
+    names = task.labels or list(labels.declared or _classes(counts, labels, task.kind))
+    # Where a table numbers the classes that the user names, or the data set itself does.
+    places = {str(number): name for number, name in enumerate(names)}
+    is_numbered = labels.declared or {*map(label_key, counts)} <= {*places}
+    if is_numbered and not task.spellings and not any(map(readings, names)):
+        task = replace(task, spellings=places)
+    return replace(task, labels=names)
+
+
+def _with_flags(task: TaskConfig, labels: Labels, count: int) -> TaskConfig:
+    """Each list has a 0 or a 1 for every class."""
+    names = task.labels or [f"{labels.column}_{number}" for number in range(count)]
+    if len(names) != count or any(map(readings, names)):
+        raise UserError(f"{labels.where} has lists of {count} flags. Give task.labels a word for each.")
+    return replace(task, labels=names)
+
+
+def _classes(counts: Counter[str], labels: Labels, kind: str) -> list[str]:
+    """Each under its commonest spelling, in the order of their numbers or else of the alphabet."""
+    spellings = defaultdict(list)
+    for value, count in counts.items():
+        spellings[label_key(value)].append((-count, value.swapcase(), value))
+    where, found = labels.where, len(spellings)
+    if found > max(5, labels.rows / 2) and kind != "multilabel":
+        raise UserError(
+            f"{where} looks like an ID or free text: it has {found:,} different values in {labels.rows:,} "
+            f"rows, such as {quoted(list(counts)[:2])}. Set task.label to the column with the label, or if "
+            "these are the classes, list them in task.labels."
+        )
+    if found > MOST_CLASSES:
+        raise UserError(
+            f"{where} has {found:,} classes, and pet takes {MOST_CLASSES:,}. Merge the rare ones."
+        )
+    if found < 2:
+        raise UserError(
+            f"{where} has no class but {quoted(counts) or 'none'}. Add rows of another, or set task.label."
+        )
+    names = [min(options)[-1] for _, options in sorted(spellings.items())]
+    if all(map(readings, names)):
+        names.sort(key=lambda name: min(readings(name).values()))
+    return names
