@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pet.config.command import as_typed, config_dir_in, tidy
-from pet.config.compose import compose, swept_by_preset
+from pet.config.compose import compose
 from pet.config.schema import Config
 from pet.errors import PetError, UserError
 from pet.files import fingerprint
@@ -38,11 +38,8 @@ def run(*overrides: str) -> Run:
     Raises UserError for a mistake in the config or the files, and Diverged for a loss that turns NaN.
     """
     command = tidy(overrides)
-    if command.multirun or swept_by_preset(command):
-        raise UserError(
-            "pet.run makes one run, and this is a sweep. Call it in a loop, or use the command line."
-        )
-    config = compose(command)
+    refusal = "pet.run makes one run, and this is a sweep. Call it in a loop, or use the command line."
+    config = compose(command, refusal)
     refuse_sweeps(config)
     return run_config(config, as_typed(command, command.overrides))
 

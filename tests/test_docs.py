@@ -72,7 +72,7 @@ def test_a_data_set_of_ones_own(run, mine, tmp_path):
         rows = [{"review": f"w{number} {split}", "stars": number % 5 + 1} for number in range(30)]
         write_jsonl(tmp_path / "data" / "reviews" / f"{split}.jsonl", rows)
     finished = run(*mine, "task=reviews", f"data.dir={tmp_path / 'data'}")
-    assert finished.result["rows"] == {"train": 27, "validation": 3, "test": 30}
+    assert finished.result["rows"] == {"train": 25, "validation": 5, "test": 30}
     assert '"label": "1"' in (finished.path / "predictions" / "test.jsonl").read_text().splitlines()[0]
 
 

@@ -31,19 +31,20 @@ HYDRA_VERSION = "1.3"
 warnings.filterwarnings("ignore", r"\s*'hydra/launcher/submitit_slurm' is validated against")
 
 
-def compose(command: Command) -> Config:
-    """The config of one run. Leaves alone any Hydra application that the caller is part of."""
+def compose(command: Command, refusal: str | None = None) -> Config:
+    """The config of one run. Leaves alone any Hydra application that the caller is part of.
+
+    `refusal` is raised if the command is a sweep, or an experiment sweeps over a key that is left to it.
+    """
+    if refusal and command.multirun:
+        raise UserError(refusal)
     with explained(command):
         node = _load(_loader(command), command, command.overrides)
+        params = OmegaConf.select(node, "hydra.sweeper.params")
+        if refusal and left_to_preset(params or {}, command.overrides):
+            raise UserError(refusal)
         del node["hydra"]
     return to_config(node, command)
-
-
-def swept_by_preset(command: Command) -> bool:
-    """Whether an experiment sweeps over a key that the command leaves to it."""
-    with explained(command):
-        params = OmegaConf.select(_load(_loader(command), command, command.overrides), "hydra.sweeper.params")
-    return bool(left_to_preset(params or {}, command.overrides))
 
 
 def choices(command: Command, group: str) -> list[str]:

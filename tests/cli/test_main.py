@@ -68,6 +68,7 @@ def test_piped_output_is_plain_and_free_of_library_noise(job, tmp_path):
     assert done.stdout.decode().endswith(f"Run folder: {folder}\n")
     ours = (
         "task data model method trainable optimizer length hardware split train validation test step training"
+        " class entailment not_entailment"
     )
     assert {line.split()[0] for line in done.stderr.decode().splitlines() if line} <= set(ours.split())
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pet.data.batches import prefetched
 from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
 from pet.processes import isolated
@@ -64,7 +65,7 @@ class Counting(TorchDispatchMode):
 
 def test_the_next_batch_is_made_before_this_one_is_given_out(job):
     train, asked = model_of(*job)[0].examples["train"], []
-    batches = train.batches((asked.append(row) or [row] for row in range(3)), torch.device("cpu"))
+    batches = prefetched(asked.append(row) or train.batch([row], torch.device("cpu")) for row in range(3))
     assert [(len(asked), *batch.lengths) for batch in batches] == [
         *zip([2, 3, 3], train.tokens.lengths[:3], strict=True)
     ]

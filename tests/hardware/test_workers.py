@@ -54,9 +54,7 @@ def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, 
     assert max(tokens) - min(tokens) <= min(lengths[row] for row in hands[np.argmax(tokens)])
 
 
-@pytest.mark.parametrize(
-    "method", quickly(METHODS, quick=["lora", "adalora", "sam", "diff_pruning", "child_tuning_free"])
-)
+@pytest.mark.parametrize("method", quickly(METHODS, quick=["adalora", "sam", "child_tuning_free"]))
 def test_three_processes_train_as_one_does(run, method):
     many = run(*DDP, "hardware.processes=3", *SMALL, f"peft={method}")
     assert many.result["environment"]["processes"] == 3
@@ -220,6 +218,7 @@ def node(job, loopback):
     )
 
 
+@pytest.mark.thorough
 def test_two_torchrun_nodes_need_not_share_a_disk(run, node, tmp_path):
     settings = [*SMALL, "peft=sam", "train.checkpoint_every=3"]
     earlier = run(*settings, "train.keep_checkpoints=true")

@@ -19,7 +19,7 @@ def backend(request, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("packing", ["true", "false"])
+@pytest.mark.parametrize("packing", quickly(["true", "false"], ["true"]))
 def test_new_shapes_need_no_new_graph(job, device, packing):
     prepared, model = model_of(
         *job, "hardware.compile=true", f"hardware.packing={packing}", f"hardware={device}"
@@ -33,7 +33,7 @@ def test_new_shapes_need_no_new_graph(job, device, packing):
     assert graphs[-1] == graphs[0]
 
 
-@pytest.mark.parametrize("method", quickly(METHODS, ["lora", "sam", "prefix", "adapter"]))
+@pytest.mark.parametrize("method", quickly(METHODS, {*METHODS} - {"sam"}))
 def test_compiled_gives_the_same_run(run, request, method):
     if request.config.option.compile_backend != "inductor" and method not in ("lora", "sam"):
         pytest.skip("is part of make check-compile")

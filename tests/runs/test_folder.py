@@ -25,6 +25,7 @@ def test_a_run_leaves_a_complete_folder(run, tmp_path, model_folder):
         *(
             "config.yaml",
             "history.jsonl",
+            "mistakes/test.jsonl",
             "predictions/test.jsonl",
             "predictions/validation.jsonl",
             "result.json",
@@ -84,7 +85,7 @@ def test_test_rows_steer_nothing(run, data_folder, tmp_path):
         contents(run("train.epochs=3", f"data.dir={folder}").path) for folder in (data_folder, other)
     )
     differing = {file for file in first if first[file] != second[file]}
-    assert differing == {"config.yaml", "result.json", "predictions/test.jsonl"}
+    assert differing == {"config.yaml", "result.json", "predictions/test.jsonl", "mistakes/test.jsonl"}
 
 
 def test_the_same_command_skips_a_finished_run(run, monkeypatch):

@@ -88,7 +88,7 @@ def test_a_forced_run_does_not_repeat_what_it_has_waited_for(run, monkeypatch):
     [
         pytest.param(lambda pid: os.killpg(pid, signal.SIGINT), 130, marks=pytest.mark.thorough),
         (lambda pid: os.killpg(pid, signal.SIGTERM), 143),
-        (lambda pid: os.kill(pid, signal.SIGKILL), -9),
+        pytest.param(lambda pid: os.kill(pid, signal.SIGKILL), -9, marks=pytest.mark.thorough),
     ],
     ids=["Ctrl-C", "SIGTERM", "SIGKILL"],
 )

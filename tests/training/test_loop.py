@@ -100,7 +100,7 @@ def scripted(monkeypatch):
         monkeypatch.setattr(
             loop,
             "evaluate",
-            lambda *_: Evaluation([], dict(zip(("accuracy", "loss"), next(remaining), strict=True))),
+            lambda *_, **__: Evaluation([], dict(zip(("accuracy", "loss"), next(remaining), strict=True))),
         )
         return [f"train.max_steps={len(scores)}", "train.eval_every=1"]
 

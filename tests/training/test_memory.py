@@ -12,13 +12,19 @@ from pet.hardware import allocator
 from pet.models.model import Model
 from tests.samples import METHODS, losses, model_of, read_jsonl, weights
 
+# Those that draw noise, hook into a block or stand in for its weights.
+QUICK = "adapter diff_pruning mixout child_tuning_free p_tuning sam".split()
 CHECKPOINTING, AUTO = "train.activation_checkpointing=true", "train.micro_batch_size=auto"
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        *([f"peft={method}"] for method in METHODS if method != "prefix"),
+        *(
+            pytest.param([f"peft={method}"], marks=[] if method in QUICK else pytest.mark.thorough)
+            for method in METHODS
+            if method != "prefix"
+        ),
         ["peft.dropout=0.2", "hardware.precision=bf16"],
         ["peft=sam", "hardware.packing=false"],
         ["peft=prompt", "hardware.packing=false"],

@@ -9,7 +9,7 @@ from tests.samples import config_of, read_jsonl
 
 def recipe(*overrides, rows=100, width=768):
     config = config_of(*overrides)
-    return make_recipe(config, load_method(config.peft), rows, width)
+    return make_recipe(config, load_method(config.peft), [rows], width)
 
 
 @pytest.mark.parametrize("schedule", ["linear", "cosine", "constant"])
