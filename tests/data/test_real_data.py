@@ -1,9 +1,9 @@
-"""Runs on the GLUE tasks that $PET_DATA_DIR holds, in it or in any `glue_data` folder below it."""
+"""Reads the tasks that $PET_DATA_DIR holds, in it or in any `glue_data` or `superglue` folder below it."""
 
 import pytest
 
-from tests import glue
-from tests.samples import dataset_of
+from tests import glue, superglue
+from tests.samples import dataset_of, read_jsonl
 
 
 def lines_in(path):
@@ -25,7 +25,7 @@ def test_the_original_download_loses_no_row(real_data, task):
     assert len(next(iter(dataset.unlabelled.values())).rows) == lines_in(folder / f"test{suffix}.tsv") - 1
 
 
-@pytest.mark.parametrize("task", ["rte", "mrpc", "cola", "stsb"])
+@pytest.mark.parametrize("task", ["rte", "mrpc", "cola", "stsb", "cb", "copa", "wsc"])
 def test_json_lines_lose_no_row(real_data, task):
     if not (real_data / task / "val.jsonl").exists():
         pytest.skip(f"no JSON Lines for {task}")
@@ -33,3 +33,29 @@ def test_json_lines_lose_no_row(real_data, task):
     assert [len(split.rows) for split in splits.values()] == [
         lines_in(real_data / task / f"{name}.jsonl") for name in ("train", "val", "test")
     ]
+
+
+@pytest.mark.parametrize("task", superglue.FOLDERS)
+def test_superglues_download_loses_no_row_and_its_spans_are_their_words(real_data, task):
+    name = superglue.FOLDERS[task]
+    if (folder := next(real_data.rglob(f"superglue/{name}"), None)) is None:
+        pytest.skip(f"no original download of {task}")
+    dataset = dataset_of(f"task={task}", f"data.dir={folder.parent}", "write_submission=true")
+    train, validation, test = (split.rows for split in dataset.splits.values())
+    assert [len(train) + len(validation), len(test), len(dataset.unlabelled[f"{name}.jsonl"].rows)] == [
+        lines_in(folder / f"{split}.jsonl") for split in ("train", "val", "test")
+    ]
+    for row, given in zip(test, read_jsonl(folder / "val.jsonl"), strict=True) if task == "wsc" else ():
+        phrases = [given["target"][f"span{number}_text"].lower() for number in (1, 2)]
+        assert [row.text[start:end].lower() for _, start, end in row.spans] == phrases
+
+
+def test_semeval_loses_no_row_and_splits_no_sentence(real_data):
+    if not (real_data / "semeval14" / "train.seg").exists():
+        pytest.skip("no SemEval-14")
+    train, validation, test = (
+        s.rows for s in dataset_of("task=semeval14", f"data.dir={real_data}").splits.values()
+    )
+    lines = [lines_in(real_data / "semeval14" / f"{name}.seg") for name in ("train", "test")]
+    assert [3 * (len(train) + len(validation)), 3 * len(test)] == lines
+    assert {row.text for row in train}.isdisjoint(row.text for row in validation)

@@ -175,6 +175,7 @@ def test_when_a_rank_fails_the_job_does_and_no_process_is_left(command, job, odd
     assert (result["status"], cause in result["error"]) == ("failed", True)
 
 
+@pytest.mark.thorough
 def test_ctrl_c_saves_the_team_and_one_of_them_speaks(run, job, odd, study):
     settings = [*odd, *DDP, "peft=odd", "peft.does=wait"]
     with started(*job, *settings, "wandb.mode=offline") as process:

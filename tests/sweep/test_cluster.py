@@ -14,6 +14,7 @@ from tests.samples import outputs, results
 LOCAL, SLURM = "hydra/launcher=submitit_local", "hydra/launcher=submitit_slurm"
 
 
+@pytest.mark.thorough
 def test_a_preempted_job_saves_and_resumes_and_a_killed_one_fails_alone(sweep, run, odd, study):
     def preempt():
         [pid] = waiting()
