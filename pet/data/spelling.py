@@ -47,7 +47,7 @@ def column_key(name: str) -> str:
 
 def is_blank(value: Any) -> bool:
     if isinstance(value, str):
-        return not value.translate(_INVISIBLE).strip()
+        return not (value[:1].isalnum() or value.translate(_INVISIBLE).strip())
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 

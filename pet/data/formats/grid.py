@@ -33,7 +33,7 @@ def records(
     else:
         place = header_place(rows, dialect.expected)
         header = _names(*sample[place], rows[place + 1 :])
-    keys = [*map(column_key, header)]
+    repeated = [str(cell).strip() for cell in rows[place]] if place >= 0 else None
     # A column without a name counts only if it holds anything.
     columns = {
         number: name or f"column {number + 1}"
@@ -47,7 +47,7 @@ def records(
             fault = f"expected {len(header)} fields ({names:.200}), found {len(cells)}. {too_many}"
             yield Record(where, values, fault)
         # Files that were joined end to end have the header again.
-        elif not all(key == _key(cell) for key, cell in zip(keys, cells, strict=False)) or len(keys) == 1:
+        elif len(header) == 1 or [str(cell).strip() for cell in cells] != repeated:
             yield Record(where, values)
 
 
