@@ -1,6 +1,7 @@
 """pet as a contender: a whole job as a user runs it, but on the workload's batches."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 from unittest.mock import patch
 
@@ -30,7 +31,7 @@ def contend(
     steps = [f"train.max_steps={len(work.shuffled)}", f"train.eval_every={len(work.shuffled)}"]
     steps.append("train.checkpoint_seconds=null")
     with (
-        patch("pet.data.samplers.shuffled_batches", lambda *_: iter(work.shuffled)),
+        patch("pet.data.samplers.shuffled_batches", lambda *_: cycle(work.shuffled)),
         patch.object(TrainingProgress, "notify", notify),
     ):
         outputs = [f"output_dir={clock.scratch}", "wandb.mode=disabled"]

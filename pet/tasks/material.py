@@ -41,11 +41,10 @@ def read_material(config: TaskConfig, data: DataConfig, submission: bool = False
     for part in config.parts:
         if part.kind == "auto" and part.source.hub and not part.train:
             part = replace(part, train=part.source.hub, source=replace(part.source, hub=None))
+        # First, so that a mistake in the config waits for no download.
         if part.kind != "auto":
             kind_of(part)
-        if (
-            part.text and part.label and not part.train
-        ):  # So that a mistake in the config waits for no download.
+        if part.text and part.label and not part.train:
             load_task(_with_metrics(part))
         source = find_source(part, data, submission)
         if part.train:

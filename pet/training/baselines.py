@@ -28,6 +28,8 @@ _MOST_CHARACTERS = 10_000
 # A word, or one character of a script that writes no spaces.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
 
+_MIXED_NAMES = {"majority": "majority class or mean", "tfidf": "TF-IDF + a linear model"}
+
 Baselines = dict[str, dict[str, Any]]
 """For `majority` and `tfidf`: a `name`, the training `rows` that it saw, and `metrics` by split."""
 
@@ -54,7 +56,7 @@ def baselines_of(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> Basel
         parts = [own[baseline] for own in each]
         metrics = {split: values for own in parts for split, values in own["metrics"].items()}
         together[baseline] = {
-            "name": " or ".join(dict.fromkeys(own["name"] for own in parts)),
+            "name": parts[0]["name"] if len({own["name"] for own in parts}) == 1 else _MIXED_NAMES[baseline],
             "rows": sum(own["rows"] for own in parts),
             "metrics": tasks.with_overall(metrics),
         }
