@@ -89,6 +89,20 @@ def hub(tmp_path, model_folder):
         server.shutdown()
 
 
+@pytest.mark.thorough
+def test_any_data_set_is_a_task_by_its_name(hub, tmp_path, model_folder):
+    own = ["task=custom", "task.train=nyu-mll/glue", "task.source.subset=rte", f"model={model_folder()}"]
+    script = PLAN.replace("plan.identity, plan.checkpoint.revision", "*plan.columns, plan.config.task.labels")
+    environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
+    done = subprocess.run(
+        [sys.executable, "-c", script, *own], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == (
+        "classification; text 'sentence1'; text_pair 'sentence2'; label 'label'; not used: 'idx' "
+        "['entailment', 'not_entailment']"
+    ), done.stderr
+
+
 def test_a_download_gives_the_same_run_as_local_files_and_is_then_never_repeated(hub, tmp_path, model_folder):
     def plan_in_new_process():
         environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
