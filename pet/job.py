@@ -74,8 +74,8 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         team = team.over(plan.hardware.backend)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
-        for task, fitted in zip(plan.tasks, trained.manifest.fitted if trained else [], strict=False):
-            task.fitted = fitted
+        if trained:
+            plan.tasks.fitted = trained.manifest.fitted
         model = prepared.load_model(accelerator, trained, team)
         micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu, team)
         job = _Job(prepared, accelerator, team, model, micro_batches, in_sweep)

@@ -225,7 +225,7 @@ def _spec(
 
 
 def _task_spec(task: TaskConfig) -> dict[str, Any]:
-    spec: dict[str, Any] = {"name": task.name, "kind": task.target or task.kind, "labels": task.labels}
+    spec: dict[str, Any] = {"name": task.name, "kind": task.kind_name, "labels": task.labels}
     spec["metric"] = task.metric
     if task.standardize and not task.labels:
         spec["standardize"] = True

@@ -60,7 +60,7 @@ class Preparation:
             "tokenizer": plan.checkpoint.tokenizer_fingerprint,
             "tokenizer_class": type(self._blueprint.tokenizer).__name__,
             "max_length": data.max_length,
-            "kind": [task.config.target or task.config.kind, plan.spec["sources"]],
+            "kind": [task.config.kind_name, plan.spec["sources"]],
         }
         encode = partial(task.encode, self._blueprint.tokenizer, max_length=data.max_length)
         tokens = cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))

@@ -141,5 +141,5 @@ def open_earlier(path: Path, trusted: bool) -> Earlier:
 
 def task_identity(task: TaskConfig) -> dict[str, Any]:
     """Two runs that agree in this can share a head."""
-    own: dict[str, Any] = {"name": task.name, "kind": task.target or task.kind, "labels": task.labels}
+    own: dict[str, Any] = {"name": task.name, "kind": task.kind_name, "labels": task.labels}
     return own | ({"tasks": [*map(task_identity, task.tasks)]} if task.tasks else {})

@@ -98,7 +98,9 @@ class Artifact:
         for task in self.manifest.task.parts:
             if task.target and not self.trusted:
                 check_class(task.target, "tasks", self.folder)
-        return Tasks(self.manifest.task, self.manifest.fitted)
+        tasks = Tasks(self.manifest.task)
+        tasks.fitted = self.manifest.fitted
+        return tasks
 
 
 def is_artifact(path: Path) -> bool:

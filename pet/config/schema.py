@@ -30,6 +30,11 @@ class SourceConfig(Options):
     header: list[str] | None
     generated: bool
 
+    @property
+    def is_published(self) -> bool:
+        """A benchmark, whose columns have known spellings."""
+        return bool(self.hub or self.homepage)
+
 
 @dataclass(frozen=True)
 class SubmissionConfig(Options):
@@ -88,6 +93,16 @@ class TaskConfig(Options):
     variants: list[Annotated[str, Field(pattern=r"^\w+$")]]
     source: SourceConfig
     submission: SubmissionConfig
+
+    @property
+    def kind_name(self) -> str:
+        return self.target or self.kind
+
+    @property
+    def places(self) -> dict[str, str]:
+        """The user's own files, folders or hub names, by split."""
+        given = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {split: place for split, place in given.items() if place}
 
     @property
     def parts(self) -> "list[TaskConfig]":

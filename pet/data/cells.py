@@ -44,7 +44,7 @@ class Columns:
         first, second = column_names(task.text), column_names(task.text_pair)
         spellings: Sequence[tuple[str, ...]] = PAIR_SPELLINGS if second else SINGLE_SPELLINGS
         # In a benchmark's files, known spellings stand in for each other. In a user's, that is a guess.
-        is_benchmark = task.train is None or bool(task.source.hub or task.source.homepage)
+        is_benchmark = task.train is None or task.source.is_published
         others = spellings if is_benchmark and (*first, *second) in spellings else spellings[:new]
         self.texts = [(first, second), *((names[:1], names[1:]) for names in others)]
         labels = column_names(task.label)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -10,12 +9,11 @@ import numpy as np
 from pet.config.schema import DataConfig
 from pet.data.cautions import overlaps, unsplit_classes
 from pet.data.folder import expected_files
-from pet.data.rows import Reading, Row, Tally, hides_labels, read_rows, unlabelled_rows
+from pet.data.rows import Reading, Tally, hides_labels, read_rows, unlabelled_rows
 from pet.data.shelf import Rows
 from pet.data.source import Source
 from pet.data.splits import FEWEST_GROUPS, FEWEST_ROWS, SHARE, cap, folds_of, groups_of, hold_out
 from pet.errors import UserError
-from pet.files import fingerprint
 from pet.randomness import permutation
 
 AS_GIVEN = "as given"
@@ -28,9 +26,9 @@ class Split:
     uncapped: int
     part: int = 0  # Its task's place among those of the run.
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        return fingerprint(map(Row.content, self.rows))
+        return self.rows.fingerprint
 
 
 @dataclass(frozen=True)

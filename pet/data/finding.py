@@ -19,11 +19,11 @@ _SPLITS = ("train", "validation", "test")
 
 
 def find_source(task: TaskConfig, data: DataConfig, submission: bool) -> Source:
-    if task.source.generated and (task.train or task.validation or task.test):
+    if task.source.generated and task.places:
         raise UserError(f"task={task.name} makes up its rows. To train on your own, add task=custom.")
     if task.train:
         return _own_source(task)
-    if task.validation or task.test or not (task.text and task.label):
+    if task.places or not (task.text and task.label):
         raise UserError(
             f"task={task.name} needs rows to train on. Set task.train to a file ({FORMATS}), a folder, "
             "or the name of a data set on the hub."
@@ -77,7 +77,7 @@ def _own_source(task: TaskConfig) -> Source:
     for split, place in (("validation", task.validation), ("test", task.test)):
         if place:
             tables[split] = _one(_tables(split, place, task), split, place)
-    places = dict.fromkeys(filter(None, (task.train, task.validation, task.test)))
+    places = dict.fromkeys(task.places.values())
     folder, names = Path(task.train).expanduser(), {table.name for table in tables.values()}
     files = (
         [str(path) for path in sorted(folder.iterdir()) if suffix_of(path) in SUFFIXES]

@@ -7,6 +7,7 @@ import weakref
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any, Self, overload
 
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pet.data.rows import Row
 from pet.errors import PetError
+from pet.files import fingerprint
 
 _BYTES_IN_MEMORY = 2**23
 
@@ -70,6 +72,10 @@ class Rows(Sequence[Row]):
     def labels(self) -> list[Any]:
         """Without reading any text."""
         return [self._shelf.labels[place] for place in self._places.tolist()]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(map(Row.content, self))
 
     def renumbered(self) -> Self:
         return replace(self, _indexes=np.arange(len(self)))

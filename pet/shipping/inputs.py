@@ -144,9 +144,5 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
 
 def _moved(task: TaskConfig, folder: Path) -> TaskConfig:
     """With the user's own files in this folder, if it has them."""
-    places = {
-        key: folder / Path(place).name
-        for key in ("train", "validation", "test")
-        if (place := getattr(task, key))
-    }
+    places = {key: folder / Path(place).name for key, place in task.places.items()}
     return replace(task, **{key: str(path) for key, path in places.items() if path.exists()})  # type: ignore[arg-type]

@@ -39,7 +39,6 @@ class TrainedModel:
         gpu, manifest = device != "cpu" and torch.cuda.is_available(), run.artifact.manifest
         self.run = run
         self.labels = manifest.task.labels
-        self.tasks = {task.name: task.labels for task in manifest.task.parts}  # The classes of each.
         self.method = run.artifact.method()
         self._device = torch.device("cuda" if gpu else "cpu")
         self._dtype = (

@@ -57,11 +57,7 @@ def read_material(config: TaskConfig, data: DataConfig, submission: bool = False
 
 def _with_full_paths(task: TaskConfig) -> TaskConfig:
     """So that the run's config finds the files from any folder."""
-    paths = {
-        key: Path(place).expanduser()
-        for key in ("train", "validation", "test")
-        if (place := getattr(task, key))
-    }
+    paths = {key: Path(place).expanduser() for key, place in task.places.items()}
     places = {key: str(path.absolute()) for key, path in paths.items() if path.exists()}
     return replace(task, **places)  # type: ignore[arg-type]
 

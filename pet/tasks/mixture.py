@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from pet.config.schema import TaskConfig
+from pet.data.dataset import role_of
 from pet.errors import UserError, did_you_mean
 from pet.metrics import FRACTION, MEAN, scale_of
 from pet.models.head_shape import HeadShape
@@ -14,12 +15,10 @@ from pet.tasks.task import Task
 
 
 class Tasks:
-    def __init__(self, config: TaskConfig, fitted: Sequence[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, config: TaskConfig) -> None:
         check_mixture(config)
         self.config = config
         self._parts = [*map(load_task, config.parts)]
-        for task, values in zip(self._parts, fitted, strict=False):
-            task.fitted = dict(values)
         for task in self._parts if config.tasks and config.metric == MEAN else []:
             if scale_of(task.config.metric) != FRACTION:
                 raise UserError(
@@ -40,6 +39,11 @@ class Tasks:
     @property
     def fitted(self) -> list[dict[str, Any]]:
         return [task.fitted for task in self]
+
+    @fitted.setter
+    def fitted(self, saved: Sequence[Mapping[str, Any]]) -> None:
+        for task, values in zip(self, saved, strict=False):
+            task.fitted = dict(values)
 
     @property
     def head_shapes(self) -> list[HeadShape]:
@@ -73,7 +77,7 @@ class Tasks:
 
     def with_overall(self, by_split: Mapping[str, dict[str, float]]) -> dict[str, dict[str, float]]:
         """With `test` beside `test.rte` and `test.mrpc`, and so on."""
-        roles = dict.fromkeys(split.partition(".")[0] for split in by_split)
+        roles = dict.fromkeys(map(role_of, by_split))
         whole = [role for role in roles if all(split in by_split for split in self.splits(role))]
         return dict(by_split) | {
             role: self.overall([by_split[s] for s in self.splits(role)]) for role in whole

@@ -21,7 +21,7 @@ from pet.training.evaluation import scored
 
 # The inverse strengths of the penalty, among which validation chooses.
 _STRENGTHS = (1.0, 10.0, 100.0)
-# These keep a baseline to about a minute and a gigabyte, however large the task.
+# These bound a baseline's time and memory, however large the task.
 _MOST_ROWS, _MOST_OUTPUTS = 100_000, 5_000_000
 _MOST_FEATURES, _MOST_WEIGHTS = 100_000, 2_000_000
 _MOST_CHARACTERS = 10_000
@@ -41,7 +41,7 @@ def baselines_of(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> Basel
         splits = {name: split for name, split in dataset.splits.items() if split.part == part}
         config = task.config
         key: list[Any] = [
-            config.target or config.kind,
+            config.kind_name,
             config.labels,
             config.standardize,
             config.metric,

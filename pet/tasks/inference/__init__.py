@@ -20,7 +20,7 @@ def inferred(task: TaskConfig, table: Table) -> tuple[TaskConfig, str]:
     used = {
         key: column_names(getattr(task, key)) for key in ("text", "text_pair", "choices", "label", "group")
     }
-    words = [task.target or task.kind, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
+    words = [task.kind_name, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
     words += [f"labels split at {task.separator!r}"] * bool(task.separator)
     return task, "; ".join([*words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)])
 

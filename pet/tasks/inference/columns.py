@@ -30,7 +30,7 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
     """The task with its columns spelled as the table spells them, and the columns that it does not use."""
     profiles = profiles_of(table)
     given = task
-    is_preset = bool(task.source.hub or task.source.homepage)
+    is_preset = task.source.is_published
     for key in () if is_preset else ("text", "text_pair", "label", "choices", "group"):
         if names := column_names(getattr(task, key)):
             found = [_existing(name, key, profiles, table) for name in names]
