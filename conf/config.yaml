@@ -29,9 +29,11 @@ write_submission: false  # also predict the unlabelled official test set, in the
 task:
   name: ???  # names the run, and the task's subfolder of data.dir
   about: null  # one line that says what the task is
-  kind: classification  # or multilabel, regression, multiple_choice, aspect, spans; auto tells from the rows
+  # classification, multilabel, regression, multiple_choice, aspect or spans, which auto tells from the rows;
+  # or a kind that writes text: seq2seq, causal, autoencoder or facts
+  kind: classification
   _target_: null  # a Task class of your own, in place of kind
-  train: null  # your own rows: a file, a folder or a data set on the hub; null reads data.dir or source.hub
+  train: null  # your own rows: a file, [two,parallel] ones, a folder or a hub name; null reads data.dir or source.hub
   validation: null  # with train, the validation rows; null cuts them from train
   test: null  # with train, the test rows; null cuts them from train
   text: text  # the column with the text, or [several,columns] to join; null infers it
@@ -45,6 +47,15 @@ task:
   spans: []  # spans: the columns that say where each is, as in wic.yaml and wsc.yaml
   separator: null  # multilabel: what stands between the labels in a cell; null infers it
   standardize: false  # regression: the head learns the labels less their mean, over their spread
+  prompt: null  # seq2seq, causal: the words around each {text}; null is T5's task prefix, or none
+  chat: null  # causal: go through the model's chat template; null does if the rows are lists of messages
+  label_smoothing: 0.0  # kinds that write: the share of each token's label that training spreads over all tokens
+  beams: 1  # kinds that write: the width of beam search; 1 is greedy
+  length_penalty: 1.0  # a beam's score is its log-probability over its length to this power
+  max_new_tokens: null  # kinds that write: where a prediction is cut off; null is data.max_length
+  bottleneck: true  # autoencoder, facts: the decoder sees one vector; false shows it every state of the encoder
+  noise: 0.0  # autoencoder, facts: the share of the input's tokens that training hides
+  added_tokens: []  # the task's own, which come before those of model.added_tokens
   encoding: null  # of text files, such as cp1250; null infers it
   delimiter: null  # of CSV files; null infers it
   decimal: null  # point or comma, for numbers such as 1,234; null infers it
@@ -72,6 +83,15 @@ task:
 
 model:
   name: ???  # a model on the Hugging Face hub, or a folder
+  revision: null  # a branch, tag or commit on the hub; null is the copy in the cache, or else the latest
+  trust_remote_code: false  # run the Python files that come with the model
+  dtype: fp32  # bf16 or fp16 holds the frozen matrices in half the memory; what trains stays fp32
+  quantize: null  # 4bit or 8bit holds the frozen linear layers in that, through bitsandbytes
+  added_tokens: []  # new tokens that are never split, such as [<sep>]; their embeddings train under any method
+  config: {}  # values that replace those in the model's config.json, as in model.config.d_model=256
+  pretrained: true  # false builds the architecture from its config, with random weights
+  uniform_init: null  # from scratch: draw every matrix evenly from minus to plus this; null is the model's own way
+  bpe: null  # from scratch: train a byte-level BPE tokenizer with this many tokens on the training text
   dropout: null  # one value for every dropout in backbone and head; null keeps the model's own
   head_init: null  # the head's new layers: xavier, kaiming, orthogonal or normal; null is the model's own way
 
@@ -108,10 +128,19 @@ train:
   batch_size: 16  # rows per optimizer step, over all processes
   sampler: random  # the order of rows: random, sequential, or balanced, which draws every class equally often
   micro_batch_size: null  # rows per forward pass; null is the whole batch; auto halves it when memory runs out
+  max_tokens: null  # tokens per forward pass, with any padding; a longer row goes alone
+  duplicates: 1  # how often each row is in its batch, under different dropout
   activation_checkpointing: false  # save memory by computing each block again in the backward pass
   schedule: linear  # after warm-up: linear, cosine, inverse_sqrt or constant
   warmup: 0.06  # a share of the steps if below 1, else a number of steps
   max_grad_norm: 1.0  # clip the gradient to this norm; null never clips
+  max_grad_norms:  # clip a part apart, to a norm of its own; null leaves it with the rest
+    encoder: null
+    decoder: null
+    embeddings: null
+  # Changes along the way, as in [{epoch: 2, optimizer: sgd, lr: 0.1}]. Each has the epoch or the step after
+  # which it holds, and any of optimizer, lr, head_lr, momentum, betas, eps, weight_decay, schedule and warmup.
+  regime: []
   log_every: 10  # steps between lines of history
   eval_every: null  # steps between validations; null is once per epoch
   checkpoint_seconds: 120  # seconds between checkpoints; null saves none by the clock
@@ -120,7 +149,7 @@ train:
   keep_checkpoints: false  # leave them in the folder of the finished run
   patience: null  # stop after this many validations without a better one; null never stops
   min_steps: 0  # never stop early before this step
-  select: best  # the weights to test and keep: best on validation, or last
+  select: best  # the weights to test and keep: best by the validation metric, by its loss, or last
   eval_train: false  # also report metrics and predictions on the training set
 
 wandb:

@@ -50,14 +50,20 @@ def load(
     model: str | Path | None = None,
     config_dir: str | Path | None = None,
     device: Device = "auto",
+    trust_remote_code: bool = False,
+    beams: int | None = None,
+    max_new_tokens: int | None = None,
 ) -> TrainedModel:
     """The model that a run trained, from its folder or from what `pet.run` returned.
 
     `model` says where the backbone is, if it has moved. `config_dir` allows the run to import your own method
-    or task from that folder. Raises UserError for a different backbone, a damaged file or a newer format.
+    or task from that folder, and `trust_remote_code` to run the backbone's own Python files. The last two
+    replace those of a run that writes text. Raises UserError for a different backbone, a damaged file or a
+    newer format.
     """
     with job_log(MessageHandler()):
-        opened = open_run(run.path if isinstance(run, Run) else run, model, config_dir)
+        opened = open_run(run.path if isinstance(run, Run) else run, model, config_dir, trust_remote_code)
+        opened.search_with(beams, max_new_tokens)
         from pet.shipping.trained import TrainedModel
 
         return TrainedModel(opened, device)

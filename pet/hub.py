@@ -21,7 +21,12 @@ def repository_files(
     name: str, repo_type: Literal["model", "dataset"], revision: str | None = None
 ) -> list[str]:
     from huggingface_hub import HfApi
-    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+    from huggingface_hub.errors import (
+        GatedRepoError,
+        HfHubHTTPError,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
 
     try:
         with quiet("huggingface_hub"):
@@ -31,6 +36,8 @@ def repository_files(
         raise HubUnavailable("gives it only to users who have access and ran `hf auth login`") from error
     except RepositoryNotFoundError as error:
         raise HubUnavailable("does not have it, or keeps it private (`hf auth login`)") from error
+    except RevisionNotFoundError as error:
+        raise HubUnavailable(f"has no branch, tag or commit '{revision}' of it (model.revision)") from error
     except HfHubHTTPError as error:
         raise HubUnavailable(f"refused it (HTTP status {error.response.status_code})") from error
     except Exception as error:  # The HTTP client's errors share no base class with the socket's.

@@ -24,6 +24,7 @@ from pet.hardware.load import LoadMeter
 from pet.hardware.memory import reset_peak_memory
 from pet.hardware.team import Team
 from pet.logs import RunLog, log, quiet
+from pet.metrics import signatures
 from pet.models.model import Model
 from pet.plan import Plan
 from pet.preparation import Preparation
@@ -58,7 +59,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         planned = prepared.planned_result()
         if not in_sweep:
             show_plan(plan, planned, prepared.continues)
-        for warning in plan.dataset.warnings:
+        for warning in prepared.warnings:
             (log.debug if in_sweep else log.warning)(warning)
         if plan.config.dry_run:
             return planned
@@ -135,7 +136,7 @@ class _Job:
             result["environment"]["load"] = load.read()
             self._score(result, folder, trainer.pause)
             artifact = folder / "artifact" if folder else None
-            artifact_bytes = self.prepared.save_artifact(artifact, self.model, self.micro_batches.rows, team)
+            artifact_bytes = self.prepared.save_artifact(artifact, self.model, self.micro_batches, team)
             result |= self.prepared.sizes(self.model, plan.method)
             result["fitted"] = plan.tasks.fitted
             outcome = trainer.outcome
@@ -193,7 +194,9 @@ class _Job:
     def _train(self, folder: Path | None, checkpoints: Checkpoints, tracker: Tracker) -> Trainer:
         plan = self.plan
         history = [partial(run_folder.append_history, folder)] if folder else []
-        with training_progress(self.model.backbone_size, self.brief) as progress:
+        # The smaller models that it might suggest can't write.
+        size = 0 if self.model.shapes[0].writing else self.model.backbone_size
+        with training_progress(size, self.brief) as progress:
             trainer = Trainer(
                 model=self.model,
                 tasks=plan.tasks,
@@ -226,6 +229,12 @@ class _Job:
                     folder, split, worst_mistakes(tasks[examples.part], examples.rows, evaluation.predictions)
                 )
             metrics[split] = metrics.get(split, {}) | evaluation.metrics
+            if cut_off := sum("cut_off" in row for row in evaluation.predictions):
+                log.warning(
+                    f"Cut off at task.max_new_tokens: {cut_off:,} of {len(examples):,} {split} predictions."
+                )
+        if quoted := signatures(name for values in metrics.values() for name in values):
+            result["signatures"] = quoted
         in_order = {name: metrics[name] for name in self.plan.dataset.splits if name in metrics}
         result["metrics"] = tasks.with_overall(in_order)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,11 +12,13 @@ from pet.artifacts.start import Start, find_start
 from pet.config.budget import Budget
 from pet.config.schema import Config, TaskConfig
 from pet.config.typed import as_plain, source_fingerprints
-from pet.data.dataset import Dataset, role_of
+from pet.data.cache import cached_value
+from pet.data.dataset import Dataset, Split, role_of
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
 from pet.methods import Fit, Method, fit_to_budget, load_method
-from pet.models.checkpoint import Checkpoint, find_checkpoint
+from pet.models.build import Build, train_bpe
+from pet.models.checkpoint import Checkpoint, find_checkpoint, is_at_hand
 from pet.runs.attempts import is_untidy
 from pet.runs.folder import find_folder, study_folder, submission_path
 from pet.runs.result import FORMAT, Result
@@ -39,11 +42,18 @@ class Plan:
     dataset: Dataset
     columns: Sequence[str]  # How the user's own tables are read.
     checkpoint: Checkpoint
+    build: Build
+    bpe: str | None  # The text of the tokenizer.json that the run has trained.
     hardware: Hardware
     recipe: Recipe
     spec: dict[str, Any]
     identity: str
     folder: Path
+
+    @property
+    def is_provisional(self) -> bool:
+        """A dry run downloads no weights, and without them does not know its identity."""
+        return self.build.pretrained and not self.checkpoint.has_weights
 
     def resolved_config(self) -> Config:
         """The config as it took effect. It repeats the run from any folder, whatever the defaults become."""
@@ -56,7 +66,7 @@ class Plan:
             init_from=config.init_from and _absolute(config.init_from),
             peft=config.peft | ({knob: getattr(self.method, knob)} if knob and not self.fit else {}),
             output_dir=_absolute(config.output_dir),
-            model=replace(config.model, name=self.checkpoint.name),
+            model=replace(config.model, name=self.checkpoint.name, revision=self.checkpoint.revision),
             optimizer=self.recipe.optimizer,
             hardware=replace(config.hardware, precision=self.hardware.precision),
             data=replace(config.data, dir=config.data.dir and _absolute(config.data.dir)),
@@ -131,22 +141,29 @@ def plan_job(
     """The cheapest checks come first, and torch is imported last. `hardware` is this machine's if None."""
     memo = memo or Memo()
     method = load_method(config.peft, budgeted=config.budget is not None)
+    build = Build.of(config)
+    build.check_libraries()
     asked = config.task, replace(config.data, fold=None), config.write_submission
     material = memo(lambda: read_material(*asked), "rows", asked)
+    checkpoint = memo(
+        lambda: _checkpoint(config), "checkpoint", config.model, config.dry_run, config.init_from
+    )
+    material = material.for_model(checkpoint.settings if build.pretrained else {})
     config = replace(config, task=material.config)
     tasks, dataset = material.of_run(config.data, config.seed)
-    checkpoint = memo(lambda: find_checkpoint(config.model.name), "checkpoint", config.model.name)
-    start = find_start(config, checkpoint, trusted="--config-dir" in arguments)
-    sizes = [len(dataset.splits[name].rows) for name in tasks.splits("train")]
-    recipe = make_recipe(config, method, sizes, checkpoint.width)
+    writing = tasks.head_shapes[0].writing
+    start = find_start(config, checkpoint, bool(writing), trusted="--config-dir" in arguments)
+    train = [dataset.splits[name] for name in tasks.splits("train")]
+    recipe = make_recipe(config, method, [len(split.rows) for split in train], checkpoint.width(build.config))
+    bpe = start.earlier.bpe if start else _bpe(config, train, bool(writing and writing.form == "causal"))
     hardware = hardware or choose_hardware(config)
     fit = None
     if (budget := config.budget) is not None:
         method, fit = memo(
             lambda: fit_to_budget(
-                method, Budget.parse(budget), blueprint_of(config, tasks, checkpoint).skeleton
+                method, Budget.parse(budget), blueprint_of(config, tasks, checkpoint, bpe).skeleton
             ),
-            *("size", config.peft, budget, config.model, config.data.max_length),
+            *("size", config.peft, budget, config.model, config.data.max_length, build, writing, hash(bpe)),
         )
 
     spec = _spec(config, method, tasks, material, checkpoint, hardware, recipe)
@@ -165,6 +182,8 @@ def plan_job(
         dataset,
         material.columns,
         checkpoint,
+        build,
+        bpe,
         hardware,
         recipe,
         spec,
@@ -173,11 +192,36 @@ def plan_job(
     )
 
 
-def blueprint_of(config: Config, tasks: Tasks, checkpoint: Checkpoint) -> Blueprint:
+def _checkpoint(config: Config) -> Checkpoint:
+    model = config.model
+    only_asks = config.dry_run and not config.init_from and not is_at_hand(model.name, model.revision)
+    return find_checkpoint(
+        model.name, model.revision, model.pretrained and not only_asks, model.trust_remote_code
+    )
+
+
+def _bpe(config: Config, train: Sequence[Split], causal: bool) -> str | None:
+    """Trained on the inputs and the written labels alike, and never on rows that are held out."""
+    if (size := config.model.bpe) is None:
+        return None
+    rows = (row for split in train for row in split.rows)
+    texts = (
+        text
+        for row in rows
+        for text in dict.fromkeys([row.text, row.text_pair, row.label, *row.choices])
+        if isinstance(text, str)
+    )
+    key = ["bpe", size, causal, [split.fingerprint for split in train], version("tokenizers")]
+    return cached_value(config.data.cache_dir, key, train_bpe, texts, size, causal)
+
+
+def blueprint_of(config: Config, tasks: Tasks, checkpoint: Checkpoint, bpe: str | None = None) -> Blueprint:
     """This imports transformers, which takes seconds."""
     from pet.models.loading import Blueprint, check_length
 
-    blueprint = Blueprint(checkpoint, tasks.head_shapes, config.data.max_length, config.model.dropout)
+    blueprint = Blueprint(
+        checkpoint, tasks.head_shapes, config.data.max_length, Build.of(config), bpe, config.model.dropout
+    )
     check_length(blueprint.skeleton(), blueprint.tokenizer)
     return blueprint
 
@@ -197,7 +241,10 @@ def _spec(
     gives the behaviour from before it existed.
     """
     train_keys = "steps batch_size schedule warmup max_grad_norm eval_every patience min_steps select"
-    train_keys += " sampler" * (recipe.sampler != "random")
+    train_keys += " sampler" * (recipe.sampler != "random") + " duplicates" * (recipe.duplicates > 1)
+    train = {key: getattr(recipe, key) for key in train_keys.split()}
+    train |= {"max_grad_norms": recipe.max_grad_norms} if recipe.max_grad_norms else {}
+    train |= {"regime": [*map(as_plain, recipe.legs[1:])]} if recipe.legs[1:] else {}
     return {
         "seed": config.seed,
         "task": _task_spec(config.task),
@@ -215,10 +262,11 @@ def _spec(
             "tokenizer": checkpoint.tokenizer_fingerprint,
             "dropout": config.model.dropout,
             **({"head_init": config.model.head_init} if config.model.head_init else {}),
+            **Build.of(config).changes(),
         },
         "method": method.options(),
         "optimizer": {key: value for key, value in as_plain(recipe.optimizer).items() if value is not None},
-        "train": {key: getattr(recipe, key) for key in train_keys.split()},
+        "train": train,
         "precision": hardware.precision,
         "sources": source_fingerprints(method, *tasks),
     }
@@ -226,7 +274,7 @@ def _spec(
 
 def _task_spec(task: TaskConfig) -> dict[str, Any]:
     spec: dict[str, Any] = {"name": task.name, "kind": task.kind_name, "labels": task.labels}
-    spec["metric"] = task.metric
+    spec |= {"metric": task.metric, **task.writing}
     if task.standardize and not task.labels:
         spec["standardize"] = True
     if task.tasks:

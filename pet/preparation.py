@@ -1,5 +1,7 @@
 """The part of a job's set-up that needs transformers: tokens, sizes, and last of all the weights."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,14 +19,18 @@ from pet.data.cache import cached_tokens
 from pet.data.cautions import class_counts
 from pet.data.dataset import Split
 from pet.errors import UserError
+from pet.files import fingerprint
 from pet.hardware.sharding import gathered, shard
 from pet.hardware.team import ALONE, Team
 from pet.logs import log
-from pet.methods import Method, count
+from pet.methods import Method, Size, count
 from pet.models.compiling import require_compiler
 from pet.models.model import Model
 from pet.plan import Plan, blueprint_of
+from pet.refusals import refuse_misfits, refuse_narrow_merge
 from pet.runs.result import Result
+from pet.training.memory_estimate import activations_mb, training_mb, weights_mb
+from pet.training.micro_batches import MicroBatches
 
 _ROWS_AT_ONCE = 2048
 
@@ -34,7 +40,7 @@ class Preparation:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint)
+        self._blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint, plan.bpe)
         skeleton, trial = self._blueprint.skeleton(), replace(plan.method)
         trial.attach(skeleton)
         self._refuse_if_packing_is_required(skeleton.packing_fault())
@@ -42,15 +48,43 @@ class Preparation:
             skeleton.checkpoint_activations()
         if plan.config.hardware.compile and plan.hardware.present:
             require_compiler(plan.hardware.gpu)
-        if plan.hardware.sharded:
-            self._refuse_what_cannot_be_sharded(skeleton, trial)
+        refuse_misfits(plan, skeleton, trial)
         self._sizes = self.sizes(skeleton, trial)
         # Under `init_from`: whether the method trains the earlier values on, or new ones on top of them.
         self.continues = False
         if plan.start:
             plan.start.check_head(skeleton)
             self.continues = plan.start.earlier.continued_by(plan.method, self._blueprint.skeleton())
+            refuse_narrow_merge(plan, self.continues)
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
+        self._memory = {"memory_mb": self._estimated_memory(skeleton, trial)} if plan.config.dry_run else {}
+        self.warnings = [*plan.dataset.warnings, *self._idle_keys()]
+
+    def _idle_keys(self) -> Iterator[str]:
+        recipe = self.plan.recipe
+        if recipe.duplicates > 1 and not (
+            self._blueprint.has_dropout
+            or self.plan.config.task.noise
+            or self.plan.method.options().get("dropout")
+        ):
+            yield "train.duplicates only repeats work here: the model has no dropout. Set model.dropout."
+        for leg in recipe.legs[1:]:
+            if 0 < recipe.steps <= leg.after:
+                yield f"train.regime has a change after step {leg.after:,}, and the run ends at {recipe.steps:,}."
+
+    def _estimated_memory(self, skeleton: Model, method: Method) -> dict[str, int]:
+        plan, config, hardware = self.plan, self.plan.config, self.plan.hardware
+        skeleton.packed = config.hardware.packing is not False and not skeleton.packing_fault()
+        limits, train = MicroBatches.of(config.train, hardware.gpu, ALONE), self.of_each_task("train")
+        recomputes = config.train.activation_checkpointing
+        parts = {
+            "weights": weights_mb(skeleton, method, plan.build, hardware),
+            "training": training_mb(skeleton, method, plan.recipe, hardware),
+            "activations": activations_mb(
+                skeleton, plan.tasks, train, plan.recipe, limits, hardware, recomputes
+            ),
+        }
+        return {name: math.ceil(size) for name, size in parts.items()}
 
     def encode(self, split: Split) -> Examples:
         plan, data, rows = self.plan, self.plan.config.data, split.rows
@@ -61,6 +95,8 @@ class Preparation:
             "tokenizer_class": type(self._blueprint.tokenizer).__name__,
             "max_length": data.max_length,
             "kind": [task.config.kind_name, plan.spec["sources"]],
+            "vocabulary": [plan.build.added_tokens, plan.bpe and fingerprint([plan.bpe])],
+            "framing": [task.config.prompt, task.config.chat, bool(task.config.label)],
         }
         encode = partial(task.encode, self._blueprint.tokenizer, max_length=data.max_length)
         tokens = cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
@@ -75,7 +111,7 @@ class Preparation:
         """With the method attached, on the device, and on the fast path if that proves exact."""
         config, method, start = self.plan.config, self.plan.method, self.plan.start
         head_follows = bool(trained or (start and start.keeps_head))
-        model = self._blueprint.load(config.seed, head_follows, config.model.head_init)
+        model = self._blueprint.load(config.seed, head_follows, config.model.head_init, accelerator.device)
         if trained:
             restore(trained, model, method)
         elif start:
@@ -83,7 +119,7 @@ class Preparation:
         else:
             attach(method, model, config.seed)
         if self.plan.hardware.sharded:
-            model.train_only([*method.parameters(model).values(), *model.head_parameters().values()])
+            model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
             shard(model, team, accelerator.device)
         else:
             model.to(accelerator.device)
@@ -95,8 +131,10 @@ class Preparation:
                 faults += team.everyones(model.packing_fault(sample))
             fault = next(filter(None, faults), None)
             self._refuse_if_packing_is_required(fault)
-            if fault:
+            if fault and not model.saves_by_grouping:
                 log.warning(f"Running padded, which is slower: {fault}.")
+            elif fault:
+                log.info(f"Running padded, in micro-batches of like length: {fault}.")
             model.packed = not fault
         if config.train.activation_checkpointing:
             model.checkpoint_activations()
@@ -104,24 +142,6 @@ class Preparation:
             log.info("Compiling makes the first step and the first validation slow.")
             model.compile_passes()
         return accelerator.prepare(model)
-
-    def _refuse_what_cannot_be_sharded(self, skeleton: Model, method: Method) -> None:
-        config, cure = self.plan.config, "Use hardware=ddp"
-        if not method.shards:
-            raise UserError(
-                f"peft={method.name} works on whole pretrained matrices, which hardware=fsdp cuts up. {cure}."
-            )
-        if config.train.micro_batch_size == "auto":
-            raise UserError(
-                "hardware=fsdp can't repeat a pass that ran out of memory. "
-                "Give train.micro_batch_size a number."
-            )
-        matrices = {id(matrix) for matrix in skeleton.pretrained_matrices()}
-        if any(id(parameter) in matrices for parameter in method.parameters(skeleton).values()):
-            if config.optimizer.name == "adafactor":
-                raise UserError(f"adafactor can't update sharded matrices. {cure}, or optimizer=adamw.")
-            if self.plan.hardware.precision == "fp16":
-                raise UserError(f"fp16 can't train sharded matrices. {cure}, or another hardware.precision.")
 
     def _refuse_if_packing_is_required(self, fault: str | None) -> None:
         if fault and self.plan.config.hardware.packing is True:
@@ -134,6 +154,8 @@ class Preparation:
         return {
             **plan.heading(),
             **self._sizes,
+            **self._memory,
+            **({"provisional": True} if plan.is_provisional else {}),
             "rows": {name: len(examples) for name, examples in self.examples.items()},
             "origin": {name: split.origin for name, split in plan.dataset.splits.items()},
             "truncated": {
@@ -145,7 +167,7 @@ class Preparation:
             "classes": {name: counts for name in plan.dataset.splits if (counts := self._classes(name))},
             "columns": plan.columns,
             "skipped": plan.dataset.skipped,
-            "warnings": plan.dataset.warnings,
+            "warnings": self.warnings,
             "metrics": {},
         }
 
@@ -156,7 +178,11 @@ class Preparation:
 
     def sizes(self, model: Model, method: Method) -> Result:
         """The part of the result that counts values. Training may change it, where a method chooses."""
-        size = method.size(model)
+        # The rows of added tokens count, unless they do so already as part of their table.
+        has_table = model.network.get_input_embeddings().weight in {*method.parameters(model).values()}
+        size = Size(
+            *(values + (not has_table) * count(model.added_parameters()) for values in method.size(model))
+        )
         counts = {
             "trainable": size.trainable,
             "head": count(model.head_parameters()),
@@ -166,7 +192,7 @@ class Preparation:
             counts |= {"trained": size.trained, "shipped": size.shipped}
         return {"parameters": counts, "budgets": self.plan.budgets({"parameters": counts})}
 
-    def save_artifact(self, folder: Path | None, model: Model, micro_batch_size: int, team: Team) -> int:
+    def save_artifact(self, folder: Path | None, model: Model, limits: MicroBatches, team: Team) -> int:
         """Returns its size in bytes. The processes without a folder only hand over their slices."""
         plan, hardware = self.plan, self.plan.hardware
         with torch.no_grad():
@@ -177,12 +203,13 @@ class Preparation:
             plan.start.earlier.copy_to(folder / INIT, merged=not self.continues)
         manifest = Manifest(
             backbone=Backbone.of(plan.checkpoint),
+            build=plan.build,
             method={"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
             task=plan.config.task,
             fitted=plan.tasks.fitted,
             max_length=plan.config.data.max_length,
             seed=plan.config.seed,
-            predicting=Predicting(hardware.gpu, hardware.precision, model.packed, micro_batch_size),
+            predicting=Predicting(hardware.gpu, hardware.precision, model.packed, limits.rows, limits.tokens),
             sources=plan.spec["sources"],
         )
-        return save_artifact(folder, delta, model.head_parameters(), manifest)
+        return save_artifact(folder, delta, model, plan.bpe, manifest)

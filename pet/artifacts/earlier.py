@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pet.artifacts.manifest import DELTA, HEAD, INIT, MANIFEST, Artifact, open_artifact, reading
+from pet.artifacts.manifest import ADDED, DELTA, HEAD, INIT, MANIFEST, Artifact, open_artifact, reading
 from pet.config.schema import TaskConfig
 from pet.config.typed import as_plain
 from pet.errors import UserError
 from pet.files import fingerprint
 from pet.methods import Method, copy_into
+from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 from pet.randomness import stream_seed
 
@@ -31,8 +33,15 @@ class Earlier(ABC):
     fingerprint: str
     task: Mapping[str, Any] | None  # As `task_identity` gives it, where it is known.
 
+    bpe: str | None = None  # The tokenizer that was trained with them.
+
     @abstractmethod
-    def check_backbone(self, checkpoint: Checkpoint) -> None: ...
+    def check_backbone(self, checkpoint: Checkpoint, build: Build, writes: bool) -> None: ...
+
+    @property
+    def has_merged(self) -> bool:
+        """Whether they rest on yet earlier weights."""
+        return False
 
     @abstractmethod
     def continued_by(self, method: Method, skeleton: Model) -> bool:
@@ -63,15 +72,31 @@ class EarlierRun(Earlier):
         manifest = self.artifact.manifest
         self.folder = self.artifact.folder
         self.task = task_identity(manifest.task)
+        self.bpe = self.artifact.bpe()
         # Without the checksum of any nested manifest, which holds the backbone's path.
         tensors = {
             file: value for file, value in self.artifact.checksums.items() if not file.endswith(MANIFEST)
         }
         self.fingerprint = fingerprint([tensors, self.artifact.method().options()])
 
-    def check_backbone(self, checkpoint: Checkpoint) -> None:
-        if difference := self.artifact.manifest.backbone.difference(checkpoint):
+    def check_backbone(self, checkpoint: Checkpoint, build: Build, writes: bool) -> None:
+        manifest = self.artifact.manifest
+        cure = "Or write it with `pet export --merge`, and set model.name to that folder."
+        for key in ("pretrained", "config", "bpe", "added_tokens"):
+            if (value := getattr(manifest.build, key)) != getattr(build, key):
+                raise UserError(
+                    f"{self.folder} was trained with model.{key}={json.dumps(value)}. Set the same. {cure}"
+                )
+        if difference := manifest.backbone.difference(checkpoint):
             raise UserError(f"{self.folder} {difference}. Set model to the backbone that it was trained on.")
+        if bool(self.artifact.tasks().head_shapes[0].writing) != writes:
+            raise UserError(
+                f"Of {self.folder} and this run, one writes text and one has a head. Drop init_from. {cure}"
+            )
+
+    @property
+    def has_merged(self) -> bool:
+        return any(file.startswith(f"{INIT}/") for file in self.artifact.checksums)
 
     def continued_by(self, method: Method, skeleton: Model) -> bool:
         earlier = self.artifact.method()
@@ -95,11 +120,13 @@ class EarlierRun(Earlier):
         """The seed is the earlier run's, whose method may have drawn values that it did not save."""
         from pet.tensors import read_tensors
 
-        if any(file.startswith(f"{INIT}/") for file in self.artifact.checksums):
+        if self.has_merged:
             open_earlier(self.folder / INIT, self.artifact.trusted).merge(model)
         attach(method, model, self.artifact.manifest.seed)
         with reading(self.folder):
             method.load_delta(model, read_tensors(self.folder / DELTA))
+            if added := model.added_parameters():
+                copy_into(added, read_tensors(self.folder / ADDED))
 
     def merge(self, model: Model) -> None:
         method = self.artifact.method()
@@ -129,8 +156,11 @@ def restore(artifact: Artifact, model: Model, method: Method) -> None:
 def attach(method: Method, model: Model, seed: int) -> None:
     import torch
 
+    from pet.models.storage import widen
+
     torch.manual_seed(stream_seed(seed, "method"))
     method.attach(model)
+    widen(method.parameters(model).values())
 
 
 def open_earlier(path: Path, trusted: bool) -> Earlier:

@@ -14,6 +14,7 @@ from pet.config.typed import Options, as_plain, build, check_class
 from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, write_json
 from pet.methods import Method, load_method
+from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 from pet.tasks import Tasks
 
@@ -21,6 +22,8 @@ FORMAT = 1
 MANIFEST = "artifact.json"
 DELTA = "delta.safetensors"
 HEAD = "head.safetensors"
+ADDED = "added_tokens.safetensors"  # If the run has any.
+BPE = "tokenizer.json"  # If the run trained one.
 # The earlier weights that were merged into the backbone under `init_from`: an artifact or a peft adapter.
 INIT = "init"
 
@@ -62,11 +65,13 @@ class Predicting(Options):
     precision: Precision
     packed: bool
     batch_size: PositiveInt
+    max_tokens: PositiveInt | None
 
 
 @dataclass(frozen=True)
 class Manifest(Options):
     backbone: Backbone
+    build: Build
     method: dict[str, Any]  # `_target_` and the options.
     task: TaskConfig
     fitted: list[dict[str, Any]]  # For each task, what it drew from the rows, such as thresholds.
@@ -93,6 +98,10 @@ class Artifact:
         if not self.trusted:
             check_class(str(self.manifest.method.get("_target_")), "methods", self.folder)
         return load_method(self.manifest.method)
+
+    def bpe(self) -> str | None:
+        with reading(self.folder):
+            return (self.folder / BPE).read_text("utf-8") if self.manifest.build.bpe else None
 
     def tasks(self) -> Tasks:
         for task in self.manifest.task.parts:

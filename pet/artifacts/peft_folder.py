@@ -15,6 +15,7 @@ from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, fingerprint
 from pet.logs import log
 from pet.methods import Method
+from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
-# What pet's own exports add: their format, their task and their backbone's fingerprint.
+# What pet's own exports add: their format, their task, their backbone's fingerprint and any added tokens.
 NOTES = "pet.json"
 NOTES_FORMAT = 1
 PREFIX = "base_model.model."
@@ -58,7 +59,13 @@ class PeftFolder(Earlier):
         self.task = self._notes.get("task")
         self.fingerprint = fingerprint([file_fingerprint(folder / WEIGHTS), _defining(self._values)])
 
-    def check_backbone(self, checkpoint: Checkpoint) -> None:
+    def check_backbone(self, checkpoint: Checkpoint, build: Build, writes: bool) -> None:
+        if self._notes.get("added_tokens"):
+            raise UserError(
+                f"{self.folder} has added tokens, which init_from takes only from a run's folder."
+            )
+        if not build.pretrained:
+            raise UserError(f"{self.folder} adapts pretrained weights. Drop model.pretrained=false.")
         base = str(self._values.get("base_model_name_or_path") or "")
         if "backbone_fingerprint" in self._notes:
             if self._notes["backbone_fingerprint"] != checkpoint.fingerprint:
@@ -131,7 +138,8 @@ class PeftFolder(Earlier):
         with self._reading():
             saved = read_tensors(self.folder / WEIGHTS)
         # An adapter of a model without any head lacks the first part of each name.
-        parts = {name for name, _ in model.architecture.base.named_children()}
+        base = model.architecture.base
+        parts = {name for name, _ in base.named_children() if base is not model.network}
         found = {}
         for key, tensor in saved.items():
             name = key.removeprefix(PREFIX)

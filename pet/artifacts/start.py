@@ -10,6 +10,7 @@ from pet.artifacts.earlier import Earlier, attach, open_earlier, task_identity
 from pet.config.schema import Config
 from pet.errors import UserError
 from pet.methods import Method
+from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Start:
         return {"weights": self.earlier.fingerprint, "head": "kept" if self.keeps_head else "fresh"}
 
     def check_head(self, skeleton: Model) -> None:
-        if self.keeps_head:
+        if self.keeps_head and skeleton.head_parameters():
             ours, saved = skeleton.head_parameters(), self.earlier.head(skeleton)
             if not saved or any(name not in ours or ours[name].shape != saved[name].shape for name in saved):
                 raise UserError(
@@ -44,7 +45,7 @@ class Start:
                 model.network.get_parameter(name).detach().copy_(tensor)
 
 
-def find_start(config: Config, checkpoint: Checkpoint, trusted: bool) -> Start | None:
+def find_start(config: Config, checkpoint: Checkpoint, writes: bool, trusted: bool) -> Start | None:
     if config.init_from is None:
         return None
     path = Path(config.init_from).expanduser()
@@ -53,7 +54,7 @@ def find_start(config: Config, checkpoint: Checkpoint, trusted: bool) -> Start |
             f"init_from={path} is no folder. Give the folder of a finished run or of a peft adapter."
         )
     earlier = open_earlier(path, trusted)
-    earlier.check_backbone(checkpoint)
+    earlier.check_backbone(checkpoint, Build.of(config), writes)
     same_task = earlier.task == task_identity(config.task)
     keeps_head = same_task if config.init_head == "auto" else config.init_head == "keep"
     if keeps_head and config.model.head_init:

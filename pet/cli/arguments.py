@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NoReturn
 
@@ -10,7 +10,7 @@ from pet.data.rows import Row
 from pet.data.source import Record, Table
 from pet.errors import UserError
 from pet.logs import log
-from pet.shipping.inputs import dialect_for, new_rows, table_in
+from pet.shipping.inputs import dialect_for, new_rows, parallel_table, table_in
 from pet.shipping.opening import OpenedRun, open_run
 from pet.tasks import Task
 
@@ -29,6 +29,7 @@ class RunParser(Parser):
         self.add_argument("run", metavar="RUN", help="a finished run's folder, or its artifact/ alone")
         self.add_argument("--model", help="the backbone's folder or hub name, if it has moved")
         self.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
+        self.add_argument("--trust-remote-code", action="store_true", help="run the backbone's Python files")
         if device:
             self.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
 
@@ -40,10 +41,14 @@ class RowsParser(RunParser):
         self.add_argument("--skip-invalid", action="store_true", help="go on past rows that can't be used")
         for name, what in (("encoding", "a text"), ("delimiter", "a CSV"), ("sheet", "an xlsx")):
             self.add_argument(f"--{name}", help=f"of {what} file; inferred by default")
+        for name in ("beams", "max-new-tokens"):
+            self.add_argument(f"--{name}", type=int, metavar="N", help="to write with; the run's by default")
 
 
 def opened(parsed: argparse.Namespace) -> OpenedRun:
-    return open_run(parsed.run, parsed.model, parsed.config_dir)
+    run = open_run(parsed.run, parsed.model, parsed.config_dir, parsed.trust_remote_code)
+    run.search_with(getattr(parsed, "beams", None), getattr(parsed, "max_new_tokens", None))
+    return run
 
 
 @contextmanager
@@ -53,7 +58,12 @@ def rows_in(
     """With their columns. A file is read through first, to find a bad line before any work is done."""
     dialect = dialect_for(task.config, need_labels)
     dialect = replace(dialect, encoding=parsed.encoding, delimiter=parsed.delimiter, sheet=parsed.sheet)
-    with table_in(parsed.file, dialect) as table:
+    labels = getattr(parsed, "labels", None)
+    with (
+        nullcontext(parallel_table(parsed.file, labels, dialect))
+        if labels
+        else table_in(parsed.file, dialect) as table
+    ):
         columns = [] if table.once else _check(table, task, need_labels, parsed.skip_invalid)
         yield new_rows(table, task, need_labels, parsed.skip_invalid), columns
 

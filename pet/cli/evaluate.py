@@ -15,11 +15,16 @@ from pet.terminal.progress import counting
 def evaluate(arguments: Sequence[str]) -> None:
     parser = RowsParser("evaluate", __doc__)
     parser.add_argument("file", metavar="FILE", nargs="?", help="rows with labels, or - for standard input")
+    parser.add_argument(
+        "--labels", metavar="F", help="a label on each line, for the text on that line of FILE"
+    )
     parser.add_argument("--split", help="without FILE, which of the run's splits; test by default")
     parser.add_argument("--data-dir", metavar="DIR", help="without FILE, where the run's data has moved to")
     parsed = parser.parse_intermixed_args(arguments)
     if parsed.file and (parsed.split or parsed.data_dir):
         parser.error("--split and --data-dir choose the run's own rows, and so can't go with a file")
+    if parsed.labels and not parsed.file:
+        parser.error("--labels goes with a file of texts")
     run = opened(parsed)
     sys.stdout.write(json_line(_of_file(run, parsed) if parsed.file else _of_split(run, parsed)))
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from pet import __version__
 from pet.cli.dashboard import dashboard
+from pet.cli.embed import embed
 from pet.cli.evaluate import evaluate
 from pet.cli.export import export
 from pet.cli.fetch import fetch
@@ -24,7 +25,7 @@ from pet.terminal.console import MessageHandler, err, out
 
 COMMANDS = {
     command.__name__: command
-    for command in (report, predict, evaluate, export, methods, dashboard, status, resume, fetch)
+    for command in (report, predict, evaluate, export, embed, methods, dashboard, status, resume, fetch)
 }
 
 

@@ -13,7 +13,7 @@ from pet.config.schema import Config
 from pet.errors import UserError
 from pet.logs import log
 from pet.methods import Method, fit_to_budget, load_method
-from pet.models.checkpoint import find_checkpoint
+from pet.models.checkpoint import Checkpoint, find_checkpoint
 from pet.plan import blueprint_of
 from pet.tasks import Tasks
 from pet.terminal.console import out
@@ -49,8 +49,9 @@ def methods(arguments: Sequence[str]) -> None:
     )
     loaded = [load_method(node, budgeted=config.budget is not None) for node in nodes]
 
+    model = config.model
     try:
-        checkpoint = find_checkpoint(config.model.name, weights=False)
+        checkpoint = find_checkpoint(model.name, model.revision, False, model.trust_remote_code)
     except UserError as error:
         if any(key.startswith("model") for key in keys):
             raise
@@ -58,14 +59,14 @@ def methods(arguments: Sequence[str]) -> None:
         show_methods([Listing(method, _idea(method)) for method in loaded])
         return
     with working_on("Sizing the methods"):
-        blueprint = blueprint_of(config, _any_task(), checkpoint)
+        blueprint = blueprint_of(config, _any_task(checkpoint), checkpoint)
         listings = [_sized(method, config, blueprint, strict=one) for method in loaded]
     show_methods(listings, checkpoint.name, blueprint.skeleton().backbone_size)
 
 
-def _any_task() -> Tasks:
+def _any_task(checkpoint: Checkpoint) -> Tasks:
     """No size depends on the head, and the user's own task may have to be read to know that."""
-    return Tasks(compose(tidy([])).task)
+    return Tasks(compose(tidy(["task=multi30k"] * bool(checkpoint.settings.get("is_encoder_decoder")))).task)
 
 
 def _with_method(command: Command, name: str) -> Config:

@@ -23,7 +23,7 @@ def predict(arguments: Sequence[str]) -> None:
         "--output",
         metavar="F",
         default="-",
-        help="a .csv, .tsv or .xlsx file gets your columns too; any other, and standard output, JSON Lines",
+        help=".csv, .tsv and .xlsx get your columns too, and .txt the answers alone; any other, JSON Lines",
     )
     parsed = parser.parse_intermixed_args(arguments)
     run = opened(parsed)

@@ -25,12 +25,13 @@ _TEXT_KEYS = {
     *("init_from", "baseline"),
     *("task.name", "task.train", "task.validation", "task.test", "task.source.hub", "task.source.folder"),
     *("task.text", "task.text_pair", "task.label", "task.choices", "task.group", "task.source.subset"),
-    *("task.sheet", "task.separator", "task.delimiter"),
+    *("task.sheet", "task.separator", "task.delimiter", "task.prompt", "model.revision"),
 }
 # These take a list of such names, too or instead.
 _LIST_KEYS = {
     *("task.text", "task.text_pair", "task.label", "task.choices"),
-    *("task.labels", "task.tasks", "task.source.header"),
+    *("task.labels", "task.tasks", "task.source.header", "task.added_tokens", "model.added_tokens"),
+    *("task.train", "task.validation", "task.test"),
 }
 
 
@@ -143,7 +144,7 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if key.startswith(("peft.", "task.spellings", "task.connectives")) and not sign:
+    if key.startswith(("peft.", "task.spellings", "task.connectives", "model.config")) and not sign:
         # No YAML lists all of these keys: a method may pass some on, and the others are the user's words.
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):

@@ -51,6 +51,14 @@ def choices(command: Command, group: str) -> list[str]:
     return _loader(command).get_group_options(group)
 
 
+def optimizer_defaults(name: str) -> dict[str, Any]:
+    """Of the keys that only some optimizers have."""
+    values = dict(safe_load((CONF / "optimizer" / f"{name}.yaml").read_bytes()))
+    inherited = [optimizer_defaults(base) for base in values.pop("defaults", []) if base != "_self_"]
+    own = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+    return {key: value for each in (*inherited, own) for key, value in each.items() if key != "name"}
+
+
 def to_config(node: DictConfig, command: Command) -> Config:
     """Resolve and check what Hydra composed, and make the user's own classes importable."""
     try:
@@ -125,6 +133,11 @@ def read_config(path: Path, changes: Command) -> Config:
     for package, target in targets:
         if target and not changes.config_dir:
             check_class(str(target), package, path.parent)
+    key = "model.trust_remote_code"
+    if read_literal(path, key) and key not in map(key_of, changes.overrides):
+        raise UserError(
+            f"{path.parent} runs the Python files of its model. If you trust them, add {key}=true."
+        )
     return build(Config, values)
 
 

@@ -1,6 +1,7 @@
 """The type of every key. Defaults and meanings stand in `conf/`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,19 @@ Sampler = Literal["random", "sequential", "balanced"]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Schedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
 Precision = Literal["fp32", "bf16", "fp16"]
+Quantization = Literal["4bit", "8bit"]
+OptimizerName = Literal["adamw", "adam", "radam", "sgd", "adafactor"]
+Select = Literal["best", "loss", "last"]
+Token = Annotated[Name, Field(pattern=r"^\S+$")]
+Place = Text | Annotated[list[Text], Field(min_length=2, max_length=2)]
+"""A file, a folder or a name on the hub; or two files whose lines belong together."""
+
+PROMPT_SLOT = "{text}"
+# The keys of the kinds that write text, each with the value at which it does nothing.
+_WRITING_KEYS = {
+    **{"prompt": None, "chat": None, "label_smoothing": 0, "beams": 1, "length_penalty": 1},
+    **{"max_new_tokens": None, "bottleneck": True, "noise": 0},
+}
 
 
 @dataclass(frozen=True)
@@ -65,9 +79,9 @@ class TaskConfig(Options):
     about: str | None
     kind: Text
     target: Annotated[Text | None, Field(alias="_target_")]
-    train: Text | None
-    validation: Text | None
-    test: Text | None
+    train: Place | None
+    validation: Place | None
+    test: Place | None
     text: Columns
     text_pair: Columns
     label: Columns
@@ -79,6 +93,15 @@ class TaskConfig(Options):
     spans: Annotated[list[SpanConfig], Field(max_length=6)]
     separator: Text | None
     standardize: bool
+    prompt: Text | None
+    chat: bool | None
+    label_smoothing: Probability
+    beams: PositiveInt
+    length_penalty: float
+    max_new_tokens: PositiveInt | None
+    bottleneck: bool
+    noise: Probability
+    added_tokens: list[Token]
     encoding: Name | None
     delimiter: Text | None
     decimal: Literal["point", "comma"] | None
@@ -94,12 +117,23 @@ class TaskConfig(Options):
     source: SourceConfig
     submission: SubmissionConfig
 
+    def __post_init__(self) -> None:
+        if self.prompt is not None and PROMPT_SLOT not in self.prompt:
+            raise UserError(
+                f"task.prompt={self.prompt!r} has no place for the row's text. Put {PROMPT_SLOT} where it goes."
+            )
+
+    @property
+    def writing(self) -> dict[str, Any]:
+        """Of the keys that only the kinds that write text have, those that are set."""
+        return {key: value for key, idle in _WRITING_KEYS.items() if (value := getattr(self, key)) != idle}
+
     @property
     def kind_name(self) -> str:
         return self.target or self.kind
 
     @property
-    def places(self) -> dict[str, str]:
+    def places(self) -> dict[str, str | list[str]]:
         """The user's own files, folders or hub names, by split."""
         given = {"train": self.train, "validation": self.validation, "test": self.test}
         return {split: place for split, place in given.items() if place}
@@ -114,6 +148,13 @@ class TaskConfig(Options):
         """The other two ways of mixing are its extremes."""
         return {"proportional": 1.0, "uniform": math.inf, "temperature": self.temperature or 2.0}[self.mixing]
 
+    def with_places(self, change: Callable[[str], str]) -> "TaskConfig":
+        moved: dict[str, Any] = {
+            split: change(place) if isinstance(place, str) else [*map(change, place)]
+            for split, place in self.places.items()
+        }
+        return replace(self, **moved)
+
     def with_parts(self, parts: "list[TaskConfig]") -> "TaskConfig":
         return replace(self, tasks=parts) if self.tasks else parts[0]
 
@@ -125,13 +166,30 @@ def column_names(columns: str | list[str] | None) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class ModelConfig(Options):
     name: Text
+    revision: Name | None
+    trust_remote_code: bool
+    dtype: Precision
+    quantize: Quantization | None
+    added_tokens: list[Token]
+    config: dict[str, Any]
+    pretrained: bool
+    uniform_init: PositiveFloat | None
+    bpe: Annotated[int, Field(ge=300)] | None  # The bytes and the special tokens take 261.
     dropout: Probability | None
     head_init: Initialiser | None
+
+    def __post_init__(self) -> None:
+        for key in ("uniform_init", "bpe"):
+            if self.pretrained and getattr(self, key):
+                raise UserError(f"model.{key} is for training from scratch. Add model.pretrained=false.")
+        if not self.pretrained and (self.quantize or self.dtype != "fp32"):
+            key = "quantize" if self.quantize else "dtype"
+            raise UserError(f"model.{key} is for frozen weights, and from scratch there are none. Drop it.")
 
 
 @dataclass(frozen=True)
 class OptimizerConfig(Options):
-    name: Literal["adamw", "adam", "radam", "sgd", "adafactor"]
+    name: OptimizerName
     lr: PositiveFloat | None
     head_lr: PositiveFloat | None
     weight_decay: NonNegativeFloat
@@ -140,8 +198,12 @@ class OptimizerConfig(Options):
     eps: PositiveFloat | None = None
     momentum: Probability | None = None
 
+    @staticmethod
+    def own_keys(name: str) -> list[str]:
+        return {"sgd": ["momentum"], "adafactor": []}.get(name, ["betas", "eps"])
+
     def __post_init__(self) -> None:
-        own = {"sgd": ["momentum"], "adafactor": []}.get(self.name, ["betas", "eps"])
+        own = self.own_keys(self.name)
         for key in ("betas", "eps", "momentum"):
             if key not in own and getattr(self, key) is not None:
                 raise UserError(
@@ -203,16 +265,51 @@ class DataConfig(Options):
 
 
 @dataclass(frozen=True)
+class RegimeEntry(Options):
+    """What is None stays as it was."""
+
+    epoch: NonNegativeFloat | None = None
+    step: NonNegativeInt | None = None
+    optimizer: OptimizerName | None = None
+    lr: PositiveFloat | None = None
+    head_lr: PositiveFloat | None = None
+    momentum: Probability | None = None
+    betas: tuple[Probability, Probability] | None = None
+    eps: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+    schedule: Schedule | None = None
+    warmup: NonNegativeFloat | None = None
+
+    def __post_init__(self) -> None:
+        if (self.epoch is None) == (self.step is None):
+            raise UserError(
+                "Each entry of train.regime needs either an epoch or a step, as in {epoch: 2, lr: 1.0e-4}."
+            )
+        _check_warmup("warmup in train.regime", self.warmup or 0)
+
+
+@dataclass(frozen=True)
+class PartNorms(Options):
+    encoder: PositiveFloat | None
+    decoder: PositiveFloat | None
+    embeddings: PositiveFloat | None
+
+
+@dataclass(frozen=True)
 class TrainConfig(Options):
     epochs: NonNegativeFloat | None
     max_steps: NonNegativeInt | None
     batch_size: PositiveInt
     sampler: Sampler
     micro_batch_size: PositiveInt | Literal["auto"] | None
+    max_tokens: PositiveInt | None
+    duplicates: PositiveInt
     activation_checkpointing: bool
     schedule: Schedule
     warmup: NonNegativeFloat
     max_grad_norm: PositiveFloat | None
+    max_grad_norms: PartNorms
+    regime: list[RegimeEntry]
     log_every: PositiveInt
     eval_every: PositiveInt | None
     checkpoint_seconds: PositiveFloat | None
@@ -221,12 +318,16 @@ class TrainConfig(Options):
     keep_checkpoints: bool
     patience: PositiveInt | None
     min_steps: NonNegativeInt
-    select: Literal["best", "last"]
+    select: Select
     eval_train: bool
 
     def __post_init__(self) -> None:
-        if self.warmup >= 1 and self.warmup % 1:
-            raise UserError(f"train.warmup={self.warmup} must be a share below 1 or a whole number of steps.")
+        _check_warmup("train.warmup", self.warmup)
+
+
+def _check_warmup(key: str, warmup: float) -> None:
+    if warmup >= 1 and warmup % 1:
+        raise UserError(f"{key}={warmup} must be a share below 1 or a whole number of steps.")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,32 +10,39 @@ import torch
 from torch import Tensor
 
 from pet.data.rows import Row
-from pet.data.tokens import NEXT_SEQUENCE, Tokens
+from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The model sees sequences. A row is one of them, unless it has one for each of its choices."""
+    """The model sees sequences. A row is one of them, or a source and its target, or one for each choice."""
 
     ids: Tensor  # [tokens]
     types: Tensor  # [tokens]
     marks: Tensor  # [tokens]; as in `Tokens`
     lengths: list[int]  # [sequences]; on the host, so that reading them never waits for the device
     counts: list[int]  # [rows]; how many sequences each has
-    labels: Tensor | None  # [rows, ...]
+    labels: Tensor | None  # [rows, ...]; None where they are hidden, or are texts and so among the tokens
     part: int = 0  # Which of the run's tasks the rows are of.
+    targets: Sequence[int] = ()  # [rows]; where the model writes, how many tokens of each have a label
 
-    def split(self, rows: int) -> Iterator["Batch"]:
+    @property
+    def target_places(self) -> Tensor:
+        """[targets]"""
+        return torch.nonzero_static(self.marks & TARGET, size=sum(self.targets))[:, 0]
+
+    def split(self, sizes: Iterable[int]) -> Iterator["Batch"]:
+        """Into parts with so many rows."""
         end = last = 0
-        for row in range(0, len(self.counts), rows):
-            counts = self.counts[row : row + rows]
+        for rows in starmap(slice, pairwise(accumulate(sizes, initial=0))):
+            counts = self.counts[rows]
             first, last = last, last + sum(counts)
             start, end = end, end + sum(lengths := self.lengths[first:last])
             ids, types, marks = (flat[start:end] for flat in (self.ids, self.types, self.marks))
-            labels = None if self.labels is None else self.labels[row : row + rows]
-            yield Batch(ids, types, marks, lengths, counts, labels, self.part)
+            labels = None if self.labels is None else self.labels[rows]
+            yield Batch(ids, types, marks, lengths, counts, labels, self.part, self.targets[rows])
 
 
 @dataclass(frozen=True)
@@ -63,14 +70,16 @@ class Examples:
         starts = np.union1d(firsts, np.flatnonzero(flat[2] & NEXT_SEQUENCE))
         ids, types, marks = upload(torch.from_numpy(flat), device)
         labels = [self.rows[i].label for i in positions]
+        are_numbers = not any(label is None or isinstance(label, str) for label in labels)
         return Batch(
             ids=ids,
             types=types,
             marks=marks,
             lengths=np.diff(starts).tolist(),
             counts=np.diff(starts.searchsorted(firsts)).tolist(),
-            labels=None if None in labels else upload(label_tensor(labels), device),
+            labels=upload(label_tensor(labels), device) if are_numbers else None,
             part=self.part,
+            targets=np.diff(np.flatnonzero(flat[2] & TARGET).searchsorted(firsts)).tolist(),
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pet.config.schema import TaskConfig, column_names
 from pet.data.formats.text import TOO_LONG
 from pet.data.source import MOST_CHARACTERS, Table
-from pet.data.spelling import column_key, decimal_mark, is_blank, is_formula_error, quoted, readings
+from pet.data.spelling import column_key, decimal_mark, is_blank, is_chat, is_formula_error, quoted, readings
 
 # Spellings of the same columns in the hub's copies, the original downloads and common exports.
 SINGLE_SPELLINGS = [("text",), ("sentence",)]
@@ -87,6 +87,17 @@ class Cells:
                 return self._joined(first, verbatim), self._joined(second, verbatim) if second else None
         first, second = self._columns.texts[0]
         raise self._missing([*first, *second], "task.text and task.text_pair" if second else "task.text")
+
+    def chat(self) -> list[Any] | None:
+        """The value of the text's column, if it is a list of messages."""
+        columns = (self.find(first[0]) for first, _ in self._columns.texts if first)
+        value = self._values.get(next(filter(None, columns), ""))
+        return value if is_chat(value) else None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether this is a row to predict for."""
+        return self._columns.new
 
     def text(self, value: Any, column: str, verbatim: bool = False) -> str:
         """A user's texts are made the same in every format. A benchmark's stay as they are."""

@@ -86,7 +86,7 @@ def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[st
             )
         # Where a benchmark keeps its test labels secret, its dev set is the test set.
         is_benchmark = not config.train or ({"test", "validation"} <= {*tables} and not config.validation)
-        tested = "validation" if is_benchmark else ""
+        tested = "validation" if is_benchmark and not source.is_one_file else ""
         origin = "official dev set" if source.official or source.is_download else "the source's dev set"
 
     uses = {"train": (["train"], AS_GIVEN)}

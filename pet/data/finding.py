@@ -1,13 +1,14 @@
 """Which source a task's rows come from: the user's own files, `data.dir`, or the hub."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pet.config.schema import DataConfig, TaskConfig
+from pet.config.schema import DataConfig, TaskConfig, column_names
 from pet.data.demo import demo_source
-from pet.data.folder import expected_files, folder_source, tables_in
-from pet.data.formats import FORMATS, SUFFIXES, Dialect, open_table, suffix_of
+from pet.data.folder import expected_files, folder_source, parallel_tables, tables_in
+from pet.data.formats import FORMATS, SUFFIXES, Dialect, open_table, parallel, suffix_of
 from pet.data.formats.workbook import sheet_titles
 from pet.data.hub import hub_source, hub_tables, is_saved_dataset, saved_tables
 from pet.data.source import Source, Table, split_name
@@ -18,12 +19,13 @@ from pet.hub import HubUnavailable
 _SPLITS = ("train", "validation", "test")
 
 
-def find_source(task: TaskConfig, data: DataConfig, submission: bool) -> Source:
+def find_source(task: TaskConfig, data: DataConfig, submission: bool, plain: Sequence[str] = ()) -> Source:
+    """`plain` names the parts of a line, for a task that can be read from text without a header."""
     if task.source.generated and task.places:
         raise UserError(f"task={task.name} makes up its rows. To train on your own, add task=custom.")
     if task.train:
-        return _own_source(task)
-    if task.places or not (task.text and task.label):
+        return _own_source(task, Dialect.of(task, plain))
+    if task.places or not (task.text and (task.label or task.source.is_published)):
         raise UserError(
             f"task={task.name} needs rows to train on. Set task.train to a file ({FORMATS}), a folder, "
             "or the name of a data set on the hub."
@@ -69,16 +71,16 @@ def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> 
         ) from reason
 
 
-def _own_source(task: TaskConfig) -> Source:
+def _own_source(task: TaskConfig, dialect: Dialect) -> Source:
     assert task.train
-    found = _tables("train", task.train, task)
+    found = _tables("train", task.train, task, dialect)
     tables = {"train": _one(found, "train", task.train)}
     tables |= {name: table for name, table in found.items() if table is not tables["train"]}
     for split, place in (("validation", task.validation), ("test", task.test)):
         if place:
-            tables[split] = _one(_tables(split, place, task), split, place)
-    places = dict.fromkeys(task.places.values())
-    folder, names = Path(task.train).expanduser(), {table.name for table in tables.values()}
+            tables[split] = _one(_tables(split, place, task, dialect), split, place)
+    places = dict.fromkeys(name for place in task.places.values() for name in column_names(place))
+    folder, names = Path(next(iter(places))).expanduser(), {table.name for table in tables.values()}
     files = (
         [str(path) for path in sorted(folder.iterdir()) if suffix_of(path) in SUFFIXES]
         if folder.is_dir()
@@ -100,12 +102,15 @@ def _file_tables(split: str, path: Path, dialect: Dialect) -> dict[str, Table]:
     return {split: open_table(path, dialect)}
 
 
-def _tables(split: str, place: str, task: TaskConfig) -> dict[str, Table]:
+def _tables(split: str, place: str | list[str], task: TaskConfig, dialect: Dialect) -> dict[str, Table]:
+    if isinstance(place, list):
+        columns = [*column_names(task.text or "source")[:1], *column_names(task.label or "target")[:1]]
+        return {split: parallel.table([Path(name).expanduser() for name in place], columns, task.encoding)}
     path = Path(place).expanduser()
     if path.is_dir():
-        return folder_tables(path, Dialect.of(task), task.source.subset)
+        return parallel_tables(path, task) or folder_tables(path, dialect, task.source.subset)
     if path.is_file():
-        return _file_tables(split, path, Dialect.of(task))
+        return _file_tables(split, path, dialect)
     if path.exists():
         raise UserError(
             f"task.{split}={place} is a pipe or a device, and pet reads it several times. Name a file."
@@ -125,7 +130,7 @@ def _tables(split: str, place: str, task: TaskConfig) -> dict[str, Table]:
         ) from reason
 
 
-def _one(tables: dict[str, Table], split: str, place: str) -> Table:
+def _one(tables: dict[str, Table], split: str, place: object) -> Table:
     if split not in tables and len(tables) != 1:
         raise UserError(f"{place} has no {split} split, only {quoted(tables)}. Set task.{split} to a file.")
     return tables.get(split) or next(iter(tables.values()))

@@ -1,4 +1,4 @@
-"""Finding a task's files in `data.dir`: JSON Lines, the original download, or a copy of the hub's."""
+"""Finding a task's files in `data.dir`: JSON Lines, parallel text, the original download, or the hub's."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from pet.config.schema import TaskConfig
-from pet.data.formats import Dialect, open_table, suffix_of
+from pet.data.formats import Dialect, open_table, parallel, suffix_of
 from pet.data.formats.delimited import glue_table
 from pet.data.formats.text import TextFile
 from pet.data.hub import parquet_source
@@ -18,6 +18,14 @@ _LAYOUTS = {".jsonl": "JSON Lines", ".tsv": "TSV", ".seg": "three lines a row"}
 
 def folder_source(root: Path, task: TaskConfig) -> Source:
     folder = _task_folder(root, task)
+    if tables := parallel_tables(folder, task):
+        return Source(f"{folder} (parallel text)", tables, official=False)
+    if "relation" in (dialect := Dialect.of(task)).expected and (paths := sorted(folder.glob("*.tsv"))):
+        tables = tables_in(folder, [".tsv"], partial(open_table, dialect=dialect))
+        if len(paths) == 1:
+            return Source(str(paths[0]), {"train": open_table(paths[0], dialect)}, False, is_one_file=True)
+        if tables:
+            return Source(f"{folder} (facts)", tables, official=False)
     for suffix, layout in _LAYOUTS.items():
         if tables := tables_in(folder, [suffix], partial(_table, task=task)):
             tables |= _diagnostic(folder, task)
@@ -30,6 +38,10 @@ def folder_source(root: Path, task: TaskConfig) -> Source:
 def expected_files(task: TaskConfig) -> str:
     files = f"{task.name}/train.jsonl, validation.jsonl and test.jsonl"
     files += "".join(f" and test_{variant}.jsonl" for variant in task.variants)
+    if task.kind == "facts":
+        return f"{task.name}/train.tsv, dev.tsv and test.tsv, or one such file"
+    if task.kind == "seq2seq":
+        return f"{task.name}/train.{task.text} and train.{task.label} with val and test alike, or {files}"
     if task.kind == "aspect":
         return f"{task.name}/train.seg and test.seg, or {files}"
     if any(file.endswith(".jsonl") for file in task.submission.files.values()):
@@ -52,8 +64,23 @@ def tables_in(folder: Path, suffixes: Sequence[str], open_file: Callable[[Path],
     return {split: open_file(path) for split, path in paths.items()} if "train" in paths else {}
 
 
+def parallel_tables(folder: Path, task: TaskConfig) -> dict[str, Table]:
+    """Where the task's two columns are the endings of files, as in train.en and train.de."""
+    if not (isinstance(task.text, str) and isinstance(task.label, str)):
+        return {}
+    columns = [task.text, task.label]
+
+    def pair(path: Path) -> Table:
+        start, _, packed = path.name.rpartition(f".{task.text}")
+        if not (other := path.with_name(f"{start}.{task.label}{packed}")).is_file():
+            raise UserError(f"{path} has no {other.name} beside it. Add that, or change task.label.")
+        return parallel.table([path, other], columns, task.encoding)
+
+    return tables_in(folder, [f".{task.text}"], pair)
+
+
 def _split_of(path: Path) -> str:
-    stem = path.name.partition(".")[0]
+    stem = path.name.partition(".")[0].removesuffix("_2016_flickr")  # Multi30k's usual test set.
     # SemEval's files go around as Restaurants_Train.xml.seg and Restaurants_Test_Gold.xml.seg.
     return split_name(re.sub("(?i)^restaurants_|_gold$", "", stem) if suffix_of(path) == ".seg" else stem)
 

@@ -19,7 +19,7 @@ def hub_source(name: str, task: TaskConfig, with_diagnostic: bool) -> Source:
     description, tables = f"{name} {task.source.subset or ''}".strip(), hub_tables(name, task.source.subset)
     if with_diagnostic and (subset := task.source.diagnostic):
         tables["diagnostic"] = hub_tables(name, subset)["test"]
-    return Source(f"{description} (Hugging Face hub)", tables, official=True)
+    return Source(f"{description} (Hugging Face hub)", tables, official=bool(task.submission.files))
 
 
 def hub_tables(name: str, subset: str | None) -> dict[str, Table]:
@@ -49,7 +49,7 @@ def parquet_source(folder: Path, task: TaskConfig) -> Source:
         diagnostic = folder.parent / task.source.diagnostic
         if table := _tables(str(diagnostic), _read_parquet(diagnostic)).get("test"):
             tables["diagnostic"] = table
-    return Source(f"{folder} (Parquet)", tables, official=True)
+    return Source(f"{folder} (Parquet)", tables, official=bool(task.submission.files))
 
 
 def _load(name: str, subset: str | None) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pet.data.cells import flat
 from pet.data.source import Table
-from pet.data.spelling import column_key, is_blank, label_key, readings
+from pet.data.spelling import column_key, is_blank, is_chat, label_key, readings
 from pet.errors import UserError
 
 _SAMPLE_ROWS = 20_000
@@ -30,6 +30,7 @@ class Profile:
     fractions: int = 0
     dates: int = 0
     lists: int = 0
+    chats: int = 0
     values: set[str] = field(default_factory=set)  # The start of each.
 
     def add(self, value: Any) -> None:
@@ -43,6 +44,7 @@ class Profile:
             self.fractions += not all(number.is_integer() for number in found.values())
         elif isinstance(value, list):
             self.lists += 1
+            self.chats += is_chat(value)
         elif isinstance(value, date | time) or _DATE.fullmatch(text):
             self.dates += 1
         elif isinstance(value, str):

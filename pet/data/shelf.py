@@ -29,21 +29,24 @@ class _Shelf:
         self.labels: list[Any] = []
 
     def add(self, row: Row) -> None:
+        is_text = isinstance(row.label, str)
         try:
-            size = self._file.write(json.dumps([*row[1:3], *row[4:]], ensure_ascii=False).encode())
+            fields = [*row[1:3], *row[4:], *[row.label] * is_text]
+            size = self._file.write(json.dumps(fields, ensure_ascii=False).encode())
         except OSError as error:
             raise PetError(
                 f"Can't keep the rows in {gettempdir()}: {error.strerror}. Set TMPDIR to a folder with room."
             ) from error
         self._offsets.append(self._offsets[-1] + size)
-        self.labels.append(row.label)
+        self.labels.append("" if is_text else row.label)
 
     def read(self, place: int, index: int) -> Row:
         self._file.seek(self._offsets[place])
-        text, pair, choices, spans, group = json.loads(
+        text, pair, choices, spans, group, *own = json.loads(
             self._file.read(self._offsets[place + 1] - self._offsets[place])
         )
-        return Row(index, text, pair, self.labels[place], tuple(choices), tuple(map(tuple, spans)), group)
+        label = own[0] if own else self.labels[place]
+        return Row(index, text, pair, label, tuple(choices), tuple(map(tuple, spans)), group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,7 @@ class Rows(Sequence[Row]):
 
     @property
     def labels(self) -> list[Any]:
-        """Without reading any text."""
+        """Without reading any text, so that a label that is one comes as empty."""
         return [self._shelf.labels[place] for place in self._places.tolist()]
 
     @cached_property

@@ -33,6 +33,7 @@ class Source:
     # A benchmark as it was published. Its test set is for submissions, even where the labels are known.
     official: bool
     is_download: bool = False  # Laid out as the benchmark's own, though it may have been given test labels.
+    is_one_file: bool = False  # From which all splits are to be cut.
     others: Sequence[str] = ()  # Files beside the tables that might hold rows too.
 
 

@@ -95,3 +95,9 @@ def quoted(names: Iterable[str], most: int = 30) -> str:
     """For a message."""
     shown = [f"{name!r:.60}" for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def is_chat(value: Any) -> bool:
+    """A list of messages, each with its role."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and bool({"role", "from"} & first.keys())

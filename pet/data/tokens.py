@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +12,50 @@ from pet.data.rows import Row
 
 # The bits of a token's mark. Span number n, from 0, has the bit FIRST_SPAN << n.
 NEXT_SEQUENCE, FIRST_SPAN = 1, 2
+# Where the model writes there are no spans. A target has a label: it is predicted from the tokens before it.
+# The answer is what a decoder is not shown when it is to write: a row's last tokens.
+TARGET, ANSWER = 2, 4
 
 
 @dataclass(frozen=True)
 class Tokens:
     ids: NDArray[np.int32]  # [tokens]
     types: NDArray[np.int8]  # [tokens]; which text of a pair each belongs to, where the tokenizer says
-    marks: NDArray[np.int8]  # [tokens]; whether it opens a further sequence of its row, or lies in a span
+    marks: NDArray[np.int8]  # [tokens]; with the bits above
     offsets: NDArray[np.int64]  # [rows + 1]; row i is ids[offsets[i]:offsets[i + 1]]
     truncated: NDArray[np.bool_]  # [rows]
 
     @property
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.offsets)
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[Sequence[int], Sequence[int], bool]]) -> Self:
+        """From each row's ids, its marks, and whether it was truncated."""
+        ids, marks, truncated = zip(*rows, strict=True)
+        flat = np.fromiter(chain(*ids), np.int32)
+        offsets = np.cumsum([0, *map(len, ids)])
+        return cls(
+            flat,
+            np.zeros(len(flat), np.int8),
+            np.fromiter(chain(*marks), np.int8),
+            offsets,
+            np.array(truncated),
+        )
+
+    def sizes_of(self, row: int) -> "Sizes":
+        marks = np.asarray(self.marks[self.offsets[row] : self.offsets[row + 1]])
+        starts = [0, *(np.flatnonzero(marks[1:] & NEXT_SEQUENCE) + 1).tolist(), len(marks)]
+        return Sizes(
+            [last - first for first, last in pairwise(starts)], int(np.count_nonzero(marks & TARGET))
+        )
+
+
+class Sizes(NamedTuple):
+    """Of one row."""
+
+    sequences: list[int]
+    targets: int  # Meaningful where the model writes.
 
 
 def tokenize(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:

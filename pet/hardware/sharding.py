@@ -16,14 +16,14 @@ from pet.hardware.allocator import page_out
 from pet.hardware.team import Team
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
+from pet.models.writers import Writer
 
 
 def shard(model: Model, team: Team, device: torch.device) -> None:
     """Moves the model to the device, where no more than a block of it is ever whole."""
     mesh = DeviceMesh.from_group(team.devices, device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
-    if not (words := model.network.get_input_embeddings().weight).requires_grad:
-        matrices.discard(id(words))
+    matrices -= {id(words) for words in model.architecture.word_weights if not words.requires_grad}
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
     for tensor in (*whole, *model.buffers()):
         tensor.data = tensor.data.to(device)
@@ -33,11 +33,13 @@ def shard(model: Model, team: Team, device: torch.device) -> None:
         unit = fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
         for matrix in loaded:
             page_out(matrix.data_ptr(), matrix.nbytes)
-        # Each process has divided its loss by the rows of the whole batch.
+        # Each process has divided its loss by the labels of the whole batch.
         unit.set_gradient_divide_factor(1.0)
         unit.set_force_sum_reduction_for_comms(True)
         if hasattr(module, BLOCK_ENTRY):
             register_fsdp_forward_method(module, BLOCK_ENTRY)
+    if isinstance(model, Writer):
+        register_fsdp_forward_method(model, "write")
 
 
 def is_sharded(tensor: Tensor) -> bool:

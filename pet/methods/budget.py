@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pet.config.budget import Budget
-from pet.methods.method import Method
+from pet.methods.method import Method, count
 
 if TYPE_CHECKING:
     from pet.models.model import Model
@@ -32,7 +32,9 @@ class Fit:
 
 
 def fit_to_budget(method: Method, budget: Budget, skeleton: Callable[[], Model]) -> tuple[Method, Fit]:
-    limit, at_ceiling = budget.limit(skeleton().backbone_size), False
+    """The rows of added tokens are paid for first."""
+    model, at_ceiling = skeleton(), False
+    limit = budget.limit(model.backbone_size)
     if method.knob:
-        method, at_ceiling = method.sized_to(limit, skeleton)
+        method, at_ceiling = method.sized_to(max(1, limit - count(model.added_parameters())), skeleton)
     return method, Fit(str(budget), limit, bool(method.knob), at_ceiling)

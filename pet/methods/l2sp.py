@@ -28,6 +28,10 @@ class L2SP(Full):
         self._pretrained = {name: weight.detach().clone() for name, weight in self.parameters(model).items()}
         return super().phases(model, steps, steps_per_epoch)
 
+    def further_values(self, model: Model) -> int:
+        """The pretrained weights."""
+        return model.backbone_size
+
     def penalty(self, model: Model, phase: Phase) -> Tensor:
         import torch
         from torch.nn.functional import mse_loss

@@ -49,7 +49,7 @@ class LoRA(PeftLayers):
         layers = model.find_layers(self.targets)
         super().attach(model)
         for layer in map(model.network.get_submodule, layers):
-            if not layer.lora_variant:
+            if not layer.lora_variant and layer.base_layer.weight.itemsize == 4:
                 layer.forward = partial(_folded, layer)
 
     def peft_config(self, model: Model, layers: list[str]) -> LoraConfig:

@@ -111,6 +111,10 @@ class Method(Options, ABC):
     def parameters(self, model: Model) -> Mapping[str, Parameter]:
         """The backbone-side values that can change, by name."""
 
+    def reach(self, model: Model) -> Mapping[str, Parameter]:
+        """The tensors in which a value may change, whichever the method will choose."""
+        return self.parameters(model)
+
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
         """Each phase is asked for when the one before has run, so it can depend on what happened there."""
         yield Phase("training", self.parameters(model), steps)
@@ -142,6 +146,10 @@ class Method(Options, ABC):
     def size(self, model: Model) -> Size:
         values = count(self.parameters(model))
         return Size(values, values, values)
+
+    def further_values(self, model: Model) -> int:
+        """The most that it holds besides those that train, for the estimate of its memory."""
+        return 0
 
     def ceiling(self, model: Model) -> int:
         """The largest sensible value of the knob on this model, before the method is attached."""

@@ -39,6 +39,10 @@ class Mixout(Full):
         with substituted(model.network, weights, mixed):
             yield Phase("training", weights, steps)
 
+    def further_values(self, model: Model) -> int:
+        """The pretrained weights, and those of a step."""
+        return 2 * model.backbone_size
+
     def before_step(self, model: Model, phase: Phase, step: int) -> None:
         import torch
 

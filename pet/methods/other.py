@@ -107,13 +107,7 @@ class Other(PeftLayers):
 
 
 def _probe(model: Model) -> Tensor:
-    """One row of three tokens, each of them in every span that the head may read."""
     import torch
 
-    from pet.data.batches import Batch
-
-    ids = torch.arange(3, 6, device=model.network.device)
-    if isinstance(end := getattr(model.network.config, "eos_token_id", None), int):
-        ids[-1] = end
     with torch.no_grad():
-        return model.eval().padded_logits(Batch(ids, 0 * ids, torch.full_like(ids, -1), [3], [1], None))
+        return model.eval().padded_logits(model.probe())

@@ -38,7 +38,7 @@ class Prefix(VirtualTokens):
 
         super().attach(model)
         layers, heads, size = model.architecture.key_shape
-        add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size))
+        add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size), self.tokens)
 
     def delta(self, model: Model) -> Mapping[str, Tensor]:
         return {"prefix": self._encoder.get_parameter("embedding.weight")}

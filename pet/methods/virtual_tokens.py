@@ -32,8 +32,10 @@ class VirtualTokens(Method):
         """peft's module from the numbers of the virtual tokens to their vectors."""
 
     def attach(self, model: Model) -> None:
-        if model.network.config.is_encoder_decoder:
-            raise UserError(f"peft={self.name} does not run on an encoder-decoder. Try peft=lora.")
+        if model.network.config.is_encoder_decoder and not model.shapes[0].writing:
+            raise UserError(
+                f"peft={self.name} does not run on an encoder-decoder with a head. Try peft=lora."
+            )
         limit, room = model.architecture.max_length, self._room(model)
         if limit is not None and room is not None and self.tokens > room:
             excess = self.tokens - room
@@ -41,7 +43,7 @@ class VirtualTokens(Method):
                 f"peft.tokens={self.tokens} and data.max_length={model.max_length} need {limit + excess} "
                 f"positions, and this model has {limit}. Lower one of them by {excess}."
             )
-        self._encoder = model.architecture.base.virtual_tokens = self.build_encoder(model)
+        self._encoder = model.architecture.base.virtual_tokens = self.build_encoder(model).float()
 
     def parameters(self, model: Model) -> dict[str, Parameter]:
         return model.parameters_of([self._encoder])

@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from math import isfinite
+from math import isfinite, log
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from pet.metrics import totals
+from pet.metrics import texts, totals
 
 Prediction = Mapping[str, Any]
 """A line of `predictions/<split>.jsonl`."""
@@ -22,11 +23,28 @@ class Scale:
 
     points: float  # How many points, as reports count them, make 1.
     higher_is_better: bool
+    reach: float = 100  # The points by which a test set of one row could differ.
+    # Whether differences are in per cent: 2 against 3 is as far apart as 20 against 30.
+    relative: bool = False
+
+    @property
+    def decimals(self) -> int:
+        return 2 if self.relative else 1
+
+    def gap(self, first: float, second: float) -> float:
+        """In points, between two scores that are in points."""
+        return 100 * log(first / second) if self.relative else first - second
+
+    def slope(self, value: float) -> float:
+        """The points of a gap for each unit of the metric, near this value of it."""
+        return 100 / value if self.relative else self.points
 
 
 FRACTION = Scale(points=100, higher_is_better=True)
 LOSS = Scale(points=100, higher_is_better=False)
-ERROR = Scale(points=1, higher_is_better=False)  # In the labels' own unit.
+ERROR = Scale(points=1, higher_is_better=False, reach=1)  # In the labels' own unit.
+PERCENT = Scale(points=1, higher_is_better=True)
+PERPLEXITY = Scale(points=1, higher_is_better=False, relative=True)
 
 MEAN = "mean"
 """The main metric of a multi-task run: the weighted mean of its tasks' main metrics."""
@@ -133,6 +151,10 @@ METRICS = {
     "spearman": Metric(_spearman, totals.SPEARMAN),
     "rmse": Metric(_rmse, totals.RMSE, ERROR),
     "mae": Metric(_mae, totals.MAE, ERROR),
+    "perplexity": Metric(texts.perplexity, texts.PERPLEXITY, PERPLEXITY),
+    "token_accuracy": Metric(texts.token_accuracy, texts.TOKEN_ACCURACY),
+    "bleu": Metric(partial(texts.corpus_score, "bleu"), texts.BLEU, PERCENT),
+    "chrf": Metric(partial(texts.corpus_score, "chrf"), texts.CHRF, PERCENT),
 }
 
 
@@ -152,5 +174,13 @@ def scale_of(name: str) -> Scale:
     return LOSS if name == "loss" else FRACTION if name == MEAN else METRICS[name].scale
 
 
-def totals_of(name: str) -> totals.Totals:
-    return totals.LOSS if name == "loss" else METRICS[name].totals
+def totals_of(name: str, row: Prediction) -> totals.Totals:
+    """For rows such as this one."""
+    if name == "loss":
+        return texts.LOSS if "tokens" in row else totals.LOSS
+    return METRICS[name].totals
+
+
+def signatures(names: Iterable[str]) -> dict[str, str]:
+    """What a paper must quote with these scores."""
+    return {name: texts.signature(name) for name in names if name in ("bleu", "chrf")}

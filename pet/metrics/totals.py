@@ -36,7 +36,7 @@ def jackknife(totals: Totals, rows: Rows) -> tuple[float, Array]:
     return float(totals.value(sums)), (len(rows) - 1) * (without.mean() - without)
 
 
-def _ratio(above: Array, below: Array) -> Array:
+def ratio(above: Array, below: Array) -> Array:
     """0 where it is undefined, as in `pet.metrics.score`."""
     return np.divide(above, below, out=np.zeros_like(above), where=below > 1e-12)
 
@@ -44,7 +44,7 @@ def _ratio(above: Array, below: Array) -> Array:
 def _mean(term: Callable[[Mapping[str, Any]], float]) -> Totals:
     return Totals(
         lambda rows: np.array([(term(row), 1) for row in rows], dtype=float),
-        lambda sums: _ratio(sums[..., 0], sums[..., 1]),
+        lambda sums: ratio(sums[..., 0], sums[..., 1]),
     )
 
 
@@ -73,18 +73,18 @@ def _class_counts(rows: Rows) -> Array:
 
 def _f1_by_class(sums: Array) -> Array:
     labels, predictions, hits = np.moveaxis(sums, -2, 0)
-    return _ratio(2 * hits, labels + predictions)
+    return ratio(2 * hits, labels + predictions)
 
 
 def _macro_f1(sums: Array) -> Array:
-    return _ratio(_f1_by_class(sums).sum(-1), sums.any(-2).sum(-1))
+    return ratio(_f1_by_class(sums).sum(-1), sums.any(-2).sum(-1))
 
 
 def _matthews(sums: Array) -> Array:
     labels, predictions, hits = np.moveaxis(sums, -2, 0)
     count = labels.sum(-1)
     spreads = (count**2 - (labels**2).sum(-1)) * (count**2 - (predictions**2).sum(-1))
-    return _ratio(count * hits.sum(-1) - (labels * predictions).sum(-1), np.sqrt(spreads))
+    return ratio(count * hits.sum(-1) - (labels * predictions).sum(-1), np.sqrt(spreads))
 
 
 def _moments(columns: Array) -> Array:
@@ -105,7 +105,7 @@ def _rank_moments(rows: Rows) -> Array:
 
 def _correlation(sums: Array) -> Array:
     count, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
-    return _ratio(count * xy - x * y, np.sqrt(np.abs((count * xx - x * x) * (count * yy - y * y))))
+    return ratio(count * xy - x * y, np.sqrt(np.abs((count * xx - x * x) * (count * yy - y * y))))
 
 
 ACCURACY = _mean(lambda row: row["label"] == row["prediction"])

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, fingerprint
@@ -17,8 +18,9 @@ from pet.logs import log, quiet
 
 # In transformers' order of preference.
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin"]
-_VOCABULARY = ["vocab.*", "merges.txt", "*.model", "bpe.codes"]
+_VOCABULARY = ["vocab.*", "merges.txt", "*.model", "*.spm", "bpe.codes"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", *_VOCABULARY]
+_CHAT_TEMPLATE, _CODE = "chat_template.jinja", "*.py"
 
 
 @dataclass(frozen=True)
@@ -28,47 +30,76 @@ class Checkpoint:
     revision: str | None  # The hub's commit.
     fingerprint: str  # Of the config and the weights.
     tokenizer_fingerprint: str
-    width: int | None  # The hidden size, where the config gives it under a usual name.
+    settings: Mapping[str, Any]  # Its config.json.
+    has_weights: bool
+    runs_code: bool = False  # Whether the user lets its own Python files run.
+
+    def require_tokenizer(self) -> None:
+        if lack := _lacks(_names(self.folder), needs_weights=False):
+            raise _incomplete(self.folder, lack)
+
+    def width(self, changes: Mapping[str, Any]) -> int | None:
+        """The hidden size, where the config gives it under a usual name."""
+        keys = ("hidden_size", "dim", "d_model", "n_embd")
+        widths = (config.get(key) for config in (changes, self.settings) for key in keys)
+        return next((width for width in widths if isinstance(width, int)), None)
 
 
-def find_checkpoint(name: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
+def find_checkpoint(
+    name: str, revision: str | None = None, weights: bool = True, runs_code: bool = False
+) -> Checkpoint:
     """Without `revision`, a hub name means the copy in the cache, or else the hub's latest.
 
-    Without `weights` they are neither fetched nor fingerprinted, and the checkpoint serves only for sizes.
+    Without `weights` they are neither fetched nor fingerprinted, and the checkpoint serves only for its
+    architecture and its tokenizer.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
-        revision = None
+        if revision:
+            raise UserError(f"model.revision={revision} is for the hub, and {name} is a folder. Drop it.")
         name = os.path.abspath(folder)  # noqa: PTH100  # Without following links, which would rename the run.
     else:
         if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
             raise UserError(f"There is no model folder {name}. Set model.name to a folder or a hub name.")
         folder = _cached(name, revision, weights) or _download(name, revision, weights)
         revision = folder.name
-    return _checkpoint(name, folder, revision, weights)
+    return replace(_checkpoint(name, folder, revision, weights), runs_code=runs_code)
 
 
-def cached_checkpoint(name: str) -> Checkpoint | None:
+def cached_checkpoint(name: str, weights: bool = True) -> Checkpoint | None:
     """The copy of a hub model that is on this machine, if there is one."""
-    folder = _cached(name, None, weights=True)
-    return _checkpoint(name, folder, folder.name, weights=True) if folder else None
+    folder = _cached(name, None, weights)
+    return _checkpoint(name, folder, folder.name, weights) if folder else None
+
+
+def is_at_hand(name: str, revision: str | None) -> bool:
+    """Whether the weights need no download."""
+    return Path(name).expanduser().is_dir() or _cached(name, revision, weights=True) is not None
 
 
 def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) -> Checkpoint:
     files = _names(folder)
-    if lack := _lacks(files, weights):
-        raise UserError(
-            f"{folder} has no {lack}. Save both the model and its tokenizer with save_pretrained."
-        )
+    # Without weights, a run may also bring a tokenizer of its own.
+    if (lack := _lacks(files, weights)) and (weights or lack == "config.json"):
+        raise _incomplete(folder, lack)
     tokenizer = ["tokenizer.json"] if "tokenizer.json" in files else _matching(files, _VOCABULARY)
+    settings = _settings(folder / "config.json")
+    code = _matching(files, [_CODE]) if "auto_map" in settings else []
     return Checkpoint(
         name=name,
         folder=folder,
         revision=revision,
-        fingerprint=_fingerprint(folder, ["config.json", *(_weights(files) if weights else [])]),
-        tokenizer_fingerprint=_fingerprint(folder, tokenizer + _matching(files, ["tokenizer_config.json"])),
-        width=_width(folder / "config.json"),
+        fingerprint=_fingerprint(folder, ["config.json", *(_weights(files) if weights else []), *code]),
+        tokenizer_fingerprint=_fingerprint(
+            folder, tokenizer + _matching(files, ["tokenizer_config.json", _CHAT_TEMPLATE])
+        ),
+        settings=settings,
+        has_weights=weights,
     )
+
+
+def _incomplete(folder: Path, lack: str) -> UserError:
+    return UserError(f"{folder} has no {lack}. Save both the model and its tokenizer with save_pretrained.")
 
 
 def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
@@ -88,6 +119,7 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
 
 def _download(name: str, revision: str | None, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
 
     cure = "Check the name, or set model.name to a folder that holds the model."
     try:
@@ -101,9 +133,15 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
     log.info(f"Downloading {name}{'' if weights else ', without its weights'}.")
     try:
         with _download_progress():
-            wanted = ["config.json", *_matching(files, _TOKENIZER)]
+            # Any code is only fetched, for the user to read.
+            others = ["generation_config.json", _CHAT_TEMPLATE, _CODE]
+            wanted = ["config.json", *_matching(files, [*_TOKENIZER, *others])]
             wanted += ["*.index.json", *_weights(files)] if weights else []
             return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    except GatedRepoError as error:  # The hub lists such a model's files for anyone.
+        raise UserError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and run `hf auth login`."
+        ) from error
     except Exception as error:  # The HTTP client's errors share no base class with the disk's.
         raise UserError(f"Downloading {name} failed ({first_line(error)}). Run the command again.") from error
 
@@ -154,15 +192,13 @@ def _lacks(files: Collection[str], needs_weights: bool) -> str | None:
     return None
 
 
-def _width(path: Path) -> int | None:
+def _settings(path: Path) -> dict[str, Any]:
     try:
-        config = dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(
             f"{path} is not a JSON object ({first_line(error)}). Save the model again."
         ) from error
-    widths = (config.get(key) for key in ("hidden_size", "dim", "d_model", "n_embd"))
-    return next((width for width in widths if isinstance(width, int)), None)
 
 
 def _fingerprint(folder: Path, files: list[str]) -> str:

@@ -52,17 +52,23 @@ class Layout:
         return self._tensor(np.arange(max(self.lengths)) < np.array(self.lengths)[:, None])
 
     @cached_property
-    def _slots(self) -> Tensor:
+    def slots(self) -> Tensor:
         """[tokens]; the place of each in a padded batch that has been flattened."""
         return self._tensor(self._rows * max(self.lengths) + self._positions)
 
     def pad(self, flat: Tensor, fill: int = 0) -> Tensor:
         """[tokens, ...] to [rows, longest, ...]."""
         padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
-        return padded.index_copy_(0, self._slots, flat).unflatten(0, self.mask.shape)
+        return padded.index_copy_(0, self.slots, flat).unflatten(0, self.mask.shape)
+
+    def pad_in_front(self, flat: Tensor, fill: int = 0) -> Tensor:
+        """As `pad`, with the rows ending together."""
+        slots = self.slots + (self.mask.shape[1] - self.sizes)[self.rows]
+        padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
+        return padded.index_copy_(0, slots, flat).unflatten(0, self.mask.shape)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._slots)
+        return padded.flatten(0, 1).index_select(0, self.slots)
 
     def _tensor(self, values: ArrayLike) -> Tensor:
         return upload(torch.from_numpy(np.asarray(values)), self.device)

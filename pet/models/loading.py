@@ -1,4 +1,4 @@
-"""Loading a checkpoint with a task's head."""
+"""Loading a checkpoint for a task: with a head, or as a model that writes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,22 +9,36 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
     MODEL_FOR_MULTIPLE_CHOICE_MAPPING,
     AutoConfig,
+    AutoModelForCausalLM,
     AutoModelForMultipleChoice,
+    AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
-    AutoTokenizer,
+    GenerationConfig,
 )
 from transformers.utils import logging as transformers_logging
 
 from pet.config.schema import Initialiser
-from pet.errors import PetError, UserError, first_line
+from pet.errors import PetError, UserError, did_you_mean, first_line
 from pet.logs import log
+from pet.models.added_rows import AddedRows, add_tokens, make_room
+from pet.models.architectures import describe
+from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
+from pet.models.classifier import Classifier
 from pet.models.head_shape import HeadShape, are_own
 from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
+from pet.models.storage import DTYPES, hold_narrow, in_full_precision, quantization
+from pet.models.tokenizer import load_tokenizer
+from pet.models.writers import Causal, EncoderDecoder
+from pet.models.writers.writer import TOKEN_KEYS
 from pet.randomness import stream_seed
+
+_CPU = torch.device("cpu")
 
 
 class Blueprint:
@@ -35,73 +49,189 @@ class Blueprint:
         checkpoint: Checkpoint,
         shapes: Sequence[HeadShape],
         max_length: int,
+        build: Build,
+        bpe: str | None = None,
         dropout: float | None = None,
     ) -> None:
+        """`bpe` is the text of a tokenizer.json that takes the place of the checkpoint's."""
         self._checkpoint = checkpoint
         self._shapes = shapes
         self._max_length = max_length
+        self._build = build
         self._dropout = dropout
         with self._reading("config"):
-            self._config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            self._config = self._changed_config()
+        self.auto_class, self._class = self._classes()
         with self._reading("tokenizer"):
-            self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            self.tokenizer = load_tokenizer(checkpoint, bpe, any(shape.pairs for shape in shapes))
+            self._spellings = add_tokens(self.tokenizer, build.added_tokens)
         self._config.update(dict(shapes[0].settings))
-        has_class = type(self._config) in MODEL_FOR_MULTIPLE_CHOICE_MAPPING if shapes[0].choices else False
-        # Without a class for multiple choice, a classifier with one output scores each choice.
-        self.auto_class: Any = (
-            AutoModelForMultipleChoice
-            if has_class and not are_own(shapes)
-            else AutoModelForSequenceClassification
-        )
+        if bpe:
+            self._config.update(_settings_for(self.tokenizer, self._config))
         if dropout is not None:
             rates = [key for key, value in self._config.to_dict().items() if _is_dropout_rate(key, value)]
             self._config.update(dict.fromkeys(rates, dropout))
         if getattr(self._config, "pad_token_id", None) is None:
-            ids = (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0)
-            self._config.pad_token_id = next(token for token in ids if token is not None)
+            self._config.pad_token_id = self.tokenizer.pad_token_id or 0
+        if shapes[0].writing and self.tokenizer.eos_token_id is None:
+            raise UserError(
+                f"The tokenizer of {checkpoint.name} has no token that ends a text. Give it an eos_token."
+            )
+
+    @property
+    def has_dropout(self) -> bool:
+        return any(value for key, value in self._config.to_dict().items() if _is_dropout_rate(key, value))
 
     def skeleton(self) -> Model:
         """The model with shapes and no values: enough to check and size a job."""
         with self._reading("config"), torch.device("meta"):
-            return self._model(self.auto_class.from_config(deepcopy(self._config), trust_remote_code=False))
+            return self._model(self._from_config())
 
-    def load(self, seed: int, head_follows: bool = False, head_init: Initialiser | None = None) -> Model:
-        """With `head_follows`, the caller is about to put a trained head in place of the new one."""
-        torch.manual_seed(stream_seed(seed, "head"))
-        with self._reading("weights"):
-            network, report = self.auto_class.from_pretrained(
-                self._checkpoint.folder,
-                config=deepcopy(self._config),
-                dtype=torch.float32,
-                trust_remote_code=False,
-                # On a GPU, transformers would fetch layers from the hub, and swap them at each validation.
-                use_kernels=False,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-            )
-        model = self._model(network)
-        not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-        if random := sorted(name for name in not_loaded if not model.architecture.is_head(name)):
-            raise UserError(
-                f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
-                "or has them in another shape than config.json says. Save or download the model again."
-            )
-        if not head_follows:
-            self._start_head(model, set(report["missing_keys"]), seed, head_init)
+    def load(
+        self,
+        seed: int,
+        head_follows: bool = False,
+        head_init: Initialiser | None = None,
+        device: torch.device = _CPU,
+        exact: bool = False,
+    ) -> Model:
+        """With `head_follows`, the caller is about to put a trained head in place of the new one.
+
+        Weights are quantized on `device`, and are otherwise left on the CPU. With `exact`, narrow weights
+        become the fp32 values that they stand for.
+        """
+        if self._build.pretrained:
+            torch.manual_seed(stream_seed(seed, "head"))
+            network, missing = self._pretrained(device)
+            if exact:
+                with self._reading("weights"):
+                    in_full_precision(network)
+        else:
+            torch.manual_seed(stream_seed(seed, "backbone"))
+            network = self._random()
+            missing = {name for name, _ in network.named_parameters()}
+        with silent_transformers():
+            model = self._model(network)
+        if not head_follows and model.head_layers():
+            self._start_head(model, missing, seed, head_init)
         if self._dropout is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
                     module.p = self._dropout
         return model
 
+    def storage_options(self, device: torch.device = _CPU) -> dict[str, Any]:
+        """What makes `from_pretrained` hold the weights as this run does."""
+        options: dict[str, Any] = {"dtype": DTYPES[self._build.dtype]}
+        if bits := self._build.quantize:
+            with torch.device("meta"):
+                settings = quantization(bits, describe(self._from_config()))
+            options |= {"quantization_config": settings, "device_map": {"": device}}
+        return options
+
+    def _changed_config(self) -> Any:
+        checkpoint, changes = self._checkpoint, self._build.config
+        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
+        if not changes:
+            return config
+        # In the file's own words, from which the class works out the sizes that follow from others.
+        changes = {config.attribute_map.get(key, key): value for key, value in changes.items()}
+        known = [key for key in config.to_dict() if not key.startswith("_")]
+        if unknown := [key for key in changes if key not in known]:
+            sizes = [key for key in known if type(getattr(config, key)) is int and not key.endswith("_id")]
+            raise UserError(
+                f"{config.model_type} has no model.config.{unknown[0]}.{did_you_mean(unknown[0], known)} "
+                f"Its sizes are {', '.join(sizes)}."
+            )
+        return type(config).from_dict({**checkpoint.settings, **changes})
+
+    def _classes(self) -> tuple[Any, type[Model]]:
+        """transformers' and pet's."""
+        shape, kind, name = self._shapes[0], type(self._config), self._checkpoint.name
+        if not shape.writing:
+            # Without a class for multiple choice, a classifier with one output scores each choice.
+            chooses = (
+                shape.choices and kind in MODEL_FOR_MULTIPLE_CHOICE_MAPPING and not are_own(self._shapes)
+            )
+            return AutoModelForMultipleChoice if chooses else AutoModelForSequenceClassification, Classifier
+        is_known = kind in MODEL_FOR_CAUSAL_LM_MAPPING and kind not in MODEL_FOR_MASKED_LM_MAPPING
+        is_decoder = is_known or self._checkpoint.runs_code
+        if shape.writing.form == "seq2seq":
+            if self._config.is_encoder_decoder:
+                return AutoModelForSeq2SeqLM, EncoderDecoder
+            other = ", or task.kind=causal" * (is_decoder and not shape.writing.bottleneck)
+            raise UserError(
+                f"This task needs an encoder-decoder, and {name} is none. "
+                f"Use model=t5-small or model=bart-base{other}."
+            )
+        if is_decoder and not self._config.is_encoder_decoder:
+            return AutoModelForCausalLM, Causal
+        other = ", or task.kind=seq2seq" * self._config.is_encoder_decoder
+        raise UserError(
+            f"task.kind=causal needs a decoder alone, and {name} is none. Use model=smollm2 or model=gpt2{other}."
+        )
+
+    def _from_config(self) -> Any:
+        return self.auto_class.from_config(
+            deepcopy(self._config), dtype=torch.float32, trust_remote_code=self._checkpoint.runs_code
+        )
+
+    def _random(self) -> Any:
+        with self._reading("config"):
+            network = self._from_config()
+        if bound := self._build.uniform_init:
+            # Fixed tables, such as those of sinusoids, are frozen from the start.
+            for matrix in (p for p in network.parameters() if p.dim() > 1 and p.requires_grad):
+                nn.init.uniform_(matrix, -bound, bound)
+        return network
+
+    def _pretrained(self, device: torch.device) -> tuple[Any, set[str]]:
+        """With the names of the tensors that the checkpoint lacks."""
+        with self._reading("weights"):
+            network, report = self.auto_class.from_pretrained(
+                self._checkpoint.folder,
+                config=deepcopy(self._config),
+                trust_remote_code=self._checkpoint.runs_code,
+                # On a GPU, transformers would fetch layers from the hub, and swap them at each validation.
+                use_kernels=False,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                **self.storage_options(device),
+            )
+        not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+        if random := sorted(name for name in not_loaded if not describe(network).is_head(name)):
+            cure = (
+                "Other sizes under model.config need model.pretrained=false"
+                if self._build.config
+                else "Save or download the model again"
+            )
+            raise UserError(
+                f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
+                f"or has them in another shape than config.json says. {cure}."
+            )
+        return network, set(report["missing_keys"])
+
     def _model(self, network: Any) -> Model:
-        opening = self.tokenizer("a", return_special_tokens_mask=True)
-        start_token = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
+        if self._spellings:
+            make_room(network, len(self.tokenizer))
         if are_own(self._shapes):
             replace_head(network, self._shapes)
-        return Model(
-            network, self._shapes, self._max_length, start_token, has_types="token_type_ids" in opening
-        )
+        if self._shapes[0].writing:
+            network.generation_config = self._special_tokens(network.generation_config)
+        hold_narrow(describe(network))
+        model = self._class(network, self.tokenizer, self._shapes, self._max_length)
+        if self._spellings:
+            model.added_rows = AddedRows(model.architecture, self._spellings)
+        return model
+
+    def _special_tokens(self, own: Any) -> GenerationConfig:
+        """A chat model may end its turn with another token than its texts."""
+        ids = {key: getattr(own, key) for key in TOKEN_KEYS} | {"pad_token_id": self._config.pad_token_id}
+        ends = ids["eos_token_id"] if isinstance(ids["eos_token_id"], list) else [ids["eos_token_id"]]
+        ids["eos_token_id"] = [
+            end for end in {self.tokenizer.eos_token_id: 0, **dict.fromkeys(ends)} if end is not None
+        ]
+        return GenerationConfig(**ids)
 
     def _start_head(self, model: Model, missing: set[str], seed: int, head_init: Initialiser | None) -> None:
         """A checkpoint's pooler is kept. Its own classifier has its own labels, and so never is."""
@@ -125,9 +255,19 @@ class Blueprint:
             raise
         except Exception as error:  # Each file format's reader has errors of its own.
             raise UserError(
-                f"Can't use the {part} of {self._checkpoint.name} ({first_line(error)}). "
-                f"Check that {self._checkpoint.folder} holds a whole model that can classify text."
+                f"Can't use the {part} of {self._checkpoint.name} ({first_line(error)}). {self._cure(error)}"
             ) from error
+
+    def _cure(self, error: Exception) -> str:
+        if "trust_remote_code" in str(error):
+            return (
+                f"Read the Python files of {self._checkpoint.name}, and if you trust them, add "
+                "model.trust_remote_code=true (to use a run, --trust-remote-code)."
+            )
+        if self._build.config:
+            return "Check the values under model.config."
+        verb = "write" if self._shapes[0].writing else "classify"
+        return f"Check that {self._checkpoint.folder} holds a whole model that can {verb} text."
 
 
 @contextmanager
@@ -152,9 +292,18 @@ def check_length(model: Model, tokenizer: Any) -> None:
             f"data.max_length={max_length} is beyond the {limit} tokens that this model takes. "
             f"Set data.max_length={limit} or less."
         )
-    least = tokenizer.num_special_tokens_to_add(pair=pairs) + (2 if pairs else 1)
+    least = tokenizer.num_special_tokens_to_add(pair=pairs) + (4 if model.shapes[0].writing else 1 + pairs)
     if max_length < least:
         raise UserError(f"data.max_length={max_length} leaves no room for text. Set it to {least} or more.")
+
+
+def _settings_for(tokenizer: Any, config: Any) -> dict[str, Any]:
+    """Those that a new vocabulary makes wrong."""
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "pad", "eos")}
+    ids |= {"decoder_start_token_id": tokenizer.eos_token_id} if config.is_encoder_decoder else {}
+    forced = [key for key in ("forced_bos_token_id", "forced_eos_token_id") if hasattr(config, key)]
+    sizes = [key for key in ("vocab_size", "decoder_vocab_size") if hasattr(config, key)]
+    return ids | dict.fromkeys(forced) | dict.fromkeys(sizes, len(tokenizer))
 
 
 def _is_dropout_rate(key: str, value: Any) -> bool:

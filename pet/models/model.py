@@ -1,8 +1,10 @@
 """A transformers model as pet sees it: a backbone, a head, layers by role, and two ways forward."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -12,47 +14,54 @@ from transformers.pytorch_utils import Conv1D
 
 from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean, first_line
-from pet.models.architectures import Encoder, describe
+from pet.models.added_rows import AddedRows
+from pet.models.architectures import Packable, describe
 from pet.models.compiling import compiled
 from pet.models.fast.products import prepacked, use_onednn_if_faster
-from pet.models.head_shape import HeadShape, are_own
+from pet.models.head_shape import HeadShape
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
+from pet.models.storage import values_in
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
-_ABSENT = -10_000  # The logit of a choice that a row lacks. Any precision can hold it.
+# Among the parameters that train under every method, those of added tokens have names that start so.
+ADDED = "added_rows"
 
 
-class Model(nn.Module):
-    def __init__(
-        self,
-        network: Any,
-        shapes: Sequence[HeadShape],
-        max_length: int,
-        start_token: int | None,
-        has_types: bool,
-    ) -> None:
+class Model(nn.Module, ABC):
+    """What methods, the loop and the hardware need. A subclass turns a batch into logits."""
+
+    def __init__(self, network: Any, tokenizer: Any, shapes: Sequence[HeadShape], max_length: int) -> None:
         super().__init__()
         self.network = network
+        self.tokenizer = tokenizer
         self.shapes = shapes  # Of each task's head.
-        # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
-        self._takes_types = has_types and "token_type_ids" in signature(type(network).forward).parameters
         self.architecture = describe(network)
         self.max_length = max_length  # Of a row's own tokens.
-        self.start_token = start_token  # The special token that opens every row, if there is one.
+        opening = tokenizer("a", return_special_tokens_mask=True)
+        # Only where the tokenizer gives them: GPT-2 takes types too, but adds a word's embedding for each.
+        self._takes_types = all(
+            "token_type_ids" in names for names in (opening, signature(type(network).forward).parameters)
+        )
+        # The special token that opens every row, if there is one.
+        self.start_token: int | None = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
+        self.added_rows: AddedRows | None = None
         self.packed = False
         self.sharded = False
-        self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Encoder) else None
-        # A method may set these two.
+        self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Packable) else None
+        self._call_network: Callable[..., Any] = network.__call__
+        # A method may set these three.
         self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
+        self.prefix_length = 0  # The positions that keys and values in front of each row take.
         self.padded_because: str | None = None
         # Both are taken now, before a method adds layers and parameters of its own.
-        self.backbone_size = sum(parameter.numel() for parameter in self.backbone_parameters().values())
+        self.backbone_size = sum(map(values_in, self.backbone_parameters().values()))
         self._linear_layers = {
             name: module
             for name, module in network.named_modules()
             if isinstance(module, nn.Linear | Conv1D) and not self.architecture.is_head(name)
+            if module is not self.architecture.output_layer
         }
         self._matrices = [
             (module, name)
@@ -61,10 +70,18 @@ class Model(nn.Module):
             if parameter.dim() > 1 and not self.architecture.is_head(f"{path}.{name}")
         ]
         if self._packed_pass:
-            use_onednn_if_faster(self._linear_layers.values())
+            use_onednn_if_faster([*self._linear_layers.values(), self.architecture.output_layer])
 
     def head_parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if self.architecture.is_head(name)}
+
+    def added_parameters(self) -> dict[str, nn.Parameter]:
+        """The embeddings of any added tokens."""
+        return dict(self.added_rows.named_parameters(ADDED)) if self.added_rows else {}
+
+    def always_trained(self) -> dict[str, nn.Parameter]:
+        """What trains under every method, at the head's rate."""
+        return self.head_parameters() | self.added_parameters()
 
     def head_layers(self) -> dict[str, nn.Linear]:
         """From the backbone outward."""
@@ -89,6 +106,21 @@ class Model(nn.Module):
         """Those of the backbone that lie in these modules."""
         inside = {id(parameter) for module in modules for parameter in module.parameters()}
         return {name: p for name, p in self.backbone_parameters().items() if id(p) in inside}
+
+    def part_of(self, name: str) -> str | None:
+        """`embeddings`, `encoder` or `decoder`, for the name of a parameter or of a method's values for one."""
+        return next((part for start, part in self._parts.items() if name.startswith(start)), None)
+
+    @cached_property
+    def _parts(self) -> dict[str, str | None]:
+        """By the start of a name, from the innermost module outward."""
+        architecture = self.architecture
+        names = {module: f"{name}." for name, module in self.network.named_modules()}
+        tables = [*architecture.embedding_block, *architecture.word_tables, architecture.output_layer]
+        starts = [(ADDED, "embeddings"), *((f"{name}.", None) for name in architecture.head_modules)]
+        starts += [(names[module], "embeddings") for module in tables if module is not None]
+        stacks = {"encoder": architecture.encoder, "decoder": architecture.decoder}
+        return dict(starts + [(names[stack], part) for part, stack in stacks.items() if stack is not None])
 
     def sides(self, layer: str) -> tuple[int, int]:
         """The sizes of a linear layer's input and output."""
@@ -128,8 +160,8 @@ class Model(nn.Module):
         return [name for name in self._linear_layers if any(fnmatchcase(f".{name}", p) for p in patterns)]
 
     @property
-    def added_tokens(self) -> int:
-        """That a prompt puts in front of each row."""
+    def prompt_length(self) -> int:
+        """The tokens that a prompt puts in front of each row."""
         return 0 if self.prompt is None else len(self.prompt()) + (self.start_token is not None)
 
     def checkpoint_activations(self) -> None:
@@ -161,51 +193,54 @@ class Model(nn.Module):
         if self.packed and self._packed_pass:
             self._packed_pass.compile()
         else:
-            self.network.forward = compiled(self.network.forward)
+            self._call_network = compiled(self._call_network)
+
+    def tokens_in(self, rows: Sequence[Sequence[int]]) -> int:
+        """Those of a pass over rows whose sequences have these lengths, with any padding."""
+        lengths = [length + self.prompt_length for row in rows for length in row]
+        return sum(lengths) if self.packed else len(lengths) * max(lengths)
+
+    @property
+    def saves_by_grouping(self) -> bool:
+        """Whether a step should go through in micro-batches of like length, even if it would fit whole."""
+        return False
 
     def forward(self, batch: Batch) -> Tensor:
         return self.packed_logits(batch) if self.packed else self.padded_logits(batch)
 
-    def packed_logits(self, batch: Batch) -> Tensor:
-        assert self._packed_pass and isinstance(self.architecture, Encoder)  # noqa: PT018
-        with self._prompted(batch, padded=False) as batch:
-            hidden, layout = self._packed_pass(batch, whole=self.shapes[batch.part].spans > 0)
-            if are_own(self.shapes):
-                return self._own_logits(hidden, layout, batch)
-            return self._by_row(self.architecture.finish(hidden, layout), batch)
+    @abstractmethod
+    def packed_logits(self, batch: Batch) -> Tensor: ...
 
+    @abstractmethod
     def padded_logits(self, batch: Batch) -> Tensor:
         """The plain path: transformers' own forward pass."""
+
+    @abstractmethod
+    def probe(self) -> Batch:
+        """A row of a few tokens that this model can take, whatever its task."""
+
+    def vectors(self, batch: Batch) -> Tensor:
+        """[sequences, width]: an encoder's first state, a decoder's last, and else the encoder's mean."""
+        architecture = self.architecture
         with self._prompted(batch, padded=True) as batch:
             layout = Layout(batch.lengths, batch.ids.device)
-            inputs = {
-                "input_ids": layout.pad(batch.ids, self.network.config.pad_token_id),
-                "attention_mask": layout.mask.long(),
-            }
-            if self._takes_types:
-                inputs["token_type_ids"] = layout.pad(batch.types)
-            if are_own(self.shapes):
-                return self._own_logits(layout.unpad(self.network(**inputs).last_hidden_state), layout, batch)
-            if type(self.network).__name__.endswith("ForMultipleChoice"):
-                # As rows of one choice each, since rows may differ in how many they have.
-                inputs = {name: tensor[:, None] for name, tensor in inputs.items()}
-            return self._by_row(self.network(**inputs).logits, batch)
+            stack = architecture.encoder or architecture.decoder
+            states = layout.unpad(stack(**self._padded_inputs(batch, layout)).last_hidden_state)
+        if self.network.config.is_encoder_decoder:
+            return layout.pad(states).sum(1) / layout.sizes[:, None]
+        return states[layout.starts + (layout.sizes - 1) * architecture.is_causal]
 
-    def _own_logits(self, hidden: Tensor, layout: Layout, batch: Batch) -> Tensor:
-        head = self.network.heads[batch.part]
-        return self._by_row(head(hidden, layout, batch, self.architecture.reads_first_token), batch)
-
-    def _by_row(self, logits: Tensor, batch: Batch) -> Tensor:
-        """From [sequences, 1] to [rows, choices], for a task that has choices."""
-        if not (choices := self.shapes[batch.part].choices):
-            return logits
-        by_row = Layout(batch.counts, logits.device).pad(logits[:, 0], _ABSENT)
-        return nn.functional.pad(by_row, (0, choices - by_row.shape[1]), value=_ABSENT)
+    def _padded_inputs(self, batch: Batch, layout: Layout) -> dict[str, Tensor]:
+        inputs = {
+            "input_ids": layout.pad(batch.ids, self.network.config.pad_token_id),
+            "attention_mask": layout.mask.long(),
+        }
+        return inputs | ({"token_type_ids": layout.pad(batch.types)} if self._takes_types else {})
 
     def _prompted(self, batch: Batch, padded: bool) -> AbstractContextManager[Batch]:
         if self.prompt is None:
             return nullcontext(batch)
-        words = self.network.get_input_embeddings()
+        words = (self.architecture.encoder or self.network).get_input_embeddings()
         return prompted(batch, self.prompt(), words, self.start_token is not None, padded)
 
     @torch.no_grad()
@@ -221,7 +256,9 @@ class Model(nn.Module):
             packed = self._called(sample, packed=True)
         except Exception as error:  # A variant of an architecture may lack any part of its description.
             return f"the padding-free path failed on this model ({first_line(error)})"
-        if not torch.allclose(packed, padded, rtol=1e-3, atol=1e-4, equal_nan=True):
+        # The logits of words are tens, and their small ones have the rounding errors of the large.
+        scale = float(padded.abs().nan_to_num().max()) if self.architecture.output_layer else 1.0
+        if not torch.allclose(packed, padded, rtol=1e-3, atol=1e-4 * max(scale, 1.0), equal_nan=True):
             return f"without padding, this model's logits differ by {(packed - padded).abs().max():.1g}"
         return None
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
+from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, EncoderDecoderCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
@@ -18,16 +18,19 @@ from pet.models.model import Model
 _ATTENTION = "pet_prefix"
 
 
-def add_prefix(model: Model, prefix: Callable[[], Tensor]) -> None:
+def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
     """`prefix` gives [tokens, layers, key and value, heads, head size].
 
     Where the model has a cache, the prefix enters as the cache of earlier tokens, as in peft, and the text's
-    positions follow it. Other encoders get it in their attention function, and keep their positions.
+    positions follow it. So in an encoder-decoder, it is in the decoder's attention to itself. Other encoders
+    get it in their attention function, and keep their positions.
     """
-    network, accepted = model.network, signature(model.architecture.base.forward).parameters
-    cache = next((name for name in ("cache", "past_key_values") if name in accepted), None)
-    if cache is None:
-        if not isinstance(model.architecture, Encoder):
+    network, architecture = model.network, model.architecture
+    stack = architecture.decoder or architecture.base
+    accepted = signature(stack.forward).parameters
+    name = next((name for name in ("cache", "past_key_values") if name in accepted), None)
+    if name is None:
+        if not isinstance(architecture, Encoder):
             raise UserError(
                 f"A prefix needs a cache of keys and values, which {network.config.model_type} lacks. "
                 "Try peft=prompt."
@@ -36,21 +39,32 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor]) -> None:
         AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
         network.set_attn_implementation(_ATTENTION)
 
-    def extend(_: Any, args: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        mask, vectors = inputs["attention_mask"], prefix()
-        # For each layer, a key and a value of [rows, heads, tokens, head size].
-        layers = [
-            layer.expand(-1, len(mask), -1, -1, -1).unbind()
-            for layer in vectors.permute(1, 2, 3, 0, 4)[:, :, None]
-        ]
-        if cache is None:
-            return args, inputs | {"prefixes": iter(layers)}
-        return args, inputs | {
-            cache: DynamicCache(layers),
-            "attention_mask": pad(mask, (len(vectors), 0), value=1),
-        }
+    def layers(rows: int) -> list[Any]:
+        """For each layer, a key and a value of [rows, heads, tokens, head size]."""
+        by_layer = prefix().permute(1, 2, 3, 0, 4)[:, :, None]
+        return [layer.expand(-1, rows, -1, -1, -1).unbind() for layer in by_layer]
 
-    network.register_forward_pre_hook(extend, with_kwargs=True)
+    def extend(_: Any, args: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        given = (*args[:1], inputs.get("input_ids"), inputs.get("inputs_embeds"))
+        rows = len(next(tensor for tensor in given if tensor is not None))
+        if name is None:
+            return args, inputs | {"prefixes": iter(layers(rows))}
+        # While a text is written, the cache comes back with each token, and has the prefix from the first.
+        if (cache := inputs.get(name)) is None:
+            cache = DynamicCache()
+            cache = EncoderDecoderCache(cache, DynamicCache()) if network.config.is_encoder_decoder else cache
+        own = getattr(cache, "self_attention_cache", cache)
+        for number, (key, value) in enumerate([] if own.get_seq_length() else layers(rows)):
+            own.update(key, value, number)
+        inputs = inputs | {name: cache}
+        if inputs.get("attention_mask") is not None:
+            inputs["attention_mask"] = pad(inputs["attention_mask"], (tokens, 0), value=1)
+        if inputs.get("position_ids") is not None:
+            inputs["position_ids"] = inputs["position_ids"] + tokens
+        return args, inputs
+
+    stack.register_forward_pre_hook(extend, with_kwargs=True)
+    model.prefix_length = tokens
     model.padded_because = "a prefix goes through transformers' own attention"
 
 

@@ -7,27 +7,28 @@ import yaml
 
 from pet.markdown import code, table, text
 from pet.shipping.opening import OpenedRun
-from pet.terminal.summary import method_options
+from pet.tasks import WritingTask
+from pet.terminal.summary import build_facts, method_options
 
 _MERGED = """\
 from transformers import pipeline
 
-classify = pipeline("text-classification", model={folder!r}, truncation=True)
+classify = pipeline("text-classification", model={folder!r}, truncation=True{trust})
 print(classify({row!r}))
 """
 _WHOLE = """\
-from transformers import {auto_class}, AutoTokenizer
+from transformers import {imports}, AutoTokenizer
 
-model = {auto_class}.from_pretrained({folder!r})
+model = {auto_class}.from_pretrained({folder!r}{trust})
 config = model.config
 """
 _ADAPTER = """\
 from peft import PeftModel
-from transformers import AutoConfig, {auto_class}, AutoTokenizer
+from transformers import AutoConfig, {imports}, AutoTokenizer
 
-config = AutoConfig.from_pretrained({folder!r})  # has the label names
+config = AutoConfig.from_pretrained({folder!r}{trust})  # has any label names, and the vocabulary's size
 backbone = {auto_class}.from_pretrained(
-    {backbone!r}, revision={revision!r}, config=config, ignore_mismatched_sizes=True
+    {backbone!r}, revision={revision!r}, config=config, ignore_mismatched_sizes=True{storage}
 )
 model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
 """
@@ -44,6 +45,25 @@ for choice in ["A first answer.", "A second answer."]:
     scores[choice] = model(**{inputs}).logits.item()
 print(max(scores, key=scores.get))
 """
+_WRITING = """\
+tokenizer = AutoTokenizer.from_pretrained({folder!r})
+search = GenerationConfig.from_pretrained({folder!r})
+{inputs}
+ids = model.generate(**inputs, generation_config=search)[0]{new}
+print(tokenizer.decode(ids, skip_special_tokens=True))
+"""
+_TOKENIZED = 'inputs = tokenizer({text!r}, return_tensors="pt")'
+_CHAT = """\
+messages = [{{"role": "user", "content": {text!r}}}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")"""
+_BOTTLENECK = """
+inputs = {"encoder_outputs": model.get_encoder()(**inputs)}
+vector = inputs["encoder_outputs"].last_hidden_state[:, 0]  # the text's embedding
+inputs["encoder_outputs"].last_hidden_state = vector[:, None]"""
+_QUANTIZED = {
+    "4bit": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True',
+    "8bit": "load_in_8bit=True, llm_int8_threshold=0.0",
+}
 _ABOVE_THRESHOLDS = (
     "[name for n, name in config.id2label.items() if logits[0, n].sigmoid() > config.thresholds[name]]"
 )
@@ -51,31 +71,35 @@ _ABOVE_THRESHOLDS = (
 
 def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.checkpoint
-    task = manifest.task
+    task, build, writes = manifest.task, manifest.build, isinstance(run.tasks[0], WritingTask)
     header: dict[str, Any] = {
         "library_name": "transformers" if merged else "peft",
-        "pipeline_tag": "text-classification",
+        "pipeline_tag": "text-generation" if writes else "text-classification",
     }
-    header |= {"base_model": backbone.name} if backbone.revision else {}
+    header |= {"base_model": backbone.name} if backbone.revision and build.pretrained else {}
     header["tags"] = ["pet", method.name]
 
     facts = {
         "Task": task.name + (f": {task.about}" if task.about else ""),
-        "Output": ", ".join(task.labels) if task.labels else "one number",
+        "Output": "text" if writes else ", ".join(task.labels) if task.labels else "one number",
         "Backbone": backbone.name + (f" at revision {backbone.revision}" if backbone.revision else ""),
         "Method": " ".join([method.name, *method_options(method)]),
         "Longest row": f"{manifest.max_length} tokens",
     }
+    facts |= {"Model": "; ".join(changes)} if (changes := build_facts(build)) else {}
+    facts |= {"Added tokens": " ".join(build.added_tokens)} if build.added_tokens else {}
+    facts |= {"Prompt": repr(task.prompt)} if task.prompt else {}
     if run.result:
         sizes = run.result["parameters"]
         facts["Trainable values"] = (
-            f"{sizes['trainable']:,} of {sizes['backbone']:,}, and {sizes['head']:,} in the head"
+            f"{sizes['trainable']:,} of {sizes['backbone']:,}"
+            + f", and {sizes['head']:,} in the head" * (not writes)
         )
 
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {text(task.name)} with {text(method.name)}",
-        f"{'A model' if merged else 'A peft adapter with its head'}, trained with pet.",
+        f"{'A model' if merged else 'A peft adapter' if writes else 'A peft adapter with its head'}, trained with pet.",
         "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items()),
         "## Use",
         code(_usage(run, auto_class, merged, folder), "python"),
@@ -86,19 +110,42 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
 
 def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     task, shape = run.tasks[0], run.tasks[0].head_shape()
+    trust = ", trust_remote_code=True" * run.checkpoint.runs_code
+    imports, storage = [auto_class], trust
+    if not merged:
+        build = run.artifact.manifest.build
+        dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[build.dtype]
+        storage += f', dtype="{dtype}"'
+        if build.quantize:
+            imports.append("BitsAndBytesConfig")
+            skipped = ', llm_int8_skip_modules=["pooler", "pre_classifier", "classifier", "score"]'
+            settings = _QUANTIZED[build.quantize] + skipped * (not shape.writing)
+            storage += f",\n    quantization_config=BitsAndBytesConfig({settings})"
     texts = ["A first text.", "A second text."] if shape.pairs else ["A text."]
     answer = "config.id2label[logits.argmax().item()]" if task.config.labels else "logits.item()"
+    inputs = "{name: ids[None] for name, ids in inputs.items()}" if "Choice" in auto_class else "inputs"
     has_thresholds = "thresholds" in task.fitted
     template = (_WHOLE if merged else _ADAPTER) + (_CHOICES if shape.choices else _TEXTS)
-    return (_MERGED if merged and not (shape.choices or has_thresholds) else template).format(
+    if isinstance(task, WritingTask):
+        template = (_WHOLE if merged else _ADAPTER) + _WRITING
+        imports.append("GenerationConfig")
+        inputs = (_CHAT if task.config.chat else _TOKENIZED).format(text=task.prompted(texts[0]))
+        inputs += _BOTTLENECK * task.writing.bottleneck
+    elif merged and not (shape.choices or has_thresholds):
+        template = _MERGED
+    return template.format(
         folder=folder,
+        imports=", ".join(imports),
         auto_class=auto_class,
         backbone=run.checkpoint.name,
         revision=run.checkpoint.revision,
+        trust=trust,
+        storage=storage,
         row=dict(zip(["text", "text_pair"], texts, strict=True)) if shape.pairs else texts[0],
         texts=", ".join(map(repr, texts)),
         answer=_ABOVE_THRESHOLDS if has_thresholds else answer,
-        inputs="{name: ids[None] for name, ids in inputs.items()}" if "Choice" in auto_class else "inputs",
+        inputs=inputs,
+        new='[inputs["input_ids"].shape[1] :]' * (auto_class == "AutoModelForCausalLM"),
     )
 
 
@@ -115,6 +162,7 @@ def _training(run: OpenedRun) -> list[str]:
         f"One run, with seed {result['seed']}. "
         f"These are the weights of step {result['best_step']:,} of {result['steps']:,}.",
         table(["split", "rows", *names, "origin"], f"lr{'r' * len(names)}l", rows),
+        *(f"{name} by sacrebleu: {text(each)}" for name, each in result.get("signatures", {}).items()),
         "## Command",
         code(shlex.join(result["command"])),
     ]

@@ -9,55 +9,47 @@ from typing import Any
 from uuid import uuid4
 
 import torch
-from torch import Tensor
-from transformers import AutoConfig, AutoModelForMultipleChoice, AutoTokenizer
 
 from pet.artifacts import peft_folder
 from pet.artifacts.earlier import task_identity
-from pet.data.rows import Row
 from pet.errors import UserError, first_line
 from pet.files import write_atomically, write_json
 from pet.models.loading import silent_transformers
+from pet.models.writers import Writer
 from pet.shipping.card import model_card
 from pet.shipping.forms import other_way
 from pet.shipping.opening import OpenedRun
+from pet.shipping.plain import check_rows, plain_logits
 from pet.shipping.trained import TrainedModel
+from pet.tasks import WritingTask
 from pet.tensors import share_like_folder, write_tensors
 
-# An artifact has no texts, and the run's data may be on another machine.
-_CHECK_TEXTS = [
-    "Yes.",
-    "The ferry left the harbour an hour late, and nobody on board seemed to mind.",
-    "Is it true that 17 of the 40 shops have closed since May?",
-    "no, she said: it was a small, dull, badly lit room with one chair in it and no window at all",
-]
 _TOLERANCE = 1e-3
+_PEFT_TASKS = {"causal": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", None: "SEQ_CLS"}
 
 
 @torch.no_grad()
 def export(run: OpenedRun, folder: Path, merge: bool) -> float:
     """Write `folder` if the plain library reproduces pet's logits. Returns the largest difference."""
     trained = TrainedModel(run, device="cpu", exact=True)
-    task, auto_class = run.tasks[0], trained.blueprint.auto_class
-    shape, rows = task.head_shape(), []
-    for number, (text, other) in enumerate(zip(_CHECK_TEXTS, reversed(_CHECK_TEXTS), strict=True)):
-        choices = (other, text) if shape.choices else ()
-        rows.append(Row(number, text, other if shape.pairs and not choices else None, None, choices))
+    task, model, blueprint = run.tasks[0], trained.model, trained.blueprint
+    rows = check_rows(run)
 
     library = "transformers" if merge else "peft"
     refusal = f"Nothing was written. {other_way(run, merge)}"
     with _drafted(folder) as draft, silent_transformers():
         try:
-            last = [*trained.model.head_layers().values()][-1]
-            task.in_label_units(last.weight, last.bias)
-            ours = trained.logits(trained.encode(rows))[:, : 2 if shape.choices else None]
-            trained.model.network.config.update(
-                {key: task.fitted[key] for key in {*task.fitted} & {"thresholds"}}
-            )
+            for last in [*model.head_layers().values()][-1:]:
+                task.in_label_units(last.weight, last.bias)
+            ours = model(trained.encode(rows).batch(range(len(rows)), torch.device("cpu")))
+            ours = ours[:, : 2 if task.head_shape().choices else None]
+            model.network.config.update({key: task.fitted[key] for key in {*task.fitted} & {"thresholds"}})
+            if isinstance(task, WritingTask) and isinstance(model, Writer):
+                model.network.generation_config = model.generation_config(task.search)
             (_write_merged if merge else _write_adapter)(trained, draft)
             _write_tokenizer(trained, draft)
-            del trained
-            theirs = _plain_logits(run, auto_class, draft, merge, rows)
+            del trained, model
+            theirs = plain_logits(run, blueprint, draft, merge, rows)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # Whatever the library raises here, it would raise for the user.
@@ -69,38 +61,50 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             raise UserError(
                 f"In plain {library}, this model's logits differ from pet's by {difference:.2g}. {refusal}"
             )
-        write_atomically(draft / "README.md", model_card(run, auto_class.__name__, merge, str(folder)))
+        card = model_card(run, blueprint.auto_class.__name__, merge, str(folder))
+        write_atomically(draft / "README.md", card)
     return difference
 
 
 def _write_merged(trained: TrainedModel, folder: Path) -> None:
-    trained.method.merge(trained.model)
-    trained.model.network.save_pretrained(folder)
+    model = trained.model
+    trained.method.merge(model)
+    if model.added_rows:
+        model.added_rows.merge()
+    model.network.save_pretrained(folder)
     for path in folder.glob("*.safetensors"):
         share_like_folder(path)
 
 
 def _write_adapter(trained: TrainedModel, folder: Path) -> None:
     model, manifest = trained.model, trained.run.artifact.manifest
-    adapter = trained.method.peft_adapter(model)
+    adapter, writing = trained.method.peft_adapter(model), model.shapes[0].writing
     assert adapter
     config: Any = adapter.config
-    config.task_type, config.inference_mode = "SEQ_CLS", True
+    config.task_type, config.inference_mode = _PEFT_TASKS[writing.form if writing else None], True
     config.base_model_name_or_path, config.revision = (
         trained.run.checkpoint.name,
         trained.run.checkpoint.revision,
     )
-    head = model.head_parameters()
-    config.modules_to_save = model.architecture.head_modules
+    whole = model.head_parameters()
+    if model.added_rows:
+        # Of peft's methods, LoRA alone can carry single rows. All load whole tables.
+        model.added_rows.merge()
+        tables = {*model.architecture.word_weights}
+        whole |= {name: p for name, p in model.network.named_parameters() if p in tables}
+    config.modules_to_save = model.architecture.head_modules or None
     # peft wraps a model with virtual tokens once, and one with adapted layers twice.
     prefix = "base_model." if config.is_prompt_learning else peft_folder.PREFIX
     config.save_pretrained(folder)
     write_tensors(
-        folder / peft_folder.WEIGHTS, adapter.tensors | {prefix + name: p for name, p in head.items()}
+        folder / peft_folder.WEIGHTS, adapter.tensors | {prefix + name: p for name, p in whole.items()}
     )
-    # The adapter's own config has no place for the label names.
+    # The adapter's own config has no place for the label names, or for the way to search.
     model.network.config.save_pretrained(folder)
+    if writing:
+        model.network.generation_config.save_pretrained(folder)
     notes = {"task": task_identity(manifest.task), "backbone_fingerprint": manifest.backbone.fingerprint}
+    notes |= {"added_tokens": manifest.build.added_tokens} if model.added_rows else {}
     write_json(folder / peft_folder.NOTES, {"format": peft_folder.NOTES_FORMAT, **notes})
 
 
@@ -109,27 +113,6 @@ def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
     tokenizer = deepcopy(trained.blueprint.tokenizer)
     tokenizer.model_max_length = trained.model.max_length
     tokenizer.save_pretrained(folder)
-
-
-def _plain_logits(run: OpenedRun, auto_class: Any, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
-    """Loads the export as its model card says to."""
-    if merge:
-        model = auto_class.from_pretrained(folder)
-    else:
-        from peft import PeftModel
-
-        config = AutoConfig.from_pretrained(folder)
-        base = auto_class.from_pretrained(run.checkpoint.folder, config=config, ignore_mismatched_sizes=True)
-        model = PeftModel.from_pretrained(base, folder)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    logits = []
-    for row in rows:
-        for pair in row.choices or [row.text_pair]:
-            inputs = tokenizer(row.text, pair, truncation=True, return_tensors="pt")
-            if auto_class is AutoModelForMultipleChoice:
-                inputs = {name: tensor[None] for name, tensor in inputs.items()}
-            logits.append(model.eval()(**inputs).logits)
-    return torch.cat(logits).reshape(len(rows), -1)
 
 
 @contextmanager

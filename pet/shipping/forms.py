@@ -26,6 +26,8 @@ def _obstacle(run: OpenedRun, merge: bool) -> str | None:
         return f"transformers has no class with {what}"
     if merge:
         return None if method.merges else f"peft={method.name} can't be merged into the backbone's weights"
+    if not run.artifact.manifest.build.pretrained:
+        return "This run trained from scratch, so there is no backbone for a peft adapter"
     if not method.has_peft_adapter:
         return f"peft={method.name} is not built on peft, so it makes no peft adapter"
     if (run.artifact.folder / INIT).exists():

@@ -17,12 +17,12 @@ from pet.config.schema import DataConfig, TaskConfig, column_names
 from pet.data.cells import Columns
 from pet.data.dataset import Dataset
 from pet.data.finding import folder_tables
-from pet.data.formats import FORMATS, Dialect, open_table
+from pet.data.formats import FORMATS, Dialect, open_table, parallel
 from pet.data.formats.json_text import is_row, line_records
 from pet.data.formats.text import LONGEST_LINE, decoded
 from pet.data.rows import Row, Tally, new_row
 from pet.data.source import Record, Table
-from pet.data.spelling import quoted
+from pet.data.spelling import is_chat, quoted
 from pet.errors import UserError, first_line
 from pet.logs import log
 from pet.shipping.opening import OpenedRun
@@ -30,7 +30,7 @@ from pet.tasks import Task, read_material
 
 
 def python_table(rows: Iterable[Any]) -> Table:
-    """Each row is a mapping from columns to values, a text, or a pair of texts."""
+    """Each row is a mapping from columns to values, a text, a pair of texts, or a chat's messages."""
     if isinstance(rows, str | Mapping):
         raise UserError("rows must be a list of rows. For a single one, write [row].")
     if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # A data frame, which iterates over its columns.
@@ -38,7 +38,7 @@ def python_table(rows: Iterable[Any]) -> Table:
 
     def records() -> Iterator[Record]:
         for number, row in enumerate(rows):
-            if isinstance(row, str):
+            if isinstance(row, str) or is_chat(row):
                 row = {"text": row}
             elif isinstance(row, tuple | list) and len(row) == 2:
                 row = {"text": row[0], "text_pair": row[1]}
@@ -51,7 +51,7 @@ def python_table(rows: Iterable[Any]) -> Table:
 
 def dialect_for(task: TaskConfig, need_labels: bool) -> Dialect:
     """A new file may have been saved in another way than those that the run had."""
-    plain = ["text", *["text_pair"] * bool(task.text_pair), *["label"] * need_labels]
+    plain = ["text", *["text_pair"] * bool(task.text_pair), *["label"] * (need_labels and bool(task.label))]
     texts = [*column_names(task.text), *column_names(task.text_pair), *column_names(task.label)[:need_labels]]
     return Dialect(expected=list(dict.fromkeys([*texts, *plain])), plain=plain)
 
@@ -85,6 +85,12 @@ def table_in(file: str, dialect: Dialect) -> Iterator[Table]:
                 spool.write(first)
                 shutil.copyfileobj(pipe, spool)
             yield open_table(copy, dialect, name)
+
+
+def parallel_table(texts: str, labels: str, dialect: Dialect) -> Table:
+    return parallel.table(
+        [Path(name).expanduser() for name in (texts, labels)], ["text", "label"], dialect.encoding
+    )
 
 
 def new_rows(
@@ -144,5 +150,6 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
 
 def _moved(task: TaskConfig, folder: Path) -> TaskConfig:
     """With the user's own files in this folder, if it has them."""
-    places = {key: folder / Path(place).name for key, place in task.places.items()}
-    return replace(task, **{key: str(path) for key, path in places.items() if path.exists()})  # type: ignore[arg-type]
+    return task.with_places(
+        lambda place: str(there) if (there := folder / Path(place).name).exists() else place
+    )

@@ -1,16 +1,17 @@
 """Opening a finished run: everything that can be checked before torch is imported."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pet.artifacts.manifest import Artifact, open_artifact
-from pet.config.typed import import_from, source_fingerprints
+from pet.config.schema import TaskConfig
+from pet.config.typed import as_plain, build, import_from, source_fingerprints
 from pet.errors import UserError
 from pet.logs import log
 from pet.models.checkpoint import Checkpoint, cached_checkpoint, find_checkpoint
 from pet.runs.result import Result, finished_result
-from pet.tasks import Tasks
+from pet.tasks import Tasks, WritingTask
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,39 @@ class OpenedRun:
     tasks: Tasks
     checkpoint: Checkpoint
 
+    def check_embeds(self, part: int) -> None:
+        if self.tasks[part].head_shape().choices:
+            raise UserError(
+                f"A row of {self.path} is a text for each choice, and has no one vector. Use predict."
+            )
+
+    def autoencoder(self) -> WritingTask:
+        """The task of a run that can write a text from a vector."""
+        task = self.tasks[0]
+        if not (isinstance(task, WritingTask) and task.writing.bottleneck):
+            raise UserError(
+                f"{self.path} can't write from a vector. That takes task.kind=autoencoder or task=atomic2020, "
+                "with task.bottleneck=true."
+            )
+        return task
+
+    def search_with(self, beams: int | None, max_new_tokens: int | None) -> None:
+        """From now on, in place of the run's own."""
+        task = self.tasks[0]
+        for key, value in {"beams": beams, "max_new_tokens": max_new_tokens}.items():
+            if value is not None:
+                if not isinstance(task, WritingTask):
+                    raise UserError(
+                        f"{key} is for a run that writes text, which {self.path} does not. Drop it."
+                    )
+                task.config = build(TaskConfig, as_plain(task.config) | {key: value})
+
 
 def open_run(
-    run: str | Path, model: str | Path | None = None, config_dir: str | Path | None = None
+    run: str | Path,
+    model: str | Path | None = None,
+    config_dir: str | Path | None = None,
+    trust_remote_code: bool = False,
 ) -> OpenedRun:
     path = Path(run).expanduser()
     if config_dir is not None:
@@ -37,21 +68,22 @@ def open_run(
         log.warning(
             f"The source of {', '.join(artifact.manifest.sources)} has changed since this run was trained."
         )
-    return OpenedRun(path, artifact, result, tasks, _backbone(artifact, model))
+    # What a run's own files say of trust counts for nothing.
+    checkpoint = replace(_backbone(artifact, model), runs_code=trust_remote_code)
+    return OpenedRun(path, artifact, result, tasks, checkpoint)
 
 
 def _backbone(artifact: Artifact, model: str | Path | None) -> Checkpoint:
-    backbone = artifact.manifest.backbone
+    backbone, weights = artifact.manifest.backbone, artifact.manifest.build.pretrained
     cure = "Give the folder or the hub name of that backbone with --model (model= in Python)."
     if model is None and backbone.revision:
         # The cache may hold the same files under a later commit, and then the hub need not be asked.
         with suppress(UserError):
-            if (cached := cached_checkpoint(backbone.name)) and not backbone.difference(cached):
+            if (cached := cached_checkpoint(backbone.name, weights)) and not backbone.difference(cached):
                 return cached
     try:
-        checkpoint = (
-            find_checkpoint(str(model)) if model else find_checkpoint(backbone.name, backbone.revision)
-        )
+        name, revision = (str(model), None) if model else (backbone.name, backbone.revision)
+        checkpoint = find_checkpoint(name, revision, weights)
     except UserError as error:
         reason = str(error).rpartition(". ")[0]
         raise UserError(f"{artifact.folder} needs its backbone, {backbone.name}. {reason}. {cure}") from error

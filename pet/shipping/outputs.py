@@ -33,8 +33,8 @@ def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[
     path = Path(name).expanduser()
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".gz", ".xls"):
-        raise UserError(f"--output {path}: pet writes .jsonl, .csv, .tsv and .xlsx. Name one of those.")
-    with _drafted(path, source) as file:
+        raise UserError(f"--output {path}: pet writes .jsonl, .csv, .tsv, .xlsx and .txt. Name one of those.")
+    with drafted(path, source) as file:
         if suffix == ".xlsx":
             with _sheet(file) as append:
                 yield _TableWriter(append, columns, classes)
@@ -44,6 +44,8 @@ def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[
             if suffix in (".csv", ".tsv"):
                 table = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
                 yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, classes)
+            elif suffix == ".txt":  # As a scorer of translations takes them.
+                yield lambda _, line: print(*_lines(_answer(line)), file=text, flush=True)
             else:
                 yield lambda _, prediction: print(json_line(prediction), end="", file=text, flush=True)
         finally:
@@ -67,8 +69,8 @@ class _TableWriter:
             raise UserError(
                 f"A later row has the column '{lost[0]}', which the first lacks. Give a file, not a pipe."
             )
-        answer, scores = prediction["prediction"], prediction.get("scores", {})
-        own = ["; ".join(answer) if isinstance(answer, list) else answer, *map(scores.get, self._classes)]
+        scores = prediction.get("scores", {})
+        own = [_answer(prediction), *map(scores.get, self._classes)]
         own += [max(scores.values(), default=None)] * self._has_confidence
         self._append([*(_cell(given.get(name)) for name in self._columns), *own])
 
@@ -78,6 +80,15 @@ class _TableWriter:
         while {*map(column_key, own)} & {*map(column_key, self._columns)}:
             own = [f"pet_{name}" for name in own]
         self._append([*self._columns, *own])
+
+
+def _answer(prediction: Mapping[str, Any]) -> Any:
+    answer = prediction["prediction"]
+    return "; ".join(answer) if isinstance(answer, list) else answer
+
+
+def _lines(answer: Any) -> list[str]:
+    return [] if answer is None else str(answer).splitlines()
 
 
 def _cell(value: Any) -> Any:
@@ -124,7 +135,7 @@ def _sheet(file: IO[bytes]) -> Iterator[Callable[[list[Any]], None]]:
 
 
 @contextmanager
-def _drafted(path: Path, source: str) -> Iterator[IO[bytes]]:
+def drafted(path: Path, source: str) -> Iterator[IO[bytes]]:
     """A file gets its name only when it is whole. What was written of one that is not is kept beside it."""
     if path.is_dir():
         raise UserError(f"--output {path} is a folder. Name a file.")

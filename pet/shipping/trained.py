@@ -1,60 +1,69 @@
 """A run's model, rebuilt from its artifact."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from typing import Any, Literal, TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
 
 from pet import metrics
 from pet.artifacts.earlier import restore
-from pet.data.batches import Examples, label_tensor
+from pet.data.batches import Batch, Examples, chunks
 from pet.data.rows import Row
 from pet.data.source import Record
 from pet.errors import UserError
 from pet.hardware.allocator import reusing_memory
+from pet.hardware.team import ALONE
 from pet.logs import log, quiet
 from pet.models.loading import Blueprint
+from pet.models.storage import DTYPES
+from pet.models.writers import EncoderDecoder
 from pet.shipping.inputs import new_rows, python_table
 from pet.shipping.opening import OpenedRun
-from pet.training.evaluation import WINDOW, logits_of, prediction_rows
+from pet.shipping.vectors import checked_vectors
+from pet.training.evaluation import WINDOW, for_each_row, prediction_rows
+from pet.training.micro_batches import MicroBatches
 
 T = TypeVar("T")
 
 Device = Literal["auto", "cpu", "gpu"]
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_VECTORS_AT_ONCE = 64
 
 
 class TrainedModel:
     """What `pet.load` returns. It holds a few hundred rows at a time."""
 
     def __init__(self, run: OpenedRun, device: Device = "auto", exact: bool = False) -> None:
-        """It computes as the run did, where the device is of the same kind; or with `exact` in fp32."""
+        """It computes as the run did, where the device is of the same kind; or with `exact` all in fp32."""
         if device not in ("auto", "cpu", "gpu"):
             raise UserError(f"The device must be auto, cpu or gpu, not {device}.")
         if device == "gpu" and not torch.cuda.is_available():
             raise UserError(f"torch {torch.__version__} sees no CUDA device. Use the device cpu.")
         gpu, manifest = device != "cpu" and torch.cuda.is_available(), run.artifact.manifest
+        manifest.build.check_libraries()
         self.run = run
         self.labels = manifest.task.labels
         self.method = run.artifact.method()
         self._device = torch.device("cuda" if gpu else "cpu")
-        self._dtype = (
-            None if exact or gpu != manifest.predicting.gpu else _DTYPES.get(manifest.predicting.precision)
-        )
-        self._batch_size = manifest.predicting.batch_size
+        before = manifest.predicting
+        self._dtype = DTYPES["fp32" if exact or gpu != before.gpu else before.precision]
+        self._limits = MicroBatches(before.batch_size, False, gpu, ALONE, before.max_tokens)
         # The caller's random numbers are not ours to reseed.
         with torch.random.fork_rng(), quiet("transformers"):
-            self.blueprint = Blueprint(run.checkpoint, run.tasks.head_shapes, manifest.max_length)
-            self.model = self.blueprint.load(manifest.seed, head_follows=True)
+            self.blueprint = Blueprint(
+                run.checkpoint, run.tasks.head_shapes, manifest.max_length, manifest.build, run.artifact.bpe()
+            )
+            self.model = self.blueprint.load(manifest.seed, True, device=self._device, exact=exact)
             restore(run.artifact, self.model, self.method)
         self.model.to(self._device).eval().requires_grad_(False)
-        self.model.packed = manifest.predicting.packed
+        self.model.packed = before.packed
 
     def predict(self, rows: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
-        """A prediction row for each row: a dict with the task's columns, a text, or a pair of texts.
+        """A prediction row for each row: a dict with the task's columns, a text, a pair of texts, or a chat.
 
         Here and below, `task` names one of those of a multi-task run.
         """
@@ -72,50 +81,86 @@ class TrainedModel:
         read = new_rows(python_table(rows), self.run.tasks[part], need_labels=True)
         return self.metrics((row for _, row in read if row), part)
 
+    def embed(self, rows: Iterable[Any], task: str | None = None) -> NDArray[np.float32]:
+        """[rows, width]. For an autoencoder, these are the vectors that `decode` turns back into text."""
+        part = self.run.tasks.part(task)
+        return self.vectors(new_rows(python_table(rows), self.run.tasks[part], need_labels=False), part)
+
+    def decode(self, vectors: ArrayLike) -> list[str]:
+        """The text that an autoencoder writes from each of [rows, width] vectors."""
+        task, model = self.run.autoencoder(), self.model
+        assert isinstance(model, EncoderDecoder)
+        given = checked_vectors(vectors, model.network.config.hidden_size)
+        texts = []
+        with self._computing():
+            for some in chunks(range(len(given)), _VECTORS_AT_ONCE):
+                batch = torch.tensor(given[some], dtype=torch.float32, device=self._device)
+                texts += [written.text for written in model.write_from(batch, task.search)]
+        return texts
+
     def predictions(
         self, read: Iterable[tuple[Record, Row | None]], part: int
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
         """A record that has no row keeps its place, with null for its prediction."""
         task, index = self.run.tasks[part], count()
-        for window, rows, logits in self._scored(read, part):
-            made = iter(prediction_rows(task, rows, logits))
+        for window, rows, answers in self._answered(
+            read, part, partial(task.answers, self.model, metrics=None)
+        ):
+            made = iter(prediction_rows(task, rows, answers))
             for record, row in window:
                 gap = {"index": next(index), "prediction": None, "label": None}
                 yield record, next(made) if row else gap
 
     def metrics(self, rows: Iterable[Row], part: int) -> dict[str, float]:
-        task, loss = self.run.tasks[part], 0.0
-        # Metrics read only the label and the prediction, so rows that agree in both can share one dict.
+        task, loss, labels = self.run.tasks[part], 0.0, 0
+        answer = partial(task.answers, self.model, metrics=task.metrics)
+        # Metrics read neither a row's index nor its scores, so rows that agree in the rest can share one dict.
         alike: dict[str, dict[str, Any]] = {}
         kept = []
-        for _, batch, logits in self._scored(((None, row) for row in rows), part):
-            loss += task.loss(logits, label_tensor([row.label for row in batch])).item()
-            for row in prediction_rows(task, batch, logits):
-                kept.append(alike.setdefault(repr((row["label"], row["prediction"])), row))
+        for _, batch, answers in self._answered(((None, row) for row in rows), part, answer):
+            more, its_labels = task.total_loss(answers, [row.label for row in batch])
+            loss, labels = loss + more, labels + its_labels
+            for row in prediction_rows(task, batch, answers):
+                kept.append(alike.setdefault(repr(row | {"index": 0, "scores": 0}), row))
         if not kept:
             raise UserError("There are no rows to evaluate. Give at least one, with its label.")
-        return {**metrics.score(task.metrics, kept), "loss": loss / len(kept)}
+        return {**metrics.score(task.metrics, kept), "loss": loss / labels}
+
+    def vectors(self, read: Iterable[tuple[Record, Row | None]], part: int) -> NDArray[np.float32]:
+        """A record that has no row keeps its place, with NaN."""
+        self.run.check_embeds(part)
+        gap = np.full(self.model.network.config.hidden_size, np.nan, np.float32)
+        found = []
+        for window, _, vectors in self._answered(read, part, self.model.vectors):
+            made = (vector.float().numpy() for vector in vectors)
+            found += [next(made) if row else gap for _, row in window]
+        return np.array(found, np.float32).reshape(-1, len(gap))
 
     def encode(self, rows: Sequence[Row], part: int = 0) -> Examples:
         tokens = self.run.tasks[part].encode(self.blueprint.tokenizer, rows, self.model.max_length)
         return Examples(rows, tokens, part)
 
-    def logits(self, examples: Examples) -> Tensor:
-        with torch.autocast(self._device.type, self._dtype) if self._dtype else nullcontext():
-            return logits_of(self.model, examples, self._batch_size).float()
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        with (
+            torch.autocast(self._device.type, self._dtype) if self._dtype != torch.float32 else nullcontext()
+        ):
+            yield
 
-    def _scored(
-        self, read: Iterable[tuple[T, Row | None]], part: int
-    ) -> Iterator[tuple[list[tuple[T, Row | None]], list[Row], Tensor]]:
+    def _answered(
+        self, read: Iterable[tuple[T, Row | None]], part: int, answer: Callable[[Batch], Any]
+    ) -> Iterator[tuple[list[tuple[T, Row | None]], list[Row], list[Any]]]:
         total = truncated = 0
         with reusing_memory():
             for window in _batches(read, WINDOW):
                 if not (rows := [row for _, row in window if row]):
-                    yield window, [], torch.empty(0)
+                    yield window, [], []
                     continue
                 examples = self.encode(rows, part)
                 total, truncated = total + len(rows), truncated + int(examples.tokens.truncated.sum())
-                yield window, rows, self.logits(examples)
+                with self._computing():
+                    answers = for_each_row(self.model, answer, examples, self._limits)
+                yield window, rows, answers
         if truncated:
             log.warning(
                 f"Truncated to the run's {self.model.max_length} tokens: {truncated:,} of {total:,} rows."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from pet.metrics import scale_of
 from pet.study.contest import Contest, Entry, hardware_of
 from pet.study.records import Record, Repeat
 from pet.study.verdict import LIKE_COST
@@ -112,7 +113,7 @@ def _runs(contest: Contest) -> Iterator[str]:
     def still_improving(run: Record) -> bool:
         if run.curve is None or len(run.curve) < 2:
             return False
-        scores = contest.sign * run.curve[:, 1]
+        scores = run.curve[:, 1] * (1 if scale_of(run.result.watched).higher_is_better else -1)
         return bool(scores[-1] > scores[:-1].max())
 
     if each := _among_runs(contest, lambda run: run.collapsed):

@@ -133,6 +133,9 @@ class Contest:
     def scale(self) -> Scale:
         return scale_of(self.result.metric)
 
+    def shown(self, score: float) -> str:
+        return f"{score:.{self.scale.decimals}f}"
+
     @property
     def sign(self) -> int:
         return 1 if self.scale.higher_is_better else -1
@@ -182,22 +185,21 @@ class Contest:
         runs = {
             key: (first.runs[key], second.runs[key]) for key in sorted(first.runs.keys() & second.runs.keys())
         }
-        gaps = _samples(
-            {key: a.result.score("test") - b.result.score("test") for key, (a, b) in runs.items()}
-        )
+        gap = self.scale.gap
+        gaps = _samples({key: gap(*(run.result.score("test") for run in two)) for key, two in runs.items()})
         if folds := self.result.folds:
             rows = sum({key.fold: a.result.test_rows for key, (a, _) in runs.items()}.values())
             if not gaps:
-                return Difference(first.test.mean - second.test.mean, 0, margin, folds=0)
-            return judge_folds(gaps, folds, rows, pairs, margin, self.scale.points)
+                return Difference(gap(first.test.mean, second.test.mean), 0, margin, folds=0)
+            return judge_folds(gaps, folds, rows, pairs, margin, self.scale.reach)
         by_row = [
             a.influence - b.influence
             for a, b in runs.values()
             if a.influence is not None and b.influence is not None and len(a.influence) == len(b.influence)
         ]
         if gaps and len(by_row) == len(gaps) and len({*map(len, by_row)}) == 1:
-            return judge(np.array(gaps), np.array(by_row), pairs, margin, self.scale.points)
-        return Difference(first.test.mean - second.test.mean, len(gaps), margin)
+            return judge(np.array(gaps), np.array(by_row), pairs, margin, self.scale.reach)
+        return Difference(gap(first.test.mean, second.test.mean), len(gaps), margin)
 
     def _compare_costs(self) -> None:
         runs = [run for entry in self.entries for run in entry.runs.values()]

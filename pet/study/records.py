@@ -88,6 +88,7 @@ class Stored(_Part):
     baselines: dict[str, Baseline] = {}
     columns: list[str] = []
     warnings: list[str] = []
+    signatures: dict[str, str] = {}
     steps: int | None = None
     best_step: int | None = None
     cost: dict[str, float] = {}
@@ -101,6 +102,11 @@ class Stored(_Part):
     @property
     def lr(self) -> float:
         return float(self.spec.get("optimizer", {}).get("lr", 0))
+
+    @property
+    def watched(self) -> str:
+        """The metric that chose the checkpoint."""
+        return "loss" if self.spec.get("train", {}).get("select") == "loss" else self.metric
 
     @property
     def repeat(self) -> Repeat:
@@ -142,7 +148,7 @@ class Record:
     # Of each test row on the score, in points. None where the predictions don't give the recorded score.
     influence: NDArray[np.float32] | None = None
     collapsed: bool = False
-    curve: NDArray[np.float64] | None = None  # [validations, 2]: the step, and the score in points
+    curve: NDArray[np.float64] | None = None  # [validations, 2]: the step, and `watched` in points
 
 
 def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
@@ -173,6 +179,8 @@ def _record(folder: Path) -> Record:
             return Record(folder, result)
         for split in ("validation", "test"):
             merit(result.metrics[split], result.metric)
+            if scale_of(result.metric).relative and result.metrics[split][result.metric] <= 0:
+                raise ValueError(f"its {result.metric} is not above 0")
         if result.parameters["trainable"] < 0 or result.parameters["backbone"] <= 0:
             raise ValueError("its sizes are no counts")
     except FAULTS as error:
@@ -191,22 +199,23 @@ def _with_predictions(folder: Path, result: Stored) -> Record:
             rows = read_predictions(folder, part.split)
             if len(rows) != result.rows.get(part.split, len(rows)):
                 raise ValueError(f"it has {len(rows):,} of {result.rows[part.split]:,} rows")
-            value, influence = jackknife(totals_of(part.metric), rows)
+            value, influence = jackknife(totals_of(part.metric, rows[0]), rows)
             # A task may have a loss that is no function of prediction rows.
             agrees &= abs(value - result.metrics[part.split][part.metric]) <= 1e-3 * max(1, abs(value))
             answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
         except FAULTS as error:
             raise _damaged(f"predictions/{part.split}.jsonl", error) from error
-        collapsed &= len(answers) == 1 < len(labels)
+        collapsed &= len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
         influences.append(influence * part.weight / len(rows))
     # The score varies as the mean over the rows of all tasks does.
-    influence = np.concatenate(influences) * sum(map(len, influences)) * scale_of(result.metric).points
+    slope = scale_of(result.metric).slope(result.metrics["test"][result.metric])
+    influence = np.concatenate(influences) * sum(map(len, influences)) * slope
     return Record(
         folder,
         result,
         influence.astype(np.float32) if agrees else None,
         collapsed,
-        _curve(folder, result.metric),
+        _curve(folder, result.watched),
     )
 
 

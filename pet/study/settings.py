@@ -1,6 +1,7 @@
 """Which runs are repeats of one setting, and how to name settings by what differs between them."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,7 +22,11 @@ _FOLLOWS = {
     "train.eval_every": ["train.steps", *_ROWS],
     **{f"optimizer.{key}": ["optimizer.name"] for key in ("betas", "eps", "momentum")},
 }
+# These mean something else under another vocabulary.
+_PER_TOKEN = ("perplexity", "token_accuracy", "loss")
 _NAMES = {
+    **{f"model.{key}": key for key in ("dtype", "quantize", "pretrained", "uniform_init", "bpe")},
+    **{f"task.{key}": key for key in ("label_smoothing", "beams", "bottleneck", "noise")},
     "optimizer.name": "optimizer",
     "model.head_init": "head_init",
     "task.mixing": "mixing",
@@ -63,6 +68,8 @@ def table_key(result: Stored) -> tuple[str, ...]:
             "data.max_eval_rows",
         ]
     rows = [setting.get(key) for key in tested] + [part[2:] for part in result.parts]
+    if result.metric in _PER_TOKEN:
+        rows += filter(None, map(setting.get, ["model.bpe", "model.added_tokens"]))
     return result.task, model_key(result), result.metric, fingerprint(rows)
 
 
@@ -136,12 +143,14 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _name(key: str) -> str:
-    return _NAMES.get(key) or key.removeprefix("method.").removeprefix("train.").removeprefix("optimizer.")
+    return _NAMES.get(key) or re.sub(r"^(method|train|optimizer|model\.config)\.", "", key)
 
 
 def _value(value: Any, exact: bool) -> str:
     if isinstance(value, list):
         return f"[{','.join(_value(item, exact) for item in value)}]"
+    if isinstance(value, dict):  # A leg of a regime.
+        return f"{value['optimizer']['name']}:{value['optimizer']['lr']:.3g}@{value['after']}"
     if isinstance(value, str):
         return value[:6] if len(value) == 64 and not exact else value  # A fingerprint.
     return f"{value:.3g}" if isinstance(value, float) and not exact else json.dumps(value)

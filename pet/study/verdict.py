@@ -33,8 +33,8 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
     }
     reasons = [
         f"{'It is chosen on validation. ' * bool(rivals)}Over {pick.repeats}, its "
-        f"{contest.result.metric} is {pick.validation.mean:.1f} on validation and "
-        f"{pick.test.mean:.1f} on test."
+        f"{contest.result.metric} is {contest.shown(pick.validation.mean)} on validation and "
+        f"{contest.shown(pick.test.mean)} on test."
     ]
     first, *rest_of_table = contest.entries
     if pick is not first:

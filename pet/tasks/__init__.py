@@ -8,5 +8,6 @@ from pet.tasks.kinds import load_task
 from pet.tasks.material import Material, read_material
 from pet.tasks.mixture import Tasks
 from pet.tasks.task import Task
+from pet.tasks.writing import WritingTask
 
-__all__ = ["Material", "Task", "Tasks", "load_task", "read_material"]
+__all__ = ["Material", "Task", "Tasks", "WritingTask", "load_task", "read_material"]

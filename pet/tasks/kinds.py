@@ -4,10 +4,14 @@ from pet.config.schema import TaskConfig
 from pet.config.typed import locate
 from pet.errors import UserError, did_you_mean
 from pet.tasks.aspect import Aspect
+from pet.tasks.autoencoder import Autoencoder
+from pet.tasks.causal import Causal
 from pet.tasks.classification import Classification
+from pet.tasks.facts import Facts
 from pet.tasks.multilabel import MultiLabel
 from pet.tasks.multiple_choice import MultipleChoice
 from pet.tasks.regression import Regression
+from pet.tasks.seq2seq import Seq2Seq
 from pet.tasks.spans import Spans
 from pet.tasks.task import Task
 
@@ -18,6 +22,10 @@ _KINDS: dict[str, type[Task]] = {
     "multiple_choice": MultipleChoice,
     "aspect": Aspect,
     "spans": Spans,
+    "seq2seq": Seq2Seq,
+    "causal": Causal,
+    "autoencoder": Autoencoder,
+    "facts": Facts,
 }
 
 

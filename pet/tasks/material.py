@@ -1,11 +1,14 @@
 """A run's tasks together with their rows: what is inferred from them, and which of them the run gets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pet.config.schema import DataConfig, TaskConfig
-from pet.data.dataset import Dataset, in_fold, joined, load_dataset, thinned
+from pet.data.dataset import Dataset, Split, in_fold, joined, load_dataset, thinned
 from pet.data.finding import find_source
+from pet.data.shelf import Rows
 from pet.tasks.inference import inferred
 from pet.tasks.kinds import kind_of, load_task
 from pet.tasks.mixture import Tasks, check_mixture
@@ -23,11 +26,21 @@ class Material:
     def fingerprints(self) -> dict[str, str]:
         return {name: split.fingerprint for name, split in self._together(self.wholes).splits.items()}
 
+    def for_model(self, settings: Mapping[str, Any]) -> "Material":
+        parts = [kind_of(part).for_model(part, settings) for part in self.config.parts]
+        return replace(self, config=self.config.with_parts(parts))
+
     def of_run(self, data: DataConfig, seed: int) -> tuple[Tasks, Dataset]:
         tasks, parts = Tasks(self.config), []
         for task, whole in zip(tasks, self.wholes, strict=True):
             parts.append(thinned(in_fold(whole, task, data), data.drop, seed))
-            task.fit(parts[-1].splits["train"].rows.labels)
+            splits = parts[-1].splits
+            task.fit(splits["train"].rows.labels)
+            controls = {
+                name: Split(Rows.of(rows), origin, splits["test"].uncapped)
+                for name, (rows, origin) in task.controls(splits["test"].rows).items()
+            }
+            parts[-1] = replace(parts[-1], splits=splits | controls)
         return tasks, self._together(parts)
 
     def _together(self, parts: list[Dataset]) -> Dataset:
@@ -42,24 +55,22 @@ def read_material(config: TaskConfig, data: DataConfig, submission: bool = False
         if part.kind == "auto" and part.source.hub and not part.train:
             part = replace(part, train=part.source.hub, source=replace(part.source, hub=None))
         # First, so that a mistake in the config waits for no download.
-        if part.kind != "auto":
-            kind_of(part)
+        plain = kind_of(part).plain_columns if part.kind != "auto" else []
         if part.text and part.label and not part.train:
             load_task(_with_metrics(part))
-        source = find_source(part, data, submission)
+        source = find_source(part, data, submission, plain)
         if part.train:
-            part, sentence = inferred(_with_full_paths(part), source.tables["train"])
+            part, sentence = inferred(part.with_places(_full_path), source.tables["train"])
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
         parts.append(_with_metrics(part))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
     return Material(config.with_parts(parts), wholes, columns)
 
 
-def _with_full_paths(task: TaskConfig) -> TaskConfig:
+def _full_path(place: str) -> str:
     """So that the run's config finds the files from any folder."""
-    paths = {key: Path(place).expanduser() for key, place in task.places.items()}
-    places = {key: str(path.absolute()) for key, path in paths.items() if path.exists()}
-    return replace(task, **places)  # type: ignore[arg-type]
+    path = Path(place).expanduser()
+    return str(path.absolute()) if path.exists() else place
 
 
 def _with_metrics(task: TaskConfig) -> TaskConfig:

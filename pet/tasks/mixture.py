@@ -19,6 +19,10 @@ class Tasks:
         check_mixture(config)
         self.config = config
         self._parts = [*map(load_task, config.parts)]
+        if config.tasks and (writer := next((task for task in self if task.head_shape().writing), None)):
+            raise UserError(
+                f"A multi-task run gives each task a head, and {writer.config.name} writes text. Run it alone."
+            )
         for task in self._parts if config.tasks and config.metric == MEAN else []:
             if scale_of(task.config.metric) != FRACTION:
                 raise UserError(

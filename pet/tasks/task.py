@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import ArrayLike
@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike
 from pet.config.schema import TaskConfig, column_names
 from pet.data.cells import Cells
 from pet.data.rows import Row
-from pet.data.tokens import Tokens, tokenize
+from pet.data.tokens import Sizes, Tokens, tokenize
 from pet.errors import UserError, did_you_mean
 from pet.models.head_shape import HeadShape
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from pet.data.batches import Batch
+    from pet.models.model import Model
 
 
 class Task(ABC):
@@ -26,6 +29,8 @@ class Task(ABC):
     own_keys: ClassVar[Sequence[str]] = []
     # What a report calls `blind_logits` and `linear_model`.
     baseline_names: ClassVar[Sequence[str]] = ["majority class", "TF-IDF + logistic regression"]
+    # If it can be read from text without a header, what the tab-separated parts of a line are.
+    plain_columns: ClassVar[Sequence[str]] = []
 
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
@@ -40,8 +45,9 @@ class Task(ABC):
                     f"task={config.name} has no metric '{name}'.{did_you_mean(name, allowed)} "
                     f"task.metric and task.metrics can name {', '.join(allowed)}."
                 )
-        for key in ("choices", "connectives", "spans", "separator"):
-            if getattr(config, key) and key not in self.own_keys:
+        given = [key for key in ("choices", "connectives", "spans", "separator") if getattr(config, key)]
+        for key in [*given, *config.writing]:
+            if key not in self.own_keys:
                 raise UserError(f"task.{key} means nothing to task.kind={config.kind}. Drop or change one.")
         if len(column_names(config.label)) > 1 and "separator" not in self.own_keys:
             raise UserError("Only task.kind=multilabel has several label columns. Set that, or name one.")
@@ -49,6 +55,11 @@ class Task(ABC):
     @abstractmethod
     def possible_metrics(self) -> list[str]:
         """The names in `pet.metrics` that suit this task's predictions."""
+
+    @classmethod
+    def for_model(cls, config: TaskConfig, settings: Mapping[str, Any]) -> TaskConfig:
+        """With whatever the pretrained model's config.json says of such a task."""
+        return config
 
     # Reading. These raise ValueError with the reason and the cure.
 
@@ -62,7 +73,7 @@ class Task(ABC):
 
     @abstractmethod
     def read_label(self, value: Any) -> Any:
-        """The label that a source's value stands for: a number, or a tuple of whole ones."""
+        """The label that a source's value stands for: a number, a tuple of whole ones, or a text."""
 
     @abstractmethod
     def strata(self, labels: Sequence[Any]) -> Sequence[Hashable]:
@@ -71,6 +82,10 @@ class Task(ABC):
     def classes_of(self, label: Any) -> Sequence[str]:
         """The names under which a row with this label is counted."""
         return []
+
+    def controls(self, test: Sequence[Row]) -> Mapping[str, tuple[Iterable[Row], str]]:
+        """Further test sets that are made from that one: by name, their rows and their origin."""
+        return {}
 
     # Training
 
@@ -92,13 +107,37 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The sum over rows, not the mean, so that micro-batches of any size add up exactly."""
+        """The sum over the labels, not the mean, so that micro-batches of any size add up exactly."""
+
+    def labels_in(self, batch: Batch) -> Tensor:
+        assert batch.labels is not None
+        return batch.labels
+
+    def count_labels(self, rows: Sequence[Sizes]) -> int:
+        """What the loss of these rows is divided by."""
+        return len(rows)
 
     # Predicting
 
+    def answers(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Tensor | Sequence[Any]:
+        """For each row, what `prediction` takes: enough for these metrics, or with None all that there is."""
+        return model(batch).float()
+
+    def metrics_while_training(self, chosen_by: str) -> list[str]:
+        """Those of the validations between steps, which need not pay for all."""
+        return self.metrics
+
+    def total_loss(self, answers: Sequence[Any], labels: Sequence[Any]) -> tuple[float, int]:
+        """As it is reported: the sum, and what that is divided by."""
+        import torch
+
+        from pet.data.batches import label_tensor
+
+        return self.loss(torch.stack([*answers]), label_tensor(labels)).item(), len(labels)
+
     @abstractmethod
-    def prediction(self, logits: Tensor, label: Any) -> dict[str, Any]:
-        """One row's line in the predictions file, without its index."""
+    def prediction(self, logits: Any, label: Any, /) -> dict[str, Any]:
+        """From a row's answer to its line in the predictions file, without its index."""
 
     def submitted(self, prediction: Any) -> str | int:
         """A prediction as the benchmark's server wants it."""

@@ -9,10 +9,12 @@ from rich.text import Text
 
 from pet.hardware.team import launched
 from pet.methods import Method
+from pet.models.build import Build
 from pet.plan import Plan
 from pet.runs.result import Run
 from pet.terminal.console import columns, duration, err, out
 from pet.terminal.rows import show_classes
+from pet.training.regime import Leg
 
 FIT_NOTES = {
     "fits": "",
@@ -26,23 +28,31 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
     """After a dry run the plan is the output; otherwise it is part of the progress."""
     console = out if plan.config.dry_run else err
     task, recipe, sizes = plan.config.task, plan.recipe, result["parameters"]
-    kept = f"best by validation {task.metric}" if recipe.select == "best" else "last"
-    optimizer = recipe.optimizer
+    by = {"best": task.metric, "loss": "loss"}.get(recipe.select)
+    kept = f"best by validation {by}" if by else "last"
+    has_head = bool(sizes["head"] or plan.build.added_tokens)
     facts = {
         "task": _task(plan),
         "data": plan.dataset.source,
         "columns": f"\n{'':<11}".join(plan.columns),
-        "model": f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
+        "prompt": task.prompt and repr(task.prompt),
+        "model": "; ".join(
+            [
+                f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
+                *build_facts(plan.build),
+            ]
+        ),
         "method": " ".join([plan.method.name, *method_options(plan.method)]),
         "trainable": _sizes(sizes),
         "budget": "".join(map(_budget, result["budgets"])),
         "init_from": _start(plan, continues),
-        "optimizer": f"{optimizer.name}, lr {optimizer.lr:g}, head lr {optimizer.head_lr:g}, "
-        f"{recipe.schedule} schedule",
+        "optimizer": f"\n{'':<11}".join(_leg(leg, has_head) for leg in recipe.legs),
         "length": f"{_count(recipe.steps, 'step')} of {_count(recipe.batch_size, 'row')} "
+        f"{f'{recipe.duplicates} times each ' * (recipe.duplicates > 1)}"
         f"{'' if recipe.sampler == 'random' else f'in {recipe.sampler} order '}"
         f"({_count(recipe.steps / recipe.steps_per_epoch, 'epoch')}), seed {recipe.seed}, keeping the {kept}",
         "hardware": _hardware(plan),
+        "memory": _memory(result.get("memory_mb")),
     }
     for label, fact in facts.items():
         if fact:
@@ -70,7 +80,10 @@ def show_result(run: Run) -> None:
     if not launched().leads:
         return
     if result["status"] == "planned":
-        out.print(f"Dry run: nothing was trained. The run's folder would be {run.path}")
+        folder = f"The run's folder would be {run.path}"
+        out.print(
+            f"Dry run: nothing was trained. {'No weights were downloaded.' if 'provisional' in result else folder}"
+        )
         return
     names = list(dict.fromkeys(name for metrics in result["metrics"].values() for name in metrics))
     rows = [["split", *names, "origin"]]
@@ -83,6 +96,8 @@ def show_result(run: Run) -> None:
             f"{each['name']} {each['metrics']['test'][result['metric']]:.4f}" for each in baselines.values()
         ]
         out.print(f"For context, test {result['metric']}: {', '.join(scores)}.")
+    for name, signature in result.get("signatures", {}).items():
+        out.print(f"{name} by sacrebleu: {signature}")
     cost = result["cost"]
     out.print(
         f"Weights of step {result['best_step']:,} of {result['steps']:,}. "
@@ -106,6 +121,33 @@ def _task(plan: Plan) -> str:
     return (f"{task.name}: {about}" if about else task.name) + fold
 
 
+def build_facts(build: Build) -> list[str]:
+    facts = {
+        "from scratch": not build.pretrained,
+        " ".join(f"{key}={_plain(value)}" for key, value in build.config.items()): build.config,
+        f"a BPE tokenizer of up to {build.bpe or 0:,} tokens": build.bpe,
+        f"frozen matrices in {build.dtype}": build.dtype != "fp32",
+        f"linear layers in {build.quantize}": build.quantize,
+        _count(len(build.added_tokens), "added token"): build.added_tokens,
+    }
+    return [fact for fact, holds in facts.items() if holds]
+
+
+def _leg(leg: Leg, has_head: bool) -> str:
+    optimizer = leg.optimizer
+    facts = [optimizer.name, f"lr {optimizer.lr:g}", *[f"head lr {optimizer.head_lr:g}"] * has_head]
+    facts += [f"momentum {optimizer.momentum}"] * (optimizer.momentum is not None)
+    facts += [f"{leg.schedule} schedule"] * (leg.since == leg.after)
+    return f"after step {leg.after:,}: " * bool(leg.after) + ", ".join(facts)
+
+
+def _memory(parts: Mapping[str, int] | None) -> str:
+    if not parts:
+        return ""
+    each = "weights {weights:,}, gradients and optimizer {training:,}, activations {activations:,}"
+    return f"about {sum(parts.values()):,} MB in each process, besides the libraries: {each.format(**parts)}"
+
+
 def _hardware(plan: Plan) -> str:
     hardware, asked = plan.hardware, plan.config.hardware
     if asked.device == "auto" and not hardware.gpu:
@@ -121,7 +163,8 @@ def _hardware(plan: Plan) -> str:
 
 def _sizes(sizes: Mapping[str, int]) -> str:
     share = sizes["trainable"] / sizes["backbone"]
-    line = f"{sizes['trainable']:,} ({share:.2%} of the backbone), head {sizes['head']:,}"
+    line = f"{sizes['trainable']:,} ({share:.2%} of the backbone)"
+    line += f", head {sizes['head']:,}" * bool(sizes["head"])
     return line + (
         f"; trains {sizes['trained']:,} and ships {sizes['shipped']:,}" if "trained" in sizes else ""
     )
@@ -139,6 +182,8 @@ def _start(plan: Plan, continues: bool) -> str:
     if plan.start is None:
         return ""
     weights = "its values train on" if continues else "merged into the backbone"
+    if plan.tasks.head_shapes[0].writing:
+        return f"{plan.config.init_from}: {weights}"
     head = "its head is kept" if plan.start.keeps_head else "the head is fresh"
     if plan.config.init_head == "auto" and not plan.start.keeps_head:
         head += (

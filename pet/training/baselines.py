@@ -96,7 +96,8 @@ def _baselines(task: Task, splits: Mapping[str, Split]) -> Baselines:
 def _metrics(
     task: Task, rows: Sequence[Row], logits: ArrayLike, calibrates: bool = False
 ) -> dict[str, float]:
-    return scored(task, rows, torch.tensor(np.asarray(logits), dtype=torch.float32), calibrates).metrics
+    answers = torch.tensor(np.asarray(logits), dtype=torch.float32).unbind()
+    return scored(task, rows, answers, calibrates).metrics
 
 
 def _features(splits: Mapping[str, Sequence[Row]], most: int) -> dict[str, Any]:

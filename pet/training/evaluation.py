@@ -1,24 +1,24 @@
 """Predictions and metrics for one split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from heapq import nlargest
-from itertools import chain
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pet import metrics
-from pet.data.batches import Examples, batches_by_length, chunks, label_tensor, prefetched
+from pet.data.batches import Batch, Examples, batches_by_length, chunks, prefetched
 from pet.data.rows import Row
 from pet.hardware.allocator import reusing_memory
-from pet.hardware.team import ALONE, Team
 from pet.models.model import Model
 from pet.runs.mistakes import MOST_MISTAKES
 from pet.tasks import Task
-from pet.training.micro_batches import MicroBatches
+from pet.training.micro_batches import MicroBatches, within
 
 # Rows are sorted within so many, so that a stream of them gets the same batches and the same digits.
 WINDOW = 256
@@ -32,6 +32,10 @@ class Evaluation:
     metrics: dict[str, float]  # Empty where the labels are hidden.
 
 
+_Part = tuple[list[int], Any]
+"""A batch's positions, and the task's answers for them."""
+
+
 @reusing_memory()
 def evaluate(
     model: Model,
@@ -40,27 +44,40 @@ def evaluate(
     micro_batches: MicroBatches,
     pause: Callable[[], None] | None = None,
     calibrates: bool = False,
+    names: Sequence[str] | None = None,
 ) -> Evaluation:
-    """The team shares out the batches that one process would form. `pause` is called every so many rows."""
-    team = micro_batches.team
-    parts: list[tuple[list[int], Tensor]] = []
+    """The team shares out the batches that one process would form. `pause` is called every so many rows.
+
+    `names` are those of the metrics, if not all of the task's are wanted.
+    """
+    team, names = micro_batches.team, task.metrics if names is None else names
+    answer = partial(task.answers, model, metrics=names)
+    parts: list[_Part] = []
     for rows in chunks(range(len(examples)), WINDOW * team.size):
         if pause and parts:
             pause()
-        parts += team.everyones(micro_batches.attempt(partial(_own_logits, model, examples, rows, team)))
-    return scored(task, examples.rows, _in_order(parts), calibrates)
+        own = micro_batches.attempt(partial(_own_parts, model, answer, examples, rows, micro_batches))
+        parts += chain(*team.everyones(own))
+    return scored(task, examples.rows, _in_order(parts), calibrates, names)
 
 
-def scored(task: Task, rows: Sequence[Row], logits: Tensor, calibrates: bool = False) -> Evaluation:
+def scored(
+    task: Task,
+    rows: Sequence[Row],
+    answers: Sequence[Any],
+    calibrates: bool = False,
+    names: Sequence[str] | None = None,
+) -> Evaluation:
     """With `calibrates`, these are the validation rows, on which the task may choose thresholds."""
     labels = [row.label for row in rows]
-    if calibrates:
-        task.calibrate(logits, labels)
-    predictions = prediction_rows(task, rows, logits)
+    if calibrates and isinstance(answers[0], Tensor):
+        task.calibrate(torch.stack([*answers]), labels)
+    predictions = prediction_rows(task, rows, answers)
     if None in labels:
         return Evaluation(predictions, {})
-    loss = task.loss(logits, label_tensor(labels)).item() / len(labels)
-    return Evaluation(predictions, {**metrics.score(task.metrics, predictions), "loss": loss})
+    loss, count = task.total_loss(answers, labels)
+    found = metrics.score(task.metrics if names is None else names, predictions)
+    return Evaluation(predictions, {**found, "loss": loss / count})
 
 
 def worst_mistakes(
@@ -72,47 +89,60 @@ def worst_mistakes(
         row, line = rows[-place], predictions[-place]
         texts: dict[str, Any] = {"text": row.text, "text_pair": row.text_pair, "choices": row.choices}
         texts["spans"] = [(row.text, row.text_pair or "")[side][start:end] for side, start, end in row.spans]
-        answers = {key: line[key] for key in ("index", "label", "prediction")}
+        answers = {key: line[key] for key in ("index", "label", "prediction", "tokens") if key in line}
         mistakes.append(answers | {"wrongness": amount} | {key: text for key, text in texts.items() if text})
     return mistakes
 
 
 @reusing_memory()
-def logits_of(model: Model, examples: Examples, batch_size: int) -> Tensor:
-    return _in_order([_own_logits(model, examples, range(len(examples)), ALONE, batch_size)])
+def for_each_row(
+    model: Model, answer: Callable[[Batch], Any], examples: Examples, micro_batches: MicroBatches
+) -> list[Any]:
+    """What `answer` gives for batches of like length, in the order of the rows."""
+    return _in_order(_own_parts(model, answer, examples, range(len(examples)), micro_batches))
 
 
 @torch.no_grad()
-def _own_logits(
-    model: Model, examples: Examples, rows: Sequence[int], team: Team, batch_size: int
-) -> tuple[list[int], Tensor]:
-    """Rows of like length go together, up to the tokens of `batch_size` rows of the greatest length."""
+def _own_parts(
+    model: Model,
+    answer: Callable[[Batch], Any],
+    examples: Examples,
+    rows: Sequence[int],
+    micro_batches: MicroBatches,
+) -> list[_Part]:
     model.eval()
-    device, added = next(model.parameters()).device, model.added_tokens
-    tokens = batch_size * (model.max_length + added)
-    tokens = min(tokens, _CPU_TOKENS) if device.type == "cpu" else tokens
-    offsets = examples.tokens.offsets
+    team, device = micro_batches.team, next(model.parameters()).device
     steps = [
-        [window[position] for position in batch]
-        for window in chunks(rows, WINDOW)
-        for batch in batches_by_length([offsets[row + 1] - offsets[row] + added for row in window], tokens)
+        batch for window in chunks(rows, WINDOW) for batch in _batches(model, examples, window, micro_batches)
     ]
     own = steps[team.rank :: team.size]
     # A sharded pass needs every process, so one that has run out of batches scores a row for nothing.
     filler = [steps[0][:1]] * (len(own) * team.size < len(steps))
-    batches = (examples.batch(positions, device) for positions in [*own, *filler])
-    logits = torch.cat([model(batch) for batch in prefetched(batches)])
-    positions = list(chain(*own))
-    return positions, logits[: len(positions)].cpu()
+    answers = [*map(answer, prefetched(examples.batch(positions, device) for positions in [*own, *filler]))]
+    on_host = (each.cpu() if isinstance(each, Tensor) else each for each in answers)
+    return [*zip(own, on_host, strict=False)]
 
 
-def _in_order(parts: Sequence[tuple[list[int], Tensor]]) -> Tensor:
-    positions = torch.tensor([position for part, _ in parts for position in part])
-    return torch.cat([logits for _, logits in parts])[positions.argsort()]
+def _batches(
+    model: Model, examples: Examples, rows: Sequence[int], limits: MicroBatches
+) -> Iterator[list[int]]:
+    """Rows of like length go together, up to the tokens of a micro-batch of rows of the greatest length."""
+    added, offsets = model.prompt_length, examples.tokens.offsets
+    tokens = limits.rows * (model.max_length + added)
+    tokens = tokens if limits.gpu else min(tokens, _CPU_TOKENS)
+    for places in batches_by_length([offsets[row + 1] - offsets[row] + added for row in rows], tokens):
+        batch = iter(positions := [rows[place] for place in places])
+        lengths = [examples.tokens.sizes_of(row).sequences if limits.tokens else [] for row in positions]
+        yield from ([*islice(batch, len(part))] for part in within(limits.tokens, model, lengths))
 
 
-def prediction_rows(task: Task, rows: Sequence[Row], logits: Tensor) -> list[dict[str, Any]]:
+def _in_order(parts: Sequence[_Part]) -> list[Any]:
+    placed = (pair for positions, answers in parts for pair in zip(positions, answers, strict=True))
+    return [answer for _, answer in sorted(placed, key=itemgetter(0))]
+
+
+def prediction_rows(task: Task, rows: Sequence[Row], answers: Sequence[Any]) -> list[dict[str, Any]]:
     return [
-        {"index": row.index, **task.prediction(row_logits, row.label)}
-        for row, row_logits in zip(rows, logits, strict=True)
+        {"index": row.index, **task.prediction(answer, row.label)}
+        for row, answer in zip(rows, answers, strict=True)
     ]

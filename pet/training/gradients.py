@@ -1,13 +1,14 @@
 """What happens to a step's gradients between the backward pass and the optimizer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from pet.hardware.sharding import by_kind, is_sharded, total_norm
 from pet.hardware.team import Team
+from pet.models.model import Model
 
 
 def add_up(parameters: Sequence[Tensor], loss: Tensor, team: Team) -> None:
@@ -23,10 +24,19 @@ def add_up(parameters: Sequence[Tensor], loss: Tensor, team: Team) -> None:
     team.add_up([loss, *_gradients(whole)])
 
 
-def clip(parameters: Sequence[Tensor], most: float) -> None:
-    norm = total_norm(_gradients(parameters))
-    for kind in by_kind(parameters):
-        torch.nn.utils.clip_grads_with_norm_(kind, most, norm)
+def clip(
+    parameters: Mapping[str, Tensor], model: Model, most: float | None, apart: Mapping[str, float]
+) -> None:
+    """Each part in `apart` to its own norm, and all the rest together to `most`."""
+    parts: dict[str | None, list[Tensor]] = {}
+    for name, parameter in parameters.items():
+        part = model.part_of(name) if apart else None
+        parts.setdefault(part if part in apart else None, []).append(parameter)
+    for part, members in parts.items():
+        if (limit := apart[part] if part else most) is not None and (grads := _gradients(members)):
+            norm = total_norm(grads)
+            for kind in by_kind(members):
+                torch.nn.utils.clip_grads_with_norm_(kind, limit, norm)
 
 
 def clear_if_overflowed(parameters: Sequence[Tensor]) -> None:

@@ -105,7 +105,7 @@ class Trainer:
             raise signals.Interrupted(stop)
 
     def _begin(self, number: int, phase: Phase) -> Stage:
-        head = self.model.head_parameters()
+        head = self.model.always_trained()
         trained = {**phase.parameters, **head}
         self.model.train_only(trained.values())
         if phase.updates:
@@ -113,26 +113,39 @@ class Trainer:
         changed = [*self.method.parameters(self.model).items(), *(trained if phase.updates else head).items()]
         # While a phase stands in for a weight, that has two names.
         names = {id(parameter): name for name, parameter in changed}
+        recipe = self.recipe if phase.selectable else self.recipe.without_regime()
         return Stage(
             number,
             phase,
             trained,
             {names[id(parameter)]: parameter for _, parameter in changed},
-            self.accelerator.prepare(make_optimizer(self.recipe.optimizer, self.model, phase)),
-            Selection(trained, self.tasks.config.metric, self.recipe),
+            recipe,
+            recipe.legs[0],
+            self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase)),
+            Selection(trained, self.tasks.config.metric, recipe),
         )
 
+    def _follow_regime(self, stage: Stage, step: int) -> None:
+        """An optimizer keeps its state through any change but that to another one."""
+        if (leg := stage.recipe.leg_at(step)) is not stage.leg:
+            optimizer = self.accelerator.prepare(make_optimizer(leg.optimizer, self.model, stage.phase))
+            if leg.optimizer.name == stage.leg.optimizer.name:
+                optimizer.state.update(stage.optimizer.state)
+            stage.optimizer.state.clear()
+            stage.leg, stage.optimizer = leg, optimizer
+
     def _prepacked(self) -> AbstractContextManager[None]:
-        rows = self.recipe.batch_size / self.team.size
-        if self.micro_batches.auto or self.micro_batches.rows < rows or self.method.acts_between_steps:
+        rows, limits = self.recipe.batch_size * self.recipe.duplicates / self.team.size, self.micro_batches
+        if limits.auto or limits.rows < rows or limits.tokens or self.method.acts_between_steps:
             return nullcontext()
-        mean = fmean(examples.tokens.lengths.mean() for examples in self.train) + self.model.added_tokens
+        mean = fmean(examples.tokens.lengths.mean() for examples in self.train) + self.model.prompt_length
         return self.model.prepacked(round(mean * rows))
 
     def _run(self, stage: Stage) -> None:
         phase, selection = stage.phase, stage.selection
         order = islice(steps_of(self.tasks, self.train, self.recipe), stage.step, None)
-        batches = shares(self.train, order, self.team, self.accelerator.device)
+        by_length = self.micro_batches.sorts_rows(self.model)
+        batches = shares(self.train, order, self.team, self.accelerator.device, by_length)
         self.model.train()
 
         # A checkpoint comes between a step and its validation, which is why the loop begins with that.
@@ -153,12 +166,13 @@ class Trainer:
         self.outcome.steps, self.outcome.best_step = stage.step, selection.step
 
     def _step(self, stage: Stage, batches: Iterator[Share]) -> None:
+        self._follow_regime(stage, stage.step + 1)
         phase, optimizer, step, share = stage.phase, stage.optimizer, stage.step + 1, next(batches)
         for group in optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * self.recipe.lr_factor(step, phase.steps)
+            group["lr"] = group["peak_lr"] * stage.recipe.lr_factor(step, phase.steps)
         total = self.micro_batches.attempt(partial(self._backward, phase, step, share, optimizer))
         gradients.add_up([*stage.trained.values()], total, self.team)
-        self._update(phase, step, optimizer)
+        self._update(stage, step)
         self._unread.append(total)
         self.outcome.tokens += share.tokens
         stage.step = step
@@ -172,17 +186,17 @@ class Trainer:
         if logs and phase.selectable and loss is not None:
             self._notify(Logged(step, loss, optimizer.param_groups[0]["lr"]))
 
-    def _backward(self, phase: Phase, step: int, share: Share, optimizer: Optimizer, at_once: int) -> Tensor:
+    def _backward(self, phase: Phase, step: int, share: Share, optimizer: Optimizer) -> Tensor:
         """Leave this process's part of the gradient of the batch's mean loss, and return its part of that."""
         optimizer.zero_grad()  # Of an attempt that ran out of memory.
         self._draw_from("method noise", step)
         self.method.before_step(self.model, phase, step)
         total = torch.zeros((), device=self.accelerator.device)
         task = self.tasks[share.batch.part]
-        for number, (batch, counts) in enumerate(share.micro_batches(at_once)):
-            assert batch.labels is not None
+        labels, cut = task.count_labels(share.rows), partial(self.micro_batches.cut, self.model)
+        for number, (batch, counts) in enumerate(share.micro_batches(cut)):
             self._draw_from("dropout", step, number, self.team.rank)
-            loss = task.loss(self.model(batch), batch.labels) / (share.rows if counts else math.inf)
+            loss = task.loss(self.model(batch), task.labels_in(batch)) / (labels if counts else math.inf)
             self.accelerator.backward(loss)
             total += loss.detach()
         self._draw_from("penalty", step)
@@ -190,17 +204,16 @@ class Trainer:
             self.accelerator.backward(penalty)
         return total
 
-    def _update(self, phase: Phase, step: int, optimizer: Optimizer) -> None:
-        trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    def _update(self, stage: Stage, step: int) -> None:
+        phase, optimizer, recipe = stage.phase, stage.optimizer, self.recipe
         self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
-            if self.recipe.max_grad_norm is not None:
-                gradients.clip(trained, self.recipe.max_grad_norm)
+            gradients.clip(stage.trained, self.model, recipe.max_grad_norm, recipe.max_grad_norms)
             optimizer.step()
         elif self.accelerator.scaler:
             self.accelerator.scaler.update()
         if self.accelerator.scaler:
-            gradients.clear_if_overflowed(trained)
+            gradients.clear_if_overflowed([*stage.trained.values()])
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
@@ -209,10 +222,12 @@ class Trainer:
         return stage.phase.selectable and is_time
 
     def _validate(self, stage: Stage) -> None:
-        each = [
-            evaluate(self.model, task, examples, self.micro_batches, self.pause, calibrates=True).metrics
-            for task, examples in zip(self.tasks, self.validation, strict=True)
-        ]
+        each = []
+        for task, examples in zip(self.tasks, self.validation, strict=True):
+            names = task.metrics_while_training(stage.selection.metric)
+            each.append(
+                evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names).metrics
+            )
         metrics = self.team.leaders(self.tasks.in_one(each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
@@ -241,6 +256,7 @@ class Trainer:
             raise PetError(f"peft={self.method.name} did not come back to its phase '{values['name']}'.")
         if self.method.may_forget:
             log.warning(f"peft={self.method.name} has `after_step` and no `state`: what it noted is lost.")
+        self._follow_regime(self._stage, values["step"])
         self._stage.load(values, saved.tensors)
         self.outcome = Outcome(**values["outcome"])
         self.outcome.resumes += 1

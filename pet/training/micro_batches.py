@@ -1,7 +1,8 @@
 """How many rows go through the model at once."""
 
 import gc
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -9,12 +10,20 @@ from typing import Self, TypeVar
 import torch
 
 from pet.config.schema import TrainConfig
+from pet.data.batches import chunks
 from pet.errors import PetError
 from pet.hardware.allocator import give_back_memory, within_free_memory
 from pet.hardware.team import Team
 from pet.logs import log
+from pet.models.model import Model
 
 T = TypeVar("T")
+
+Lengths = Sequence[int]
+"""Of a row's sequences."""
+
+# A further pass costs about as much as so many tokens do, on a CPU and on a GPU.
+_PASS_TOKENS = (96, 4096)
 
 
 @dataclass
@@ -23,22 +32,35 @@ class MicroBatches:
     auto: bool  # Whether `rows` is halved whenever memory runs out.
     gpu: bool
     team: Team  # Whose processes all keep the same `rows`.
+    tokens: int | None = None
 
     @classmethod
     def of(cls, train: TrainConfig, gpu: bool, team: Team) -> Self:
+        whole = train.batch_size * train.duplicates
         if train.micro_batch_size == "auto":
-            return cls(train.batch_size, True, gpu, team)
-        return cls(min(train.micro_batch_size or train.batch_size, train.batch_size), False, gpu, team)
+            return cls(whole, True, gpu, team, train.max_tokens)
+        return cls(min(train.micro_batch_size or whole, whole), False, gpu, team, train.max_tokens)
 
-    def attempt(self, work: Callable[[int], T]) -> T:
-        """`work(rows)`, which must be fit to start again."""
+    def sorts_rows(self, model: Model) -> bool:
+        """Whether `cut` is to get them in the order of their length."""
+        return model.saves_by_grouping or (self.tokens is not None and not model.packed)
+
+    def cut(self, model: Model, rows: Sequence[Lengths]) -> list[int]:
+        """How many of a step's rows go into each micro-batch."""
+        parts = [part for some in chunks(rows, self.rows) for part in within(self.tokens, model, some)]
+        if model.saves_by_grouping:
+            parts = [half for part in parts for half in _grouped(model, part, _PASS_TOKENS[self.gpu])]
+        return [*map(len, parts)]
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """`work` reads `rows`, and must be fit to start again."""
         while True:
             done: list[T] = []
             try:
                 with (
                     within_free_memory(self.team.local_size) if self.auto and not self.gpu else nullcontext()
                 ):
-                    done.append(work(self.rows))
+                    done.append(work())
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):
                     raise
@@ -59,12 +81,31 @@ class MicroBatches:
         if self.rows > 1:
             return (
                 f"Out of memory with {self.rows} rows at once. "
-                "Try train.micro_batch_size=auto, or train.activation_checkpointing=true."
+                "Try train.micro_batch_size=auto, train.max_tokens, or train.activation_checkpointing=true."
             )
         return (
             "Out of memory with a single row. Try train.activation_checkpointing=true, "
             "a lower data.max_length, or a method that trains fewer weights."
         )
+
+
+def within(tokens: int | None, model: Model, rows: Sequence[Lengths]) -> Iterator[Sequence[Lengths]]:
+    """In order, and as many at a time as fit. A row that does not fit goes alone."""
+    while tokens is not None and len(rows) > 1 and model.tokens_in(rows) > tokens:
+        count = max(1, bisect_right(range(1, len(rows)), tokens, key=lambda n: model.tokens_in(rows[:n])))
+        yield rows[:count]
+        rows = rows[count:]
+    yield rows
+
+
+def _grouped(model: Model, rows: Sequence[Lengths], pass_tokens: int) -> list[Sequence[Lengths]]:
+    """Cut in two, and again, for as long as that saves more padding than the further pass costs."""
+    places = range(1, len(rows), max(1, len(rows) // 16))
+    costs = {place: model.tokens_in(rows[:place]) + model.tokens_in(rows[place:]) for place in places}
+    best = min(costs, key=costs.__getitem__, default=None)
+    if best is None or costs[best] + pass_tokens >= model.tokens_in(rows):
+        return [rows]
+    return _grouped(model, rows[:best], pass_tokens) + _grouped(model, rows[best:], pass_tokens)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

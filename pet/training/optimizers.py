@@ -11,14 +11,14 @@ from pet.models.model import Model
 
 
 def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch.optim.Optimizer:
-    """Trains the phase's parameters and the head. The schedule scales each group's `peak_lr`."""
+    """Trains the phase's parameters, the head and added tokens. The schedule scales each `peak_lr`."""
     assert config.lr
     assert config.head_lr
     norms = {id(parameter) for module in model.architecture.norms for parameter in module.parameters()}
     groups: list[dict[str, Any]] = []
     for named, rate in (
         (phase.parameters, config.lr * phase.lr_share),
-        (model.head_parameters(), config.head_lr),
+        (model.always_trained(), config.head_lr),
     ):
         alike: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
         for name, parameter in named.items():

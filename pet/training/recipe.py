@@ -1,15 +1,18 @@
 """How a run trains, with every default resolved."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
-from pet.config.schema import Config, OptimizerConfig, Sampler, Schedule
+from pet.config.schema import Config, OptimizerConfig, Sampler, Schedule, Select
 from pet.methods import Method
+from pet.training.regime import Leg, legs_of
 
 # One rate under all parameter-efficient methods, so that none wins by having a better-trained head.
 HEAD_LR = 5e-4
+# A method's own rate is for weights that need only be nudged.
+_SCRATCH_LR = 3e-4
 # Default rates are stated for a model of this width. Adam's best rate falls about in proportion to the width
 # (Yang et al. 2022, "Tensor Programs V"), so they are scaled, though no further than for the `tiny` preset.
 _REFERENCE_WIDTH = 768
@@ -19,29 +22,52 @@ _NARROWEST = 128
 @dataclass(frozen=True)
 class Recipe:
     seed: int
-    optimizer: OptimizerConfig  # With both rates filled in.
+    legs: Sequence[Leg]  # One, unless there is a regime.
     head_follows_lr: bool  # Whether the head's rate would move with the other.
     epochs: float | None  # None under train.max_steps.
     steps: int
     steps_per_epoch: int
     batch_size: int
+    duplicates: int
     sampler: Sampler
-    schedule: Schedule
-    warmup: float
     max_grad_norm: float | None
+    max_grad_norms: Mapping[str, float]  # Of the parts that are clipped apart.
     log_every: int
     eval_every: int
     patience: int | None
     min_steps: int
-    select: Literal["best", "last"]
+    select: Select
+
+    @property
+    def optimizer(self) -> OptimizerConfig:
+        return self.legs[0].optimizer
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.legs[0].schedule
+
+    @property
+    def warmup(self) -> float:
+        return self.legs[0].warmup
+
+    def without_regime(self) -> Self:
+        """For the phases that come before a method's last."""
+        return replace(self, legs=self.legs[:1])
+
+    def leg_at(self, step: int) -> Leg:
+        """`step` counts from 1."""
+        return [leg for leg in self.legs if leg.after < max(step, 1)][-1]
 
     def lr_factor(self, step: int, steps: int) -> float:
         """The share of the full rate at `step`, from 1, of a phase with `steps`. No step has a rate of 0."""
-        warmup = min(steps, _round_up(self.warmup * steps if self.warmup < 1 else self.warmup))
+        leg = self.leg_at(step)
+        end = min([steps, *(later.since for later in self.legs if later.since > leg.since)])
+        step, steps = step - leg.since, end - leg.since
+        warmup = min(steps, _round_up(leg.warmup * steps if leg.warmup < 1 else leg.warmup))
         if step <= warmup:
             return step / warmup
         progress = (step - 1 - warmup) / (steps - warmup)
-        match self.schedule:
+        match leg.schedule:
             case "linear":
                 return 1 - progress
             case "cosine":
@@ -58,22 +84,30 @@ def make_recipe(config: Config, method: Method, train_rows: Sequence[int], width
     steps_per_epoch = sum(math.ceil(rows / train.batch_size) for rows in train_rows)
     epochs = config.task.epochs if train.epochs is None else train.epochs
     steps = _round_up(epochs * steps_per_epoch) if train.max_steps is None else train.max_steps
-    lr = config.optimizer.lr or _for_width(method.default_lr, width)
-    # HEAD_LR is on Adam's scale, which SGD does not share.
-    follows = method.head_follows_lr or config.optimizer.name == "sgd"
-    head_lr = config.optimizer.head_lr or (lr if follows else _for_width(HEAD_LR, width))
+    default_lr = method.default_lr if config.model.pretrained or config.init_from else _SCRATCH_LR
+
+    def follows(optimizer: OptimizerConfig) -> bool:
+        """HEAD_LR is on Adam's scale, which SGD does not share."""
+        return method.head_follows_lr or optimizer.name == "sgd"
+
+    def with_rates(optimizer: OptimizerConfig) -> OptimizerConfig:
+        lr = optimizer.lr or _for_width(default_lr, width)
+        head_lr = optimizer.head_lr or (lr if follows(optimizer) else _for_width(HEAD_LR, width))
+        return replace(optimizer, lr=lr, head_lr=head_lr)
+
+    legs = legs_of(config, lambda epoch: _round_up(epoch * steps_per_epoch), with_rates)
     return Recipe(
         seed=config.seed,
-        optimizer=replace(config.optimizer, lr=lr, head_lr=head_lr),
-        head_follows_lr=follows and config.optimizer.head_lr is None,
+        legs=legs,
+        head_follows_lr=follows(legs[0].optimizer) and config.optimizer.head_lr is None,
         epochs=epochs if train.max_steps is None else None,
         steps=steps,
         steps_per_epoch=steps_per_epoch,
         batch_size=train.batch_size,
+        duplicates=train.duplicates,
         sampler=train.sampler,
-        schedule=train.schedule,
-        warmup=train.warmup,
         max_grad_norm=train.max_grad_norm,
+        max_grad_norms={part: norm for part, norm in asdict(train.max_grad_norms).items() if norm},
         log_every=train.log_every,
         eval_every=min(train.eval_every or steps_per_epoch, max(steps, 1)),
         patience=train.patience,

@@ -14,7 +14,7 @@ from pet.training.recipe import Recipe
 class Selection:
     def __init__(self, parameters: Mapping[str, nn.Parameter], metric: str, recipe: Recipe) -> None:
         self._parameters = parameters
-        self._metric = metric
+        self.metric = "loss" if recipe.select == "loss" else metric
         self._recipe = recipe
         self._best: tuple[float, float] | None = None
         self._since_best = 0
@@ -27,7 +27,7 @@ class Selection:
         self.validated = step
         if not may_be_chosen:
             return False
-        score = merit(metrics, self._metric)
+        score = merit(metrics, self.metric)
         is_best = self._best is None or score > self._best
         self._since_best = 0 if is_best else self._since_best + 1
         if is_best:

@@ -1,6 +1,6 @@
 """Each step's rows, shared out among the processes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat, tee
 
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from pet.data.batches import Batch, Examples, prefetched
 from pet.data.samplers import batches_of, turns
+from pet.data.tokens import Sizes
 from pet.hardware.team import Team
 from pet.randomness import stream_seed
 from pet.tasks import Tasks
+from pet.training.micro_batches import Lengths
 from pet.training.recipe import Recipe
 
 Step = tuple[int, Sequence[int]]
@@ -22,16 +24,24 @@ Step = tuple[int, Sequence[int]]
 @dataclass(frozen=True)
 class Share:
     batch: Batch  # This process's rows, or if it has none, one that does not count.
-    counts: bool
-    rows: int  # Of the whole batch, as are the tokens.
-    tokens: int
-    largest: int  # The most rows that any process has.
+    hands: Sequence[Sequence[Sizes]]  # The rows of each process.
+    rank: int
 
-    def micro_batches(self, rows: int) -> Iterator[tuple[Batch, bool]]:
+    @property
+    def rows(self) -> list[Sizes]:
+        """Of the whole batch."""
+        return list(chain(*self.hands))
+
+    @property
+    def tokens(self) -> int:
+        return sum(sum(row.sequences) for row in self.rows)
+
+    def micro_batches(self, cut: Callable[[Sequence[Lengths]], list[int]]) -> Iterator[tuple[Batch, bool]]:
         """Each with whether it counts. All processes get as many, since a sharded pass needs them all."""
-        own = [(part, self.counts) for part in self.batch.split(rows)]
-        filler = next(self.batch.split(1)), False
-        return chain(own, repeat(filler, -(-self.largest // rows) - len(own)))
+        cuts = [cut([row.sequences for row in hand]) if hand else [] for hand in self.hands]
+        own = [(part, True) for part in self.batch.split(cuts[self.rank])]
+        filler = next(self.batch.split([1])), False
+        return chain(own, repeat(filler, max(map(len, cuts)) - len(own)))
 
 
 def steps_of(tasks: Tasks, train: Sequence[Examples], recipe: Recipe) -> Iterator[Step]:
@@ -43,24 +53,24 @@ def steps_of(tasks: Tasks, train: Sequence[Examples], recipe: Recipe) -> Iterato
         seed = stream_seed(recipe.seed, "task", part) if tasks.several else recipe.seed
         streams.append(batches_of(strata, recipe.sampler, recipe.batch_size, seed))
     order = turns(tasks.shares(sizes), sum(sizes), recipe.seed) if tasks.several else repeat(0)
-    return ((part, next(streams[part])) for part in order)
+    return ((part, [*next(streams[part])] * recipe.duplicates) for part in order)
 
 
 def shares(
-    train: Sequence[Examples], steps: Iterable[Step], team: Team, device: torch.device
+    train: Sequence[Examples], steps: Iterable[Step], team: Team, device: torch.device, by_length: bool
 ) -> Iterator[Share]:
     lengths = [examples.tokens.lengths for examples in train]
-    dealt, ahead = tee((part, deal(positions, lengths[part], team.size)) for part, positions in steps)
+    dealt, ahead = tee((part, deal(rows, lengths[part], team.size, by_length)) for part, rows in steps)
     batches = prefetched(train[part].batch(hands[team.rank] or hands[0][:1], device) for part, hands in ahead)
     for (part, hands), batch in zip(dealt, batches, strict=True):
-        whole = list(chain(*hands))
-        tokens = int(lengths[part][whole].sum())
-        yield Share(batch, bool(hands[team.rank]), len(whole), tokens, max(map(len, hands)))
+        yield Share(batch, [[*map(train[part].tokens.sizes_of, hand)] for hand in hands], team.rank)
 
 
-def deal(positions: Sequence[int], lengths: NDArray[np.int64], processes: int) -> list[list[int]]:
+def deal(
+    positions: Sequence[int], lengths: NDArray[np.int64], processes: int, by_length: bool = False
+) -> list[list[int]]:
     """From the longest row down, each goes to the process with the fewest tokens so far."""
-    if processes == 1:
+    if processes == 1 and not by_length:
         return [list(positions)]
     hands: list[list[int]] = [[] for _ in range(processes)]
     tokens = [0] * processes

@@ -10,6 +10,8 @@ from torch.optim import Optimizer
 
 from pet.hardware.sharding import own_part, sharded_like
 from pet.methods import Phase
+from pet.training.recipe import Recipe
+from pet.training.regime import Leg
 from pet.training.selection import Selection
 
 Tensors = Mapping[str, Tensor]
@@ -19,8 +21,10 @@ Tensors = Mapping[str, Tensor]
 class Stage:
     number: int  # Of the phase, from 1.
     phase: Phase
-    trained: Mapping[str, nn.Parameter]  # The phase's parameters, and the head.
+    trained: Mapping[str, nn.Parameter]  # The phase's parameters, the head and added tokens.
     changed: Mapping[str, nn.Parameter]  # All that may have moved, in this phase or an earlier one.
+    recipe: Recipe
+    leg: Leg  # Of the last step, and so of the optimizer.
     optimizer: Optimizer
     selection: Selection
     step: int = 0  # The last one taken. The schedule and the place in the epoch follow from it.

@@ -4,7 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from pet.data.formats import aspects, delimited, json_text, parquet, workbook
+from pet.data.formats import aspects, delimited, facts, json_text, parquet, workbook
 from pet.data.formats.dialect import Dialect
 from pet.data.formats.text import TextFile, first_bytes
 from pet.data.source import Table
@@ -34,6 +34,8 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
     opening = file.opening()
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):
         records = partial(json_text.records, file)
+    elif facts.fits(opening, dialect):
+        return facts.table(file)
     elif aspects.fits(opening):
         records = partial(aspects.records, file)
     else:

@@ -18,6 +18,6 @@ class Dialect:
     plain: Sequence[str] = ()
 
     @classmethod
-    def of(cls, task: TaskConfig) -> Self:
+    def of(cls, task: TaskConfig, plain: Sequence[str] = ()) -> Self:
         expected = [name for key in (task.text, task.text_pair, task.label) for name in column_names(key)]
-        return cls(task.encoding, task.delimiter, task.sheet, task.source.header, expected)
+        return cls(task.encoding, task.delimiter, task.sheet, task.source.header, expected, plain)

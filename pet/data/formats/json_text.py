@@ -7,7 +7,7 @@ from typing import Any
 
 from pet.data.formats.text import TextFile
 from pet.data.source import Record
-from pet.data.spelling import column_key, quoted
+from pet.data.spelling import column_key, is_chat, quoted
 from pet.errors import UserError
 
 _DECODER = json.JSONDecoder(strict=False)
@@ -26,9 +26,9 @@ def records(file: TextFile) -> Iterator[Record]:
 
 
 def is_row(line: bytes, expected: Iterable[str]) -> bool:
-    """Whether the line is by itself an object with a text in one of these columns."""
+    """Whether the line is by itself an object with a text, or a chat, in one of these columns."""
     try:
-        texts = [key for key, value in json.loads(line).items() if isinstance(value, str)]
+        texts = [key for key, value in json.loads(line).items() if isinstance(value, str) or is_chat(value)]
     except (ValueError, AttributeError, RecursionError):
         return False
     return not {*map(column_key, texts)}.isdisjoint(map(column_key, expected))

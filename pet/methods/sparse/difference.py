@@ -27,7 +27,7 @@ class Difference(nn.Module):
         super().__init__()
         weight = getattr(*places[0]).requires_grad_(False)
         self.register_buffer("indices", indices.to(weight.device))
-        self.register_buffer("pretrained", weight.detach().take(self.indices))
+        self.register_buffer("pretrained", weight.detach().take(self.indices).float())
         self.values = nn.Parameter(torch.zeros_like(self.pretrained))
         self._shape = weight.shape
         self._places = places
@@ -43,7 +43,7 @@ class Difference(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         # Through `data`, because a layer that runs twice writes the same values twice, which spoils nothing.
-        weight.data.put_(self.indices, self.pretrained + self.values.detach())
+        self._write(weight)
         # Biases, norms and any weight that is read outside its layer get their gradient from the dense one.
         return weight if self._in_layer else _FromDense.apply(weight, self.values, self.indices)
 
@@ -51,7 +51,11 @@ class Difference(nn.Module):
         restore(self._places)
         for hook in self._hooks:
             hook.remove()
-        getattr(*self._places[0]).data.put_(self.indices, self.pretrained + self.values.detach())
+        self._write(getattr(*self._places[0]))
+
+    def _write(self, weight: Tensor) -> None:
+        """A weight in 16 bits rounds the sum, as mixed precision would. The values keep all their digits."""
+        weight.data.put_(self.indices, (self.pretrained + self.values.detach()).to(weight.dtype))
 
     def _enter(self, *_: Any) -> None:
         self._in_layer = True
@@ -131,4 +135,4 @@ class _FromDense(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
-        return None, grad.take(*ctx.saved_tensors), None
+        return None, grad.take(*ctx.saved_tensors).float(), None

@@ -46,15 +46,20 @@ class Sparse(Method):
         return None
 
     def eligible(self, model: Model) -> dict[str, Parameter]:
-        words = model.network.get_input_embeddings().weight
-        return {
-            name: p for name, p in model.backbone_parameters().items() if self.embeddings or p is not words
-        }
+        words = set() if self.embeddings else {*model.architecture.word_weights}
+        return {name: p for name, p in model.backbone_parameters().items() if p not in words}
+
+    def reach(self, model: Model) -> dict[str, Parameter]:
+        return self.eligible(model)
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
+        from pet.models.storage import widened
+
         # Under `init_from` or after a resume, the weights may have been chosen already.
         if not self._differences:
-            yield from self.prelude(model, steps_per_epoch)
+            has_prelude = type(self).prelude is not Sparse.prelude
+            with widened(self.eligible(model).values() if has_prelude else []):
+                yield from self.prelude(model, steps_per_epoch)
             self._choose(model)
         yield Phase("training", self.parameters(model), steps)
 
@@ -62,7 +67,7 @@ class Sparse(Method):
         from pet.methods.sparse.choice import agreed, highest_overall, highest_per_tensor
 
         eligible = self.eligible(model)
-        scores = ((name, self.score(name, weight.detach())) for name, weight in eligible.items())
+        scores = ((name, self.score(name, weight.detach().float())) for name, weight in eligible.items())
         if self.quota == "global":
             chosen = highest_overall(scores, self._k(model))
         else:
@@ -156,6 +161,10 @@ class BurnIn(Sparse):
         yield Phase(
             "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
         )
+
+    def further_values(self, model: Model) -> int:
+        """A gradient and a total for each."""
+        return 2 * count(self.eligible(model))
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
         if not phase.updates:

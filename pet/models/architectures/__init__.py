@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from pet.models.architectures.base import Architecture, Encoder
+from pet.models.architectures.base import Architecture, Encoder, Packable, Read
 from pet.models.architectures.bert import Bert, Roberta
 from pet.models.architectures.distilbert import DistilBert
+from pet.models.architectures.gpt2 import Gpt2
+from pet.models.architectures.llama import Llama
 from pet.models.architectures.modernbert import ModernBert
 
-__all__ = ["Architecture", "Encoder", "describe"]
+__all__ = ["Architecture", "Encoder", "Packable", "Read", "describe"]
 
 _BY_MODEL_TYPE: dict[str, type[Architecture]] = {
     "bert": Bert,
@@ -15,6 +17,8 @@ _BY_MODEL_TYPE: dict[str, type[Architecture]] = {
     "xlm-roberta": Roberta,
     "distilbert": DistilBert,
     "modernbert": ModernBert,
+    "gpt2": Gpt2,
+    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], Llama),
 }
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -38,9 +38,16 @@ class Architecture:
     def __init__(self, network: Any) -> None:
         self.network = network
         self.base = network.base_model
+        # The projection onto the vocabulary, in a model that writes text.
+        self.output_layer = network.get_output_embeddings()
 
     def is_head(self, name: str) -> bool:
-        """Whether the module or parameter of this name is in the head, which includes any pooler."""
+        """Whether the module or parameter of this name is in the head, which includes any pooler.
+
+        A model that writes has no head: its output layer is pretrained, and mostly its word embeddings.
+        """
+        if self.output_layer is not None:
+            return False
         prefix = self.network.base_model_prefix
         return not name.startswith(f"{prefix}.") or name.startswith(f"{prefix}.pooler.")
 
@@ -49,7 +56,40 @@ class Architecture:
         """The outermost modules of the head that have parameters."""
         names = [name for name, _ in self.network.named_children() if name != self.network.base_model_prefix]
         names += [f"{self.network.base_model_prefix}.pooler"] if getattr(self.base, "pooler", None) else []
-        return [name for name in names if list(self.network.get_submodule(name).parameters())]
+        return [
+            n for n in names if self.is_head(f"{n}.") and list(self.network.get_submodule(n).parameters())
+        ]
+
+    @property
+    def word_tables(self) -> list[Any]:
+        """The modules that look words up. An encoder-decoder has several, which share their weight."""
+        words = self.network.get_input_embeddings()
+        stacks = [self.encoder, self.decoder] if self.network.config.is_encoder_decoder else []
+        return [*dict.fromkeys([words, *(stack.get_input_embeddings() for stack in stacks)])]
+
+    @property
+    def word_weights(self) -> list[nn.Parameter]:
+        """The matrices with a row for each word."""
+        modules = [*self.word_tables, *filter(None, [self.output_layer])]
+        return [*{id(module.weight): module.weight for module in modules}.values()]
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether it is a decoder alone."""
+        flags = [module.is_causal for module in self.base.modules() if hasattr(module, "is_causal")]
+        return not self.network.config.is_encoder_decoder and bool(flags) and all(flags)
+
+    @property
+    def encoder(self) -> Any:
+        if self.network.config.is_encoder_decoder:
+            return self.base.get_encoder()
+        return None if self.is_causal else self.base
+
+    @property
+    def decoder(self) -> Any:
+        if self.network.config.is_encoder_decoder:
+            return self.base.get_decoder()
+        return self.base if self.is_causal else None
 
     @property
     def reads_first_token(self) -> bool:
@@ -78,11 +118,14 @@ class Architecture:
 
     @property
     def key_shape(self) -> tuple[int, int, int]:
-        """Of one token's keys: layers, heads and head size."""
+        """Of one token's keys, in the decoder if there is one: layers, heads and head size."""
         config = self.network.config
+        if hasattr(config, "decoder_layers"):
+            heads = config.decoder_attention_heads
+            return config.decoder_layers, heads, config.hidden_size // heads
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        return config.num_hidden_layers, heads, size
+        return getattr(config, "num_decoder_layers", config.num_hidden_layers), heads, size
 
     @property
     def max_length(self) -> int | None:
@@ -96,8 +139,8 @@ class Architecture:
         return limit if padding is None else limit - padding - 1
 
 
-class Encoder(Architecture, ABC):
-    """An encoder in the parts that `pet.models.packing` runs over rows laid end to end.
+class Packable(Architecture, ABC):
+    """An encoder or a decoder in the parts that `pet.models.packing` runs over rows laid end to end.
 
     These call the model's own layers, so whatever a method has wrapped or hooked there takes part.
     """
@@ -110,10 +153,6 @@ class Encoder(Architecture, ABC):
     def units(self) -> list[nn.Module]:
         return [*self.embedding_block, *self.blocks]
 
-    @property
-    def reads_first_token(self) -> bool:
-        return True
-
     @abstractmethod
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         """[tokens, hidden]"""
@@ -124,7 +163,7 @@ class Encoder(Architecture, ABC):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A block up to its attention: query, key and value, each [tokens, heads, head size].
 
-        With `asking`, there are queries for those tokens alone.
+        With `asking`, there are queries for those tokens alone. Keys and values may have fewer heads.
         """
 
     @abstractmethod
@@ -143,8 +182,46 @@ class Encoder(Architecture, ABC):
         return hidden
 
     @abstractmethod
+    def read_by_head(self, batch: Batch, layout: Layout) -> "Read | None":
+        """None if the head reads every token."""
+
+    @abstractmethod
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         """From the last states, at the positions that the head reads, to [rows, labels]."""
+
+
+class Read(NamedTuple):
+    """Some of a batch's tokens, at which alone the last block has to be computed."""
+
+    tokens: Tensor
+    layout: Layout  # How many of them each row has.
+
+
+class Encoder(Packable, ABC):
+    @property
+    def is_causal(self) -> bool:
+        return False
+
+    @property
+    def reads_first_token(self) -> bool:
+        return True
+
+    def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
+        return Read(layout.starts, layout.first_tokens) if self.reads_first_token else None
+
+
+class Decoder(Packable, ABC):
+    @property
+    def is_causal(self) -> bool:
+        return True
+
+    def read_by_head(self, batch: Batch, layout: Layout) -> Read:
+        """The last token that is not the padding token, which a text may spell out."""
+        places = layout.pad(layout.positions * (batch.ids != self.network.config.pad_token_id))
+        return Read(layout.starts + places.amax(1), layout.first_tokens)
+
+    def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
+        return self.network.score(hidden)
 
 
 def narrow(flat: Tensor, tokens: Tensor | None) -> Tensor:

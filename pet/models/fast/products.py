@@ -33,14 +33,14 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 def use_onednn_if_faster(layers: Iterable[Any]) -> None:
     for layer in layers:
-        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
+        if _is_plain(layer) and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
             vars(layer)["forward"] = OneDnn(layer)
 
 
 @contextmanager
 def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
     """For training on about so many tokens at once. No frozen weight may change meanwhile."""
-    linear = [layer for layer in layers if type(layer) is nn.Linear]
+    linear = [layer for layer in layers if _is_plain(layer)]
     with ExitStack() as stack:
         for layer in linear if sum(layer.weight.numel() for layer in linear) <= MOST_PACKED_WEIGHTS else []:
             forward = vars(layer).get("forward")
@@ -59,6 +59,10 @@ def products_of(layer: Any, inputs: Tensor) -> "Products | None":
     if type(layer) is nn.Linear and isinstance(forward, Products) and not is_hooked(layer):
         return forward if forward.suits(inputs) else Products(layer)
     return None
+
+
+def _is_plain(layer: Any) -> bool:
+    return type(layer) is nn.Linear and layer.weight.dtype == torch.float32
 
 
 def is_hooked(module: nn.Module) -> bool:

@@ -91,6 +91,8 @@ def _confusions(rows: Predictions, subject: str) -> Table | None:
 def _mistakes(mistakes: Predictions, subject: str) -> Table | None:
     if not mistakes:
         return None
+    if "tokens" in mistakes[0]:
+        return _hardest(mistakes, subject)
     is_number = isinstance(mistakes[0]["label"], int | float)
     cells = [
         [
@@ -104,6 +106,16 @@ def _mistakes(mistakes: Predictions, subject: str) -> Table | None:
     title, measure = ("Largest errors", "off by") if is_number else ("Most confident errors", "confidence")
     note = "From its test rows. Some of these may be mistakes in the labels."
     return Table(f"{title}: {subject}", note, ["label", "prediction", measure, "text"], "llrl", cells)
+
+
+def _hardest(mistakes: Predictions, subject: str) -> Table:
+    """Of a model that writes. Plain text and an autoencoder have the text for its label."""
+    shown = mistakes[:_MOST_MISTAKES]
+    keys = ["text"] * any(row["text"].strip() != row["label"] for row in shown)
+    keys += ["label", *["prediction"] * (shown[0]["prediction"] is not None)]
+    cells = [[f"{row['wrongness']:.2f}", *(_texts({"text": row[key]}) for key in keys)] for row in shown]
+    note = "The test rows with the highest loss per token. Some of these may be mistakes in the labels."
+    return Table(f"Hardest rows: {subject}", note, ["loss", *keys], "r" + "l" * len(keys), cells)
 
 
 def _texts(mistake: Mapping[str, Any]) -> str:

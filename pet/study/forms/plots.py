@@ -191,8 +191,10 @@ def _with_front(axes: Axes, contest: Contest, costs: Mapping[Entry, float], styl
 
 
 def _curves(contest: Contest, styles: Styles) -> Iterator[Plot]:
-    figure, axes = _axes("step", f"validation {contest.result.metric}")
-    for entry in contest.entries:
+    # A run that chose its checkpoint by the loss may have no other curve.
+    watched = contest.recommended.result.watched
+    figure, axes = _axes("step", f"validation {watched}{' times 100' * (watched == 'loss')}")
+    for entry in (entry for entry in contest.entries if entry.result.watched == watched):
         style = styles[entry.label]
         curves = [run.curve for run in entry.runs.values() if run.curve is not None and len(run.curve)]
         if curves:

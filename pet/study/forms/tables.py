@@ -23,9 +23,16 @@ def overview(comparison: Comparison) -> str:
     failed, skipped = len(comparison.failures), len(comparison.skipped)
     parts = [f"{counted(len(comparison.labels) - failed, 'run')} finished"]
     parts += [f"{failed:,} failed"] * bool(failed) + [f"{skipped:,} skipped"] * bool(skipped)
-    plain = sorted({contest.result.metric for contest in comparison.contests if contest.scale.points == 1})
-    but = f", or for {listed(plain)} the labels' own unit" if plain else ""
-    return f"{listed(parts)}. Scores and differences are in points: the metric times 100{but}."
+    scales = {contest.result.metric: contest.scale for contest in comparison.contests}
+    plain = sorted(name for name, scale in scales.items() if scale.points == 1 and not scale.relative)
+    units = ["the metric times 100"] * any(scale.points != 1 for scale in scales.values())
+    units += [f"for {listed(plain)} the metric's own unit"] * bool(plain)
+    sentences = [
+        listed(parts),
+        *[f"Scores and differences are in points: {', or '.join(units)}"] * bool(units),
+    ]
+    sentences += [f"A difference in {name} is in points of 1%" for name in scales if scales[name].relative]
+    return ". ".join(sentences) + "."
 
 
 def method_of_judging(comparison: Comparison) -> str:
@@ -46,10 +53,10 @@ def scores(contest: Contest) -> Table:
         "runs" if result.folds else "seeds": lambda e: (
             f"{len(e.runs)} of {len(e.runs) + len(e.failures)}" if e.failures else f"{len(e.runs)}"
         ),
-        "valid.": lambda e: f"{e.validation.mean:.1f}",
-        "test": lambda e: f"{e.test.mean:.1f}",
-        "sd": _sd,
-        "95% interval": lambda e: _interval(e.test),
+        "valid.": lambda e: contest.shown(e.validation.mean),
+        "test": lambda e: contest.shown(e.test.mean),
+        "sd": lambda e: _sd(contest, e),
+        "95% interval": lambda e: _interval(contest, e.test),
         "trainable": lambda e: f"{e.trainable:,}",
         "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
         "rate": lambda e: f"{e.lr:.3g}" + (f" (best of {len(e.trials)})" if len(e.trials) > 1 else ""),
@@ -67,10 +74,14 @@ def scores(contest: Contest) -> Table:
     for row in contest.context:
         cells = [f"{row.validation.mean:.1f}", f"{row.test.mean:.1f}"]
         cells += (
-            [f"{row.test.sd:.1f}", _interval(row.test)] if result.folds and row.test.sd is not None else []
+            [f"{row.test.sd:.1f}", _interval(contest, row.test)]
+            if result.folds and row.test.sd is not None
+            else []
         )
         rows.append([row.name, NONE, *cells, *[NONE] * (len(columns) - 1 - len(cells))])
     note = f"{_what_is_scored(contest)} Times are from {contest.hardware}."
+    if signature := result.signatures.get(result.metric):
+        note += f" sacrebleu's signature is {signature}."
     if len({row.rows for row in contest.context}) > 1:
         note += f" TF-IDF saw a sample of {contest.context[-1].rows:,} training rows."
     align = "l" + "r" * len(columns)
@@ -107,7 +118,7 @@ def other_tests(contest: Contest) -> Table | None:
             return run.metrics[split][metric] * scale_of(metric).points
 
         found = entry.spread_of(score)
-        return f"{found.mean:.1f}" + ("" if found.sd is None else f" ± {found.sd:.1f}")
+        return " ± ".join(contest.shown(value) for value in (found.mean, found.sd) if value is not None)
 
     rows = [[entry.label, *(cell(entry, *column) for column in columns.items())] for entry in contest.entries]
     header = ["method", *(f"{split} ({metric})" for split, metric in columns.items())]
@@ -164,7 +175,13 @@ def _analyses(comparison: Comparison) -> Iterator[Table]:
     for contest in comparison.contests:
         if series := size_series(contest):
             rows = [
-                [name, f"{e.trainable:,}", f"{100 * density(e):.3g}%", f"{e.test.mean:.1f}", _sd(e)]
+                [
+                    name,
+                    f"{e.trainable:,}",
+                    f"{100 * density(e):.3g}%",
+                    contest.shown(e.test.mean),
+                    _sd(contest, e),
+                ]
                 for name, entries in series.items()
                 for e in entries
             ]
@@ -174,9 +191,9 @@ def _analyses(comparison: Comparison) -> Iterator[Table]:
             rows = [
                 [
                     e.label,
-                    f"{e.test.mean:.1f}",
-                    _sd(e),
-                    *([f"{w.test.mean:.1f}", _sd(w)] if w else [NONE] * 2),
+                    contest.shown(e.test.mean),
+                    _sd(contest, e),
+                    *([contest.shown(w.test.mean), _sd(contest, w)] if w else [NONE] * 2),
                 ]
                 for e, w in twins
             ]
@@ -234,9 +251,9 @@ def density(entry: Entry) -> float:
     return entry.trainable / entry.result.parameters["backbone"]
 
 
-def _interval(spread: Spread) -> str:
-    return "{:.1f} to {:.1f}".format(*spread.interval) if spread.interval else NONE
+def _interval(contest: Contest, spread: Spread) -> str:
+    return " to ".join(map(contest.shown, spread.interval)) if spread.interval else NONE
 
 
-def _sd(entry: Entry) -> str:
-    return NONE if entry.test.sd is None else f"{entry.test.sd:.1f}"
+def _sd(contest: Contest, entry: Entry) -> str:
+    return NONE if entry.test.sd is None else contest.shown(entry.test.sd)

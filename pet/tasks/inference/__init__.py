@@ -11,17 +11,22 @@ from pet.tasks.inference.classes import with_classes
 from pet.tasks.inference.columns import with_columns
 from pet.tasks.inference.kind import check_quantity, kind_of_labels
 from pet.tasks.inference.labels import Labels, labelled_cells
+from pet.tasks.inference.texts import with_texts, writing_kind
 
 
 def inferred(task: TaskConfig, table: Table) -> tuple[TaskConfig, str]:
     """The task with its columns, its kind and its classes; and a sentence that says how it is read."""
-    task, unused = with_columns(task, table)
-    task = task if task.target else _with_labels(task, table)
+    if kind := writing_kind(task, table):
+        task, unused = with_texts(replace(task, kind=kind), table)
+    else:
+        task, unused = with_columns(task, table)
+        task = task if task.target else _with_labels(task, table)
     used = {
         key: column_names(getattr(task, key)) for key in ("text", "text_pair", "choices", "label", "group")
     }
     words = [task.kind_name, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
     words += [f"labels split at {task.separator!r}"] * bool(task.separator)
+    words += ["through the model's chat template"] * bool(task.chat)
     return task, "; ".join([*words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)])
 
 

@@ -30,29 +30,33 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
     """The task with its columns spelled as the table spells them, and the columns that it does not use."""
     profiles = profiles_of(table)
     given = task
-    is_preset = task.source.is_published
-    for key in () if is_preset else ("text", "text_pair", "label", "choices", "group"):
-        if names := column_names(getattr(task, key)):
-            found = [_existing(name, key, profiles, table) for name in names]
-            task = replace(task, **{key: found if len(found) > 1 else found[0]})  # type: ignore[arg-type]
-    if is_preset:
+    if task.source.is_published:
         return task, []
 
+    task = as_spelled(task, profiles, table)
     if not task.choices and task.kind in ("auto", "multiple_choice"):
-        task = replace(task, choices=_choices(_free(task, profiles)))
+        task = replace(task, choices=_choices(free_columns(task, profiles)))
     if not task.text_pair and not task.choices and task.kind in ("auto", "aspect"):
-        task = replace(task, text_pair=_aspect(task, _free(task, profiles)))
+        task = replace(task, text_pair=_aspect(task, free_columns(task, profiles)))
     if not task.text:
-        task = _with_known_texts(task, _free(task, profiles))
+        task = _with_known_texts(task, free_columns(task, profiles))
     if not task.label:
-        task = replace(task, label=_label(task, _free(task, profiles), profiles, table))
+        task = replace(task, label=_label(task, free_columns(task, profiles), profiles, table))
     if not task.text:
-        task = replace(task, text=_text(_free(task, profiles), profiles, table))
+        task = replace(task, text=_text(free_columns(task, profiles), profiles, table))
     if both := {*column_names(task.label)} & {*column_names(task.text), *column_names(task.text_pair)}:
         raise UserError(f"{quoted(both)} is both a text and the label. Change task.text or task.label.")
     if not (given.text or given.label):
         _check_header(task, profiles, table)
-    return task, list(_free(task, profiles))
+    return task, list(free_columns(task, profiles))
+
+
+def as_spelled(task: TaskConfig, profiles: Profiles, table: Table) -> TaskConfig:
+    for key in ("text", "text_pair", "label", "choices", "group"):
+        if names := column_names(getattr(task, key)):
+            found = [_existing(name, key, profiles, table) for name in names]
+            task = replace(task, **{key: found if len(found) > 1 else found[0]})  # type: ignore[arg-type]
+    return task
 
 
 def is_aspect_column(name: str) -> bool:
@@ -61,13 +65,13 @@ def is_aspect_column(name: str) -> bool:
 
 def _aspect(task: TaskConfig, free: Profiles) -> str | None:
     """Unless the text and the label need the column. `target` is the label too, where no other is."""
-    has_label = task.label or _named(free, CLASS_NAMES)
-    name = _named(free, [*_ASPECT_NAMES, *["target"] * bool(has_label)])
+    has_label = task.label or first_named(free, CLASS_NAMES)
+    name = first_named(free, [*_ASPECT_NAMES, *["target"] * bool(has_label)])
     is_spare = len(free) > (not task.text) + (not task.label)
     return name if name and is_spare and not free[name].is_numeric else None
 
 
-def _free(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
+def free_columns(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
     keys = [task.text, task.text_pair, task.label, task.choices, task.group]
     keys += [getattr(span, key) for span in task.spans for key in ("start", "end", "word", "phrase")]
     used = {find_column(name, tuple(profiles)) for key in keys for name in column_names(key)}
@@ -83,14 +87,14 @@ def _existing(name: str, key: str, profiles: Profiles, table: Table) -> str:
     return column
 
 
-def _named(profiles: Profiles, names: Sequence[str]) -> str | None:
+def first_named(profiles: Profiles, names: Sequence[str]) -> str | None:
     """The column with the first of the names that any has."""
     by_key = {column_key(column): column for column in reversed([*profiles])}
     return next((name if name in profiles else by_key[name] for name in names if name in by_key), None)
 
 
 def _choices(free: Profiles) -> str | list[str] | None:
-    if (listed := _named(free, _CHOICE_LISTS)) and (free[listed].is_list or free[listed].words):
+    if (listed := first_named(free, _CHOICE_LISTS)) and (free[listed].is_list or free[listed].words):
         return listed
     series: dict[str | None, list[str]] = {}
     for name, profile in free.items():
@@ -108,16 +112,16 @@ def _choices(free: Profiles) -> str | list[str] | None:
 
 def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
     if task.text_pair:
-        return replace(task, text=_named(free, ["text", "sentence"]))
+        return replace(task, text=first_named(free, ["text", "sentence"]))
     for pair in [*PAIR_SPELLINGS, *[("context", "question"), ("premise", "question")] * bool(task.choices)]:
-        first, second = (_named(free, [column_key(name)]) for name in pair)
+        first, second = (first_named(free, [column_key(name)]) for name in pair)
         if first and second:
             return replace(task, text=first, text_pair=second)
-    return replace(task, text=_named(free, ["text"]))
+    return replace(task, text=first_named(free, ["text"]))
 
 
 def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table) -> str | list[str]:
-    if named := _named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if task.choices else [])]):
+    if named := first_named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if task.choices else [])]):
         return named
     candidates = [
         name
@@ -136,7 +140,8 @@ def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table)
     several = (
         f", or for multi-label to several, as in task.label=[{','.join(flags[:3])}]" if len(flags) > 1 else ""
     )
-    _unclear(table, "the label", candidates, everything, f"task.label to one{several}")
+    writes = ". If the model is to write text, set task.kind=seq2seq or causal" * (not candidates)
+    unclear(table, "the label", candidates, everything, f"task.label to one{several}{writes}")
 
 
 def _text(free: Profiles, everything: Profiles, table: Table) -> str:
@@ -147,10 +152,10 @@ def _text(free: Profiles, everything: Profiles, table: Table) -> str:
     cure = "task.text to one"
     if candidates:
         cure += f", or join several, as in task.text=[{','.join(candidates[:2])}], or add task.text_pair"
-    _unclear(table, "the text", candidates, everything, cure)
+    unclear(table, "the text", candidates, everything, cure)
 
 
-def _unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profiles, cure: str) -> NoReturn:
+def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profiles, cure: str) -> NoReturn:
     doubt = f"it may be any of {quoted(candidates)}" if candidates else "none looks like it"
     if len(profiles) == 1:
         cure = f"task.delimiter if there should be more, or else add a column with {what}"

@@ -1,0 +1,1 @@
+name: google-t5/t5-small

@@ -1,0 +1,58 @@
+"""Write a vector for each row of a file; or with --decode, a text for each of an autoencoder's vectors."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+
+from pet.cli.arguments import RowsParser, opened, rows_in
+from pet.shipping.opening import OpenedRun
+from pet.shipping.outputs import drafted
+from pet.shipping.vectors import read_vectors
+from pet.terminal.progress import counting, working_on
+
+
+def embed(arguments: Sequence[str]) -> None:
+    parser = RowsParser("embed", __doc__)
+    parser.add_argument("file", metavar="FILE", help="rows as for predict, or with --decode a .npy file")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="F",
+        help="a .npy file; or with --decode a text file, and by default standard output",
+    )
+    parser.add_argument("--decode", action="store_true", help="turn vectors back into text, a line for each")
+    parsed = parser.parse_intermixed_args(arguments)
+    if not parsed.decode and not (parsed.output or "").lower().endswith(".npy"):
+        parser.error("name a file for the vectors, as in --output vectors.npy; to read one, add --decode")
+    (_decode if parsed.decode else _embed)(opened(parsed), parsed)
+
+
+def _embed(run: OpenedRun, parsed: Namespace) -> None:
+    part = run.tasks.part(parsed.task)
+    run.check_embeds(part)
+    with (
+        rows_in(parsed, run.tasks[part], need_labels=False) as (rows, _),
+        drafted(Path(parsed.output).expanduser(), parsed.file) as file,
+    ):
+        from pet.shipping.trained import TrainedModel
+
+        np.save(file, TrainedModel(run, parsed.device).vectors(counting(rows), part))
+
+
+def _decode(run: OpenedRun, parsed: Namespace) -> None:
+    run.autoencoder()
+    vectors, to_file = read_vectors(parsed.file), parsed.output not in (None, "-")
+    with drafted(Path(parsed.output).expanduser(), parsed.file) if to_file else nullcontext() as file:
+        from pet.shipping.trained import TrainedModel
+
+        with working_on("Decoding"):
+            texts = TrainedModel(run, parsed.device).decode(vectors)
+        lines = "".join(" ".join(text.splitlines()) + "\n" for text in texts)
+        if file:
+            file.write(lines.encode())
+        else:
+            sys.stdout.write(lines)

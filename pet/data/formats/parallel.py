@@ -1,0 +1,31 @@
+"""Two text files whose lines belong together, as in a corpus for translation."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from pet.data.formats.text import TextFile
+from pet.data.source import Record, Table
+from pet.errors import UserError
+
+
+def table(paths: Sequence[Path], columns: Sequence[str], encoding: str | None) -> Table:
+    first, second = files = [TextFile.open(path, str(path), encoding) for path in paths]
+    if len({*(counts := [*map(_length, files)])}) > 1:
+        raise UserError(
+            f"{first.name} has {counts[0]:,} lines and {second.name} has {counts[1]:,}. "
+            "Give each line of one its partner, on the same line of the other."
+        )
+    name = f"{first.name} and {paths[1].name}"
+    return Table(name, partial(_records, name, files, columns), notes=[*first.notes, *second.notes])
+
+
+def _length(file: TextFile) -> int:
+    """Without the blank lines that editors leave at the end."""
+    return max((number for number, line in enumerate(file.lines(), start=1) if line.strip()), default=0)
+
+
+def _records(name: str, files: Sequence[TextFile], columns: Sequence[str]) -> Iterator[Record]:
+    for number, lines in enumerate(zip(*(file.lines() for file in files), strict=False), start=1):
+        if any(texts := [line.strip() for line in lines]):
+            yield Record(f"{name}, line {number}", dict(zip(columns, texts, strict=True)))

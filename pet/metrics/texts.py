@@ -1,0 +1,70 @@
+"""The metrics of written text. All are of a whole corpus, and none is a mean of its rows' scores."""
+
+from functools import cache, partial
+from math import exp
+from typing import Any
+
+import numpy as np
+
+from pet.metrics.totals import Array, Rows, Totals, ratio
+
+# Beyond this, a float has no room for the exponential.
+_LARGEST_LOSS = 700.0
+
+
+@cache
+def scorer(name: str) -> Any:
+    """sacrebleu's, with its defaults. `force` only silences its guess that the texts are tokenised."""
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
+    return BLEU(force=True) if name == "bleu" else CHRF()
+
+
+def corpus_score(name: str, rows: Rows) -> float:
+    return scorer(name).corpus_score(*_texts(rows)).score
+
+
+def signature(name: str) -> str:
+    scorer(name).corpus_score(["a"], [["a"]])  # It counts the references as it scores.
+    return str(scorer(name).get_signature())
+
+
+def perplexity(rows: Rows) -> float:
+    return exp(min(_per_token("loss", rows), _LARGEST_LOSS))
+
+
+def token_accuracy(rows: Rows) -> float:
+    return _per_token("correct", rows)
+
+
+def _per_token(key: str, rows: Rows) -> float:
+    return sum(row[key] for row in rows) / sum(row["tokens"] for row in rows)
+
+
+def _texts(rows: Rows) -> tuple[list[str], list[list[str]]]:
+    return [row["prediction"] for row in rows], [[row["label"] for row in rows]]
+
+
+def _sacrebleu_totals(name: str) -> Totals:
+    """By the two methods on which sacrebleu builds its own tests of significance."""
+
+    def score(counts: Array) -> float:
+        return scorer(name)._compute_score_from_stats(counts.tolist()).score
+
+    return Totals(
+        lambda rows: np.array(scorer(name)._extract_corpus_statistics(*_texts(rows)), dtype=float),
+        partial(np.apply_along_axis, score, -1),
+    )
+
+
+def _token_totals(key: str) -> Totals:
+    return Totals(
+        lambda rows: np.array([(row[key], row["tokens"]) for row in rows], dtype=float),
+        lambda sums: ratio(sums[..., 0], sums[..., 1]),
+    )
+
+
+BLEU, CHRF = _sacrebleu_totals("bleu"), _sacrebleu_totals("chrf")
+TOKEN_ACCURACY, LOSS = _token_totals("correct"), _token_totals("loss")
+PERPLEXITY = Totals(LOSS.terms, lambda sums: np.exp(np.minimum(LOSS.value(sums), _LARGEST_LOSS)))

@@ -1,0 +1,36 @@
+"""GPT-2: learned positions, norms before each sublayer, and one layer for query, key and value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from pet.data.batches import Batch
+from pet.models.architectures.base import Decoder, narrow
+from pet.models.layout import Layout
+
+
+class Gpt2(Decoder):
+    @property
+    def blocks(self) -> Sequence[Any]:
+        return self.base.h
+
+    def embed(self, batch: Batch, layout: Layout) -> Tensor:
+        return self.base.drop(self.base.wte(batch.ids) + self.base.wpe(layout.positions))
+
+    def project(
+        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        projected = layer.attn.c_attn(layer.ln_1(hidden))
+        query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
+        return narrow(query, asking), key, value
+
+    def attention_dropout(self, layer: Any) -> float:
+        return layer.attn.attn_dropout.p
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = hidden + layer.attn.resid_dropout(layer.attn.c_proj(context))
+        return hidden + layer.mlp(layer.ln_2(hidden))
+
+    def last_states(self, hidden: Tensor) -> Tensor:
+        return self.base.ln_f(hidden)

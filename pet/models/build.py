@@ -1,0 +1,76 @@
+"""How a run makes its model from a checkpoint, where that is more than loading it. Imports no torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, Self
+
+from pet.config.schema import Config, Precision, Quantization
+from pet.config.typed import Options, as_plain
+from pet.errors import UserError
+
+# In the order of their ids, which is BART's and RoBERTa's.
+BPE_TOKENS = {
+    **{"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"},
+    **{"unk_token": "<unk>", "mask_token": "<mask>"},
+}
+
+
+@dataclass(frozen=True)
+class Build(Options):
+    """The keys of `model` that an artifact must know. These defaults change nothing."""
+
+    dtype: Precision = "fp32"
+    quantize: Quantization | None = None
+    added_tokens: list[str] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+    pretrained: bool = True
+    uniform_init: float | None = None
+    bpe: int | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        model = config.model
+        tokens = [*(token for task in config.task.parts for token in task.added_tokens), *model.added_tokens]
+        return cls(
+            model.dtype,
+            model.quantize,
+            [*dict.fromkeys(tokens)],
+            model.config,
+            model.pretrained,
+            model.uniform_init,
+            model.bpe,
+        )
+
+    def changes(self) -> dict[str, Any]:
+        plain = as_plain(Build())
+        return {key: value for key, value in as_plain(self).items() if value != plain[key]}
+
+    def check_libraries(self) -> None:
+        if self.quantize and not find_spec("bitsandbytes"):
+            raise UserError(
+                f"model.quantize={self.quantize} needs bitsandbytes. Install it: pip install 'pet[quantize]'."
+            )
+
+
+def train_bpe(texts: Iterable[str], size: int, causal: bool) -> str:
+    """The text of a tokenizer.json. Every byte has a token, so no text is ever unknown."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        show_progress=False,
+        special_tokens=[*BPE_TOKENS.values()],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    # A decoder goes on from its input, which therefore has no end.
+    end = "" if causal else " </s>"
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"<s> $A{end}", pair=f"<s> $A </s> $B{end}", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    return tokenizer.to_str()

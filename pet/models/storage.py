@@ -1,0 +1,111 @@
+"""Frozen matrices in less memory: in 16 bits, or through bitsandbytes in 4 or 8.
+
+Only their storage is narrow. Vectors, the head and whatever trains are fp32, and the model computes in
+`hardware.precision`, for which each matrix is widened as it is used.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import BitsAndBytesConfig
+from transformers.pytorch_utils import Conv1D
+
+from pet.config.schema import Quantization
+from pet.models.architectures import Architecture
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def quantization(bits: Quantization, architecture: Architecture) -> BitsAndBytesConfig:
+    """4 bits are QLoRA's: NormalFloat, with the scales quantized too (Dettmers et al. 2023)."""
+    modules = architecture.network.named_modules()
+    whole = [name for name, module in modules if module is architecture.output_layer]
+    settings: dict[str, Any] = {"llm_int8_skip_modules": [*whole, *architecture.head_modules]}
+    if bits == "8bit":
+        # Without outliers, which are found over a whole batch and would make a row depend on its neighbours.
+        return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=0.0, **settings)
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, **settings
+    )
+
+
+def hold_narrow(architecture: Architecture) -> None:
+    """For a network as it was loaded: widen all but the backbone's matrices, and let those be used."""
+    narrow = set()
+    for name, module in architecture.network.named_modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            # Its faster kernel rewrites the weight at the first validation, and has no backward pass.
+            vars(module)["support_avx512bf16_for_cpu"] = False
+        if is_held(module) and not architecture.is_head(f"{name}.") and module.weight.itemsize == 2:
+            narrow.add(module.weight)
+            if isinstance(module, nn.Embedding):
+                module.register_forward_hook(lambda _, __, looked_up: looked_up.float())
+            else:
+                vars(module)["forward"] = partial(_forward, module)
+    tensors = [*architecture.network.parameters(), *architecture.network.buffers()]
+    widen(tensor for tensor in tensors if tensor not in narrow)
+
+
+def is_held(module: Any) -> bool:
+    """Whether its weight can stay in 16 bits. Some tables of positions are read without being called."""
+    is_table = isinstance(module, nn.Embedding) and "Position" not in type(module).__name__
+    return is_table or type(module) in (nn.Linear, Conv1D)
+
+
+def widen(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.is_floating_point() and tensor.itemsize == 2:
+            tensor.data = tensor.data.float()
+
+
+@contextmanager
+def widened(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """For weights that get a gradient for a while, and no update."""
+    dtypes = {tensor: tensor.dtype for tensor in tensors}
+    widen(dtypes)
+    yield
+    for tensor, dtype in dtypes.items():
+        tensor.data = tensor.data.to(dtype)
+
+
+def in_full_precision(network: Any) -> Any:
+    """With the values that the narrow weights stand for."""
+    if getattr(network, "is_quantized", False):
+        network.dequantize(torch.float32)
+    network.config.dtype = torch.float32
+    return network.float()
+
+
+def values_in(parameter: Any) -> int:
+    """A byte of a 4-bit weight holds two."""
+    state = getattr(parameter, "quant_state", None)
+    return math.prod(state.shape if state else parameter.shape)
+
+
+def _forward(layer: Any, inputs: Tensor) -> Tensor:
+    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    if torch.is_autocast_enabled(inputs.device.type):
+        return nn.functional.linear(inputs, weight, layer.bias)
+    if weight.requires_grad or weight.itemsize > 2:
+        return nn.functional.linear(inputs.float(), weight.float(), layer.bias)
+    outputs = _Widening.apply(inputs.flatten(0, -2).float(), weight).unflatten(0, inputs.shape[:-1])
+    return outputs if layer.bias is None else outputs + layer.bias
+
+
+class _Widening(torch.autograd.Function):
+    """A product in fp32 that keeps no fp32 copy of the weight for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return inputs @ weight.float().T
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        [weight] = ctx.saved_tensors
+        return grad @ weight.float(), None

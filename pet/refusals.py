@@ -1,0 +1,79 @@
+"""What can't work together, found on a model that has shapes and no weights, before anything is loaded."""
+
+from pet.errors import UserError
+from pet.methods import Method
+from pet.models.model import Model
+from pet.plan import Plan
+
+
+def refuse_misfits(plan: Plan, skeleton: Model, method: Method) -> None:
+    """`method` is attached to the skeleton."""
+    reach = {*method.reach(skeleton).values()}
+    if not reach and not skeleton.always_trained():
+        raise UserError(
+            f"peft={method.name} would train nothing: a model that writes text has no new head. "
+            "Try peft=lora, or train.epochs=0 with it for the untuned model."
+        )
+    if (
+        not plan.build.pretrained
+        and not plan.start
+        and not {*skeleton.pretrained_matrices()} <= {*method.parameters(skeleton).values()}
+    ):
+        raise UserError(
+            f"peft={method.name} would leave the random weights of model.pretrained=false frozen. Use peft=full."
+        )
+    if skeleton.shapes[0].writing:
+        _refuse_for_writing(plan)
+    for part in plan.recipe.max_grad_norms.keys() - {"embeddings"}:
+        if getattr(skeleton.architecture, part) is None:
+            raise UserError(f"{plan.checkpoint.name} has no {part}. Drop train.max_grad_norms.{part}.")
+    if plan.build.quantize:
+        layers = map(skeleton.network.get_submodule, skeleton.find_layers(["all"]))
+        own = (p for layer in layers for p in getattr(layer, "base_layer", layer).parameters(recurse=False))
+        if reach.intersection(own):
+            raise UserError(
+                f"peft={method.name} changes the linear layers themselves, which model.quantize freezes. "
+                "Use a method that adds parameters, such as peft=lora, or model.dtype=bf16."
+            )
+    if plan.hardware.sharded:
+        _refuse_what_cannot_be_sharded(plan, skeleton, method)
+
+
+def refuse_narrow_merge(plan: Plan, continues: bool) -> None:
+    build = plan.build
+    if (
+        plan.start
+        and (build.quantize or build.dtype != "fp32")
+        and (plan.start.earlier.has_merged or not continues)
+    ):
+        raise UserError(
+            f"init_from would be merged into weights of {build.quantize or build.dtype}, which would round it "
+            "away. Write it with `pet export --merge`, and set model.name to that folder."
+        )
+
+
+def _refuse_for_writing(plan: Plan) -> None:
+    config = plan.config
+    if config.model.head_init:
+        raise UserError("model.head_init has no effect: a model that writes text has no new head. Drop it.")
+    if config.train.sampler == "balanced":
+        raise UserError("train.sampler=balanced needs classes, and the labels are texts. Use random.")
+
+
+def _refuse_what_cannot_be_sharded(plan: Plan, skeleton: Model, method: Method) -> None:
+    config, cure = plan.config, "Use hardware=ddp"
+    if not method.shards:
+        raise UserError(
+            f"peft={method.name} works on whole pretrained matrices, which hardware=fsdp cuts up. {cure}."
+        )
+    if plan.build.quantize:
+        raise UserError(f"hardware=fsdp can't cut up quantized weights. {cure}, or model.dtype=bf16.")
+    if config.train.micro_batch_size == "auto":
+        raise UserError(
+            "hardware=fsdp can't repeat a pass that ran out of memory. Give train.micro_batch_size a number."
+        )
+    if {*skeleton.pretrained_matrices()} & {*method.parameters(skeleton).values()}:
+        if any(leg.optimizer.name == "adafactor" for leg in plan.recipe.legs):
+            raise UserError(f"adafactor can't update sharded matrices. {cure}, or optimizer=adamw.")
+        if plan.hardware.precision == "fp16":
+            raise UserError(f"fp16 can't train sharded matrices. {cure}, or another hardware.precision.")

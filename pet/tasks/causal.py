@@ -1,0 +1,116 @@
+"""A decoder goes on from a prompt, replies in a chat, or learns plain text. Only what it is to write counts."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pet.data.cells import Cells
+from pet.data.rows import Row
+from pet.data.tokens import ANSWER, TARGET, Tokens
+from pet.models.head_shape import Writing
+from pet.tasks.chat import ASSISTANT, Message, encode_chat, read_messages
+from pet.tasks.writing import WritingTask
+
+# Of a row's tokens, a prompt gets no more than this share, so that there is room for what follows.
+_PROMPT_SHARE = 0.75
+
+
+class Causal(WritingTask):
+    usual_metrics: ClassVar[Sequence[str]] = ["perplexity", "token_accuracy", "exact_match", "bleu"]
+    own_keys: ClassVar[Sequence[str]] = [*WritingTask.own_keys, "prompt", "chat"]
+    plain_columns: ClassVar[Sequence[str]] = ["text"]
+
+    @property
+    def writing(self) -> Writing:
+        return Writing("causal")
+
+    @property
+    def is_plain_text(self) -> bool:
+        return not (self.config.label or self.config.chat)
+
+    def possible_metrics(self) -> list[str]:
+        """Plain text has nothing to compare a written text with."""
+        return super().possible_metrics()[: 2 if self.is_plain_text else None]
+
+    def read_inputs(self, cells: Cells) -> Row:
+        """Spaces matter where one text goes on from another. A chat's text is its messages, as JSON."""
+        if not self.config.chat:
+            return Row(0, cells.texts(verbatim=True)[0], None, None)
+        context, _ = self._chat(cells)
+        if not context:
+            raise ValueError("the chat has no message before the assistant's. Add one, or remove the row.")
+        return Row(0, json.dumps(context, ensure_ascii=False), None, None)
+
+    def find_label(self, cells: Cells) -> str | None:
+        if self.is_plain_text:
+            return self.read_inputs(cells).text
+        if self.config.label:
+            return None if (value := cells.label()) is None else cells.text(value, cells.label_column, True)
+        if (reply := self._chat(cells)[1]) is None and not cells.is_new:
+            raise ValueError(
+                "the chat does not end with a message of the assistant. Add one, or remove the row."
+            )
+        return reply
+
+    def _chat(self, cells: Cells) -> tuple[list[Message], str | None]:
+        if (given := cells.chat()) is None:
+            return [{"role": "user", "content": self.prompted(cells.texts(verbatim=True)[0])}], None
+        *before, last = messages = read_messages(cells, given)
+        has_reply = last["role"] == ASSISTANT and not self.config.label
+        return (before, last["content"]) if has_reply else (messages, None)
+
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
+        """A row without a label has an empty answer."""
+        end = [tokenizer.eos_token_id]
+        if self.config.chat:
+            chats = (encode_chat(tokenizer, json.loads(row.text), row.label or "") for row in rows)
+            return Tokens.of([_joined(*chat, max_length) for chat in chats])
+        # The first token of a row is never predicted.
+        start = _opening(tokenizer)
+        texts = _ids(tokenizer, [self.prompted(row.text) for row in rows])
+        if self.is_plain_text:
+            return Tokens.of(
+                [_plain([*(start or _boundary(tokenizer)), *text], end, max_length) for text in texts]
+            )
+        prompts = [[*start, *text] or _boundary(tokenizer) for text in texts]
+        answers = _ids(tokenizer, [row.label or "" for row in rows])
+        return Tokens.of(
+            [
+                _joined(prompt, [False] * len(prompt), [*answer, *end], max_length)
+                for prompt, answer in zip(prompts, answers, strict=True)
+            ]
+        )
+
+
+_Encoded = tuple[list[int], list[int], bool]
+
+
+def _joined(prompt: list[int], own: list[bool], answer: list[int], max_length: int) -> _Encoded:
+    """A long prompt loses its middle, whatever the answer's length: its ends say what is asked."""
+    most = int(_PROMPT_SHARE * max_length)
+    marks = [0, *(TARGET * flag for flag in own[1:])]
+    if is_cut := len(prompt) > most:
+        head = max(1, most // 4)
+        prompt, marks = (each[:head] + each[head - most :] for each in (prompt, marks))
+    kept = answer[: max_length - len(prompt)]
+    return [*prompt, *kept], marks + [TARGET | ANSWER] * len(kept), is_cut or len(kept) < len(answer)
+
+
+def _plain(text: list[int], end: list[int], max_length: int) -> _Encoded:
+    """All of the text is predicted, and all of it is what the model goes on from."""
+    marks = [0, *[TARGET] * (len(text) - 1), TARGET | ANSWER]
+    return [*text, *end][:max_length], marks[:max_length], len(marks) > max_length
+
+
+def _ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    return tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _opening(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before a text."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    return encoded["input_ids"][: encoded["special_tokens_mask"].index(0)]
+
+
+def _boundary(tokenizer: Any) -> list[int]:
+    return [tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id]

@@ -1,0 +1,84 @@
+"""The columns of a task in which the model writes: what it is given, and what it is to write."""
+
+from dataclasses import replace
+
+from pet.config.schema import TaskConfig
+from pet.data.profile import profiles_of
+from pet.data.source import Table
+from pet.data.spelling import column_key
+from pet.errors import UserError
+from pet.tasks.autoencoder import Autoencoder
+from pet.tasks.causal import Causal
+from pet.tasks.inference.columns import Profiles, as_spelled, first_named, free_columns, unclear
+from pet.tasks.kinds import kind_of
+from pet.tasks.writing import WritingTask
+
+_GIVEN = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
+_WRITTEN = ["completion", "response", "target", "tgt", "output", "answer", "summary", "translation", "label"]
+
+
+def writing_kind(task: TaskConfig, table: Table) -> str | None:
+    """The task's own if it writes; or under `auto`, one that the rows can only be meant for."""
+    if task.kind != "auto" or task.target:
+        return task.kind if issubclass(kind_of(task), WritingTask) else None
+    if isinstance(task.train, list):
+        return "seq2seq"
+    first = next((values for _, values, fault in table.records() if not fault), {})
+    names = {*map(column_key, map(str, first))}
+    is_chat = any(name in names for name in ("messages", "conversations"))
+    return (
+        "causal" if not (task.text or task.label) and (is_chat or {"prompt", "completion"} <= names) else None
+    )
+
+
+def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
+    """The task with its columns, and the columns that it does not use."""
+    if task.source.is_published:
+        return task, []
+    profiles, kind = profiles_of(table), kind_of(task)
+    task, alone = as_spelled(task, profiles, table), issubclass(kind, Autoencoder)
+    if alone and task.label:
+        raise UserError(f"task.kind={task.kind} rebuilds its text, and has no task.label. Drop it.")
+    chats = [name for name, profile in profiles.items() if profile.chats]
+    if issubclass(kind, Causal) and chats and task.text in (None, *chats):
+        task = replace(task, text=task.text or chats[0], chat=True)
+    elif alone:
+        task = replace(task, text=task.text or _column(task, profiles, table, ["text"], "text"))
+    else:
+        task = _with_both(task, profiles, table, needs_label=not issubclass(kind, Causal) or bool(task.chat))
+    if issubclass(kind, Causal) and not (task.label or task.chat or task.metrics):
+        task = replace(task, metrics=["perplexity", "token_accuracy"])
+    return task, list(free_columns(task, profiles))
+
+
+def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: bool) -> TaskConfig:
+    texts = _texts(task, profiles)
+    is_pair = not (task.text or task.label) and len(texts) == 2
+    # Whoever names only a column `text` means plain text, whatever else the table has.
+    if not task.label and (needs_label or task.text not in ("text", "Text")):
+        task = replace(task, label=first_named(free_columns(task, profiles), _WRITTEN))
+    if not task.text:
+        free = free_columns(task, profiles)
+        both = [first_named(free, [name]) for name in ("instruction", "input")]
+        if all(both):  # As in Alpaca's files, where the input is often empty.
+            task = replace(task, text=[*filter(None, both)])
+        elif is_pair and not task.label and (needs_label or "text" not in texts):
+            task = replace(task, text=first_named(free, _GIVEN) or texts[0])
+            needs_label = True
+        else:
+            task = replace(task, text=_column(task, profiles, table, _GIVEN, "text"))
+    if needs_label and not task.label:
+        task = replace(task, label=_column(task, profiles, table, _WRITTEN, "label"))
+    return task
+
+
+def _texts(task: TaskConfig, profiles: Profiles) -> list[str]:
+    return [name for name, profile in free_columns(task, profiles).items() if profile.may_be_text]
+
+
+def _column(task: TaskConfig, profiles: Profiles, table: Table, usual: list[str], key: str) -> str:
+    texts = _texts(task, profiles)
+    if found := first_named(free_columns(task, profiles), usual) or (texts[0] if len(texts) == 1 else None):
+        return found
+    what = "the text" if key == "text" else "the text to write"
+    unclear(table, what, texts, profiles, f"task.{key} to one")

@@ -1,0 +1,56 @@
+"""An encoder-decoder writes a text for each text: a translation, a summary, an answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pet.config.schema import PROMPT_SLOT, TaskConfig
+from pet.data.rows import Row
+from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens
+from pet.errors import UserError
+from pet.models.head_shape import Writing
+from pet.tasks.writing import WritingTask
+
+
+class Seq2Seq(WritingTask):
+    usual_metrics: ClassVar[Sequence[str]] = ["bleu", "chrf", "exact_match", "perplexity", "token_accuracy"]
+    own_keys: ClassVar[Sequence[str]] = [*WritingTask.own_keys, "prompt"]
+    plain_columns: ClassVar[Sequence[str]] = ["source", "target"]
+
+    @classmethod
+    def for_model(cls, config: TaskConfig, settings: Mapping[str, Any]) -> TaskConfig:
+        """T5 has a prefix for each pair of languages that it learnt. The columns' names say which is meant."""
+        source, target = (str(column).rpartition(".")[2] for column in (config.text, config.label))
+        own = (settings.get("task_specific_params") or {}).get(f"translation_{source}_to_{target}", {})
+        if config.prompt is None and own.get("prefix"):
+            return replace(config, prompt=own["prefix"] + PROMPT_SLOT)
+        return config
+
+    @property
+    def writing(self) -> Writing:
+        return Writing("seq2seq")
+
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
+        """The source and the target each have `max_length`. A row without a label has an empty target."""
+        sources = _truncated(tokenizer, "text", [self.prompted(row.text) for row in rows], max_length)
+        targets = _truncated(tokenizer, "text_target", [row.label or "" for row in rows], max_length)
+        encoded = []
+        for row, (source, lost), (target, cut) in zip(rows, sources, targets, strict=True):
+            if not source:
+                raise UserError(f"The tokenizer finds no token in the text {row.text!r:.60}. Remove its row.")
+            # The model is to learn where a text ends, and a truncated one does not end where it stops.
+            target = [token for token in target if token != tokenizer.eos_token_id]
+            target += [tokenizer.eos_token_id] * (not cut)
+            marks = [0] * len(source) + [TARGET | NEXT_SEQUENCE] + [TARGET] * (len(target) - 1)
+            encoded.append(([*source, *target], marks, lost or cut))
+        return Tokens.of(encoded)
+
+
+def _truncated(tokenizer: Any, side: str, texts: list[str], most: int) -> list[tuple[list[int], bool]]:
+    def ids(some: list[str], limit: int) -> list[list[int]]:
+        return tokenizer(**{side: some}, truncation=True, max_length=limit)["input_ids"]
+
+    return [
+        (row, len(row) == most and len(ids([text], most + 1)[0]) > most)
+        for text, row in zip(texts, ids(texts, most), strict=True)
+    ]
