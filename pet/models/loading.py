@@ -143,7 +143,9 @@ class Blueprint:
                 f"{config.model_type} has no model.config.{unknown[0]}.{did_you_mean(unknown[0], known)} "
                 f"Its sizes are {', '.join(sizes)}."
             )
-        return type(config).from_dict({**checkpoint.settings, **changes})
+        # BART's file says its depth twice, under two names.
+        others = {k: v for k, v in checkpoint.settings.items() if config.attribute_map.get(k) not in changes}
+        return type(config).from_dict(others | changes)
 
     def _classes(self) -> tuple[Any, type[Model]]:
         """transformers' and pet's."""

@@ -1,0 +1,24 @@
+# @package _global_
+# A chat model is asked to translate, with the loss on its reply: as it comes, and after one epoch of LoRA.
+defaults:
+  - override /task: multi30k
+  - override /model: smollm2
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      train.epochs: 0,1
+
+study: completion
+task:
+  kind: causal
+  chat: true
+  prompt: "Translate to German: {text}"
+  metric: perplexity
+  metrics: [token_accuracy]
+peft:
+  targets: [all]
+data:
+  max_train_rows: 800
+  max_eval_rows: 200

@@ -1,0 +1,20 @@
+# @package _global_
+# English to German: t5-small as it comes, and after one epoch of LoRA.
+defaults:
+  - override /task: multi30k
+  - override /model: t5-small
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      train.epochs: 0,1
+
+study: translation
+peft:
+  targets: [all]
+data:
+  max_train_rows: 4000
+train:
+  select: loss
+  eval_every: 125
