@@ -32,7 +32,8 @@ METHODS = {
     "full": ["peft=full"],
 }
 SWEEP = ["task=rte", "model=minilm", "peft=lora", "train.epochs=1", "wandb.mode=disabled"]
-PARTS = ["lora", "full", "sweep"]
+DECODER = ["model=smollm2", "task=multi30k", "task.kind=causal", "task.prompt=English: {text}\nGerman:\n"]
+PARTS = ["lora", "full", "decoder", "sweep"]
 LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"
 PET = "pet"
 
@@ -46,7 +47,7 @@ def heats(work: Workload, method: str) -> list[dict[str, Contender]]:
         {"peer, defaults": peer},
         {"peer, grouped": partial(peer, grouped=True)},
     ]
-    if method == "lora":
+    if method == "lora" and not work.written:
         others: dict[str, Contender] = {
             f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in ("sam", "full")
         }
@@ -125,12 +126,16 @@ def main() -> None:
         parser.error(f"--parts has no {unknown.pop()}. Choose from {','.join(PARTS)}.")
 
     for part, model, task in product(arguments.parts, arguments.models, arguments.tasks):
-        if part != "sweep":
+        if part in METHODS:
             overrides = [f"model={model}", f"task={task}", *arguments.overrides]
             rounds = arguments.rounds or (5 if part == "lora" else 3)
             work = workload_of(overrides, STEPS_PER_TURN.get((model, task), 2), rounds)
             print(f"\n{model} on {task}, against peers with {part}; {work.hardware}\n", flush=True)
             print(compare(work, part), flush=True)
+    if "decoder" in arguments.parts:
+        work = workload_of([*DECODER, *arguments.overrides], 1, arguments.rounds or 5)
+        print(f"\nsmollm2 completes Multi30k, against peers with lora; {work.hardware}\n", flush=True)
+        print(compare(work, "lora"), flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.
         rows = [

@@ -29,7 +29,7 @@ def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, com
     batches = work.grouped if grouped else work.shuffled
     trainer = _trainer(
         work.model,
-        work.head,
+        None if work.written else work.head,
         RANK if lora else None,
         **_hardware(work.gpu, work.precision),
         **({"per_device_eval_batch_size": len(batches[0])} if grouped else {}),
@@ -40,8 +40,11 @@ def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, com
         save_strategy="no",
         torch_compile=compiled,
     )
-    rows = (work.rows[position] for position in chain(*batches))
-    trainer.train_dataset = _encoded(trainer, rows, work.max_length)
+    if work.written:
+        trainer.train_dataset = [work.written[position] for position in chain(*batches)]
+    else:
+        rows = (work.rows[position] for position in chain(*batches))
+        trainer.train_dataset = _encoded(trainer, rows, work.max_length)
     trainer.add_callback(Turns())
     trainer.train()
     if not compiled:
@@ -71,18 +74,27 @@ def whole_job(job: dict[str, Any]) -> None:
     trainer.save_model()
 
 
-def _trainer(folder: str, head: dict[str, Any], rank: int | None, **arguments: Any) -> Any:
+def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **arguments: Any) -> Any:
+    """Without a head, for a decoder that writes."""
     import peft
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
+    import transformers
 
-    model = AutoModelForSequenceClassification.from_pretrained(folder, **head)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model: Any
+    if head is None:
+        # In fp32, as pet's is: a CPU without instructions for the checkpoint's own bf16 would crawl.
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    else:
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **head)
     if rank:
         # On query and value and without dropout, as in pet.
-        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=rank, lora_alpha=2 * rank))
-    return Trainer(
+        kind = "CAUSAL_LM" if head is None else "SEQ_CLS"
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type=kind, r=rank, lora_alpha=2 * rank))
+    return transformers.Trainer(
         model,
-        TrainingArguments(report_to="none", **arguments),
-        processing_class=AutoTokenizer.from_pretrained(folder),
+        transformers.TrainingArguments(report_to="none", **arguments),
+        data_collator=transformers.DataCollatorForSeq2Seq(tokenizer) if head is None else None,
+        processing_class=tokenizer,
         eval_dataset=[],
     )
 

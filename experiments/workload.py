@@ -6,13 +6,14 @@ import os
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise, starmap
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 from turns import Clock, Record
 
 if TYPE_CHECKING:
+    from pet.data.tokens import Tokens
     from pet.plan import Plan
 
 Row = tuple[str, str | None, Any]  # Text, second text and label.
@@ -37,6 +38,8 @@ class Workload:
     max_length: int
     rows: list[Row]  # The training set.
     lengths: list[int]  # In tokens.
+    # For a decoder that writes, each row's tokens and their labels. Its prediction is not timed.
+    written: list[dict[str, list[int]]]
     steps_per_turn: int
     # Positions in `rows`: the warm-up's batches, then each round's. A round has the same rows in both.
     shuffled: list[list[int]]
@@ -52,6 +55,8 @@ class Workload:
 
     def time_prediction(self, predict: Callable[[list[Row]], Any], clock: Clock) -> None:
         """After a warm-up, a turn for each round's rows."""
+        if self.written:
+            return
         predict([self.rows[position] for position in self.shuffled[0]])
         for batches in self.rounds:
             clock.start()
@@ -105,10 +110,21 @@ def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workl
         max_length=plan.config.data.max_length,
         rows=[(row.text, row.text_pair, row.label) for row in train.rows],
         lengths=lengths,
+        written=_written(train.tokens) if plan.tasks.head_shapes[0].writing else [],
         steps_per_turn=steps_per_turn,
         shuffled=shuffled,
         grouped=grouped,
     )
+
+
+def _written(tokens: Tokens) -> list[dict[str, list[int]]]:
+    import numpy as np
+
+    from pet.data.tokens import TARGET
+
+    labels = np.where(tokens.marks & TARGET, tokens.ids, -100)
+    rows = starmap(slice, pairwise(tokens.offsets))
+    return [{"input_ids": tokens.ids[row].tolist(), "labels": labels[row].tolist()} for row in rows]
 
 
 def plan_of(overrides: list[str]) -> Plan:

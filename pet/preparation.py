@@ -26,6 +26,8 @@ from pet.logs import log
 from pet.methods import Method, Size, count
 from pet.models.compiling import require_compiler
 from pet.models.model import Model
+from pet.models.storage import DTYPES
+from pet.models.writers import Writer
 from pet.plan import Plan, blueprint_of
 from pet.refusals import refuse_misfits, refuse_narrow_merge
 from pet.runs.result import Result
@@ -70,7 +72,7 @@ class Preparation:
             yield "train.duplicates only repeats work here: the model has no dropout. Set model.dropout."
         for leg in recipe.legs[1:]:
             if 0 < recipe.steps <= leg.after:
-                yield f"train.regime has a change after step {leg.after:,}, and the run ends at {recipe.steps:,}."
+                yield f"train.regime changes after step {leg.after:,}, and the run ends at {recipe.steps:,}."
 
     def _estimated_memory(self, skeleton: Model, method: Method) -> dict[str, int]:
         plan, config, hardware = self.plan, self.plan.config, self.plan.hardware
@@ -141,6 +143,9 @@ class Preparation:
         if config.hardware.compile:
             log.info("Compiling makes the first step and the first validation slow.")
             model.compile_passes()
+        if isinstance(model, Writer) and (precision := self.plan.hardware.precision) != "fp32":
+            # Accelerate sets it for `forward` alone.
+            vars(model)["write"] = torch.autocast(accelerator.device.type, DTYPES[precision])(model.write)
         return accelerator.prepare(model)
 
     def _refuse_if_packing_is_required(self, fault: str | None) -> None:

@@ -20,7 +20,7 @@ def refuse_misfits(plan: Plan, skeleton: Model, method: Method) -> None:
         and not {*skeleton.pretrained_matrices()} <= {*method.parameters(skeleton).values()}
     ):
         raise UserError(
-            f"peft={method.name} would leave the random weights of model.pretrained=false frozen. Use peft=full."
+            f"peft={method.name} would freeze the random weights of model.pretrained=false. Use peft=full."
         )
     if skeleton.shapes[0].writing:
         _refuse_for_writing(plan)
@@ -47,8 +47,8 @@ def refuse_narrow_merge(plan: Plan, continues: bool) -> None:
         and (plan.start.earlier.has_merged or not continues)
     ):
         raise UserError(
-            f"init_from would be merged into weights of {build.quantize or build.dtype}, which would round it "
-            "away. Write it with `pet export --merge`, and set model.name to that folder."
+            f"init_from would be merged into weights of {build.quantize or build.dtype}, which would round "
+            "it away. Write it with `pet export --merge`, and set model.name to that folder."
         )
 
 

@@ -37,7 +37,7 @@ from hypothesis import settings  # noqa: E402
 
 import pet  # noqa: E402
 from pet.cli.main import main  # noqa: E402
-from tests import samples  # noqa: E402
+from tests import samples, texts  # noqa: E402
 
 # A shell has its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -81,12 +81,36 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data_folder(tmp_path_factory):
-    """Made-up rows under the names rte and stsb: 44 to train on, 12 to validate and 10 to test."""
+    """Made-up rows under the names rte, stsb and multi30k: 44 to train on, 12 to validate and 10 to test."""
     root = tmp_path_factory.mktemp("data")
     for task in ("rte", "stsb"):
         for split, count in {"train": 44, "validation": 12, "test": 10}.items():
             samples.write_jsonl(root / task / f"{split}.jsonl", samples.learnable_rows(task, split, count))
+    texts.write_parallel(root / "multi30k")
     return root
+
+
+@pytest.fixture(scope="session")
+def writer_folder(tmp_path_factory):
+    """As `model_folder`, for a model that writes."""
+
+    @cache
+    def folder(architecture, **changes):
+        return texts.save_writer(tmp_path_factory.mktemp(architecture), architecture, **changes)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def writing(writer_folder):
+    """Gives what makes `job` a translation by such a model."""
+
+    def overrides(architecture, **changes):
+        kind = ["task.kind=causal"] * (architecture not in texts.ENCODER_DECODERS)
+        model = writer_folder(architecture, **changes)
+        return ["task=multi30k", *kind, f"model.name={model}", "task.max_new_tokens=5"]
+
+    return overrides
 
 
 @pytest.fixture

@@ -30,6 +30,10 @@ _SETTINGS = {
 }
 
 
+class Killed(BaseException):
+    """Leaves no chance to save."""
+
+
 def quickly(names, quick):
     """As parameters, of which `make test` runs the quick ones, and `make test-thorough` the others."""
     return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in names]

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlparse
 
 import pytest
+from huggingface_hub import constants
 
 from tests import glue
 from tests.samples import plan_of
@@ -32,11 +33,15 @@ class StandInHub(BaseHTTPRequestHandler):
         parts = [
             part for part in unquote(url.path).split("/") if part not in ("", "api", "models", "datasets")
         ]
-        name, (action, _, *path) = "/".join(parts[:2]), [*parts[2:], "", ""]
+        name, (action, revision, *path) = "/".join(parts[:2]), [*parts[2:], "", ""]
         root = self.server.repositories.get(name)
         target = root and root.joinpath(*path)
         if root is None:
             self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
+        elif revision not in ("", "main", "v1", COMMIT):
+            self.send(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        elif action == "resolve" and name == "org/gated":
+            self.send(401, b"", {"X-Error-Code": "GatedRepo"})
         elif action == "resolve" and target.is_file():
             self.send(200, target.read_bytes(), {"ETag": hashlib.sha256(target.read_bytes()).hexdigest()})
         elif action == "tree" and target.is_dir():
@@ -76,14 +81,17 @@ def entry(root, path):
 
 
 @pytest.fixture
-def hub(tmp_path, model_folder):
+def hub(tmp_path, model_folder, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
         server.repositories = {
             "nyu-mll/glue": glue.write_hub(tmp_path / "glue", "rte"),
-            "org/bert": model_folder(),
+            **dict.fromkeys(["org/bert", "org/pinned", "org/gated", "org/large"], model_folder()),
         }
         server.requests = []
         server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -119,11 +127,26 @@ def test_a_download_gives_the_same_run_as_local_files_and_is_then_never_repeated
     assert hub.requests == []
 
 
-def test_a_model_that_the_hub_lacks_is_refused(hub, refusal, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+def test_a_model_that_the_hub_lacks_is_refused(hub, refusal):
     assert "org/nothing is not a folder, and the Hugging Face hub does not have it" in refusal(
         "model=org/nothing"
     )
+
+
+def test_a_revision_is_fetched_and_recorded_as_its_commit(hub, run, refusal):
+    finished = run("model=org/pinned", "model.revision=v1")
+    assert f"revision: {COMMIT}" in (finished.path / "config.yaml").read_text()
+    assert "main" not in "".join(hub.requests)
+    assert "revision v2" in refusal("model=org/pinned", "model.revision=v2")
+
+
+def test_a_gated_model_names_the_login(hub, refusal):
+    assert "huggingface.co/org/gated, and run `hf auth login`" in refusal("model=org/gated")
+
+
+def test_a_dry_run_downloads_no_weights(hub, run):
+    assert run("model=org/large", "dry_run=true").result["memory_mb"]["weights"] > 0
+    assert not any(path.endswith(".safetensors") for path in hub.requests)
 
 
 def test_an_unreachable_hub_names_the_source_the_files_and_the_demo(refusal):

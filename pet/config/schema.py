@@ -120,7 +120,7 @@ class TaskConfig(Options):
     def __post_init__(self) -> None:
         if self.prompt is not None and PROMPT_SLOT not in self.prompt:
             raise UserError(
-                f"task.prompt={self.prompt!r} has no place for the row's text. Put {PROMPT_SLOT} where it goes."
+                f"task.prompt={self.prompt!r} has no place for the text. Put {PROMPT_SLOT} where it goes."
             )
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
@@ -35,14 +36,15 @@ class PeftLayers(Method):
     def attach(self, model: Model) -> None:
         from peft import get_peft_model
 
-        before = {id(tensor) for tensor in model.network.state_dict(keep_vars=True).values()}
+        before = {id(tensor) for tensor in _tensors(model).values()}
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
-        self._wrapper: Any = get_peft_model(
-            model.network, self.peft_config(model, model.find_layers(self.targets))
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
+            self._wrapper: Any = get_peft_model(
+                model.network, self.peft_config(model, model.find_layers(self.targets))
+            )
         self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]
-        state = model.network.state_dict(keep_vars=True)
-        self._added = [name for name, tensor in state.items() if id(tensor) not in before]
+        self._added = [name for name, tensor in _tensors(model).items() if id(tensor) not in before]
 
     def parameters(self, model: Model) -> dict[str, Parameter]:
         return {name: model.network.get_parameter(name) for name in self._trainable}
@@ -52,7 +54,7 @@ class PeftLayers(Method):
 
     def delta(self, model: Model) -> Mapping[str, Tensor]:
         """With any frozen tensors that peft drew, so that loading depends on no generator."""
-        state = model.network.state_dict(keep_vars=True)
+        state = _tensors(model)
         # A tensor that the layers share appears under each of their names, and is kept once.
         names = {id(state[name]): name for name in reversed([*self._trainable, *self._added])}
         return {name: state[name] for name in sorted(names.values())}
@@ -65,3 +67,9 @@ class PeftLayers(Method):
 
         tensors = get_peft_model_state_dict(self._wrapper, save_embedding_layers=False)
         return PeftAdapter(deepcopy(self._wrapper.peft_config["default"]), tensors)
+
+
+def _tensors(model: Model) -> dict[str, Tensor]:
+    """Without what a quantized layer makes up anew each time that it is asked for its state."""
+    own = {id(tensor) for tensor in (*model.network.parameters(), *model.network.buffers())}
+    return {name: t for name, t in model.network.state_dict(keep_vars=True).items() if id(t) in own}

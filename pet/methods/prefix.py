@@ -44,7 +44,13 @@ class Prefix(VirtualTokens):
         return {"prefix": self._encoder.get_parameter("embedding.weight")}
 
     def peft_adapter(self, model: Model) -> PeftAdapter:
-        return PeftAdapter(self._peft_config(model), {"prompt_embeddings": self.vectors()})
+        config, vectors = self._peft_config(model), self.vectors()
+        if model.network.config.is_encoder_decoder:
+            # There, peft gives its layer n the keys and values that it has stored for the layer 2n.
+            layers = model.architecture.key_shape[0]
+            vectors = vectors.view(self.tokens, layers, -1).repeat_interleave(2, dim=1).flatten(1)
+            config.num_transformer_submodules, config.num_layers = 2, 2 * layers
+        return PeftAdapter(config, {"prompt_embeddings": vectors})
 
     def _peft_config(self, model: Model) -> PrefixTuningConfig:
         from peft import PrefixTuningConfig

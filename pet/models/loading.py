@@ -137,6 +137,8 @@ class Blueprint:
         # In the file's own words, from which the class works out the sizes that follow from others.
         changes = {config.attribute_map.get(key, key): value for key, value in changes.items()}
         known = [key for key in config.to_dict() if not key.startswith("_")]
+        if "vocab_size" in changes:
+            raise UserError("model.config.vocab_size follows from the tokenizer. Drop it, and see model.bpe.")
         if unknown := [key for key in changes if key not in known]:
             sizes = [key for key in known if type(getattr(config, key)) is int and not key.endswith("_id")]
             raise UserError(
@@ -170,7 +172,8 @@ class Blueprint:
             return AutoModelForCausalLM, Causal
         other = ", or task.kind=seq2seq" * self._config.is_encoder_decoder
         raise UserError(
-            f"task.kind=causal needs a decoder alone, and {name} is none. Use model=smollm2 or model=gpt2{other}."
+            f"task.kind=causal needs a decoder alone, and {name} is none. "
+            f"Use model=smollm2 or model=gpt2{other}."
         )
 
     def _from_config(self) -> Any:

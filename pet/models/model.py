@@ -108,7 +108,7 @@ class Model(nn.Module, ABC):
         return {name: p for name, p in self.backbone_parameters().items() if id(p) in inside}
 
     def part_of(self, name: str) -> str | None:
-        """`embeddings`, `encoder` or `decoder`, for the name of a parameter or of a method's values for one."""
+        """`embeddings`, `encoder` or `decoder`, by the name of a parameter or of a method's values."""
         return next((part for start, part in self._parts.items() if name.startswith(start)), None)
 
     @cached_property

@@ -76,7 +76,12 @@ def widened(tensors: Iterable[Tensor]) -> Iterator[None]:
 def in_full_precision(network: Any) -> Any:
     """With the values that the narrow weights stand for."""
     if getattr(network, "is_quantized", False):
+        turned = [name for name, m in network.named_modules() if getattr(m, "source_cls", None) is Conv1D]
         network.dequantize(torch.float32)
+        for name in turned:  # GPT-2's layers come back as linear ones, whose weights it could not load.
+            linear = network.get_submodule(name)
+            network.set_submodule(name, own := Conv1D(*linear.weight.shape))
+            own.weight.data, own.bias = linear.weight.data.T.contiguous(), linear.bias
     network.config.dtype = torch.float32
     return network.float()
 

@@ -30,7 +30,7 @@ config = AutoConfig.from_pretrained({folder!r}{trust})  # has any label names, a
 backbone = {auto_class}.from_pretrained(
     {backbone!r}, revision={revision!r}, config=config, ignore_mismatched_sizes=True{storage}
 )
-model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
+{search}model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
 """
 _TEXTS = """\
 tokenizer = AutoTokenizer.from_pretrained({folder!r})
@@ -47,11 +47,11 @@ print(max(scores, key=scores.get))
 """
 _WRITING = """\
 tokenizer = AutoTokenizer.from_pretrained({folder!r})
-search = GenerationConfig.from_pretrained({folder!r})
 {inputs}
-ids = model.generate(**inputs, generation_config=search)[0]{new}
+ids = model.generate(**inputs)[0]{new}
 print(tokenizer.decode(ids, skip_special_tokens=True))
 """
+_SEARCH = "backbone.generation_config = GenerationConfig.from_pretrained({folder!r})\n"
 _TOKENIZED = 'inputs = tokenizer({text!r}, return_tensors="pt")'
 _CHAT = """\
 messages = [{{"role": "user", "content": {text!r}}}]
@@ -99,7 +99,7 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {text(task.name)} with {text(method.name)}",
-        f"{'A model' if merged else 'A peft adapter' if writes else 'A peft adapter with its head'}, trained with pet.",
+        f"A {'model' if merged else 'peft adapter' + ' with its head' * (not writes)}, trained with pet.",
         "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items()),
         "## Use",
         code(_usage(run, auto_class, merged, folder), "python"),
@@ -128,7 +128,7 @@ def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     template = (_WHOLE if merged else _ADAPTER) + (_CHOICES if shape.choices else _TEXTS)
     if isinstance(task, WritingTask):
         template = (_WHOLE if merged else _ADAPTER) + _WRITING
-        imports.append("GenerationConfig")
+        imports += ["GenerationConfig"] * (not merged)
         inputs = (_CHAT if task.config.chat else _TOKENIZED).format(text=task.prompted(texts[0]))
         inputs += _BOTTLENECK * task.writing.bottleneck
     elif merged and not (shape.choices or has_thresholds):
@@ -145,6 +145,7 @@ def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
         texts=", ".join(map(repr, texts)),
         answer=_ABOVE_THRESHOLDS if has_thresholds else answer,
         inputs=inputs,
+        search=_SEARCH.format(folder=folder) * bool(shape.writing),
         new='[inputs["input_ids"].shape[1] :]' * (auto_class == "AutoModelForCausalLM"),
     )
 

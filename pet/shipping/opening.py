@@ -33,8 +33,8 @@ class OpenedRun:
         task = self.tasks[0]
         if not (isinstance(task, WritingTask) and task.writing.bottleneck):
             raise UserError(
-                f"{self.path} can't write from a vector. That takes task.kind=autoencoder or task=atomic2020, "
-                "with task.bottleneck=true."
+                f"{self.path} can't write from a vector. That takes task.kind=autoencoder or "
+                "task=atomic2020, with task.bottleneck=true."
             )
         return task
 

@@ -13,6 +13,7 @@ from pet.data.batches import Examples
 from pet.data.rows import Row
 from pet.models.loading import Blueprint
 from pet.models.storage import in_full_precision
+from pet.models.writers.encoder_decoder import decoder_inputs
 from pet.shipping.opening import OpenedRun
 from pet.tasks import WritingTask
 
@@ -78,4 +79,6 @@ def _at_targets(model: Any, task: WritingTask, examples: Examples) -> Iterator[T
             continue
         if task.writing.bottleneck:
             inputs = {"encoder_outputs": (model.get_encoder()(**inputs).last_hidden_state[:, :1],)}  # type: ignore[dict-item]
-        yield model(**inputs, labels=task.labels_in(row)[None]).logits[0]
+        # Not as labels, with which peft's AdaLoRA takes itself to be training.
+        before = decoder_inputs(model, task.labels_in(row)[None])
+        yield model(**inputs, decoder_input_ids=before).logits[0]

@@ -114,7 +114,7 @@ class TrainedModel:
     def metrics(self, rows: Iterable[Row], part: int) -> dict[str, float]:
         task, loss, labels = self.run.tasks[part], 0.0, 0
         answer = partial(task.answers, self.model, metrics=task.metrics)
-        # Metrics read neither a row's index nor its scores, so rows that agree in the rest can share one dict.
+        # Metrics read neither a row's index nor its scores, so rows that agree in the rest share a dict.
         alike: dict[str, dict[str, Any]] = {}
         kept = []
         for _, batch, answers in self._answered(((None, row) for row in rows), part, answer):

@@ -1,6 +1,7 @@
 """An encoder-decoder rebuilds each text from one vector, the encoder's state at the first position.
 
-That vector is the text's embedding. Gao et al. 2024, "DiffuCOMET: Contextual Commonsense Knowledge Diffusion".
+That vector is the text's embedding.
+Gao et al. 2024, "DiffuCOMET: Contextual Commonsense Knowledge Diffusion".
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A decoder goes on from a prompt, replies in a chat, or learns plain text. Only what it is to write counts."""
+"""A decoder goes on from a prompt, replies in a chat, or learns plain text. What it is to write counts."""
 
 import json
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pet.data.cells import Cells
 from pet.data.rows import Row
+from pet.data.spelling import is_chat
 from pet.data.tokens import ANSWER, TARGET, Tokens
 from pet.models.head_shape import Writing
 from pet.tasks.chat import ASSISTANT, Message, encode_chat, read_messages
@@ -45,7 +46,11 @@ class Causal(WritingTask):
         if self.is_plain_text:
             return self.read_inputs(cells).text
         if self.config.label:
-            return None if (value := cells.label()) is None else cells.text(value, cells.label_column, True)
+            if is_chat(value := cells.label()):
+                if len(replies := read_messages(cells, value)) > 1:
+                    raise ValueError(f"'{cells.label_column}' has several messages. Move all but the last.")
+                return replies[0]["content"]
+            return None if value is None else cells.text(value, cells.label_column, True)
         if (reply := self._chat(cells)[1]) is None and not cells.is_new:
             raise ValueError(
                 "the chat does not end with a message of the assistant. Add one, or remove the row."

@@ -21,7 +21,7 @@ class Tasks:
         self._parts = [*map(load_task, config.parts)]
         if config.tasks and (writer := next((task for task in self if task.head_shape().writing), None)):
             raise UserError(
-                f"A multi-task run gives each task a head, and {writer.config.name} writes text. Run it alone."
+                f"Each task of a mixture has a head, and {writer.config.name} writes text. Run it alone."
             )
         for task in self._parts if config.tasks and config.metric == MEAN else []:
             if scale_of(task.config.metric) != FRACTION:
@@ -89,11 +89,12 @@ class Tasks:
 
     def in_one(self, metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
         """`overall`, and each task's main metric under a name such as `rte/accuracy`."""
-        mains = {
+        if not self.several:
+            return self.overall(metrics)
+        return self.overall(metrics) | {
             f"{t.config.name}/{t.config.metric}": own[t.config.metric]
             for t, own in zip(self, metrics, strict=True)
         }
-        return self.overall(metrics) | (mains if self.several else {})
 
     def shares(self, steps_per_epoch: Sequence[int]) -> list[float]:
         """Of the steps, in any unit."""

@@ -19,7 +19,7 @@ class Seq2Seq(WritingTask):
 
     @classmethod
     def for_model(cls, config: TaskConfig, settings: Mapping[str, Any]) -> TaskConfig:
-        """T5 has a prefix for each pair of languages that it learnt. The columns' names say which is meant."""
+        """T5 has a prefix for each pair of languages that it learnt. The columns' names say which."""
         source, target = (str(column).rpartition(".")[2] for column in (config.text, config.label))
         own = (settings.get("task_specific_params") or {}).get(f"translation_{source}_to_{target}", {})
         if config.prompt is None and own.get("prefix"):

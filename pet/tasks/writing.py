@@ -1,4 +1,4 @@
-"""What the kinds have in common in which the model writes text: a label is a text, and counts by its tokens."""
+"""What the kinds share in which the model writes: a label is a text, and counts by its tokens."""
 
 from __future__ import annotations
 

@@ -81,9 +81,8 @@ def show_result(run: Run) -> None:
         return
     if result["status"] == "planned":
         folder = f"The run's folder would be {run.path}"
-        out.print(
-            f"Dry run: nothing was trained. {'No weights were downloaded.' if 'provisional' in result else folder}"
-        )
+        ending = "No weights were downloaded." if "provisional" in result else folder
+        out.print(f"Dry run: nothing was trained. {ending}")
         return
     names = list(dict.fromkeys(name for metrics in result["metrics"].values() for name in metrics))
     rows = [["split", *names, "origin"]]

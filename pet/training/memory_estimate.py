@@ -1,5 +1,6 @@
 """About how much memory a job will take in each process, from its shapes alone."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 
@@ -29,6 +30,10 @@ def weights_mb(skeleton: Model, method: Method, build: Build, hardware: Hardware
     size = 4.0 * sum(parameter.numel() for parameter in skeleton.parameters())
     size -= (4 - _BYTES[build.dtype]) * frozen
     size -= (_BYTES[build.dtype] - _BYTES[build.quantize or build.dtype]) * linear
+    if build.quantize or build.dtype == "fp16":
+        # transformers keeps the layers wide that would overflow, such as T5's last of each block.
+        wide = [name for name in layers if name.endswith((*skeleton.network._keep_in_fp32_modules,))]
+        size += (4 - _BYTES[build.quantize or build.dtype]) * sum(map(math.prod, map(skeleton.sides, wide)))
     if hardware.sharded:
         size -= _BYTES[build.dtype] * linear * (1 - 1 / hardware.processes)
     return size / 2**20
@@ -53,7 +58,7 @@ def activations_mb(
     hardware: Hardware,
     recomputes: bool,
 ) -> float:
-    """Of the largest micro-batch of the first steps. A token keeps about what its linear layers take and give."""
+    """Of the first steps' largest pass. A token keeps about what its linear layers take and give."""
     blocks, heads, _ = skeleton.architecture.key_shape
     sides = [*map(skeleton.sides, skeleton.find_layers(["all"]))]
     # A token goes through the encoder or the decoder.

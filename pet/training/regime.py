@@ -27,8 +27,8 @@ def legs_of(
     for number in range(1, len(starts)):
         if starts[number] <= starts[number - 1]:
             raise UserError(
-                f"Entry {number + 1} of train.regime holds after step {starts[number]:,}, and the one before it "
-                f"after step {starts[number - 1]:,}. List them in order, each at a step of its own."
+                f"Entry {number + 1} of train.regime holds after step {starts[number]:,}, and the one "
+                f"before it after step {starts[number - 1]:,}. List them in order, each at a step of its own."
             )
     first = Leg(0, config.optimizer, config.train.schedule, config.train.warmup, 0)
     if starts[:1] == [0]:

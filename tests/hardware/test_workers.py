@@ -70,6 +70,32 @@ def test_a_fold_of_several_kinds_of_task_with_balanced_rows_trains_as_in_one_pro
     assert many.result["metrics"]["test"] == pytest.approx(one.result["metrics"]["test"], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("layout", "architecture", "settings"),
+    [
+        (DDP, "t5", ["train.max_tokens=24", "task.beams=2"]),
+        (FSDP, "llama", ["peft=full", "model.added_tokens=[w3,<a>]", "train.max_grad_norms.decoder=0.1"]),
+        *(
+            pytest.param(layout, architecture, settings.split(), marks=pytest.mark.thorough)
+            for layout, architecture, settings in [
+                (DDP, "llama", "model.quantize=4bit"),
+                (FSDP, "bart", "peft=full task.beams=2"),
+                (FSDP, "t5", "peft=prefix train.max_tokens=24"),
+                (FSDP, "gpt2", "peft=prompt model.dtype=bf16"),
+                (FSDP, "llama", "model.dtype=bf16 train.activation_checkpointing=true"),
+            ]
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[-1],
+)
+def test_a_model_that_writes_counts_tokens_over_all_processes(run, writing, layout, architecture, settings):
+    settings = [*writing(architecture), *SMALL, *settings, "optimizer=sgd", "optimizer.lr=0.05"]
+    many, one = run(*layout, *settings), run(*settings, "study=one")
+    assert losses(many) == pytest.approx(losses(one), abs=1e-4)
+    ours, alone = (read_jsonl(each.path / "predictions" / "test.jsonl") for each in (many, one))
+    assert ours == [row | {"loss": pytest.approx(row["loss"], rel=1e-4)} for row in alone]
+
+
 @pytest.mark.parametrize("layout", [DDP, FSDP], ids=["ddp", "fsdp"])
 def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout):
     # Adam would hide a gradient that was averaged where it should be added up.

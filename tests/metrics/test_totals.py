@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 from pet.metrics import METRICS, score, totals_of
 from pet.metrics.totals import jackknife
+from tests.texts import written_rows
 
 CORRELATIONS = ["pearson", "spearman"]
 
@@ -15,6 +16,8 @@ def rows_for(metric, count=60):
     if metric in [*CORRELATIONS, "rmse", "mae"]:
         labels = random.integers(0, 6, count)
         return [{"label": float(y), "prediction": y + random.normal(0, 1.5)} for y in labels]
+    if metric in ("bleu", "chrf", "perplexity", "token_accuracy"):
+        return written_rows(random, count, 0.7)
     # One class of the four never occurs, and one is never predicted.
     names, used = (["a", "b"], 2) if metric == "f1" else (["a", "b", "c", "d"], 3)
     rows = []
@@ -40,7 +43,7 @@ def with_lists(rows):
 def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metric, shaped, monkeypatch):
     monkeypatch.setattr("pet.metrics.totals._MOST_TERMS", 100)
     rows = shaped(rows_for(metric, 30 if shaped is with_lists else 60))
-    value, influence = jackknife(totals_of(metric), rows)
+    value, influence = jackknife(totals_of(metric, rows[0]), rows)
     assert value == pytest.approx(score([metric], rows)[metric])
     without = np.array([score([metric], rows[:n] + rows[n + 1 :])[metric] for n in range(len(rows))])
     expected = (len(rows) - 1) * (without.mean() - without)
@@ -54,14 +57,14 @@ def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metr
 @pytest.mark.parametrize("metric", ["f1", "matthews", *CORRELATIONS])
 def test_constant_predictions_score_what_they_do_in_a_run(metric):
     rows = [row | {"prediction": 0.1 + 0.2 if metric in CORRELATIONS else "a"} for row in rows_for(metric)]
-    value, influence = jackknife(totals_of(metric), rows)
+    value, influence = jackknife(totals_of(metric, rows[0]), rows)
     assert (value, influence.any()) == (score([metric], rows)[metric], False)
 
 
 def test_the_loss_is_recovered_from_predictions():
     rows = rows_for("f1")
     expected = log_loss([row["label"] for row in rows], [[*row["scores"].values()] for row in rows])
-    assert jackknife(totals_of("loss"), rows)[0] == pytest.approx(expected)
+    assert jackknife(totals_of("loss", rows[0]), rows)[0] == pytest.approx(expected)
     rows = rows_for("pearson")
     expected = mean_squared_error(*zip(*(row.values() for row in rows), strict=True))
-    assert jackknife(totals_of("loss"), rows)[0] == pytest.approx(expected)
+    assert jackknife(totals_of("loss", rows[0]), rows)[0] == pytest.approx(expected)

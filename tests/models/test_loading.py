@@ -100,3 +100,28 @@ def test_the_model_gets_the_inputs_that_its_tokenizer_gives_it(job, model_folder
     tokenizer = AutoTokenizer.from_pretrained(model_folder(architecture))
     expected = model.eval().network(**tokenizer(row.text, row.text_pair, return_tensors="pt")).logits
     torch.testing.assert_close(model.padded_logits(train.batch([0], torch.device("cpu"))), expected)
+
+
+CODE = """
+from pathlib import Path
+from transformers import GPT2Config, GPT2LMHeadModel
+
+Path({note!r}).touch()
+Config = type("Config", (GPT2Config,), {{"model_type": "own", "__module__": __name__}})
+Model = type("Model", (GPT2LMHeadModel,), {{"config_class": Config, "__module__": __name__}})
+"""
+
+
+def test_a_models_own_code_runs_only_on_request(run, refusal, command, writing, writer_folder, tmp_path):
+    folder, note = shutil.copytree(writer_folder("gpt2"), tmp_path / "own"), tmp_path / "ran"
+    (folder / "own.py").write_text(CODE.format(note=str(note)))
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own))
+    settings = [*writing("gpt2"), f"model.name={folder}"]
+    assert "model.trust_remote_code=true" in refusal(*settings)
+    assert not note.exists()
+    finished = run(*settings, "model.trust_remote_code=true")
+    assert note.exists()
+    assert "--trust-remote-code" in command("evaluate", finished.path, status=2)
+    scores = json.loads(command("evaluate", finished.path, "--trust-remote-code"))
+    assert scores == pytest.approx(finished.result["metrics"]["test"])

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 import pet
 from pet.data.batches import batches_by_length
-from pet.training.evaluation import WINDOW, logits_of
+from pet.hardware.team import ALONE
+from pet.training.evaluation import WINDOW, for_each_row
+from pet.training.micro_batches import MicroBatches
 from tests.samples import learnable_rows, model_of, read_jsonl, write_jsonl
 
 
@@ -24,7 +26,8 @@ def test_short_rows_go_in_larger_batches_and_come_back_in_order(job, method):
     train, sizes = prepared.examples["train"], []
     alone = torch.cat([model.eval()(train.batch([row], torch.device("cpu"))) for row in range(len(train))])
     model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].lengths)))
-    torch.testing.assert_close(logits_of(model, train, batch_size=4), alone, atol=1e-5, rtol=1e-4)
+    together = torch.stack(for_each_row(model, model, train, MicroBatches(4, False, False, ALONE)))
+    torch.testing.assert_close(together, alone, atol=1e-5, rtol=1e-4)
     assert 4 < max(sizes) < len(train)
 
 

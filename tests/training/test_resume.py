@@ -13,44 +13,15 @@ import pytest
 import pet
 from pet.runs import attempts
 from pet.runs.checkpoints import checkpoints_of
-from pet.runs.events import Stepped
 from pet.training import evaluation
 from pet.training.loop import Trainer
-from tests.samples import METHODS, outputs, read_jsonl
+from tests.samples import METHODS, Killed, outputs, read_jsonl
 from tests.soak import soak
 from tests.tables import of_kind
 
 EVERY_2 = "train.checkpoint_every=2"
 # One of each family, and those with a state of their own that no other case has.
 QUICK = "lora full vera p_tuning mixout l2sp sam child_tuning diff_pruning".split()
-
-
-class Killed(BaseException):
-    """Leaves no chance to save."""
-
-
-@pytest.fixture
-def cut_off(run, monkeypatch):
-    """Runs a job until it has taken so many steps, and gives its result if it ends before."""
-
-    def attempt(steps, *settings, by=None):
-        notify, taken = Trainer._notify, count(1)
-
-        def notified(trainer, event):
-            notify(trainer, event)
-            if isinstance(event, Stepped) and next(taken) == steps:
-                if by is None:
-                    raise Killed
-                signal.raise_signal(by)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Trainer, "_notify", notified)
-            try:
-                return run(*settings)
-            except (Killed, KeyboardInterrupt):
-                return None
-
-    return attempt
 
 
 @pytest.fixture
@@ -115,15 +86,15 @@ def test_a_signal_saves_at_any_step_so_that_none_is_taken_twice(run, cut_off, me
 def test_a_signal_need_not_wait_for_the_end_of_an_evaluation(run, monkeypatch, folder, call):
     monkeypatch.setattr(evaluation, "WINDOW", 4)
     settings = ["peft=mixout", "train.eval_every=3"]
-    alone, own_logits, calls = run(*settings, "study=alone"), evaluation._own_logits, []
+    alone, own_parts, calls = run(*settings, "study=alone"), evaluation._own_parts, []
 
-    def signalled(model, examples, rows, *others):
+    def signalled(model, answer, examples, rows, *others):
         calls.append(rows[0])
         if rows[0] == 0 and calls.count(0) == call:
             signal.raise_signal(signal.SIGINT)
-        return own_logits(model, examples, rows, *others)
+        return own_parts(model, answer, examples, rows, *others)
 
-    monkeypatch.setattr(evaluation, "_own_logits", signalled)
+    monkeypatch.setattr(evaluation, "_own_parts", signalled)
     with pytest.raises(KeyboardInterrupt):
         run(*settings)
     assert (calls[-1], len(checkpoints_of(folder()))) == (0, 1)

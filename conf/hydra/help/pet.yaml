@@ -12,6 +12,7 @@ template: |
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict for new rows
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
+         pet embed RUN FILE -o F.npy          write a vector for each row; --decode reads them back
          pet export RUN DIR [--merge]         write a peft adapter or a plain transformers model
 
   Examples:
@@ -21,6 +22,9 @@ template: |
     pet task=mrpc model=minilm peft=bitfit seed=1       a small model, for a CPU
     pet task=mrpc model=minilm peft=sam budget=0.5%     any method, at a given size
     pet task=cola model=org/name dry_run=true           any model; show the plan only
+    pet task=multi30k model=t5-small                    translation, scored by BLEU
+    pet task=custom task.train=chats.jsonl model=smollm2 model.quantize=4bit
+                                                        QLoRA on your own chats
     pet task=stsb data.dir=glue_data train.epochs=2     data from a folder
     pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
                                                         which method is better?

@@ -27,12 +27,9 @@ class EncoderDecoder(Writer):
         raise NotImplementedError("An encoder-decoder runs padded.")
 
     def padded_logits(self, batch: Batch) -> Tensor:
-        layout, config = Layout(batch.targets, batch.ids.device), self.network.config
-        targets = layout.pad(batch.ids[batch.target_places], config.pad_token_id)
-        if hasattr(self.network, "prepare_decoder_input_ids_from_labels"):
-            before = self.network.prepare_decoder_input_ids_from_labels(labels=targets)
-        else:
-            before = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=config.decoder_start_token_id)
+        layout = Layout(batch.targets, batch.ids.device)
+        targets = layout.pad(batch.ids[batch.target_places], self.network.config.pad_token_id)
+        before = decoder_inputs(self.network, targets)
         return self._logits_at(layout.slots, decoder_input_ids=before, **self._encoded(batch))
 
     def write(self, batch: Batch, search: Search) -> list[Written]:
@@ -76,6 +73,13 @@ class EncoderDecoder(Writer):
         return ids.masked_fill(hidden, next(mark for mark in marks if mark is not None))
 
 
+def decoder_inputs(network: Any, targets: Tensor) -> Tensor:
+    """For each of [rows, targets], the token before it. mBART has a way of its own to start."""
+    if hasattr(network, "prepare_decoder_input_ids_from_labels"):
+        return network.prepare_decoder_input_ids_from_labels(labels=targets)
+    return torch.nn.functional.pad(targets[:, :-1], (1, 0), value=network.config.decoder_start_token_id)
+
+
 def _sources(batch: Batch) -> Batch:
     lengths = batch.lengths[::2]
     places = torch.nonzero_static((batch.marks & TARGET) == 0, size=sum(lengths))[:, 0]
@@ -84,5 +88,4 @@ def _sources(batch: Batch) -> Batch:
 
 
 def _for_decoder(states: Tensor, mask: Tensor) -> dict[str, Any]:
-    outputs = BaseModelOutput(last_hidden_state=states)  # type: ignore[arg-type]
-    return {"encoder_outputs": outputs, "attention_mask": mask.long()}
+    return {"encoder_outputs": BaseModelOutput(last_hidden_state=states), "attention_mask": mask.long()}

@@ -21,7 +21,7 @@ def workspace(contest: Contest, study: str, entity: str, project: str) -> Any:
         panels.LinePlot(
             title=key, y=[key], groupby="method", groupby_aggfunc="mean", groupby_rangefunc="minmax"
         )
-        for key in dict.fromkeys([f"validation/{metric}", "validation/loss", "loss"])
+        for key in dict.fromkeys([f"validation/{contest.result.watched}", "validation/loss", "loss"])
     ]
     score = panels.SummaryMetric(f"test/{metric}")
     costs = [

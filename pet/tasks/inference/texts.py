@@ -39,9 +39,10 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     task, alone = as_spelled(task, profiles, table), issubclass(kind, Autoencoder)
     if alone and task.label:
         raise UserError(f"task.kind={task.kind} rebuilds its text, and has no task.label. Drop it.")
-    chats = [name for name, profile in profiles.items() if profile.chats]
+    chats = {name: profile for name, profile in profiles.items() if profile.chats}
     if issubclass(kind, Causal) and chats and task.text in (None, *chats):
-        task = replace(task, text=task.text or chats[0], chat=True)
+        task = replace(task, text=task.text or first_named(chats, _GIVEN) or next(iter(chats)), chat=True)
+        task = replace(task, label=task.label or first_named(free_columns(task, profiles), _WRITTEN[:2]))
     elif alone:
         task = replace(task, text=task.text or _column(task, profiles, table, ["text"], "text"))
     else:
@@ -54,6 +55,8 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
 def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: bool) -> TaskConfig:
     texts = _texts(task, profiles)
     is_pair = not (task.text or task.label) and len(texts) == 2
+    if not (needs_label or task.text or task.label or first_named(profiles, _WRITTEN)):
+        task = replace(task, text=first_named(profiles, ["text"]))
     # Whoever names only a column `text` means plain text, whatever else the table has.
     if not task.label and (needs_label or task.text not in ("text", "Text")):
         task = replace(task, label=first_named(free_columns(task, profiles), _WRITTEN))

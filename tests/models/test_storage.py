@@ -1,0 +1,115 @@
+"""model.dtype and model.quantize, the latter on bitsandbytes' CPU back end."""
+
+import pytest
+import torch
+
+import pet
+from pet.models.storage import in_full_precision
+from tests.samples import METHODS, losses, model_of, quickly, read_jsonl, weights
+from tests.texts import ENCODER_DECODERS, pairs
+
+CPU = torch.device("cpu")
+SHORT = ["model.dropout=0", "data.max_train_rows=8", "train.max_steps=4", "train.eval_every=4"]
+WIDE = {"hidden_size": 512, "intermediate_size": 2048}
+ADDING = "adalora adapter dora embeddings ia3 layernorm lora other p_tuning prefix prompt vera".split()
+
+
+def bytes_of(model):
+    return sum(parameter.nbytes for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("architecture", ["t5", "bart", "gpt2", "llama"])
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_sixteen_bits_halve_the_weights_and_compute_what_those_stand_for(job, writing, architecture, dtype):
+    settings = [*job, *writing(architecture), "peft.r=1"]
+    (prepared, narrow), (_, wide) = model_of(*settings, f"model.dtype={dtype}"), model_of(*settings)
+    assert bytes_of(narrow) < 0.66 * bytes_of(wide)
+    wide.load_state_dict(narrow.state_dict())
+    batch = prepared.examples["train"].batch(range(8), CPU)
+
+    def logits_and_gradients(model):
+        trained = [*prepared.plan.method.parameters(model).values()]
+        assert {parameter.dtype for parameter in trained} == {torch.float32}
+        logits = model.eval()(batch)
+        return logits, *torch.autograd.grad(logits.square().mean(), trained)
+
+    # T5 and BART round an activation or two themselves.
+    limit = 2e-2 if architecture in ENCODER_DECODERS else 1e-4
+    for ours, exact in zip(*map(logits_and_gradients, (narrow, wide)), strict=True):
+        assert (ours - exact).norm() <= limit * exact.norm()
+
+
+@pytest.mark.parametrize("method", quickly(sorted({*METHODS} - {"head"}), quick=["lora", "full", "sam"]))
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_any_method_trains_in_fp32_on_sixteen_bits(run, writing, method, precision):
+    settings = [*writing("llama"), *SHORT, f"peft={method}", f"hardware.precision={precision}"]
+    if method == "bitfit":
+        settings += writing("gpt2")
+    finished = run(*settings, "model.dtype=bf16")
+    assert losses(finished) == pytest.approx(losses(run(*settings)), rel=0.05)
+    assert {tensor.dtype for tensor in weights(finished, "delta").values()} <= {torch.float32, torch.int32}
+    assert pet.load(finished).predict(pairs()) == read_jsonl(finished.path / "predictions" / "test.jsonl")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("method", quickly(ADDING, quick=["lora", "adapter", "prompt"]))
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_methods_that_add_parameters_train_on_quantized_weights(run, writing, method, bits, device):
+    finished = run(
+        *writing("llama"), *SHORT, f"peft={method}", f"model.quantize={bits}", f"hardware={device}"
+    )
+    assert losses(finished)[-1] < losses(finished)[0]
+    again = pet.load(finished, device=device).predict(pairs())
+    assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "t5", "bert"])
+@pytest.mark.parametrize(("bits", "size", "error"), [("4bit", 0.5, 1e-3), ("8bit", 1, 0.1)])
+def test_quantized_layers_are_that_small_and_compute_what_they_stand_for(
+    job, run, command, writing, tmp_path, architecture, bits, size, error
+):
+    settings = [*(writing(architecture) if architecture != "bert" else []), f"model.quantize={bits}"]
+    prepared, model = model_of(*job, *settings, "peft=layernorm")
+    for name in (name for name in model.find_layers(["all"]) if not name.endswith(".wo")):  # T5 keeps it.
+        inputs, outputs = model.sides(name)
+        assert model.network.get_submodule(name).weight.nbytes == size * inputs * outputs
+    assert model.backbone_size == prepared.planned_result()["parameters"]["backbone"]
+    batch = prepared.examples["train"].batch(range(8), CPU)
+    narrow = model.eval()(batch)
+    in_full_precision(model.network)
+    assert (narrow - model(batch)).norm() < error * narrow.norm()
+
+    finished = run(*settings, *SHORT)
+    command("export", finished.path, tmp_path / "adapter")
+    command("export", finished.path, tmp_path / "merged", "--merge")
+
+
+@pytest.mark.parametrize("method", sorted({*METHODS} - {*ADDING, "head"}))
+def test_a_method_that_changes_the_layers_is_refused_under_quantization(refusal, method):
+    assert "changes the linear layers themselves" in refusal(f"peft={method}", "model.quantize=4bit")
+
+
+def test_what_cannot_go_with_narrow_weights_is_refused(run, refusal, monkeypatch):
+    assert "can't cut up quantized" in refusal("model.quantize=4bit", "hardware=fsdp", "dry_run=true")
+    assert "round it away" in refusal(f"init_from={run().path}", "peft=bitfit", "model.dtype=bf16")
+    monkeypatch.setattr("pet.models.build.find_spec", lambda name: None)
+    assert "pip install 'pet[quantize]'" in refusal("model.quantize=8bit")
+
+
+@pytest.mark.parametrize("setting", ["model.dtype=fp32", "model.dtype=bf16", "model.quantize=4bit"])
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+def test_a_dry_run_knows_the_size_of_the_weights(job, run, writing, setting, architecture):
+    sizes = {"d_model": 256, "d_ff": 2048} if architecture == "t5" else WIDE
+    settings = [*writing(architecture, **sizes), setting]
+    estimate = run(*settings, "dry_run=true").result["memory_mb"]["weights"]
+    assert estimate == pytest.approx(bytes_of(model_of(*job, *settings)[1]) / 2**20, abs=1.2)
+
+
+def test_the_estimate_follows_the_keys_that_save_memory(run, writing):
+    settings = [*writing("llama", **WIDE), "train.batch_size=44"]
+    whole, *others, dense = (
+        run(*settings, key, "dry_run=true").result["memory_mb"]
+        for key in ("seed=0", "train.max_tokens=64", "train.activation_checkpointing=true", "peft=full")
+    )
+    assert all(other["activations"] < 0.7 * whole["activations"] for other in others)
+    assert dense["training"] == pytest.approx(4 * dense["weights"], rel=0.1)
