@@ -46,6 +46,7 @@ from pet.training.micro_batches import MicroBatches
 
 @quiet("transformers")
 @quiet("accelerate")
+@quiet("bitsandbytes")
 def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep: bool) -> Result:
     """`stale` is the fingerprint of a result that is to be replaced.
 
@@ -70,7 +71,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         if finished and not team.leaders(plan.lacks_outputs(finished)):
             log.info("This run has already finished.")
             return finished
-        if plan.hardware.sharded:
+        if plan.hardware.sharded or plan.build.is_narrow:
             stack.enter_context(sparing_memory())
         team = team.over(plan.hardware.backend)
         # The job's own config has named these classes already.

@@ -41,11 +41,7 @@ def refuse_misfits(plan: Plan, skeleton: Model, method: Method) -> None:
 
 def refuse_narrow_merge(plan: Plan, continues: bool) -> None:
     build = plan.build
-    if (
-        plan.start
-        and (build.quantize or build.dtype != "fp32")
-        and (plan.start.earlier.has_merged or not continues)
-    ):
+    if plan.start and build.is_narrow and (plan.start.earlier.has_merged or not continues):
         raise UserError(
             f"init_from would be merged into weights of {build.quantize or build.dtype}, which would round "
             "it away. Write it with `pet export --merge`, and set model.name to that folder."

@@ -137,7 +137,7 @@ def test_a_revision_is_fetched_and_recorded_as_its_commit(hub, run, refusal):
     finished = run("model=org/pinned", "model.revision=v1")
     assert f"revision: {COMMIT}" in (finished.path / "config.yaml").read_text()
     assert "main" not in "".join(hub.requests)
-    assert "revision v2" in refusal("model=org/pinned", "model.revision=v2")
+    assert "no branch, tag or commit 'v2'" in refusal("model=org/pinned", "model.revision=v2")
 
 
 def test_a_gated_model_names_the_login(hub, refusal):

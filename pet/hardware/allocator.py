@@ -27,7 +27,7 @@ def reusing_memory() -> _GeneratorContextManager[None]:
 
 
 def sparing_memory() -> _GeneratorContextManager[None]:
-    """Give freed memory back at once. The buffers of a sharded model would riddle a heap that kept it."""
+    """Give freed memory back at once. Passing copies of sharded or narrow weights would riddle the heap."""
     return _policy(_SPARING)
 
 

@@ -42,6 +42,10 @@ class Build(Options):
             model.bpe,
         )
 
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.quantize) or self.dtype != "fp32"
+
     def changes(self) -> dict[str, Any]:
         plain = as_plain(Build())
         return {key: value for key, value in as_plain(self).items() if value != plain[key]}

@@ -1,7 +1,7 @@
 """Frozen matrices in less memory: in 16 bits, or through bitsandbytes in 4 or 8.
 
 Only their storage is narrow. Vectors, the head and whatever trains are fp32, and the model computes in
-`hardware.precision`, for which each matrix is widened as it is used.
+`hardware.precision`, to which each matrix is converted as it is used.
 """
 
 import math
@@ -93,24 +93,25 @@ def values_in(parameter: Any) -> int:
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
-    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-    if torch.is_autocast_enabled(inputs.device.type):
-        return nn.functional.linear(inputs, weight, layer.bias)
-    if weight.requires_grad or weight.itemsize > 2:
-        return nn.functional.linear(inputs.float(), weight.float(), layer.bias)
-    outputs = _Widening.apply(inputs.flatten(0, -2).float(), weight).unflatten(0, inputs.shape[:-1])
-    return outputs if layer.bias is None else outputs + layer.bias
+    weight, device = layer.weight.T if isinstance(layer, Conv1D) else layer.weight, inputs.device.type
+    inputs = inputs.to(
+        torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    )
+    if weight.requires_grad or weight.dtype == inputs.dtype:
+        return nn.functional.linear(inputs, weight.to(inputs.dtype), layer.bias)
+    outputs = _Converting.apply(inputs.flatten(0, -2), weight).unflatten(0, inputs.shape[:-1])
+    return outputs if layer.bias is None else outputs + layer.bias.to(outputs.dtype)
 
 
-class _Widening(torch.autograd.Function):
-    """A product in fp32 that keeps no fp32 copy of the weight for the backward pass."""
+class _Converting(torch.autograd.Function):
+    """A product in the inputs' precision that keeps no converted weight for the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(weight)
-        return inputs @ weight.float().T
+        return inputs @ weight.to(inputs.dtype).T
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         [weight] = ctx.saved_tensors
-        return grad @ weight.float(), None
+        return grad @ weight.to(grad.dtype), None

@@ -143,7 +143,8 @@ class TrainedModel:
     @contextmanager
     def _computing(self) -> Iterator[None]:
         with (
-            torch.autocast(self._device.type, self._dtype) if self._dtype != torch.float32 else nullcontext()
+            torch.autocast(self._device.type, self._dtype) if self._dtype != torch.float32 else nullcontext(),
+            quiet("bitsandbytes"),
         ):
             yield
 

@@ -39,6 +39,19 @@ def test_sixteen_bits_halve_the_weights_and_compute_what_those_stand_for(job, wr
         assert (ours - exact).norm() <= limit * exact.norm()
 
 
+@pytest.mark.parametrize("mixed", [False, True])
+def test_no_converted_weight_is_kept_for_the_backward_pass(job, writing, mixed):
+    prepared, model = model_of(*job, *writing("llama"), "model.dtype=fp16", "peft.r=1")
+    model.train_only(prepared.plan.method.parameters(model).values())
+    saved, batch = [], prepared.examples["train"].batch([0], CPU)
+    with (
+        torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda t: t),
+        torch.autocast("cpu", torch.bfloat16, enabled=mixed),
+    ):
+        model(batch)
+    assert {tensor.dtype for tensor in saved if {*tensor.shape} == {32, 64}} == {torch.float16}
+
+
 @pytest.mark.parametrize("method", quickly(sorted({*METHODS} - {"head"}), quick=["lora", "full", "sam"]))
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_any_method_trains_in_fp32_on_sixteen_bits(run, writing, method, precision):
