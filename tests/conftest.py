@@ -33,12 +33,15 @@ from functools import cache  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 import pytest  # noqa: E402
+import yaml  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 import pet  # noqa: E402
 from pet.cli.main import main  # noqa: E402
 from tests import samples, texts  # noqa: E402
 
+# OmegaConf builds on this class. With PyYAML's parser in Python, conf/ takes a seventh of a small job's time.
+yaml.SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # A shell has its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)

@@ -70,6 +70,9 @@ class PeftLayers(Method):
 
 
 def _tensors(model: Model) -> dict[str, Tensor]:
-    """Without what a quantized layer makes up anew each time that it is asked for its state."""
+    """Without quantized weights and their scales, which may be other objects each time."""
+    from pet.models.storage import is_quantized
+
     own = {id(tensor) for tensor in (*model.network.parameters(), *model.network.buffers())}
-    return {name: t for name, t in model.network.state_dict(keep_vars=True).items() if id(t) in own}
+    state = model.network.state_dict(keep_vars=True)
+    return {name: t for name, t in state.items() if id(t) in own and not is_quantized(t)}

@@ -41,6 +41,8 @@ def hold_narrow(architecture: Architecture) -> None:
         if hasattr(module, "support_avx512bf16_for_cpu"):
             # Its faster kernel rewrites the weight at the first validation, and has no backward pass.
             vars(module)["support_avx512bf16_for_cpu"] = False
+        if hasattr(module, "init_8bit_state"):
+            module.register_forward_pre_hook(_keep_scales)
         if is_held(module) and not architecture.is_head(f"{name}.") and module.weight.itemsize == 2:
             narrow.add(module.weight)
             if isinstance(module, nn.Embedding):
@@ -86,10 +88,20 @@ def in_full_precision(network: Any) -> Any:
     return network.float()
 
 
+def is_quantized(tensor: Tensor) -> bool:
+    return type(tensor).__module__.startswith("bitsandbytes")
+
+
 def values_in(parameter: Any) -> int:
     """A byte of a 4-bit weight holds two."""
     state = getattr(parameter, "quant_state", None)
     return math.prod(state.shape if state else parameter.shape)
+
+
+def _keep_scales(layer: Any, _: Any) -> None:
+    """On a CPU, peft's DoRA replaces an 8-bit weight by one without its scales each time that it reads it."""
+    if layer.weight.CB is not None and layer.weight.SCB is None:
+        layer.weight.SCB = layer.state.SCB
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:

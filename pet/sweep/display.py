@@ -164,7 +164,7 @@ def _likenesses(job: Job) -> list[tuple[str, ...]]:
 
 def _work(job: Job) -> float:
     planned, train = job.planned, job.planned["spec"]["train"]
-    tokens = (train["steps"] * train["batch_size"] + 1) * fmean(
-        each["mean"] for each in planned["lengths"].values()
-    )
-    return tokens * planned["parameters"]["backbone"]
+    # To score a row takes about a third of what it takes to train on it, and a job may do nothing else.
+    scored = sum(rows for name, rows in planned["rows"].items() if role_of(name) != "train") / 3
+    length = fmean(each["mean"] for each in planned["lengths"].values())
+    return (train["steps"] * train["batch_size"] + scored) * length * planned["parameters"]["backbone"]

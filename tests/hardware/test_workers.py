@@ -291,6 +291,7 @@ def test_accelerate_launch_starts_the_processes_and_pets_keys_decide_the_rest(ru
     assert_alike(pet.Run(result, next(study.iterdir())), run(*SMALL, "study=one"))
 
 
+@pytest.mark.thorough
 def test_a_sweep_starts_each_jobs_workers(sweep, study):
     assert "Verdict" in sweep(*DDP, "peft=lora").out
     assert [result["environment"]["processes"] for result in results(study)] == [2]

@@ -21,6 +21,7 @@ ARCHITECTURES = ["t5", "llama", "bart", "gpt2"]
 REFUSED = {
     **{("head", architecture): "would train nothing" for architecture in ARCHITECTURES},
     **{("bitfit", architecture): "this model has none" for architecture in ("t5", "llama")},
+    ("other", "gpt2"): "peft.type=LOHA does not fit this model",
 }
 
 every_pairing = pytest.mark.parametrize(

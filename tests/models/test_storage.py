@@ -65,13 +65,14 @@ def test_any_method_trains_in_fp32_on_sixteen_bits(run, writing, method, precisi
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("method", quickly(ADDING, quick=["lora", "adapter", "prompt"]))
+@pytest.mark.parametrize("method", quickly(sorted({*ADDING} - {"other"}), quick=["lora", "dora", "prompt"]))
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
 def test_methods_that_add_parameters_train_on_quantized_weights(run, writing, method, bits, device):
     finished = run(
         *writing("llama"), *SHORT, f"peft={method}", f"model.quantize={bits}", f"hardware={device}"
     )
     assert losses(finished)[-1] < losses(finished)[0]
+    assert finished.result["packed"] == (method != "prefix")
     again = pet.load(finished, device=device).predict(pairs())
     assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")
 
@@ -104,6 +105,7 @@ def test_a_method_that_changes_the_layers_is_refused_under_quantization(refusal,
 
 def test_what_cannot_go_with_narrow_weights_is_refused(run, refusal, monkeypatch):
     assert "can't cut up quantized" in refusal("model.quantize=4bit", "hardware=fsdp", "dry_run=true")
+    assert "peft.type=LOHA does not fit" in refusal("model.quantize=4bit", "peft=other")
     assert "round it away" in refusal(f"init_from={run().path}", "peft=bitfit", "model.dtype=bf16")
     monkeypatch.setattr("pet.models.build.find_spec", lambda name: None)
     assert "pip install 'pet[quantize]'" in refusal("model.quantize=8bit")

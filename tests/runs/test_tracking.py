@@ -62,6 +62,7 @@ def test_online_without_a_login_goes_offline_and_says_so(run, capsys):
     assert overview(finished.path)["state"] == "finished"
 
 
+@pytest.mark.thorough
 def test_an_unreachable_server_sends_the_run_offline(job, tmp_path):
     script = (
         "import sys, pet, pet.runs.tracking as t; t.CONNECT_SECONDS = 2.0; print(pet.run(*sys.argv[1:]).path)"

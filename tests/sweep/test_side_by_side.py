@@ -34,6 +34,7 @@ def test_jobs_side_by_side_give_the_serial_results_and_a_crash_fails_alone(sweep
     assert all(outputs(folder) == outputs(study / folder.name) for folder in serial)
 
 
+@pytest.mark.thorough
 def test_the_same_sweep_started_twice_shares_out_the_work(sweep, job, odd, study, command):
     settings = [*odd, "peft=odd", "peft.does=wait,nothing", "seed=0,1", "force=true"]
 

@@ -123,6 +123,7 @@ def test_a_search_in_which_every_trial_diverges_says_so_and_is_not_repeated(swee
     assert "4 jobs: 4 already finished, 0 to run.\n" in sweep(*settings, status=1).err
 
 
+@pytest.mark.thorough
 def test_a_model_that_has_moved_keeps_its_trials_and_its_row(sweep, study, model_folder, tmp_path):
     sweep("tune=1")
     sweep("tune=1", "seed=0,1", f"model={shutil.copytree(model_folder(), tmp_path / 'moved')}")
@@ -130,6 +131,7 @@ def test_a_model_that_has_moved_keeps_its_trials_and_its_row(sweep, study, model
     assert [seeds_of(entry) for entry in contest.entries] == [[0, 1]]
 
 
+@pytest.mark.thorough
 def test_rows_are_named_as_they_were_asked_for_on_every_task(sweep, study):
     sweep("task=rte,stsb", "peft=lora", "budget=3%,9%", "train.epochs=0.1,0.3")
     [standings] = pet.compare(study).standings
@@ -145,6 +147,7 @@ def test_tuning_needs_a_sweep(refusal):
     assert "Add -m" in refusal("tune=3")
 
 
+@pytest.mark.thorough
 def test_force_repeats_each_job_once(sweep, study):
     sweep("seed=0")
     before = stamps(study)

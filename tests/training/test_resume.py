@@ -285,5 +285,6 @@ def test_a_second_ctrl_c_stops_at_once_unless_it_is_an_echo_of_the_first(run, fo
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.thorough
 def test_real_kills_at_random_moments(job, tmp_path):
     assert soak(job, tmp_path, [["peft=sam"], ["peft=adalora"]], seed=0).total() >= 3
