@@ -59,7 +59,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         prepared = Preparation(plan)
         planned = prepared.planned_result()
         if not in_sweep:
-            show_plan(plan, planned, prepared.continues)
+            show_plan(plan, planned, prepared.continues, prepared.first_row())
         for warning in prepared.warnings:
             (log.debug if in_sweep else log.warning)(warning)
         if plan.config.dry_run:

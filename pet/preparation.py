@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
 from pet.data.cautions import class_counts
 from pet.data.dataset import Split
+from pet.data.tokens import TARGET
 from pet.errors import UserError
 from pet.files import fingerprint
 from pet.hardware.sharding import gathered, shard
@@ -60,7 +63,7 @@ class Preparation:
             refuse_narrow_merge(plan, self.continues)
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
         self._memory = {"memory_mb": self._estimated_memory(skeleton, trial)} if plan.config.dry_run else {}
-        self.warnings = [*plan.dataset.warnings, *self._idle_keys()]
+        self.warnings = [*plan.dataset.warnings, *self._idle_keys(), *self._unwritable()]
 
     def _idle_keys(self) -> Iterator[str]:
         recipe = self.plan.recipe
@@ -70,9 +73,33 @@ class Preparation:
             or self.plan.method.options().get("dropout")
         ):
             yield "train.duplicates only repeats work here: the model has no dropout. Set model.dropout."
+        if "\\n" in (self.plan.config.task.prompt or ""):
+            yield "task.prompt has a backslash and an n. For a line break, bash has $'task.prompt=...\\n'."
         for leg in recipe.legs[1:]:
             if 0 < recipe.steps <= leg.after:
                 yield f"train.regime changes after step {leg.after:,}, and the run ends at {recipe.steps:,}."
+
+    def _unwritable(self) -> Iterator[str]:
+        tokenizer, train = self._blueprint.tokenizer, self.of_each_task("train")[0]
+        # GPT-2 has no unknown token, and names its end token in that place.
+        if self.plan.tasks.head_shapes[0].writing and tokenizer.unk_token_id != tokenizer.eos_token_id:
+            places = np.flatnonzero(train.tokens.ids == tokenizer.unk_token_id)
+            places = places[train.tokens.marks[places] & TARGET > 0]
+            if len(rows := np.unique(train.tokens.offsets.searchsorted(places, "right") - 1)):
+                yield (
+                    f"The tokenizer lacks characters in {len(rows):,} of {len(train):,} training labels, "
+                    f"such as {train.rows[rows[0]].label!r:.80}. The model can't write those."
+                )
+
+    def first_row(self) -> list[tuple[bool, str]]:
+        """Where the model writes, the stretches of a row as it sees them, each with whether it has labels."""
+        if not self.plan.tasks.head_shapes[0].writing:
+            return []
+        row = self.of_each_task("train")[0].batch([0], torch.device("cpu"))
+        stretches = groupby(
+            zip((row.marks & TARGET > 0).tolist(), row.ids.tolist(), strict=True), itemgetter(0)
+        )
+        return [(has, self._blueprint.tokenizer.decode([id for _, id in run])) for has, run in stretches]
 
     def _estimated_memory(self, skeleton: Model, method: Method) -> dict[str, int]:
         plan, config, hardware = self.plan, self.plan.config, self.plan.hardware

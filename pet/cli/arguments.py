@@ -56,7 +56,7 @@ def rows_in(
     parsed: argparse.Namespace, task: Task, need_labels: bool
 ) -> Iterator[tuple[Iterator[tuple[Record, Row | None]], list[str]]]:
     """With their columns. A file is read through first, to find a bad line before any work is done."""
-    dialect = dialect_for(task.config, need_labels)
+    dialect = dialect_for(task, need_labels)
     dialect = replace(dialect, encoding=parsed.encoding, delimiter=parsed.delimiter, sheet=parsed.sheet)
     labels = getattr(parsed, "labels", None)
     with (

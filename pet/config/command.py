@@ -82,6 +82,8 @@ def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) ->
         key = "peft" if key == "peft_method" else re.sub(r"^\+\+(?=peft\.)", "", key)
         if key in _TEXT_KEYS and re.fullmatch(r"'[^'\\,]*'", value) and value != "'null'":
             value = value[1:-1]
+        elif key in _LIST_KEYS and re.fullmatch(r"\[('[\w./<>-]+',?)+\]", value):
+            value = value.replace("'", "")
         if key not in ("force", "tune", "baseline", "margin", "jobs", "jobs_per_gpu"):
             typed.append(f"{key}={value}" if "=" in text else text)
     by_preset = tuned and "tune" not in map(key_of, overrides)

@@ -67,7 +67,7 @@ def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> 
     except HubUnavailable as reason:
         raise UserError(
             f"{folder} is no data set: `datasets` {reason}. Name a file in it, call one train, "
-            "or set task.source.subset."
+            "or set task.source.subset. For train.en and train.de, add task.text=en task.label=de."
         ) from reason
 
 
@@ -104,7 +104,12 @@ def _file_tables(split: str, path: Path, dialect: Dialect) -> dict[str, Table]:
 
 def _tables(split: str, place: str | list[str], task: TaskConfig, dialect: Dialect) -> dict[str, Table]:
     if isinstance(place, list):
-        columns = [*column_names(task.text or "source")[:1], *column_names(task.label or "target")[:1]]
+        first, second = parallel.languages(column_names(task.train)) or ("source", "target")
+        columns = [*column_names(task.text or first)[:1], *column_names(task.label or second)[:1]]
+        if parallel.languages(place) == columns[::-1]:
+            raise UserError(
+                f"task.{split} has {columns[1]} first, and the source is {columns[0]}. Swap its files."
+            )
         return {split: parallel.table([Path(name).expanduser() for name in place], columns, task.encoding)}
     path = Path(place).expanduser()
     if path.is_dir():
@@ -120,6 +125,7 @@ def _tables(split: str, place: str | list[str], task: TaskConfig, dialect: Diale
         near = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UserError(
             f"task.{split}={place}: there is no such file.{did_you_mean(str(path), near)} Check the path."
+            + f" For two parallel files, write task.{split}=[{place}]." * (place.count(",") == 1)
         )
     try:
         return hub_tables(place, task.source.subset)

@@ -26,7 +26,10 @@ class Prompt(SoftPrompt):
         from peft import PromptEmbedding, PromptTuningConfig
 
         config = PromptTuningConfig(prompt_tuning_init="SAMPLE_VOCAB", **self.sizes(model))
-        return PromptEmbedding(config, model.network.get_input_embeddings())
+        words = model.network.get_input_embeddings()
+        encoder = PromptEmbedding(config, words)
+        model.train_like_rows_of(words.weight, encoder.embedding.weight)
+        return encoder
 
     def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
         copy_into({"prompt": self._encoder.get_parameter("embedding.weight")}, delta)

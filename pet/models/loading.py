@@ -1,7 +1,7 @@
 """Loading a checkpoint for a task: with a head, or as a model that writes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -38,6 +38,7 @@ from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
 from pet.randomness import stream_seed
 
+_SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 _CPU = torch.device("cpu")
 
 
@@ -60,8 +61,11 @@ class Blueprint:
         self._build = build
         self._dropout = dropout
         with self._reading("config"):
-            self._config = self._changed_config()
+            own = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
+            self._config = self._changed(own)
         self.auto_class, self._class = self._classes()
+        if build.config and build.pretrained:
+            self._check_that_weights_fit(own)
         with self._reading("tokenizer"):
             self.tokenizer = load_tokenizer(checkpoint, bpe, any(shape.pairs for shape in shapes))
             self._spellings = add_tokens(self.tokenizer, build.added_tokens)
@@ -129,9 +133,20 @@ class Blueprint:
             options |= {"quantization_config": settings, "device_map": {"": device}}
         return options
 
-    def _changed_config(self) -> Any:
+    def _check_that_weights_fit(self, own: Any) -> None:
+        with self._reading("config"), torch.device("meta"):
+            there, needed = (
+                {(name, weight.shape) for name, weight in self._from_config(config).named_parameters()}
+                for config in (own, self._config)
+            )
+        if lacking := sorted(needed - there):
+            raise UserError(
+                f"{self._checkpoint.name} has no {lacking[0][0]} of the size that model.config asks for. "
+                "Other sizes need model.pretrained=false."
+            )
+
+    def _changed(self, config: Any) -> Any:
         checkpoint, changes = self._checkpoint, self._build.config
-        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
         if not changes:
             return config
         # In the file's own words, from which the class works out the sizes that follow from others.
@@ -140,10 +155,9 @@ class Blueprint:
         if "vocab_size" in changes:
             raise UserError("model.config.vocab_size follows from the tokenizer. Drop it, and see model.bpe.")
         if unknown := [key for key in changes if key not in known]:
-            sizes = [key for key in known if type(getattr(config, key)) is int and not key.endswith("_id")]
             raise UserError(
                 f"{config.model_type} has no model.config.{unknown[0]}.{did_you_mean(unknown[0], known)} "
-                f"Its sizes are {', '.join(sizes)}."
+                f"Its sizes are {_sizes(config.to_dict())}."
             )
         # BART's file says its depth twice, under two names.
         others = {k: v for k, v in checkpoint.settings.items() if config.attribute_map.get(k) not in changes}
@@ -176,9 +190,11 @@ class Blueprint:
             f"Use model=smollm2 or model=gpt2{other}."
         )
 
-    def _from_config(self) -> Any:
+    def _from_config(self, config: Any = None) -> Any:
         return self.auto_class.from_config(
-            deepcopy(self._config), dtype=torch.float32, trust_remote_code=self._checkpoint.runs_code
+            deepcopy(config or self._config),
+            dtype=torch.float32,
+            trust_remote_code=self._checkpoint.runs_code,
         )
 
     def _random(self) -> Any:
@@ -205,14 +221,9 @@ class Blueprint:
             )
         not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if random := sorted(name for name in not_loaded if not describe(network).is_head(name)):
-            cure = (
-                "Other sizes under model.config need model.pretrained=false"
-                if self._build.config
-                else "Save or download the model again"
-            )
             raise UserError(
                 f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
-                f"or has them in another shape than config.json says. {cure}."
+                "or has them in another shape than config.json says. Save or download the model again."
             )
         return network, set(report["missing_keys"])
 
@@ -227,6 +238,8 @@ class Blueprint:
         model = self._class(network, self.tokenizer, self._shapes, self._max_length)
         if self._spellings:
             model.added_rows = AddedRows(model.architecture, self._spellings)
+            for table, rows in zip(model.architecture.word_weights, model.added_rows.rows, strict=True):
+                model.train_like_rows_of(table, rows)
         return model
 
     def _special_tokens(self, own: Any) -> GenerationConfig:
@@ -270,7 +283,7 @@ class Blueprint:
                 "model.trust_remote_code=true (to use a run, --trust-remote-code)."
             )
         if self._build.config:
-            return "Check the values under model.config."
+            return f"Check the values under model.config, with {_sizes(self._checkpoint.settings)}."
         verb = "write" if self._shapes[0].writing else "classify"
         return f"Check that {self._checkpoint.folder} holds a whole model that can {verb} text."
 
@@ -300,6 +313,11 @@ def check_length(model: Model, tokenizer: Any) -> None:
     least = tokenizer.num_special_tokens_to_add(pair=pairs) + (4 if model.shapes[0].writing else 1 + pairs)
     if max_length < least:
         raise UserError(f"data.max_length={max_length} leaves no room for text. Set it to {least} or more.")
+
+
+def _sizes(settings: Mapping[str, Any]) -> str:
+    sizes = (key for key, value in settings.items() if type(value) is int and re.search(_SIZE, key))
+    return ", ".join(sizes)
 
 
 def _settings_for(tokenizer: Any, config: Any) -> dict[str, Any]:

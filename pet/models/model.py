@@ -27,6 +27,7 @@ from pet.models.storage import values_in
 _ATTENTION = ["query", "key", "value", "attention_output"]
 # Among the parameters that train under every method, those of added tokens have names that start so.
 ADDED = "added_rows"
+_USUAL_SPREAD = 0.2  # Of the values in a table of embeddings, at most.
 
 
 class Model(nn.Module, ABC):
@@ -55,6 +56,7 @@ class Model(nn.Module, ABC):
         self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
         self.prefix_length = 0  # The positions that keys and values in front of each row take.
         self.padded_because: str | None = None
+        self.rate_factors: dict[Tensor, float] = {}  # See `train_like_rows_of`.
         # Both are taken now, before a method adds layers and parameters of its own.
         self.backbone_size = sum(map(values_in, self.backbone_parameters().values()))
         self._linear_layers = {
@@ -101,6 +103,12 @@ class Model(nn.Module, ABC):
         self.requires_grad_(False)
         for parameter in parameters:
             parameter.requires_grad_(True)
+
+    def train_like_rows_of(self, table: Tensor, parameter: Tensor) -> None:
+        """Adam's steps have one size, and T5's embeddings are over a hundred times as large as others'."""
+        if not table.is_meta:
+            spread = float(table.detach()[:: 1 + len(table) // 1024].float().std())
+            self.rate_factors[parameter] = max(1, round(spread / _USUAL_SPREAD))
 
     def parameters_of(self, modules: Iterable[nn.Module]) -> dict[str, nn.Parameter]:
         """Those of the backbone that lie in these modules."""

@@ -27,7 +27,7 @@ from peft import PeftModel
 from transformers import AutoConfig, {imports}, AutoTokenizer
 
 config = AutoConfig.from_pretrained({folder!r}{trust})  # has any label names, and the vocabulary's size
-backbone = {auto_class}.from_pretrained(
+backbone = {auto_class}.from_pretrained(  # the adapter has any tensor that this calls new or mismatched
     {backbone!r}, revision={revision!r}, config=config, ignore_mismatched_sizes=True{storage}
 )
 {search}model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
@@ -72,6 +72,7 @@ _ABOVE_THRESHOLDS = (
 def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.checkpoint
     task, build, writes = manifest.task, manifest.build, isinstance(run.tasks[0], WritingTask)
+    tokens = build.added_tokens
     header: dict[str, Any] = {
         "library_name": "transformers" if merged else "peft",
         "pipeline_tag": "text-generation" if writes else "text-classification",
@@ -87,7 +88,7 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
         "Longest row": f"{manifest.max_length} tokens",
     }
     facts |= {"Model": "; ".join(changes)} if (changes := build_facts(build)) else {}
-    facts |= {"Added tokens": " ".join(build.added_tokens)} if build.added_tokens else {}
+    facts |= {"Added tokens, which a text must spell just so": " ".join(tokens)} if tokens else {}
     facts |= {"Prompt": repr(task.prompt)} if task.prompt else {}
     if run.result:
         sizes = run.result["parameters"]

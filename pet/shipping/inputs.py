@@ -49,11 +49,12 @@ def python_table(rows: Iterable[Any]) -> Table:
     return Table("rows", records, once=True)
 
 
-def dialect_for(task: TaskConfig, need_labels: bool) -> Dialect:
+def dialect_for(kind: Task, need_labels: bool) -> Dialect:
     """A new file may have been saved in another way than those that the run had."""
+    task, writes = kind.config, bool(kind.head_shape().writing)
     plain = ["text", *["text_pair"] * bool(task.text_pair), *["label"] * (need_labels and bool(task.label))]
     texts = [*column_names(task.text), *column_names(task.text_pair), *column_names(task.label)[:need_labels]]
-    return Dialect(expected=list(dict.fromkeys([*texts, *plain])), plain=plain)
+    return Dialect(expected=list(dict.fromkeys([*texts, *plain])), plain=plain, writes=writes, new=True)
 
 
 @contextmanager

@@ -17,6 +17,15 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
     for number, message in enumerate(given, start=1):
         found = message if isinstance(message, dict) else {}
         role, content = found.get("role", found.get("from")), found.get("content", found.get("value"))
+        if found.get("tool_calls") or found.get("function_call"):
+            raise ValueError(
+                f"message {number} calls a tool. Write the call as its content, or remove the row."
+            )
+        if isinstance(content, list):  # OpenAI's parts.
+            parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+            if not all(isinstance(part, str) for part in parts):
+                raise ValueError(f"message {number} has a part that is no text. Remove that part.")
+            content = "".join(map(str, parts))
         if not (isinstance(role, str) and isinstance(content, str)):
             raise ValueError(
                 f'message {number} lacks a role or a text. Write it as {{"role": "user", "content": "..."}}.'

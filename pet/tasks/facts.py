@@ -18,7 +18,11 @@ class Facts(Autoencoder):
         """A row to predict for may also be one text, with the relation's token in it."""
         columns = column_names(self.config.text)
         if len(columns) != 3 or (cells.is_new and not cells.find(columns[1])):
-            return Row(0, self._with_tokens(cells.texts()[0]), None, None)
+            if " @@ " in (text := cells.texts()[0]):
+                raise ValueError(
+                    "this line has ATOMIC's layout, and the file's first has not. Use one layout."
+                )
+            return Row(0, self._with_tokens(text), None, None)
         head, relation, tail = (cells.text(cells.value(name, "task.text"), name) for name in columns)
         token, known = f"<{relation.strip('<> ').lower()}>", self.config.added_tokens
         if token not in known:

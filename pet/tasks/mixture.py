@@ -105,7 +105,10 @@ class Tasks:
 def check_mixture(config: TaskConfig) -> None:
     names = [task.name for task in config.tasks]
     if config.temperature and config.mixing != "temperature":
-        raise UserError(f"task.temperature={config.temperature:g} needs task.mixing=temperature. Add that.")
+        raise UserError(
+            f"task.temperature={config.temperature:g} needs task.mixing=temperature. Add that. "
+            "It is for several tasks: pet never samples the text that it writes."
+        )
     if config.kind != "multi":
         if names or config.weights or config.mixing != "proportional":
             raise UserError(

@@ -24,7 +24,9 @@ FIT_NOTES = {
 }
 
 
-def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
+def show_plan(
+    plan: Plan, result: Mapping[str, Any], continues: bool, row: Sequence[tuple[bool, str]]
+) -> None:
     """After a dry run the plan is the output; otherwise it is part of the progress."""
     console = out if plan.config.dry_run else err
     task, recipe, sizes = plan.config.task, plan.recipe, result["parameters"]
@@ -35,7 +37,7 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
         "task": _task(plan),
         "data": plan.dataset.source,
         "columns": f"\n{'':<11}".join(plan.columns),
-        "prompt": task.prompt and repr(task.prompt),
+        "a row": f"\n{'':<11}".join(_stretch(*each) for each in row[-2:]),
         "model": "; ".join(
             [
                 f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
@@ -73,6 +75,11 @@ def show_plan(plan: Plan, result: Mapping[str, Any], continues: bool) -> None:
         )
     table(console, rows)
     show_classes(console, result)
+
+
+def _stretch(has_labels: bool, text: str) -> str:
+    shown = text if len(text) < 160 else f"{text[:70]} ... {text[-80:]}"
+    return f"{'writes' if has_labels else 'reads '} {shown!r}"
 
 
 def show_result(run: Run) -> None:

@@ -23,8 +23,9 @@ def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch
         alike: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
         for name, parameter in named.items():
             exempt = name.endswith(".bias") or id(parameter) in norms or name in phase.own_rates
-            decay = 0.0 if exempt else config.weight_decay
-            alike.setdefault((phase.own_rates.get(name, rate), decay), []).append(parameter)
+            factor = model.rate_factors.get(parameter, 1)
+            decay = 0.0 if exempt else config.weight_decay / factor
+            alike.setdefault((phase.own_rates.get(name, rate * factor), decay), []).append(parameter)
         groups += [
             {"params": kind, "lr": lr, "peak_lr": lr, "weight_decay": decay}
             for (lr, decay), members in alike.items()

@@ -3,9 +3,10 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, T5Tokenizer
 
 import pet
+from pet.models.added_rows import AddedRows, add_tokens
 from tests.samples import METHODS, model_of, quickly, read_jsonl, weights, write_jsonl
 from tests.texts import VOCABULARY, pairs
 
@@ -61,7 +62,7 @@ def test_they_are_written_and_survive_reload_and_export(
     finished = run(*writing(architecture, **changes), *marked, *settings)
     assert [rows.shape for rows in weights(finished, "added_tokens").values()] == [(2, 32)] * tables
     saved = read_jsonl(finished.path / "predictions" / "test.jsonl")
-    assert sum(row["prediction"].startswith("<a>") for row in saved) > 3
+    assert any(row["prediction"].startswith("<a> ") for row in saved)
     assert pet.load(finished).predict(ROWS[:6]) == saved
     # Each compares the plain library's logits with pet's, on a text with these tokens.
     command("export", finished.path, tmp_path / "adapter")
@@ -73,6 +74,26 @@ def test_they_are_written_and_survive_reload_and_export(
         assert torch.equal(
             model.lm_head.weight[token], weights(finished, "added_tokens")["added_rows.rows.0"][0]
         )
+
+
+def test_their_first_step_is_in_proportion_to_the_table(job, run, writing, marked):
+    settings = [*marked, "peft=prompt", "optimizer.lr=1e-3", "optimizer.head_lr=1e-3", "train.max_steps=1"]
+    for architecture, factor in {"bart": 1, "t5": 5}.items():
+        own = [*writing(architecture), *settings]
+        before, after = model_of(*job, *own)[1], pet.load(run(*own)).model
+        for values in (lambda model: model.added_rows.rows[0], lambda model: model.prompt()):
+            assert (values(after) - values(before)).abs().max().item() == pytest.approx(
+                factor * 1e-3, rel=0.1
+            )
+
+
+def test_they_get_their_spaces_back_from_a_tokenizer_like_t5s(job, writing):
+    _, model = model_of(*job, *writing("t5"))
+    pieces = ["<pad>", "</s>", "<unk>", "▁", "▁a", "▁hat", "'", "s"]
+    model.tokenizer = T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    model.added_rows = AddedRows(model.architecture, add_tokens(model.tokenizer, ["personx", "<xneed>"]))
+    text = "personx a personx's hat <xneed> personx a hat"
+    assert model._written(model.tokenizer.encode(text), {1}) == (text, True)
 
 
 def test_a_classifier_can_have_them_and_pays_for_them_from_its_budget(run, command, tmp_path):

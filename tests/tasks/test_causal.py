@@ -37,6 +37,7 @@ def own(writer_folder, tmp_path):
         ({"instruction": "w1", "input": "w2", "output": "w3"}, ["task.kind=causal"], "<s> w1 w2 w3* </s>*"),
         ({"prompt": "w1", "completion": "w3"}, ["task.chat=true"], "<user> w1 </s> <assistant> w3* </s>*"),
         ({"messages": MESSAGES}, [], CHAT_TOKENS),
+        ({"messages": [{"role": who, "content": [{"text": text}]} for who, text in CHAT]}, [], CHAT_TOKENS),
         (
             {"conversations": [{"from": NAMES.get(who, who), "value": text} for who, text in CHAT]},
             [],
@@ -45,7 +46,17 @@ def own(writer_folder, tmp_path):
         ({"prompt": MESSAGES[:-1], "completion": MESSAGES[-1:]}, [], CHAT_TOKENS),
         ({"text": "w1 w2", "source": "web"}, ["task.kind=causal"], "<s> w1* w2* </s>*"),
     ],
-    ids=["completion", "prompt", "alpaca", "as chat", "messages", "sharegpt", "chat in two columns", "plain"],
+    ids=[
+        "completion",
+        "prompt",
+        "alpaca",
+        "as chat",
+        "messages",
+        "parts",
+        "sharegpt",
+        "chat in two columns",
+        "plain",
+    ],
 )
 def test_only_what_the_model_is_to_write_has_labels(job, own, row, settings, tokens):
     prepared, _ = model_of(*job, *own([row]), *settings)
@@ -89,6 +100,7 @@ def test_a_reply_owes_nothing_to_the_one_in_the_row(run, command, own, tmp_path)
         (MESSAGES[:-1], "llama", "line 2: the chat does not end with a message of the assistant"),
         (MESSAGES[-1:], "llama", "line 2: the chat has no message before"),
         ([MESSAGES[0], {"role": "assistant"}], "llama", "line 2: message 2 lacks a role or a text"),
+        ([MESSAGES[0], {"role": "assistant", "tool_calls": [1]}], "llama", "line 2: message 2 calls a tool"),
         (MESSAGES, "gpt2", "the model has no chat template"),
     ],
 )

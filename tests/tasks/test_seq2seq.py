@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -7,7 +8,7 @@ import sacrebleu
 import pet
 from pet.errors import UserError
 from pet.models.writers import EncoderDecoder
-from tests.samples import dataset_of, model_of, plan_of, read_jsonl, validations
+from tests.samples import dataset_of, model_of, plan_of, read_jsonl, tasks_and_dataset, validations
 from tests.shipping.test_export import card_of
 from tests.tables import write_csv
 from tests.texts import pairs, tokens_of, write_parallel
@@ -48,6 +49,45 @@ def test_files_of_unequal_length_are_refused_with_both_counts(corpus):
     (corpus / "train.de").write_text("yes\n" * 43)
     with pytest.raises(UserError, match=r"train.en has 44 lines and .*train.de has 43"):
         dataset_of("task=multi30k", f"task.train={corpus}")
+
+
+def test_the_files_endings_name_the_languages_and_show_a_swap(corpus):
+    train = f"task.train=[{corpus}/train.en,{corpus}/train.de]"
+    task = tasks_and_dataset("task=custom", train)[0].config
+    assert (task.kind, task.text, task.label) == ("seq2seq", "en", "de")
+    with pytest.raises(UserError, match=r"task\.test has de first"):
+        dataset_of("task=custom", train, f"task.test=[{corpus}/test.de,{corpus}/test.en]")
+
+
+@pytest.mark.parametrize(("name", "note"), [("three.txt", "\tCC-BY 2.0"), ("two.tsv", "")])
+def test_columns_without_names_are_not_guessed_at(tmp_path, name, note):
+    (tmp_path / name).write_text("".join(f"one of {n} cats\teine von {n} Katzen{note}\n" for n in range(30)))
+    with pytest.raises(UserError, match=r"task\.source\.header=\[source,target") as refused:
+        dataset_of(*OWN, f"task.train={tmp_path / name}")
+    header = re.search(r"task\.source\.header=\S+\]", str(refused.value))[0]
+    splits = dataset_of(*OWN, f"task.train={tmp_path / name}", header).splits.values()
+    assert {row.label for split in splits for row in split.rows} == {
+        f"eine von {n} Katzen" for n in range(30)
+    }
+
+
+def test_a_translation_stays_on_the_line_of_its_source(run, writing, command, tmp_path):
+    (tmp_path / "new.en").write_text("yes w1\n\nno w2\n\n")
+    predict = ["predict", run(*writing("gpt2"), "train.epochs=0").path, tmp_path / "new.en"]
+    assert "line 2: the line is blank" in command(*predict, status=2)
+    command(*predict, "--skip-invalid", "-o", tmp_path / "out.txt")
+    assert [*map(bool, (tmp_path / "out.txt").read_text().splitlines())] == [True, False, True]
+
+
+def test_the_plan_shows_a_row_and_what_the_model_will_not_get_as_meant(job, command, writing, corpus):
+    (corpus / "train.de").write_text("yes\n" * 42 + "žluť\nno\n")
+    settings = [*job, *writing("t5"), f"task.train={corpus}", "task.prompt=w1 {text} \\n", "dry_run=true"]
+    assert f"reads  'w1 {pairs('train')[0]['en']} <unk> </s>'\n           writes 'yes </s>'" in command(
+        *settings
+    )
+    prompt, labels = pet.run(*settings).result["warnings"][-2:]
+    assert "a backslash and an n" in prompt
+    assert "1 of 44 training labels, such as 'žluť'" in labels
 
 
 def test_a_line_without_its_translation_is_named(corpus):

@@ -18,6 +18,7 @@ from pet.errors import UserError
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _HALF_QUOTED = re.compile(r'^[^"]*([,;\t|]"[^"]*|"[,;\t|][^"]*)$')
+_NAMING = "Or name them all, as in task.source.header=[source,target,note]"
 _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 
 
@@ -27,11 +28,12 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
     if (
         dialect.plain
         and suffix not in (".csv", ".tsv")
-        and not (dialect.delimiter or _has_header(opening, expected))
+        and not (dialect.delimiter or dialect.header or _has_header(opening, expected))
     ):
-        blanks = sum(not line.strip() for line in file.lines())
-        notes = [f"{file.name} has {blanks:,} blank lines, which are no rows."] * bool(blanks)
-        return Table(file.name, partial(_plain_records, file, dialect.plain), notes=[*file.notes, *notes])
+        kept = file.last_line() if dialect.writes and dialect.new else 0
+        blanks = 0 if kept else sum(not line.strip() for line in file.lines())
+        notes = [f"Blank lines are no rows: {file.name} has {blanks:,}."] * bool(blanks)
+        return Table(file.name, partial(_plain_records, file, dialect, kept), notes=[*file.notes, *notes])
 
     # Excel reads and writes such a first line.
     declared = re.fullmatch(r'"?sep=(.)"?\r?', opening[0], re.IGNORECASE) if opening else None
@@ -66,16 +68,22 @@ def _has_header(opening: Sequence[str], expected: set[str]) -> bool:
     return bool((expected & names and ", " not in line) or is_list_of_names)
 
 
-def _plain_records(file: TextFile, columns: Sequence[str]) -> Iterator[Record]:
-    for where, cells in _bare_lines(file):
+def _plain_records(file: TextFile, dialect: Dialect, blanks_until: int) -> Iterator[Record]:
+    """Up to that line, a blank one is a row without text."""
+    columns = dialect.plain
+    fault = f"expected {' and '.join(columns)} with tabs between, or a first line that names the columns."
+    if dialect.writes:
+        cure = "For labels in a file of their own, add --labels" if dialect.new else _NAMING
+        fault = f"expected two texts with one tab between, or a first line that names the columns. {cure}."
+    for number, (where, cells) in enumerate(_bare_lines(file), start=1):
         if "".join(cells).strip():
             # The first column takes any further tabs.
             cut = max(1, len(cells) - len(columns) + 1)
             values = dict(zip(columns, ["\t".join(cells[:cut]), *cells[cut:]], strict=False))
-            fault = (
-                f"expected {' and '.join(columns)} with tabs between, or a first line that names the columns."
-            )
-            yield Record(where, values, None if len(values) == len(columns) else fault)
+            is_unclear = dialect.writes and len(cells) > len(columns) > 1
+            yield Record(where, values, fault if is_unclear or len(values) < len(columns) else None)
+        elif number < blanks_until:
+            yield Record(where, {}, "the line is blank. Give it a text, or remove it.")
 
 
 def _bare_lines(file: TextFile) -> Iterator[grid.Line]:

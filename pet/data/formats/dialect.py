@@ -16,8 +16,13 @@ class Dialect:
     expected: Sequence[str] = ()  # Names by which to know that line.
     # In plain text without such a line, what each tab-separated part of a line is. Empty if it needs one.
     plain: Sequence[str] = ()
+    # Where the model writes, a further tab may be in either text, and an answer is known by its line.
+    writes: bool = False
+    new: bool = False  # Whether these are rows to predict for.
 
     @classmethod
     def of(cls, task: TaskConfig, plain: Sequence[str] = ()) -> Self:
         expected = [name for key in (task.text, task.text_pair, task.label) for name in column_names(key)]
-        return cls(task.encoding, task.delimiter, task.sheet, task.source.header, expected, plain)
+        return cls(
+            task.encoding, task.delimiter, task.sheet, task.source.header, expected, plain, bool(plain)
+        )

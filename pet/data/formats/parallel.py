@@ -1,5 +1,6 @@
 """Two text files whose lines belong together, as in a corpus for translation."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from pet.errors import UserError
 
 def table(paths: Sequence[Path], columns: Sequence[str], encoding: str | None) -> Table:
     first, second = files = [TextFile.open(path, str(path), encoding) for path in paths]
-    if len({*(counts := [*map(_length, files)])}) > 1:
+    if len({*(counts := [file.last_line() for file in files])}) > 1:
         raise UserError(
             f"{first.name} has {counts[0]:,} lines and {second.name} has {counts[1]:,}. "
             "Give each line of one its partner, on the same line of the other."
@@ -20,9 +21,10 @@ def table(paths: Sequence[Path], columns: Sequence[str], encoding: str | None) -
     return Table(name, partial(_records, name, files, columns), notes=[*first.notes, *second.notes])
 
 
-def _length(file: TextFile) -> int:
-    """Without the blank lines that editors leave at the end."""
-    return max((number for number, line in enumerate(file.lines(), start=1) if line.strip()), default=0)
+def languages(names: Sequence[str]) -> list[str] | None:
+    """Of two files that end in theirs, as train.en and train.de.gz do."""
+    endings = [Path(name.removesuffix(".gz")).suffix[1:] for name in names]
+    return endings if len({*endings}) == 2 and all(re.fullmatch("[a-z]{2}", end) for end in endings) else None
 
 
 def _records(name: str, files: Sequence[TextFile], columns: Sequence[str]) -> Iterator[Record]:

@@ -78,6 +78,10 @@ class TextFile:
         with opened(self.path, self.name) as file:
             yield from decoded(file, self.name, self.encoding, self.newline)
 
+    def last_line(self) -> int:
+        """Its number, without the blank lines that editors leave at the end."""
+        return max((number for number, line in enumerate(self.lines(), start=1) if line.strip()), default=0)
+
     def opening(self) -> list[str]:
         """The first few lines that hold anything, or the start of one too long to be a row."""
         text = first_bytes(self.path, self.name).decode(self.encoding, "replace").lstrip("\ufeff")

@@ -1,6 +1,8 @@
 """What decoders and encoder-decoders have in common: logits at the targets, and the search for a text."""
 
+import re
 from abc import ABC, abstractmethod
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -60,7 +62,17 @@ class Writer(Model, ABC):
         kept = list(takewhile(lambda token: token not in ends, ids))
         known = [token for token in kept if token < len(self.tokenizer)]  # A table may have spare rows.
         text = self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        if self._unspaced:
+            text = self._unspaced.sub(r" \1", text)
         return Written(text.strip(), len(kept) < len(ids))
+
+    @cached_property
+    def _unspaced(self) -> re.Pattern[str] | None:
+        """T5's tokenizer forgets the spaces around an added token. They are then set as around a word."""
+        tokenizer, ids = self.tokenizer, self.added_rows.ids.tolist() if self.added_rows else []
+        tokens = sorted(tokenizer.convert_ids_to_tokens(ids), key=len, reverse=True)
+        lost = [t for t in tokens if f"a{t}" in tokenizer.decode(tokenizer.encode(f"a {t}"))]
+        return re.compile(rf"\s*({'|'.join(map(re.escape, lost))})(?: (?=[.,;:!?]|'s\b))?") if lost else None
 
 
 TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")

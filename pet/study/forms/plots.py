@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from pet.metrics import scale_of
 from pet.study.across import size_series
 from pet.study.choice import shared_seeds
 from pet.study.comparison import Comparison
@@ -193,10 +194,11 @@ def _with_front(axes: Axes, contest: Contest, costs: Mapping[Entry, float], styl
 def _curves(contest: Contest, styles: Styles) -> Iterator[Plot]:
     # A run that chose its checkpoint by the loss may have no other curve.
     watched = contest.recommended.result.watched
-    figure, axes = _axes("step", f"validation {watched}{' times 100' * (watched == 'loss')}")
+    figure, axes = _axes("step", f"validation {watched}", left=0.72)
+    unit = [1, scale_of(watched).points if watched != contest.result.metric else 1]
     for entry in (entry for entry in contest.entries if entry.result.watched == watched):
         style = styles[entry.label]
-        curves = [run.curve for run in entry.runs.values() if run.curve is not None and len(run.curve)]
+        curves = [run.curve / unit for run in entry.runs.values() if run.curve is not None and len(run.curve)]
         if curves:
             # One line with gaps draws much faster than a line for each seed.
             apart = np.concatenate([part for curve in curves for part in (curve, [[np.nan] * 2])])

@@ -26,7 +26,7 @@ def overview(comparison: Comparison) -> str:
     scales = {contest.result.metric: contest.scale for contest in comparison.contests}
     plain = sorted(name for name, scale in scales.items() if scale.points == 1 and not scale.relative)
     units = ["the metric times 100"] * any(scale.points != 1 for scale in scales.values())
-    units += [f"for {listed(plain)} the metric's own unit"] * bool(plain)
+    units += [f"{f'for {listed(plain)} ' * bool(units)}the metric's own unit"] * bool(plain)
     sentences = [
         listed(parts),
         *[f"Scores and differences are in points: {', or '.join(units)}"] * bool(units),

@@ -162,6 +162,8 @@ def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profil
     raise UserError(
         f"Can't tell which column of {table.name} is {what}: {doubt}. "
         f"Its columns are {quoted(profiles)}. Set {cure}."
+        + " For plain text, set task.kind=causal or autoencoder."
+        * table.name.lower().endswith(".txt")
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pet.config.schema import TaskConfig
 from pet.data.profile import profiles_of
 from pet.data.source import Table
-from pet.data.spelling import column_key
+from pet.data.spelling import column_key, quoted
 from pet.errors import UserError
 from pet.tasks.autoencoder import Autoencoder
 from pet.tasks.causal import Causal
@@ -36,10 +36,20 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     if task.source.is_published:
         return task, []
     profiles, kind = profiles_of(table), kind_of(task)
+    if not task.text and all(len(name.split()) > 2 for name in profiles):
+        header = "[source,target]" if len(profiles) == 2 else "[text]"
+        raise UserError(
+            f"{table.name} seems to have no header: its first line is {quoted(profiles)}. "
+            f"Add a line that names the columns, or name them as in task.source.header={header}."
+        )
     task, alone = as_spelled(task, profiles, table), issubclass(kind, Autoencoder)
     if alone and task.label:
         raise UserError(f"task.kind={task.kind} rebuilds its text, and has no task.label. Drop it.")
     chats = {name: profile for name, profile in profiles.items() if profile.chats}
+    if chats and not issubclass(kind, Causal) and not task.text:
+        raise UserError(
+            f"{table.name} holds chats, which are for task.kind=causal with a model such as smollm2."
+        )
     if issubclass(kind, Causal) and chats and task.text in (None, *chats):
         task = replace(task, text=task.text or first_named(chats, _GIVEN) or next(iter(chats)), chat=True)
         task = replace(task, label=task.label or first_named(free_columns(task, profiles), _WRITTEN[:2]))
@@ -62,8 +72,8 @@ def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: 
         task = replace(task, label=first_named(free_columns(task, profiles), _WRITTEN))
     if not task.text:
         free = free_columns(task, profiles)
-        both = [first_named(free, [name]) for name in ("instruction", "input")]
-        if all(both):  # As in Alpaca's files, where the input is often empty.
+        both = [first_named(free, names) for names in (["instruction", "question"], ["input", "context"])]
+        if all(both):  # As in Alpaca's and Dolly's files, where the second is often empty.
             task = replace(task, text=[*filter(None, both)])
         elif is_pair and not task.label and (needs_label or "text" not in texts):
             task = replace(task, text=first_named(free, _GIVEN) or texts[0])
