@@ -29,9 +29,8 @@ write_submission: false  # also predict the unlabelled official test set, in the
 task:
   name: ???  # names the run, and the task's subfolder of data.dir
   about: null  # one line that says what the task is
-  # classification, multilabel, regression, multiple_choice, aspect or spans, which auto tells from the rows;
-  # or a kind that writes text: seq2seq, causal, autoencoder or facts
-  kind: classification
+  # The kinds that write text are seq2seq, causal, autoencoder and facts.
+  kind: classification  # or multilabel, regression, multiple_choice, aspect, spans; auto tells from the rows
   _target_: null  # a Task class of your own, in place of kind
   train: null  # your own rows: a file, [two,parallel] ones, a folder or a hub name; null reads data.dir or source.hub
   validation: null  # with train, the validation rows; null cuts them from train
@@ -135,12 +134,12 @@ train:
   warmup: 0.06  # a share of the steps if below 1, else a number of steps
   max_grad_norm: 1.0  # clip the gradient to this norm; null never clips
   max_grad_norms:  # clip a part apart, to a norm of its own; null leaves it with the rest
-    encoder: null
-    decoder: null
-    embeddings: null
-  # Changes along the way, as in [{epoch: 2, optimizer: sgd, lr: 0.1}]. Each has the epoch or the step after
-  # which it holds, and any of optimizer, lr, head_lr, momentum, betas, eps, weight_decay, schedule and warmup.
-  regime: []
+    encoder: null  # its layers, and what a method adds to them
+    decoder: null  # the same
+    embeddings: null  # the tables, the output layer and added tokens
+  # An entry has the epoch or the step after which it holds, and any of optimizer, lr, head_lr, momentum, betas,
+  # eps, weight_decay, schedule and warmup.
+  regime: []  # changes along the way, as in [{epoch: 2, optimizer: sgd, lr: 0.1}]
   log_every: 10  # steps between lines of history
   eval_every: null  # steps between validations; null is once per epoch
   checkpoint_seconds: 120  # seconds between checkpoints; null saves none by the clock

@@ -76,7 +76,7 @@ class SoftPrompt(VirtualTokens):
 
     def attach(self, model: Model) -> None:
         super().attach(model)
-        model.prompt = self.vectors
+        model.prompt, model.prompt_length = self.vectors, self.tokens + self.further_positions(model)
 
     def further_positions(self, model: Model) -> int:
         return int(model.start_token is not None)

@@ -32,7 +32,7 @@ from pet.models.classifier import Classifier
 from pet.models.head_shape import HeadShape, are_own
 from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
-from pet.models.storage import DTYPES, hold_narrow, in_full_precision, quantization
+from pet.models.storage import DTYPES, hold_narrow, import_bitsandbytes, in_full_precision, quantization
 from pet.models.tokenizer import load_tokenizer
 from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
@@ -40,6 +40,8 @@ from pet.randomness import stream_seed
 
 _SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 _CPU = torch.device("cpu")
+
+import_bitsandbytes()
 
 
 class Blueprint:

@@ -52,8 +52,9 @@ class Model(nn.Module, ABC):
         self.sharded = False
         self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Packable) else None
         self._call_network: Callable[..., Any] = network.__call__
-        # A method may set these three.
+        # A method may set these.
         self.prompt: Callable[[], Tensor] | None = None  # [tokens, width], to stand before each row
+        self.prompt_length = 0  # The tokens that it puts in front of each row, with any start token.
         self.prefix_length = 0  # The positions that keys and values in front of each row take.
         self.padded_because: str | None = None
         self.rate_factors: dict[Tensor, float] = {}  # See `train_like_rows_of`.
@@ -166,11 +167,6 @@ class Model(nn.Module, ABC):
     def _ending_in(self, endings: Sequence[str]) -> list[str]:
         patterns = [f"*.{ending}" for ending in endings]
         return [name for name in self._linear_layers if any(fnmatchcase(f".{name}", p) for p in patterns)]
-
-    @property
-    def prompt_length(self) -> int:
-        """The tokens that a prompt puts in front of each row."""
-        return 0 if self.prompt is None else len(self.prompt()) + (self.start_token is not None)
 
     def checkpoint_activations(self) -> None:
         """From now on, training keeps only each block's input, and computes the rest again."""

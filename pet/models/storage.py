@@ -5,9 +5,12 @@ Only their storage is narrow. Vectors, the head and whatever trains are fp32, an
 """
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -16,9 +19,23 @@ from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
 from pet.config.schema import Quantization
+from pet.logs import quiet
 from pet.models.architectures import Architecture
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def import_bitsandbytes() -> None:
+    """Before peft does. On some CPUs, its import would go to the hub for a kernel, and run that."""
+    if "bitsandbytes" not in sys.modules and find_spec("bitsandbytes"):
+        kernels = sys.modules.get("kernels")
+        sys.modules["kernels"] = None  # type: ignore[assignment]
+        try:
+            with quiet("bitsandbytes"), suppress(ImportError):
+                import_module("bitsandbytes")
+        finally:
+            del sys.modules["kernels"]
+            sys.modules.update({"kernels": kernels} if kernels else {})
 
 
 def quantization(bits: Quantization, architecture: Architecture) -> BitsAndBytesConfig:

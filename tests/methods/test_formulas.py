@@ -204,9 +204,9 @@ def test_adaloras_penalty_is_the_one_that_pefts_own_forward_pass_adds(job):
 def test_adaloras_ranks_fall_to_the_budget_and_no_earlier_checkpoint_is_chosen(run, monkeypatch):
     update, ranks = Trainer._update, []
 
-    def counted(trainer, phase, *rest):
-        update(trainer, phase, *rest)
-        ranks.append([int(p.count_nonzero()) for name, p in phase.parameters.items() if "lora_E" in name])
+    def counted(trainer, running, step):
+        update(trainer, running, step)
+        ranks.append([int(p.count_nonzero()) for name, p in running.trained.items() if "lora_E" in name])
 
     monkeypatch.setattr(Trainer, "_update", counted)
     # By this metric, the first checkpoint would win.

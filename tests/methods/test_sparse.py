@@ -91,14 +91,14 @@ def test_after_the_prelude_gradients_and_optimizer_state_have_size_k(run, method
     def dense_copies():
         return sum(isinstance(o, torch.Tensor) and o.shape == (48, 32) for o in gc.get_objects())
 
-    def watched(trainer, phase, step, optimizer):
+    def watched(trainer, running, step):
         gradients = sum(
             p.grad.numel() for p in trainer.model.backbone_parameters().values() if p.grad is not None
         )
-        update(trainer, phase, step, optimizer)
+        update(trainer, running, step)
         if step == 1:
-            state = sum(entry["exp_avg"].numel() for entry in optimizer.state.values())
-            seen[phase.selectable] = (gradients, state, dense_copies())
+            state = sum(entry["exp_avg"].numel() for entry in running.optimizer.state.values())
+            seen[running.phase.selectable] = (gradients, state, dense_copies())
 
     monkeypatch.setattr(Trainer, "_update", watched)
     counts = run(f"peft={method}", "peft.density=0.05").result["parameters"]

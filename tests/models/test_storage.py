@@ -1,10 +1,13 @@
 """model.dtype and model.quantize, the latter on bitsandbytes' CPU back end."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import pet
-from pet.models.storage import in_full_precision
+from pet.models.storage import import_bitsandbytes, in_full_precision
 from tests.samples import METHODS, losses, model_of, quickly, read_jsonl, weights
 from tests.texts import ENCODER_DECODERS, pairs
 
@@ -128,3 +131,15 @@ def test_the_estimate_follows_the_keys_that_save_memory(run, writing):
     )
     assert all(other["activations"] < 0.7 * whole["activations"] for other in others)
     assert dense["training"] == pytest.approx(4 * dense["weights"], rel=0.1)
+
+
+def test_importing_bitsandbytes_asks_the_hub_for_no_kernel(tmp_path, monkeypatch):
+    """With a stand-in, since the real one asks on some processors only."""
+    (tmp_path / "bitsandbytes.py").write_text(
+        "try:\n    from kernels import get_kernel\nexcept ImportError:\n    get_kernel = None\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "kernels", kernels := SimpleNamespace(get_kernel=print))
+    monkeypatch.delitem(sys.modules, "bitsandbytes")
+    import_bitsandbytes()
+    assert (sys.modules.pop("bitsandbytes").get_kernel, sys.modules["kernels"]) == (None, kernels)

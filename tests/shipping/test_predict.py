@@ -104,7 +104,7 @@ def test_truncated_rows_and_unknown_labels_are_reported(lora_run, tmp_path, caps
     ("arguments", "expected"),
     [
         ("predict {run} {tmp}/none.jsonl", "There is no file"),
-        ("predict {run} {file} --output {tmp}/out.parquet", ".jsonl, .csv, .tsv and .xlsx"),
+        ("predict {run} {file} --output {tmp}/out.parquet", ".tsv, .xlsx and .txt"),
         ("predict {run} {file} --output {file}", "would overwrite"),
         ("predict {run} {file} --output {tmp}", "is a folder"),
         ("predict {tmp}/none {file}", "There is no run folder"),

@@ -124,12 +124,12 @@ def test_micro_batches_change_no_loss(run, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["multiple_choice", "spans"])
 @pytest.mark.parametrize("architecture", ["electra", "gpt2"])
-def test_an_unknown_architecture_runs_it_padded_and_a_row_does_not_depend_on_its_neighbours(
+def test_on_an_unknown_architecture_or_a_decoder_a_row_does_not_depend_on_its_neighbours(
     run, model_folder, tmp_path, kind, architecture
 ):
     finished = run(*of_kind(kind, tmp_path, 30), f"model.name={model_folder(architecture)}")
     model, rows = pet.load(finished), KINDS[kind][0](6)
-    assert not finished.result["packed"]
+    assert finished.result["packed"] == (architecture == "gpt2")
     torch.testing.assert_close(
         scores(model.predict(rows)), torch.cat([scores(model.predict([row])) for row in rows])
     )
