@@ -140,6 +140,7 @@ def test_importing_bitsandbytes_asks_the_hub_for_no_kernel(tmp_path, monkeypatch
     )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "kernels", kernels := SimpleNamespace(get_kernel=print))
-    monkeypatch.delitem(sys.modules, "bitsandbytes")
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)  # So that any real one comes back.
+    del sys.modules["bitsandbytes"]
     import_bitsandbytes()
-    assert (sys.modules.pop("bitsandbytes").get_kernel, sys.modules["kernels"]) == (None, kernels)
+    assert (sys.modules["bitsandbytes"].get_kernel, sys.modules["kernels"]) == (None, kernels)
