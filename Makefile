@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-sharding bench-sparse bench-sweep
+.PHONY: install demo test lint check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-pipeline bench-sharding bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ bench: install
 
 bench-growth: install
 	$(BIN)/python experiments/growth.py
+
+bench-pipeline: install
+	$(BIN)/python experiments/pipeline.py
 
 bench-sharding: install
 	$(BIN)/python experiments/sharding.py

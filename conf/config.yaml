@@ -102,13 +102,18 @@ optimizer:
 
 hardware:
   device: ???  # set by the choice of hardware
-  strategy: auto  # ddp: each process has the whole model; fsdp: each has a slice; auto: one process, else ddp
-  processes: null  # of one job; null is what torchrun started, or under ddp and fsdp one per GPU, or 2 on a CPU
+  strategy: auto  # each process has the whole model (ddp), a slice (fsdp) or a stage (pipeline); auto is ddp
+  processes: null  # of one job; null is what torchrun started, 1 under auto, else one per GPU or 2 on a CPU
   devices: null  # the GPUs to use, such as [2,3]; null is any
   threads: null  # of each process; null shares out the cores
   precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, else fp32
   packing: auto  # true: no padding, or an error; false: pad; auto: no padding where it is exact
   compile: false  # run the model through torch.compile, once for all batch shapes
+  schedule: 1f1b  # of a pipeline: one forward, one backward; or gpipe, all forward and then all backward
+  partition: null  # the partition.json that `pet partition` wrote; null plans the stages on the spot
+  cuts: null  # or by hand, the first block of each stage but the first: [layer.4,layer.8], or decoder
+  bandwidth: 12.0  # between two stages, in GB/s, for planning them
+  max_memory_mb: null  # the most that a stage may take, besides the libraries
 
 data:
   dir: ${oc.env:PET_DATA_DIR,null}  # a folder with one subfolder per task; null reads the hub

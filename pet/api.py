@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +17,9 @@ from pet.errors import PetError, UserError
 from pet.files import fingerprint
 from pet.hardware.team import meet
 from pet.hardware.workers import in_workers
-from pet.logs import job_log, log
+from pet.logs import job_log, log, quiet
 from pet.plan import Plan, plan_job
+from pet.processes import isolated
 from pet.runs.attempts import read_attempt, record_failure
 from pet.runs.locks import Busy
 from pet.runs.result import Run, finished_result
@@ -115,6 +117,8 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
             return Run(result, plan.folder)
         try:
             if team.size < plan.hardware.processes and not config.dry_run:
+                if plan.hardware.staged:  # A mistake may lie in the very number of processes.
+                    isolated(partial(_check, make_plan))
                 return _in_workers(plan, partial(run_planned, make_plan, sweep))
             # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
             from pet.job import run_job
@@ -128,6 +132,13 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
                     f"To go on, run the same command, or: pet resume {shlex.join([str(plan.folder), *own])}"
                 ]
             raise
+
+
+def _check(make_plan: Callable[[], Plan]) -> None:
+    from pet.preparation import Preparation
+
+    with job_log(logging.NullHandler()), quiet("transformers"):
+        Preparation(make_plan())
 
 
 def _in_workers(plan: Plan, work: Callable[[], Run]) -> Run:

@@ -35,6 +35,7 @@ from pet.runs.locks import Busy, claimed
 from pet.runs.mistakes import write_mistakes
 from pet.runs.result import Result, finished_result, recording_failure, write_result
 from pet.runs.tracking import Tracker, tracked
+from pet.staging import cuts_for
 from pet.terminal.progress import training_progress, working_on
 from pet.terminal.summary import show_plan
 from pet.training.baselines import Baselines, baselines_of
@@ -42,6 +43,8 @@ from pet.training.checkpoints import Checkpoints
 from pet.training.evaluation import Evaluation, evaluate, worst_mistakes
 from pet.training.loop import Trainer
 from pet.training.micro_batches import MicroBatches
+from pet.training.pipeline import Pipeline
+from pet.training.steppers import DataParallel, Stepper
 
 
 @quiet("transformers")
@@ -73,12 +76,13 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
             return finished
         if plan.hardware.sharded or plan.build.is_narrow:
             stack.enter_context(sparing_memory())
-        team = team.over(plan.hardware.backend)
+        team = team.over(plan.hardware.backend, plan.hardware.staged)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
         if trained:
             plan.tasks.fitted = trained.manifest.fitted
-        model = prepared.load_model(accelerator, trained, team)
+        cuts = cuts_for(prepared, accelerator.device, team) if team.staged else []
+        model = prepared.load_model(accelerator, trained, team, cuts)
         micro_batches = MicroBatches.of(plan.config.train, plan.hardware.gpu, team)
         job = _Job(prepared, accelerator, team, model, micro_batches, in_sweep)
         if team.leads:
@@ -131,6 +135,8 @@ class _Job:
         plan, hardware, team = self.plan, self.plan.hardware, self.team
         result: Result = planned | {"packed": self.model.packed}
         result["environment"] = environment(hardware.name, hardware.threads, team.size)
+        if stages := self.model.stages:
+            result["environment"]["cuts"] = [self.prepared.blocks[cut] for cut in stages.cuts]
         with signals.deferred(), self._attempt(result) as (folder, checkpoints, tracker):
             load = LoadMeter(team.local_size)
             trainer = self._train(folder, checkpoints, tracker)
@@ -203,9 +209,7 @@ class _Job:
                 tasks=plan.tasks,
                 method=plan.method,
                 recipe=plan.recipe,
-                micro_batches=self.micro_batches,
-                accelerator=self.accelerator,
-                team=self.team,
+                stepper=self._stepper(),
                 checkpoints=checkpoints,
                 train=self.prepared.of_each_task("train"),
                 validation=self.prepared.of_each_task("validation"),
@@ -213,6 +217,14 @@ class _Job:
             )
             trainer.fit()
         return trainer
+
+    def _stepper(self) -> Stepper:
+        parts, asked = (self.model, self.micro_batches, self.accelerator), self.plan.config.hardware
+        if stages := self.model.stages:
+            return Pipeline(
+                *parts, stages, asked.schedule, self.plan.pipeline_rows, bool(asked.max_memory_mb)
+            )
+        return DataParallel(*parts)
 
     def _score(self, result: Result, folder: Path | None, pause: Callable[[], None] | None = None) -> None:
         """Add the metrics that `result` lacks, and write the predictions behind them."""

@@ -19,6 +19,7 @@ from pet.hardware.devices import Hardware, choose_hardware
 from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.build import Build, train_bpe
 from pet.models.checkpoint import Checkpoint, find_checkpoint, is_at_hand
+from pet.partition.cuts import given_cuts
 from pet.runs.attempts import is_untidy
 from pet.runs.folder import find_folder, study_folder, submission_path
 from pet.runs.result import FORMAT, Result
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from pet.models.loading import Blueprint
 
 T = TypeVar("T")
+
+# More of them shrink a pipeline's bubble, and make for smaller and slower products.
+_MICRO_BATCHES_PER_STAGE = 4
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ class Plan:
         """A dry run downloads no weights, and without them does not know its identity."""
         return self.build.pretrained and not self.checkpoint.has_weights
 
+    @property
+    def pipeline_rows(self) -> int:
+        """Of a pipeline's micro-batch, on average."""
+        whole, asked = self.recipe.batch_size * self.recipe.duplicates, self.config.train.micro_batch_size
+        if isinstance(asked, int):
+            return min(asked, whole)
+        return -(-whole // (_MICRO_BATCHES_PER_STAGE * self.hardware.processes))
+
     def resolved_config(self) -> Config:
         """The config as it took effect. It repeats the run from any folder, whatever the defaults become."""
         config, knob = self.config, self.method.knob
@@ -68,7 +80,12 @@ class Plan:
             output_dir=_absolute(config.output_dir),
             model=replace(config.model, name=self.checkpoint.name, revision=self.checkpoint.revision),
             optimizer=self.recipe.optimizer,
-            hardware=replace(config.hardware, precision=self.hardware.precision),
+            hardware=replace(
+                config.hardware,
+                precision=self.hardware.precision,
+                partition=None,
+                cuts=[*cuts] if (cuts := given_cuts(config.hardware)) else None,
+            ),
             data=replace(config.data, dir=config.data.dir and _absolute(config.data.dir)),
         )
 

@@ -1,7 +1,7 @@
 """The part of a job's set-up that needs transformers: tokens, sizes, and last of all the weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -23,14 +23,17 @@ from pet.data.dataset import Split
 from pet.data.tokens import TARGET
 from pet.errors import UserError
 from pet.files import fingerprint
+from pet.hardware.relay import take_stage
 from pet.hardware.sharding import gathered, shard
 from pet.hardware.team import ALONE, Team
 from pet.logs import log
 from pet.methods import Method, Size, count
+from pet.models.chain import blocks_of
 from pet.models.compiling import require_compiler
 from pet.models.model import Model
 from pet.models.storage import DTYPES
 from pet.models.writers import Writer
+from pet.partition.cuts import numbered
 from pet.plan import Plan, blueprint_of
 from pet.refusals import refuse_misfits, refuse_narrow_merge
 from pet.runs.result import Result
@@ -45,8 +48,8 @@ class Preparation:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint, plan.bpe)
-        skeleton, trial = self._blueprint.skeleton(), replace(plan.method)
+        self.blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint, plan.bpe)
+        skeleton, trial = self.blueprint.skeleton(), replace(plan.method)
         trial.attach(skeleton)
         self._refuse_if_packing_is_required(skeleton.packing_fault())
         if plan.config.train.activation_checkpointing:
@@ -54,21 +57,29 @@ class Preparation:
         if plan.config.hardware.compile and plan.hardware.present:
             require_compiler(plan.hardware.gpu)
         refuse_misfits(plan, skeleton, trial)
+        # Of a pipeline: the names of the model's blocks, and the cuts between them if those are given.
+        self.blocks = (
+            [block.name for block in blocks_of(skeleton.architecture)] if plan.hardware.staged else []
+        )
+        self.cuts = (
+            numbered(plan.config.hardware, self.blocks, plan.hardware.processes) if self.blocks else None
+        )
         self._sizes = self.sizes(skeleton, trial)
         # Under `init_from`: whether the method trains the earlier values on, or new ones on top of them.
         self.continues = False
         if plan.start:
             plan.start.check_head(skeleton)
-            self.continues = plan.start.earlier.continued_by(plan.method, self._blueprint.skeleton())
+            self.continues = plan.start.earlier.continued_by(plan.method, self.blueprint.skeleton())
             refuse_narrow_merge(plan, self.continues)
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
-        self._memory = {"memory_mb": self._estimated_memory(skeleton, trial)} if plan.config.dry_run else {}
+        estimates = plan.config.dry_run and not plan.hardware.staged  # `pet partition` measures a pipeline's.
+        self._memory = {"memory_mb": self._estimated_memory(skeleton, trial)} if estimates else {}
         self.warnings = [*plan.dataset.warnings, *self._idle_keys(), *self._unwritable()]
 
     def _idle_keys(self) -> Iterator[str]:
         recipe = self.plan.recipe
         if recipe.duplicates > 1 and not (
-            self._blueprint.has_dropout
+            self.blueprint.has_dropout
             or self.plan.config.task.noise
             or self.plan.method.options().get("dropout")
         ):
@@ -80,7 +91,7 @@ class Preparation:
                 yield f"train.regime changes after step {leg.after:,}, and the run ends at {recipe.steps:,}."
 
     def _unwritable(self) -> Iterator[str]:
-        tokenizer, train = self._blueprint.tokenizer, self.of_each_task("train")[0]
+        tokenizer, train = self.blueprint.tokenizer, self.of_each_task("train")[0]
         # GPT-2 has no unknown token, and names its end token in that place.
         if self.plan.tasks.head_shapes[0].writing and tokenizer.unk_token_id != tokenizer.eos_token_id:
             places = np.flatnonzero(train.tokens.ids == tokenizer.unk_token_id)
@@ -99,7 +110,7 @@ class Preparation:
         stretches = groupby(
             zip((row.marks & TARGET > 0).tolist(), row.ids.tolist(), strict=True), itemgetter(0)
         )
-        return [(has, self._blueprint.tokenizer.decode([id for _, id in run])) for has, run in stretches]
+        return [(has, self.blueprint.tokenizer.decode([id for _, id in run])) for has, run in stretches]
 
     def _estimated_memory(self, skeleton: Model, method: Method) -> dict[str, int]:
         plan, config, hardware = self.plan, self.plan.config, self.plan.hardware
@@ -121,13 +132,13 @@ class Preparation:
         key = {
             "rows": split.fingerprint,
             "tokenizer": plan.checkpoint.tokenizer_fingerprint,
-            "tokenizer_class": type(self._blueprint.tokenizer).__name__,
+            "tokenizer_class": type(self.blueprint.tokenizer).__name__,
             "max_length": data.max_length,
             "kind": [task.config.kind_name, plan.spec["sources"]],
             "vocabulary": [plan.build.added_tokens, plan.bpe and fingerprint([plan.bpe])],
             "framing": [task.config.prompt, task.config.chat, bool(task.config.label)],
         }
-        encode = partial(task.encode, self._blueprint.tokenizer, max_length=data.max_length)
+        encode = partial(task.encode, self.blueprint.tokenizer, max_length=data.max_length)
         tokens = cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
         return Examples(rows, tokens, split.part)
 
@@ -135,12 +146,16 @@ class Preparation:
         return [self.examples[name] for name in self.plan.tasks.splits(role)]
 
     def load_model(
-        self, accelerator: Accelerator, trained: Artifact | None = None, team: Team = ALONE
+        self,
+        accelerator: Accelerator,
+        trained: Artifact | None = None,
+        team: Team = ALONE,
+        cuts: Sequence[int] = (),
     ) -> Model:
         """With the method attached, on the device, and on the fast path if that proves exact."""
         config, method, start = self.plan.config, self.plan.method, self.plan.start
         head_follows = bool(trained or (start and start.keeps_head))
-        model = self._blueprint.load(config.seed, head_follows, config.model.head_init, accelerator.device)
+        model = self.blueprint.load(config.seed, head_follows, config.model.head_init, accelerator.device)
         if trained:
             restore(trained, model, method)
         elif start:
@@ -150,6 +165,8 @@ class Preparation:
         if self.plan.hardware.sharded:
             model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
             shard(model, team, accelerator.device)
+        elif cuts:
+            take_stage(model, cuts, team, accelerator.device)
         else:
             model.to(accelerator.device)
         if config.hardware.packing is not False:
@@ -225,10 +242,11 @@ class Preparation:
         return {"parameters": counts, "budgets": self.plan.budgets({"parameters": counts})}
 
     def save_artifact(self, folder: Path | None, model: Model, limits: MicroBatches, team: Team) -> int:
-        """Returns its size in bytes. The processes without a folder only hand over their slices."""
+        """Returns its size in bytes. The processes without a folder only hand over their parts."""
         plan, hardware = self.plan, self.plan.hardware
         with torch.no_grad():
-            delta = gathered(plan.method.delta(model), team)
+            parts = plan.method.delta(model), model.head_parameters(), model.added_parameters()
+            delta, head, added = (gathered(part, team) for part in parts)
         if folder is None:
             return 0
         if plan.start:
@@ -244,4 +262,4 @@ class Preparation:
             predicting=Predicting(hardware.gpu, hardware.precision, model.packed, limits.rows, limits.tokens),
             sources=plan.spec["sources"],
         )
-        return save_artifact(folder, delta, model, plan.bpe, manifest)
+        return save_artifact(folder, delta, head, added, plan.bpe, manifest)

@@ -37,6 +37,8 @@ def refuse_misfits(plan: Plan, skeleton: Model, method: Method) -> None:
             )
     if plan.hardware.sharded:
         _refuse_what_cannot_be_sharded(plan, skeleton, method)
+    if plan.hardware.staged:
+        _refuse_what_cannot_be_staged(plan, skeleton, method)
 
 
 def refuse_narrow_merge(plan: Plan, continues: bool) -> None:
@@ -73,3 +75,26 @@ def _refuse_what_cannot_be_sharded(plan: Plan, skeleton: Model, method: Method) 
             raise UserError(f"adafactor can't update sharded matrices. {cure}, or optimizer=adamw.")
         if plan.hardware.precision == "fp16":
             raise UserError(f"fp16 can't train sharded matrices. {cure}, or another hardware.precision.")
+
+
+def _refuse_what_cannot_be_staged(plan: Plan, skeleton: Model, method: Method) -> None:
+    config, hardware = plan.config, plan.hardware
+    drops = [key for key, value in skeleton.network.config.to_dict().items() if "layerdrop" in key and value]
+    reasons = {
+        f"run peft={method.name}, which works across the blocks. Use hardware=ddp, or another method": (
+            not method.runs_in_stages
+        ),
+        "load only a stage of quantized weights. Use model.dtype=bf16": plan.build.quantize,
+        "repeat a pass that ran out of memory. Give train.micro_batch_size a number": (
+            config.train.micro_batch_size == "auto"
+        ),
+        "scale the loss for fp16. Use hardware.precision=bf16 or fp32": hardware.precision == "fp16",
+        "compile a stage. Drop hardware.compile": config.hardware.compile,
+        "send between two stages on one GPU. Name each in hardware.devices once": (
+            hardware.gpu and hardware.backend != "nccl"
+        ),
+        f"drop layers at random. Set {' '.join(f'+model.config.{key}=0' for key in drops)}": drops,
+    }
+    for reason, holds in reasons.items():
+        if holds:
+            raise UserError(f"hardware=pipeline can't {reason}.")

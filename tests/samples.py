@@ -179,3 +179,16 @@ def model_of(*overrides):
     prepared = Preparation(plan_of(*overrides))
     with accelerate(prepared.plan.hardware) as accelerator:
         return prepared, prepared.load_model(accelerator)
+
+
+def assert_alike(many, one):
+    """A run in several processes, and the same in one."""
+    import torch
+
+    assert losses(many) == pytest.approx(losses(one), abs=1e-4)
+    assert many.result["identity"] == one.result["identity"]
+    assert many.result["best_step"] == one.result["best_step"]
+    torch.testing.assert_close(saved_scores(many), saved_scores(one), atol=1e-4, rtol=0)
+    assert weights(many, "delta").keys() == weights(one, "delta").keys()
+    tokens = [r.result["cost"]["tokens_per_second"] * r.result["cost"]["train_seconds"] for r in (many, one)]
+    assert tokens[0] == pytest.approx(tokens[1])

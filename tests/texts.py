@@ -33,6 +33,8 @@ _SETTINGS = {
     "mistral": _LLAMA | {"sliding_window": 4},
     "qwen2": _LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
 }
+_RELATIVES = {"mt5": "t5", "mbart": "bart", "marian": "bart"}
+_SETTINGS |= {name: _SETTINGS[like] | {"decoder_start_token_id": 1} for name, like in _RELATIVES.items()}
 _FRAMES = {"t5": "$A </s>", "bart": "<s> $A </s>", "gpt2": "$A"}
 
 
@@ -51,7 +53,8 @@ def save_writer(folder, architecture, **changes):
     words = Tokenizer(models.WordLevel({word: n for n, word in enumerate(VOCABULARY)}, unk_token="<unk>"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     words.post_processor = processors.TemplateProcessing(
-        single=_FRAMES.get(architecture, "<s> $A"), special_tokens=[("<s>", 0), ("</s>", END)]
+        single=_FRAMES.get(_RELATIVES.get(architecture, architecture), "<s> $A"),
+        special_tokens=[("<s>", 0), ("</s>", END)],
     )
     PreTrainedTokenizerFast(
         tokenizer_object=words,

@@ -13,6 +13,7 @@ from pet.cli.evaluate import evaluate
 from pet.cli.export import export
 from pet.cli.fetch import fetch
 from pet.cli.methods import methods
+from pet.cli.partition import partition
 from pet.cli.predict import predict
 from pet.cli.report import report
 from pet.cli.resume import resume
@@ -25,7 +26,10 @@ from pet.terminal.console import MessageHandler, err, out
 
 COMMANDS = {
     command.__name__: command
-    for command in (report, predict, evaluate, export, embed, methods, dashboard, status, resume, fetch)
+    for command in (
+        *(report, predict, evaluate, export, embed, methods),
+        *(dashboard, status, resume, fetch, partition),
+    )
 }
 
 

@@ -18,6 +18,7 @@ Initialiser = Literal["xavier", "kaiming", "orthogonal", "normal"]
 Sampler = Literal["random", "sequential", "balanced"]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Schedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
+PipelineSchedule = Literal["1f1b", "gpipe"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Quantization = Literal["4bit", "8bit"]
 OptimizerName = Literal["adamw", "adam", "radam", "sgd", "adafactor"]
@@ -221,15 +222,26 @@ class OptimizerConfig(Options):
 @dataclass(frozen=True)
 class HardwareConfig(Options):
     device: Literal["auto", "cpu", "gpu"]
-    strategy: Literal["auto", "ddp", "fsdp"]
+    strategy: Literal["auto", "ddp", "fsdp", "pipeline"]
     processes: PositiveInt | None
     devices: Annotated[list[NonNegativeInt], Field(min_length=1)] | NonNegativeInt | None
     threads: PositiveInt | None
     precision: Literal["auto", Precision]
     packing: Literal["auto", True, False]
     compile: bool
+    schedule: PipelineSchedule
+    partition: Text | None
+    cuts: Annotated[list[NonNegativeInt | Text], Field(min_length=1)] | NonNegativeInt | Text | None
+    bandwidth: PositiveFloat
+    max_memory_mb: PositiveFloat | None
 
     def __post_init__(self) -> None:
+        if self.partition and self.cuts is not None:
+            raise UserError("hardware.partition and hardware.cuts both say where to cut. Drop one.")
+        given = [key for key in ("partition", "cuts", "max_memory_mb") if getattr(self, key) is not None]
+        given += ["schedule"] * (self.schedule != "1f1b")
+        if given and self.strategy != "pipeline":
+            raise UserError(f"hardware.{given[0]} is for a pipeline. Add hardware=pipeline, or drop it.")
         if self.device == "cpu" and self.gpus:
             raise UserError(
                 f"hardware.devices={self.devices} names GPUs, and the job is for the CPU. Drop one."

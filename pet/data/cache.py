@@ -44,12 +44,14 @@ def cached_tokens(
     return _tokens({name: np.memmap(entry / f"{name}.bin", kind, "r") for name, kind in _ARRAYS.items()})
 
 
-def cached_value(cache_dir: str | None, key: Any, make: Callable[..., T], *arguments: Any) -> T:
+def cached_value(
+    cache_dir: str | None, key: Any, make: Callable[..., T], *arguments: Any, anew: bool = False
+) -> T:
     """For plain values. A cache that can't be written has been reported with the tokens."""
     path = _entry(cache_dir, "values", key).with_suffix(".json")
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
-        if stored["checksum"] == fingerprint([stored["value"]]):
+        if not anew and stored["checksum"] == fingerprint([stored["value"]]):
             return stored["value"]
     value = make(*arguments)
     with suppress(OSError):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from pet.config.schema import Config, HardwareConfig, Precision
 from pet.errors import UserError
 from pet.hardware.team import Team, launched
+from pet.partition.cuts import given_cuts
 from pet.processes import own_cores
 
 if TYPE_CHECKING:
@@ -30,9 +31,17 @@ class Hardware:
     precision: Precision
     threads: int  # Of each process.
     processes: int = 1
-    sharded: bool = False
+    strategy: str = "ddp"  # How they share the work.
     gpus: tuple[int, ...] = ()  # To choose from: a machine's first process takes the first, and so on.
     present: bool = True  # False for a cluster's, as its login node must assume it.
+
+    @property
+    def sharded(self) -> bool:
+        return self.strategy == "fsdp"
+
+    @property
+    def staged(self) -> bool:
+        return self.strategy == "pipeline"
 
     @property
     def backend(self) -> str:
@@ -44,12 +53,12 @@ class Hardware:
             return f"a node's {'GPU' if self.gpu else 'CPU'}, {self.precision}"
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         if self.processes > 1:
-            threads = f"{self.processes} processes ({'fsdp' if self.sharded else 'ddp'}) of {threads}"
+            threads = f"{self.processes} processes ({self.strategy}) of {threads}"
         return f"{self.name}, {threads}, {self.precision}"
 
 
-def choose_hardware(config: Config) -> Hardware:
-    """For one job, beside `config.jobs` - 1 others."""
+def choose_hardware(config: Config, planning: bool = False) -> Hardware:
+    """For one job, beside `config.jobs` - 1 others. To plan its stages, one of its devices is enough."""
     import torch
 
     asked, team = config.hardware, launched()
@@ -59,8 +68,13 @@ def choose_hardware(config: Config) -> Hardware:
     gpu = asked.device != "cpu" and torch.cuda.is_available()
     gpus = _gpus(asked, torch.cuda.device_count()) if gpu else ()
     processes = _processes(config, team, len(gpus))
+    processes = (
+        max(processes, 2)
+        if planning and not (asked.processes or given_cuts(asked) is not None)
+        else processes
+    )
     here = team.local_size if team.size > 1 else processes
-    if gpu:
+    if gpu and not planning:
         _require_gpus(config, here, gpus)
     name = torch.cuda.get_device_name(gpus[team.local_rank]) if gpu else _cpu_name()
 
@@ -73,8 +87,8 @@ def choose_hardware(config: Config) -> Hardware:
     threads = asked.threads or (
         torch.get_num_threads() if here * config.jobs == 1 else min(torch.get_num_threads(), share)
     )
-    sharded = asked.strategy == "fsdp" and processes > 1
-    return Hardware(gpu, name, _precision(asked, gpu, name, available), threads, processes, sharded, gpus)
+    strategy = _strategy(asked) if processes > 1 or planning else "ddp"
+    return Hardware(gpu, name, _precision(asked, gpu, name, available), threads, processes, strategy, gpus)
 
 
 def assume_hardware(config: Config, gpus: float) -> Hardware:
@@ -88,7 +102,7 @@ def assume_hardware(config: Config, gpus: float) -> Hardware:
         )
     name = "a node's GPU" if gpu else "a node without a GPU (hydra.launcher.gpus_per_node)"
     precision = _precision(asked, gpu, name, ["fp32", "bf16", "fp16"] if gpu else ["fp32", "bf16"])
-    return Hardware(gpu, name, precision, 1, sharded=asked.strategy == "fsdp", present=False)
+    return Hardware(gpu, name, precision, 1, strategy=_strategy(asked), present=False)
 
 
 @contextmanager
@@ -137,8 +151,20 @@ def _gpus(asked: HardwareConfig, count: int) -> tuple[int, ...]:
     return asked.gpus or tuple(range(count))
 
 
+def _strategy(asked: HardwareConfig) -> str:
+    return "ddp" if asked.strategy == "auto" else asked.strategy
+
+
 def _processes(config: Config, team: Team, gpus: int) -> int:
     asked = config.hardware
+    if (cuts := given_cuts(asked)) is not None:
+        stages, there = len(cuts) + 1, team.size if team.size > 1 else asked.processes
+        if there not in (None, stages):
+            raise UserError(
+                f"{asked.partition or 'hardware.cuts'} makes {stages} stages, for {there} processes. "
+                f"Use {stages} processes, or give {there - 1} cut{'s' * (there != 2)}."
+            )
+        return stages
     if team.size > 1:
         if asked.processes not in (None, team.size):
             raise UserError(

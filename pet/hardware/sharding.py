@@ -5,6 +5,7 @@ the word embeddings too, unless they train: to gather so large a tensor takes tw
 """
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from pet.hardware.allocator import page_out
 from pet.hardware.team import Team
+from pet.models.hollow import is_hollow
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
 from pet.models.writers import Writer
@@ -55,25 +57,29 @@ def by_kind(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 
 
 def own_part(tensor: Tensor) -> Tensor:
-    """A view of the values that this process has."""
+    """A view of the values that this process has. Of another pipeline stage's it has none."""
     tensor = tensor.detach()
+    if is_hollow(tensor):
+        return tensor.new_empty(0)
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def from_own_part(part: Tensor, like: Tensor) -> Tensor:
     if not isinstance(like, DTensor):
-        return part
+        return like if is_hollow(like) else part
     return DTensor.from_local(part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
 
 def sharded_like(whole: Tensor, like: Tensor) -> Tensor:
     if not isinstance(like, DTensor) or whole.shape != like.shape:
-        return whole
+        return like if is_hollow(like) else whole
     return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
 
 
 def gathered(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
     """The whole tensors for the leader, and none for the others, which must call this all the same."""
+    if team.staged:
+        return _from_stages(tensors, team)
     wholes = {}
     for name, tensor in tensors.items():
         whole = tensor.detach()
@@ -83,7 +89,18 @@ def gathered(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
     return wholes
 
 
+def _from_stages(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
+    own = {name: tensor.detach() for name, tensor in tensors.items() if not is_hollow(tensor)}
+    senders = {name: rank for rank, names in reversed([*enumerate(team.everyones([*own]))]) for name in names}
+    wholes = {}
+    for name, sender in senders.items():
+        whole = team.to_leader(own[name].cpu() if sender == team.rank else Tensor(), sender)
+        if team.leads:
+            wholes[name] = whole
+    return wholes
+
+
 def total_norm(tensors: Iterable[Tensor]) -> Tensor:
     norms = [nn.utils.get_total_norm(kind) for kind in by_kind(tensors)]
     norms = [norm.full_tensor() if isinstance(norm, DTensor) else norm for norm in norms]
-    return norms[0] if len(norms) == 1 else torch.hypot(*norms)
+    return reduce(torch.hypot, norms) if norms else torch.zeros(())

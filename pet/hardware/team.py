@@ -36,15 +36,27 @@ class Team:
     # Process groups. The hosts have their own, so that to agree on something never waits for a GPU.
     hosts: Any = None
     devices: Any = None
+    staged: bool = (
+        False  # Whether each has a stage of the model and all the rows, and not the other way round.
+    )
 
     @property
     def leads(self) -> bool:
         """Whether this is the one that reads and writes the run's folder, and prints."""
         return self.rank == 0
 
-    def over(self, backend: str) -> Team:
+    def over(self, backend: str, staged: bool = False) -> Team:
         """The same team, whose tensors travel by this backend of torch.distributed."""
-        return self if self.size == 1 else replace(self, devices=_group(backend))
+        return self if self.size == 1 else replace(self, devices=_group(backend), staged=staged)
+
+    def among(self, ranks: tuple[int, ...]) -> Team | None:
+        """Some of its processes, for `highest` and `add_up`. The others must ask too, and get None."""
+        import torch.distributed as dist
+
+        hosts, devices = (_group(dist.get_backend(group), ranks) for group in (self.hosts, self.devices))
+        if self.rank not in ranks:
+            return None
+        return Team(ranks.index(self.rank), len(ranks), hosts=hosts, devices=devices)
 
     def leaders(self, value: T) -> T:
         """The leader's value."""
@@ -54,6 +66,17 @@ class Team:
 
         box = [value]
         dist.broadcast_object_list(box, 0, self.hosts)
+        return box[0]
+
+    def to_leader(self, value: T, sender: int) -> T:
+        """The leader gets the sender's value, and the others keep their own."""
+        import torch.distributed as dist
+
+        box = [value]
+        if sender and self.rank == sender:
+            dist.send_object_list(box, 0, self.hosts)
+        elif sender and self.leads:
+            dist.recv_object_list(box, sender, self.hosts)
         return box[0]
 
     def everyones(self, value: T) -> list[T]:
@@ -130,10 +153,12 @@ def meet(rendezvous: str = "env://") -> Team:
 
 
 @cache
-def _group(backend: str) -> Any:
+def _group(backend: str, ranks: tuple[int, ...] | None = None) -> Any:
     import torch.distributed as dist
 
-    return dist.group.WORLD if dist.get_backend() == backend else dist.new_group(backend=backend)
+    if ranks is None and dist.get_backend() == backend:
+        return dist.group.WORLD
+    return dist.new_group(ranks and [*ranks], backend=backend)
 
 
 def _as_messages(tensors: Sequence[Tensor]) -> Iterator[Tensor]:

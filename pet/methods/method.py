@@ -217,8 +217,20 @@ class Method(Options, ABC):
     @property
     def shards(self) -> bool:
         """Under fsdp, a pretrained matrix is whole only within its block's pass. Any hook might miss it."""
+        return not self._has_hooks
+
+    @property
+    def runs_in_stages(self) -> bool:
+        """In a pipeline, the weights of the other stages are hollow. Any hook might read them."""
+        return not self._has_hooks
+
+    @property
+    def _has_hooks(self) -> bool:
         own = type(self).phases is not Method.phases or type(self).penalty is not Method.penalty
-        return not (own or self.acts_between_steps)
+        return own or self.acts_between_steps
+
+    def skip_to_last_phase(self, model: Model) -> None:
+        """Become as costly as in that phase, without running those before it. For a profile."""
 
     @property
     def has_peft_adapter(self) -> bool:

@@ -40,6 +40,11 @@ class Prefix(VirtualTokens):
         layers, heads, size = model.architecture.key_shape
         add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size), self.tokens)
 
+    @property
+    def runs_in_stages(self) -> bool:
+        """Its keys and values reach the layers through the cache, past the taps between the blocks."""
+        return False
+
     def delta(self, model: Model) -> Mapping[str, Tensor]:
         return {"prefix": self._encoder.get_parameter("embedding.weight")}
 

@@ -16,12 +16,14 @@ from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean, first_line
 from pet.models.added_rows import AddedRows
 from pet.models.architectures import Packable, describe
+from pet.models.chain import Chain
 from pet.models.compiling import compiled
 from pet.models.fast.products import prepacked, use_onednn_if_faster
 from pet.models.head_shape import HeadShape
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
+from pet.models.stages import Stages
 from pet.models.storage import values_in
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
@@ -50,6 +52,7 @@ class Model(nn.Module, ABC):
         self.added_rows: AddedRows | None = None
         self.packed = False
         self.sharded = False
+        self.stages: Stages | None = None  # In a pipeline.
         self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Packable) else None
         self._call_network: Callable[..., Any] = network.__call__
         # A method may set these.
@@ -193,6 +196,11 @@ class Model(nn.Module, ABC):
         if self._packed_pass:
             self._packed_pass.enter_blocks_by_method()
 
+    def as_chain(self) -> Chain:
+        if self._packed_pass:
+            self._packed_pass.enter_blocks_by_method()
+        return Chain(self.architecture)
+
     def compile_passes(self) -> None:
         if self.packed and self._packed_pass:
             self._packed_pass.compile()
@@ -259,7 +267,10 @@ class Model(nn.Module, ABC):
         try:
             packed = self._called(sample, packed=True)
         except Exception as error:  # A variant of an architecture may lack any part of its description.
-            return f"the padding-free path failed on this model ({first_line(error)})"
+            fault = f"the padding-free path failed on this model ({first_line(error)})"
+            if self.stages:  # The others are waiting for this one's states.
+                raise UserError(f"Under hardware=pipeline, {fault}. Set hardware.packing=false.") from error
+            return fault
         # The logits of words are tens, and their small ones have the rounding errors of the large.
         scale = float(padded.abs().nan_to_num().max()) if self.architecture.output_layer else 1.0
         if not torch.allclose(packed, padded, rtol=1e-3, atol=1e-4 * max(scale, 1.0), equal_nan=True):

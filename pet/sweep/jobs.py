@@ -62,9 +62,8 @@ def _check(requests: Sequence[Request]) -> list[Job]:
                 plan = plan_job(config, request.arguments, memo, assumed)
                 # Neither the seed nor the rates can make a job unfit for its model.
                 running = [as_plain(config.hardware), config.train.activation_checkpointing]
-                running += (
-                    [config.train.micro_batch_size, config.optimizer.name] if plan.hardware.sharded else []
-                )
+                if plan.hardware.sharded or plan.hardware.staged:
+                    running += [config.train.micro_batch_size, config.optimizer.name]
                 key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
                 if key not in prepared:
                     prepared[key] = Preparation(plan).planned_result()

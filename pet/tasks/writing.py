@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # These read the text that the model writes, which takes a pass for each token. The others take one in all.
 _OF_TEXTS = ["bleu", "chrf", "exact_match"]
+_TOKENS_AT_ONCE = 128
 
 
 class Answer(NamedTuple):
@@ -85,16 +86,19 @@ class WritingTask(Task):
         return cross_entropy(logits, labels, reduction="sum", label_smoothing=self.config.label_smoothing)
 
     def answers(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> list[Answer]:
+        import torch
         from torch.nn.functional import cross_entropy
 
         from pet.models.writers import Writer
 
         assert isinstance(model, Writer)
         logits, labels = model(batch).float(), self.labels_in(batch)
-        hits, losses = (
-            each.cpu().split([*batch.targets])
-            for each in (logits.argmax(-1) == labels, cross_entropy(logits, labels, reduction="none"))
-        )
+        # A few tokens at a time, because each pass makes a copy of its logits.
+        scored = [
+            (some.argmax(-1) == theirs, cross_entropy(some, theirs, reduction="none"))
+            for some, theirs in zip(logits.split(_TOKENS_AT_ONCE), labels.split(_TOKENS_AT_ONCE), strict=True)
+        ]
+        hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
         writes = metrics is None or any(name in metrics for name in _OF_TEXTS)
         texts = model.write(batch, self.search) if writes else [None] * len(hits)

@@ -46,18 +46,18 @@ def evaluate(
     calibrates: bool = False,
     names: Sequence[str] | None = None,
 ) -> Evaluation:
-    """The team shares out the batches that one process would form. `pause` is called every so many rows.
+    """The team shares out the batches that one process would form, or in a pipeline runs them together.
 
-    `names` are those of the metrics, if not all of the task's are wanted.
+    `pause` is called every so many rows. `names` are those of the metrics, if not all are wanted.
     """
     team, names = micro_batches.team, task.metrics if names is None else names
     answer = partial(task.answers, model, metrics=names)
     parts: list[_Part] = []
-    for rows in chunks(range(len(examples)), WINDOW * team.size):
+    for rows in chunks(range(len(examples)), WINDOW * (1 if team.staged else team.size)):
         if pause and parts:
             pause()
         own = micro_batches.attempt(partial(_own_parts, model, answer, examples, rows, micro_batches))
-        parts += chain(*team.everyones(own))
+        parts += chain(*team.everyones(own if not model.stages or model.stages.is_last else []))
     return scored(task, examples.rows, _in_order(parts), calibrates, names)
 
 
@@ -115,7 +115,7 @@ def _own_parts(
     steps = [
         batch for window in chunks(rows, WINDOW) for batch in _batches(model, examples, window, micro_batches)
     ]
-    own = steps[team.rank :: team.size]
+    own = steps if team.staged else steps[team.rank :: team.size]
     # A sharded pass needs every process, so one that has run out of batches scores a row for nothing.
     filler = [steps[0][:1]] * (len(own) * team.size < len(steps))
     answers = [*map(answer, prefetched(examples.batch(positions, device) for positions in [*own, *filler]))]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -10,7 +11,6 @@ from itertools import count, islice
 from statistics import fmean
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -18,8 +18,6 @@ from pet import signals
 from pet.data.batches import Examples
 from pet.errors import Diverged, PetError
 from pet.hardware.allocator import give_back_memory, reusing_memory
-from pet.hardware.sharding import is_sharded
-from pet.hardware.team import Team
 from pet.logs import log
 from pet.methods import Method, Phase
 from pet.metrics import load_libraries
@@ -30,12 +28,12 @@ from pet.tasks import Tasks
 from pet.training import gradients
 from pet.training.checkpoints import Checkpoints, Snapshot
 from pet.training.evaluation import evaluate
-from pet.training.micro_batches import MicroBatches
 from pet.training.optimizers import make_optimizer
 from pet.training.recipe import Recipe
+from pet.training.running import Running, prefixed, under
 from pet.training.selection import Selection
-from pet.training.shares import Share, shares, steps_of
-from pet.training.stage import Stage, prefixed, under
+from pet.training.shares import Share, steps_of
+from pet.training.steppers import Stepper
 
 
 @dataclass
@@ -53,17 +51,19 @@ class Trainer:
     tasks: Tasks
     method: Method
     recipe: Recipe
-    micro_batches: MicroBatches
-    accelerator: Accelerator
-    team: Team
+    stepper: Stepper
     checkpoints: Checkpoints
     train: Sequence[Examples]  # Of each task, as is the next.
     validation: Sequence[Examples]
     watchers: Sequence[Callable[[Event], None]]
     outcome: Outcome = field(default_factory=Outcome, init=False)
-    _stage: Stage = field(init=False)
+    _running: Running = field(init=False)
     _unread: list[Tensor] = field(default_factory=list, init=False)  # The latest steps' losses.
     _clock: float = field(default=0.0, init=False)
+
+    def __post_init__(self) -> None:
+        self.micro_batches, self.accelerator = self.stepper.micro_batches, self.stepper.accelerator
+        self.team = self.stepper.team
 
     @reusing_memory()
     def fit(self) -> Outcome:
@@ -81,40 +81,39 @@ class Trainer:
             # A method that has its state back may leave out phases, but never the last.
             if saved and number < saved.values["phase"] and not phase.selectable:
                 continue
-            self._stage = self._begin(number, phase)
+            self._running = self._begin(number, phase)
             if saved:
                 self._resume(saved)
                 saved = None
             with self._prepacked():
-                self._run(self._stage)
+                self._run(self._running)
             if not phase.selectable:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
-                del phase, self._stage
+                del phase, self._running
                 self.accelerator.free_memory()
                 give_back_memory()
         return self.outcome
 
     def pause(self) -> None:
         """Save a checkpoint if one is due, and stop if asked to. Safe between steps, and after `fit`."""
-        stage = self._stage
-        stop, is_due = self.team.highest(signals.requested(), self.checkpoints.is_due(stage.step))
-        if (stop or is_due) and not self.checkpoints.has(stage.number, stage.step):
-            self._save(stage)
+        running = self._running
+        stop, is_due = self.team.highest(signals.requested(), self.checkpoints.is_due(running.step))
+        if (stop or is_due) and not self.checkpoints.has(running.number, running.step):
+            self._save(running)
         if stop:
-            log.info(f"Saved after step {stage.step:,} of the {stage.phase.name}.")
+            log.info(f"Saved after step {running.step:,} of the {running.phase.name}.")
             raise signals.Interrupted(stop)
 
-    def _begin(self, number: int, phase: Phase) -> Stage:
+    def _begin(self, number: int, phase: Phase) -> Running:
         head = self.model.always_trained()
         trained = {**phase.parameters, **head}
         self.model.train_only(trained.values())
-        if phase.updates:
-            self.team.copy_leaders([p for p in trained.values() if not is_sharded(p)])
+        self.stepper.begin([*trained.values()], phase.updates)
         changed = [*self.method.parameters(self.model).items(), *(trained if phase.updates else head).items()]
         # While a phase stands in for a weight, that has two names.
         names = {id(parameter): name for name, parameter in changed}
         recipe = self.recipe if phase.selectable else self.recipe.without_regime()
-        return Stage(
+        return Running(
             number,
             phase,
             trained,
@@ -125,61 +124,60 @@ class Trainer:
             Selection(trained, self.tasks.config.metric, recipe),
         )
 
-    def _follow_regime(self, stage: Stage, step: int) -> None:
+    def _follow_regime(self, running: Running, step: int) -> None:
         """An optimizer keeps its state through any change but that to another one."""
-        if (leg := stage.recipe.leg_at(step)) is not stage.leg:
-            optimizer = self.accelerator.prepare(make_optimizer(leg.optimizer, self.model, stage.phase))
-            if leg.optimizer.name == stage.leg.optimizer.name:
-                optimizer.state.update(stage.optimizer.state)
-            stage.optimizer.state.clear()
-            stage.leg, stage.optimizer = leg, optimizer
+        if (leg := running.recipe.leg_at(step)) is not running.leg:
+            optimizer = self.accelerator.prepare(make_optimizer(leg.optimizer, self.model, running.phase))
+            if leg.optimizer.name == running.leg.optimizer.name:
+                optimizer.state.update(running.optimizer.state)
+            running.optimizer.state.clear()
+            running.leg, running.optimizer = leg, optimizer
 
     def _prepacked(self) -> AbstractContextManager[None]:
-        rows, limits = self.recipe.batch_size * self.recipe.duplicates / self.team.size, self.micro_batches
-        if limits.auto or limits.rows < rows or limits.tokens or self.method.acts_between_steps:
+        rows = self.stepper.rows_per_pass(self.recipe.batch_size * self.recipe.duplicates)
+        if rows is None or self.method.acts_between_steps:
             return nullcontext()
         mean = fmean(examples.tokens.lengths.mean() for examples in self.train) + self.model.prompt_length
         return self.model.prepacked(round(mean * rows))
 
-    def _run(self, stage: Stage) -> None:
-        phase, selection = stage.phase, stage.selection
-        order = islice(steps_of(self.tasks, self.train, self.recipe), stage.step, None)
-        by_length = self.micro_batches.sorts_rows(self.model)
-        batches = shares(self.train, order, self.team, self.accelerator.device, by_length)
+    def _run(self, running: Running) -> None:
+        phase, selection = running.phase, running.selection
+        order = islice(steps_of(self.tasks, self.train, self.recipe), running.step, None)
+        batches = self.stepper.shares(self.train, order)
         self.model.train()
 
         # A checkpoint comes between a step and its validation, which is why the loop begins with that.
         while True:
-            if self._validates(stage) and selection.validated < stage.step:
-                self._validate(stage)
-            if stage.step == phase.steps:
+            if self._validates(running) and selection.validated < running.step:
+                self._validate(running)
+            if running.step == phase.steps:
                 break
-            if selection.should_stop(stage.step):
+            if selection.should_stop(running.step):
                 log.info(
-                    f"Stopping early at step {stage.step}: validation has not improved (train.patience)."
+                    f"Stopping early at step {running.step}: validation has not improved (train.patience)."
                 )
                 break
-            self._step(stage, batches)
+            self._step(running, batches)
             self.pause()
 
         selection.restore()
-        self.outcome.steps, self.outcome.best_step = stage.step, selection.step
+        self.outcome.steps, self.outcome.best_step = running.step, selection.step
 
-    def _step(self, stage: Stage, batches: Iterator[Share]) -> None:
-        self._follow_regime(stage, stage.step + 1)
-        phase, optimizer, step, share = stage.phase, stage.optimizer, stage.step + 1, next(batches)
+    def _step(self, running: Running, batches: Iterator[Share]) -> None:
+        self._follow_regime(running, running.step + 1)
+        phase, optimizer, step, share = running.phase, running.optimizer, running.step + 1, next(batches)
         for group in optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * stage.recipe.lr_factor(step, phase.steps)
+            group["lr"] = group["peak_lr"] * running.recipe.lr_factor(step, phase.steps)
         total = self.micro_batches.attempt(partial(self._backward, phase, step, share, optimizer))
-        gradients.add_up([*stage.trained.values()], total, self.team)
-        self._update(stage, step)
+        self.stepper.add_up([*running.trained.values()], total)
+        self._update(running, step)
         self._unread.append(total)
         self.outcome.tokens += share.tokens
-        stage.step = step
+        running.step = step
 
         logs = step % self.recipe.log_every == 0 or step == phase.steps
         # Reading a loss makes the host wait for a GPU, so there it is done only when needed.
-        reads = logs or self._validates(stage) or self.accelerator.device.type == "cpu"
+        reads = logs or self._validates(running) or self.accelerator.device.type == "cpu"
         loss = _read(self._unread, step) if reads else None
         self._lap()
         self._notify(Stepped(phase.name, step, phase.steps, loss, self.outcome.tokens, self.outcome.seconds))
@@ -191,58 +189,63 @@ class Trainer:
         optimizer.zero_grad()  # Of an attempt that ran out of memory.
         self._draw_from("method noise", step)
         self.method.before_step(self.model, phase, step)
-        total = torch.zeros((), device=self.accelerator.device)
         task = self.tasks[share.batch.part]
-        labels, cut = task.count_labels(share.rows), partial(self.micro_batches.cut, self.model)
-        for number, (batch, counts) in enumerate(share.micro_batches(cut)):
-            self._draw_from("dropout", step, number, self.team.rank)
-            loss = task.loss(self.model(batch), task.labels_in(batch)) / (labels if counts else math.inf)
-            self.accelerator.backward(loss)
-            total += loss.detach()
+        labels = task.count_labels(share.rows)
+        total = self.stepper.backward(
+            share,
+            lambda batch: task.loss(self.model(batch), task.labels_in(batch)) / labels,
+            partial(self._draw_from, "dropout", step),
+        )
         self._draw_from("penalty", step)
         if self.team.leads and (penalty := self.method.penalty(self.model, phase)) is not None:
             self.accelerator.backward(penalty)
         return total
 
-    def _update(self, stage: Stage, step: int) -> None:
-        phase, optimizer, recipe = stage.phase, stage.optimizer, self.recipe
+    def _update(self, running: Running, step: int) -> None:
+        phase, optimizer, recipe = running.phase, running.optimizer, self.recipe
         self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
-            gradients.clip(stage.trained, self.model, recipe.max_grad_norm, recipe.max_grad_norms)
+            gradients.clip(
+                running.trained, self.model, recipe.max_grad_norm, recipe.max_grad_norms, self.stepper.norm
+            )
             optimizer.step()
         elif self.accelerator.scaler:
             self.accelerator.scaler.update()
         if self.accelerator.scaler:
-            gradients.clear_if_overflowed([*stage.trained.values()])
+            gradients.clear_if_overflowed([*running.trained.values()])
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
-    def _validates(self, stage: Stage) -> bool:
-        is_time = stage.step % self.recipe.eval_every == 0 or stage.step == stage.phase.steps
-        return stage.phase.selectable and is_time
+    def _validates(self, running: Running) -> bool:
+        is_time = running.step % self.recipe.eval_every == 0 or running.step == running.phase.steps
+        return running.phase.selectable and is_time
 
-    def _validate(self, stage: Stage) -> None:
+    def _validate(self, running: Running) -> None:
         each = []
         for task, examples in zip(self.tasks, self.validation, strict=True):
-            names = task.metrics_while_training(stage.selection.metric)
+            names = task.metrics_while_training(running.selection.metric)
             each.append(
                 evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names).metrics
             )
         metrics = self.team.leaders(self.tasks.in_one(each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
-            raise Diverged(stage.step)
-        is_best = stage.selection.consider(stage.step, metrics, stage.step >= stage.phase.final_size_from)
-        self._notify(Validated(stage.step, metrics, is_best))
+            raise Diverged(running.step)
+        is_best = running.selection.consider(
+            running.step, metrics, running.step >= running.phase.final_size_from
+        )
+        self._notify(Validated(running.step, metrics, is_best))
         self._clock = time.perf_counter()
 
-    def _save(self, stage: Stage) -> None:
+    def _save(self, running: Running) -> None:
         if self._unread:
-            _read(self._unread, stage.step)  # No checkpoint may hold a run that has diverged.
+            _read(self._unread, running.step)  # No checkpoint may hold a run that has diverged.
             self._lap()
-        values, tensors = stage.state()
+        values, tensors = running.state()
         scaler = self.accelerator.scaler
         values |= {
+            # In a pipeline, each process has those of its own stage.
+            "optimizer": dict(ChainMap(*self.team.everyones(values["optimizer"]))),
             "outcome": asdict(self.outcome),
             "scaler": scaler.state_dict() if scaler else None,
             "micro_batch_size": self.micro_batches.rows,
@@ -252,12 +255,12 @@ class Trainer:
 
     def _resume(self, saved: Snapshot) -> None:
         values = saved.values
-        if values["name"] != self._stage.phase.name:
+        if values["name"] != self._running.phase.name:
             raise PetError(f"peft={self.method.name} did not come back to its phase '{values['name']}'.")
         if self.method.may_forget:
             log.warning(f"peft={self.method.name} has `after_step` and no `state`: what it noted is lost.")
-        self._follow_regime(self._stage, values["step"])
-        self._stage.load(values, saved.tensors)
+        self._follow_regime(self._running, values["step"])
+        self._running.load(values, saved.tensors)
         self.outcome = Outcome(**values["outcome"])
         self.outcome.resumes += 1
         if self.accelerator.scaler:

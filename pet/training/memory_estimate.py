@@ -39,13 +39,16 @@ def weights_mb(skeleton: Model, method: Method, build: Build, hardware: Hardware
     return size / 2**20
 
 
+def bytes_per_trained(recipe: Recipe, hardware: Hardware) -> int:
+    """A value's gradient, the optimizer's state, and on a CPU the copy of the best weights."""
+    states = max(_OPTIMIZER_STATES.get(leg.optimizer.name, 2) for leg in recipe.legs)
+    return 4 * (1 + states + (not hardware.gpu and recipe.select != "last"))
+
+
 def training_mb(skeleton: Model, method: Method, recipe: Recipe, hardware: Hardware) -> float:
-    """Gradients, the optimizer's state, and on a CPU the copy of the best weights."""
     values = method.size(skeleton).trained + count(skeleton.always_trained())
-    copies = 1 + max(_OPTIMIZER_STATES.get(leg.optimizer.name, 2) for leg in recipe.legs)
-    copies += not hardware.gpu and recipe.select != "last"
     is_dense = values > skeleton.backbone_size / 2
-    size = 4 * values * copies + 4 * method.further_values(skeleton)
+    size = values * bytes_per_trained(recipe, hardware) + 4 * method.further_values(skeleton)
     return size / (hardware.processes if hardware.sharded and is_dense else 1) / 2**20
 
 

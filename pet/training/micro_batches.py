@@ -41,6 +41,10 @@ class MicroBatches:
             return cls(whole, True, gpu, team, train.max_tokens)
         return cls(min(train.micro_batch_size or whole, whole), False, gpu, team, train.max_tokens)
 
+    def take_whole(self, rows: float) -> bool:
+        """Whether so many rows are sure to go through at once, as they do unless memory is being saved."""
+        return not self.auto and self.rows >= rows and self.tokens is None
+
     def sorts_rows(self, model: Model) -> bool:
         """Whether `cut` is to get them in the order of their length."""
         return model.saves_by_grouping or (self.tokens is not None and not model.packed)

@@ -1,8 +1,9 @@
-"""Each step's rows, shared out among the processes."""
+"""Each step's rows, shared out among the processes or among a pipeline's micro-batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat, tee
+from itertools import chain, islice, repeat, tee
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from numpy.typing import NDArray
 
 from pet.data.batches import Batch, Examples, prefetched
 from pet.data.samplers import batches_of, turns
-from pet.data.tokens import Sizes
-from pet.hardware.team import Team
+from pet.data.tokens import Sizes, Tokens
+from pet.models.model import Model
 from pet.randomness import stream_seed
 from pet.tasks import Tasks
-from pet.training.micro_batches import Lengths
+from pet.training.micro_batches import Lengths, within
 from pet.training.recipe import Recipe
 
 Step = tuple[int, Sequence[int]]
@@ -24,8 +25,7 @@ Step = tuple[int, Sequence[int]]
 @dataclass(frozen=True)
 class Share:
     batch: Batch  # This process's rows, or if it has none, one that does not count.
-    hands: Sequence[Sequence[Sizes]]  # The rows of each process.
-    rank: int
+    hands: Sequence[Sequence[Sizes]]  # The rows of each process, or in a pipeline of each micro-batch.
 
     @property
     def rows(self) -> list[Sizes]:
@@ -36,10 +36,12 @@ class Share:
     def tokens(self) -> int:
         return sum(sum(row.sequences) for row in self.rows)
 
-    def micro_batches(self, cut: Callable[[Sequence[Lengths]], list[int]]) -> Iterator[tuple[Batch, bool]]:
+    def micro_batches(
+        self, rank: int, cut: Callable[[Sequence[Lengths]], list[int]]
+    ) -> Iterator[tuple[Batch, bool]]:
         """Each with whether it counts. All processes get as many, since a sharded pass needs them all."""
         cuts = [cut([row.sequences for row in hand]) if hand else [] for hand in self.hands]
-        own = [(part, True) for part in self.batch.split(cuts[self.rank])]
+        own = [(part, True) for part in self.batch.split(cuts[rank])]
         filler = next(self.batch.split([1])), False
         return chain(own, repeat(filler, max(map(len, cuts)) - len(own)))
 
@@ -57,17 +59,26 @@ def steps_of(tasks: Tasks, train: Sequence[Examples], recipe: Recipe) -> Iterato
 
 
 def shares(
-    train: Sequence[Examples], steps: Iterable[Step], team: Team, device: torch.device, by_length: bool
+    train: Sequence[Examples],
+    steps: Iterable[tuple[int, list[list[int]]]],
+    own: int | None,
+    device: torch.device,
 ) -> Iterator[Share]:
-    lengths = [examples.tokens.lengths for examples in train]
-    dealt, ahead = tee((part, deal(rows, lengths[part], team.size, by_length)) for part, rows in steps)
-    batches = prefetched(train[part].batch(hands[team.rank] or hands[0][:1], device) for part, hands in ahead)
+    """From each step's task and hands. This process runs the hand `own`, or else all of them."""
+    dealt, ahead = tee(steps)
+    batches = prefetched(
+        train[part].batch([*chain(*hands)] if own is None else hands[own] or hands[0][:1], device)
+        for part, hands in ahead
+    )
     for (part, hands), batch in zip(dealt, batches, strict=True):
-        yield Share(batch, [[*map(train[part].tokens.sizes_of, hand)] for hand in hands], team.rank)
+        yield Share(batch, [[*map(train[part].tokens.sizes_of, hand)] for hand in hands])
 
 
 def deal(
-    positions: Sequence[int], lengths: NDArray[np.int64], processes: int, by_length: bool = False
+    positions: Sequence[int],
+    lengths: NDArray[np.int64] | Mapping[int, int],
+    processes: int,
+    by_length: bool = False,
 ) -> list[list[int]]:
     """From the longest row down, each goes to the process with the fewest tokens so far."""
     if processes == 1 and not by_length:
@@ -79,3 +90,29 @@ def deal(
         hands[lightest].append(position)
         tokens[lightest] += int(lengths[position])
     return hands
+
+
+def deal_evenly(
+    model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
+) -> list[list[int]]:
+    """Into micro-batches of so many rows on average, and of as nearly one number of tokens as can be."""
+    sizes = {position: tokens.sizes_of(position).sequences for position in positions}
+    lengths = {position: sum(row) for position, row in sizes.items()}
+
+    def cut(hand: Sequence[int], limit: int | None) -> list[list[int]]:
+        rest = iter(hand)
+        return [[*islice(rest, len(part))] for part in within(limit, model, [sizes[row] for row in hand])]
+
+    count = -(-len(positions) // rows)
+    if model.packed:
+        if most_tokens:
+            count = min(
+                len(positions),
+                max(count, -(-model.tokens_in([sizes[row] for row in positions]) // most_tokens)),
+            )
+        return [part for hand in deal(positions, lengths, count) for part in cut(hand, most_tokens)]
+    # Padded rows go with those of like length, under the lowest limit that needs no more micro-batches.
+    ordered = sorted(positions, key=lambda position: -lengths[position])
+    limits = range(model.tokens_in([sizes[row] for row in ordered]) + 1)
+    limit = bisect_left(limits, True, key=lambda limit: len(cut(ordered, limit)) <= count)
+    return cut(ordered, min(limit, most_tokens or limit))

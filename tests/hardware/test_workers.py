@@ -19,6 +19,7 @@ from pet.training.shares import deal
 from tests.processes import are_gone, let_go, notes, started, waiting
 from tests.samples import (
     METHODS,
+    assert_alike,
     losses,
     outputs,
     quickly,
@@ -34,16 +35,6 @@ from tests.tables import of_kind
 SMALL = ["model.dropout=0", "train.batch_size=7", "data.max_train_rows=16", "train.max_steps=4"]
 DDP, FSDP = (["hardware.device=cpu", f"hardware={kind}"] for kind in ("ddp", "fsdp"))
 UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout random sam".split()
-
-
-def assert_alike(many, one):
-    assert losses(many) == pytest.approx(losses(one), abs=1e-4)
-    assert many.result["identity"] == one.result["identity"]
-    assert many.result["best_step"] == one.result["best_step"]
-    torch.testing.assert_close(saved_scores(many), saved_scores(one), atol=1e-4, rtol=0)
-    assert weights(many, "delta").keys() == weights(one, "delta").keys()
-    tokens = [r.result["cost"]["tokens_per_second"] * r.result["cost"]["train_seconds"] for r in (many, one)]
-    assert tokens[0] == pytest.approx(tokens[1])
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(2, 9))

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from pet.methods.sparse.choice import highest_overall, quotas
+from pet.methods.sparse.choice import highest, highest_overall, quotas
 from pet.methods.sparse.difference import Difference
 from pet.models.substitution import places_of
 from pet.training.loop import Trainer
@@ -132,7 +132,7 @@ def test_quotas_add_up_and_stay_in_proportion(sizes, share):
 def test_the_global_ranking_is_that_of_all_scores_at_once(sizes, share):
     k, everything = round(share * sum(sizes)), torch.randperm(sum(sizes)).float()
     scores = dict(enumerate(everything.split(sizes)))
-    chosen = highest_overall(scores.items(), k)
+    chosen = highest_overall(((name, highest(score, k)) for name, score in scores.items()), k)
     assert sorted(float(scores[n][i]) for n in scores for i in chosen[n]) == list(
         range(sum(sizes) - k, sum(sizes))
     )

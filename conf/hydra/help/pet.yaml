@@ -9,6 +9,7 @@ template: |
          pet status DIR                       list them: finished, running, queued, interrupted or failed
          pet resume RUN [KEY=VALUE ...]       go on with an unfinished run
          pet fetch [KEY=A,B ...]              download a sweep's models and data, for nodes with no network
+         pet partition [KEY=VALUE ...]        profile a model, and plan its stages for hardware=pipeline
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict for new rows
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file

@@ -1,9 +1,17 @@
 """From scores to the sorted flat indices of the k entries that may move, one tensor in memory at a time."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class Top(NamedTuple):
+    """A tensor's highest scores, in any order."""
+
+    scores: Tensor
+    indices: Tensor
 
 
 def quotas(sizes: Mapping[str, int], k: int) -> dict[str, int]:
@@ -16,25 +24,29 @@ def quotas(sizes: Mapping[str, int], k: int) -> dict[str, int]:
     return shares
 
 
-def highest_per_tensor(
-    scores: Iterable[tuple[str, Tensor]], sizes: Mapping[str, int], k: int
-) -> dict[str, Tensor]:
-    quota = quotas(sizes, k)
-    return {
-        name: score.flatten().topk(quota[name], sorted=False).indices.sort().values for name, score in scores
-    }
+def highest(score: Tensor, count: int) -> Top:
+    return Top(*(part.cpu() for part in score.flatten().topk(min(count, score.numel()), sorted=False)))
 
 
-def highest_overall(scores: Iterable[tuple[str, Tensor]], k: int) -> dict[str, Tensor]:
+def highest_overall(tops: Iterable[tuple[str, Top]], k: int) -> dict[str, Tensor]:
+    """From the k highest of each tensor."""
     names: list[str] = []
     best, entries = torch.empty(0), torch.empty(0, 2, dtype=torch.long)  # An entry is a tensor and an index.
-    for name, score in scores:
-        top, indices = (part.cpu() for part in score.flatten().topk(min(k, score.numel()), sorted=False))
+    for name, (top, indices) in tops:
         entries = torch.cat([entries, torch.stack([torch.full_like(indices, len(names)), indices], dim=1)])
         best, kept = torch.cat([best, top]).topk(min(k, len(entries)), sorted=False)
         entries = entries[kept]
         names.append(name)
     return {name: entries[entries[:, 0] == number, 1].sort().values for number, name in enumerate(names)}
+
+
+def from_holder(own: Top | None) -> Top:
+    """In a pipeline, that of the first stage that has the tensor. All go on with its random numbers."""
+    everyones = [(own, torch.get_rng_state())] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(everyones, everyones[0])
+    top, generator = next((top, generator) for top, generator in everyones if top is not None)
+    torch.set_rng_state(generator)
+    return top
 
 
 def agreed(chosen: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

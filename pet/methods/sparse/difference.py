@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from pet.models.hollow import is_hollow, zeros_if_held
 from pet.models.substitution import Place, restore, substitute
 
 Gradient = Callable[[Tensor, Tensor], Tensor]
@@ -28,7 +29,7 @@ class Difference(nn.Module):
         weight = getattr(*places[0]).requires_grad_(False)
         self.register_buffer("indices", indices.to(weight.device))
         self.register_buffer("pretrained", weight.detach().take(self.indices).float())
-        self.values = nn.Parameter(torch.zeros_like(self.pretrained))
+        self.values = nn.Parameter(zeros_if_held(weight, indices.shape))
         self._shape = weight.shape
         self._places = places
         self._in_layer = False
@@ -42,6 +43,8 @@ class Difference(nn.Module):
         substitute(places, self)
 
     def forward(self, weight: Tensor) -> Tensor:
+        if is_hollow(weight):
+            return weight
         # Through `data`, because a layer that runs twice writes the same values twice, which spoils nothing.
         self._write(weight)
         # Biases, norms and any weight that is read outside its layer get their gradient from the dense one.

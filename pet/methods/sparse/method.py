@@ -64,21 +64,47 @@ class Sparse(Method):
         yield Phase("training", self.parameters(model), steps)
 
     def _choose(self, model: Model) -> None:
-        from pet.methods.sparse.choice import agreed, highest_overall, highest_per_tensor
+        from pet.methods.sparse.choice import Top, agreed, from_holder, highest, highest_overall
+        from pet.models.hollow import is_hollow
 
-        eligible = self.eligible(model)
-        scores = ((name, self.score(name, weight.detach().float())) for name, weight in eligible.items())
+        eligible, k = self.eligible(model), self._k(model)
+
+        def top(name: str, count: int) -> Top:
+            if is_hollow(weight := eligible[name].detach()):
+                return from_holder(None)
+            own = highest(self.score(name, weight.float()), count)
+            return from_holder(own) if model.stages else own
+
         if self.quota == "global":
-            chosen = highest_overall(scores, self._k(model))
+            chosen = highest_overall(((name, top(name, k)) for name in eligible), k)
         else:
-            chosen = highest_per_tensor(
-                scores, {name: p.numel() for name, p in eligible.items()}, self._k(model)
-            )
+            chosen = {
+                name: top(name, count).indices.sort().values for name, count in self._quotas(model).items()
+            }
         starts = {name: self.starting_difference(name) for name in eligible}
         self._install(model, agreed(chosen))
         for name, difference in self._differences.items():
             if (start := starts[name]) is not None:
                 difference.values.detach().copy_(start.take(difference.indices))
+
+    def _quotas(self, model: Model) -> dict[str, int]:
+        from pet.methods.sparse.choice import quotas
+
+        return quotas({name: p.numel() for name, p in self.eligible(model).items()}, self._k(model))
+
+    def skip_to_last_phase(self, model: Model) -> None:
+        import torch
+
+        sizes = {name: weight.numel() for name, weight in self.eligible(model).items()}
+        spaced = {name: torch.arange(k) * sizes[name] // max(k, 1) for name, k in self._quotas(model).items()}
+        self._install(model, spaced)
+
+    @property
+    def runs_in_stages(self) -> bool:
+        """Not with a prelude of its own, which would make dense copies of the other stages' weights."""
+        own = type(self)
+        has_hooks = own.penalty is not Method.penalty or own.before_step is not Method.before_step
+        return own.prelude in (Sparse.prelude, BurnIn.prelude) and not has_hooks
 
     def _install(self, model: Model, chosen: Mapping[str, Tensor]) -> None:
         from pet.methods.sparse.difference import Difference
@@ -154,9 +180,12 @@ class BurnIn(Sparse):
         """Add one step's gradient of a tensor to its total, in place."""
 
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
+        from pet.models.hollow import zeros_if_held
+
         eligible = self.eligible(model)
-        self.totals = self.totals or {
-            name: weight.new_zeros(weight.shape) for name, weight in eligible.items()
+        self.totals = {
+            name: self.totals[name] if name in self.totals else zeros_if_held(weight, weight.shape)
+            for name, weight in eligible.items()
         }
         yield Phase(
             "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
@@ -176,9 +205,15 @@ class BurnIn(Sparse):
         return super().state(model) or {f"{name}.total": total for name, total in self.totals.items()}
 
     def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+        from pet.models.hollow import is_hollow
+
         super().load_state(model, state)
-        device = model.network.device
-        self.totals = {name: total.to(device) for name, total in _ending_in(".total", state).items()}
+        weights, totals = self.eligible(model), _ending_in(".total", state)
+        self.totals = {
+            name: total.to(weights[name].device)
+            for name, total in totals.items()
+            if not is_hollow(weights[name])
+        }
 
 
 def _ending_in(suffix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:

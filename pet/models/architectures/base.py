@@ -13,6 +13,15 @@ from pet.models.layout import Layout
 _FUSED = ["c_attn", "query_key_value", "qkv_proj"]
 
 
+class Stack(NamedTuple):
+    """An encoder or a decoder, in the parts between which a pipeline can cut it."""
+
+    module: nn.Module
+    embeddings: Sequence[nn.Module]
+    layers: Sequence[nn.Module]
+    common: Sequence[nn.Module] = ()  # What every layer needs besides its own weights.
+
+
 class Architecture:
     """Any model, as one opaque block that runs padded. Its roles are guessed from the usual names."""
 
@@ -117,6 +126,18 @@ class Architecture:
         return [block for name in outermost for block in lists[name]]
 
     @property
+    def stacks(self) -> Sequence[Stack]:
+        """None for an opaque model, whose layers may need anything of the others'."""
+        return []
+
+    def let_any_layer_be_first(self) -> None:
+        """Of those that run, as in a pipeline's stage."""
+
+    def as_layer_output(self, hidden: Tensor) -> Any:
+        """What a layer returns to transformers' pass, with these states."""
+        return hidden
+
+    @property
     def key_shape(self) -> tuple[int, int, int]:
         """Of one token's keys, in the decoder if there is one: layers, heads and head size."""
         config = self.network.config
@@ -152,6 +173,10 @@ class Packable(Architecture, ABC):
     @property
     def units(self) -> list[nn.Module]:
         return [*self.embedding_block, *self.blocks]
+
+    @property
+    def stacks(self) -> Sequence[Stack]:
+        return [Stack(self.base, self.embedding_block, self.blocks)]
 
     @abstractmethod
     def embed(self, batch: Batch, layout: Layout) -> Tensor:

@@ -19,8 +19,10 @@ from torch import Tensor, nn
 
 # Thin products stay with MKL: oneDNN builds a kernel for each new shape.
 MIN_SIDE = 128
+# That pays with fewer tokens too, where it saves on so many multiplications.
+FEWEST_TOKENS, _LEAST_WORK = 16, 2**22
 # MKL's prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
-PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(MIN_SIDE, 2048)
+PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(FEWEST_TOKENS, 2048)
 # A larger model would pay more than a gigabyte.
 MOST_PACKED_WEIGHTS = 2**27
 
@@ -44,13 +46,21 @@ def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
     with ExitStack() as stack:
         for layer in linear if sum(layer.weight.numel() for layer in linear) <= MOST_PACKED_WEIGHTS else []:
             forward = vars(layer).get("forward")
-            if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS:
+            if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS and forward.gains_at(tokens):
                 vars(layer)["forward"] = PrepackedOneDnn(layer)
                 stack.callback(setattr, layer, "forward", forward)
             elif forward is None and tokens in MKL_TOKENS and _mkl_gains_by_prepacking():
                 vars(layer)["forward"] = PrepackedMkl(layer)
                 stack.callback(delattr, layer, "forward")
         yield
+
+
+def prepacked_bytes(layer: Any) -> int:
+    """Of the copies that this layer makes in training."""
+    has_copies = isinstance(vars(layer).get("forward"), PrepackedOneDnn | PrepackedMkl) and _uses_copies(
+        layer
+    )
+    return 2 * layer.weight.nbytes if has_copies else 0
 
 
 def products_of(layer: Any, inputs: Tensor) -> "Products | None":
@@ -93,7 +103,11 @@ class Products:
 
 class OneDnn(Products):
     def suits(self, inputs: Tensor) -> bool:
-        return super().suits(inputs) and inputs.shape[0] >= MIN_SIDE
+        return super().suits(inputs) and self.gains_at(inputs.shape[0])
+
+    def gains_at(self, tokens: int) -> bool:
+        work = tokens * self.layer.in_features * self.layer.out_features
+        return tokens >= MIN_SIDE or (tokens >= FEWEST_TOKENS and work >= _LEAST_WORK)
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

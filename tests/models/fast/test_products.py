@@ -54,6 +54,17 @@ def test_onednn(bias, frozen, monkeypatch):
 
 
 @needs_onednn
+def test_a_wide_layer_takes_onednn_with_few_tokens_too(monkeypatch):
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
+    layers = wide, narrow = [torch.nn.Linear(side, side).requires_grad_(False) for side in (512, 128)]
+    products.use_onednn_if_faster(layers)
+    with products.prepacked(layers, 20):
+        assert_plain_results(wide, 20)
+        assert ("_packed" in vars(wide.forward), narrow.forward.suits(torch.zeros(20, 128))) == (True, False)
+        assert [*map(products.prepacked_bytes, layers)] == [2 * 4 * 512 * 512, 0]
+
+
+@needs_onednn
 @pytest.mark.parametrize("method", ["lora", "sam", "adapter", "full"])
 @pytest.mark.parametrize("saves_memory", [True, False])
 def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method, saves_memory):

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from pet.hardware.sharding import own_part, sharded_like
 from pet.methods import Phase
+from pet.models.hollow import is_hollow
 from pet.training.recipe import Recipe
 from pet.training.regime import Leg
 from pet.training.selection import Selection
@@ -18,7 +19,7 @@ Tensors = Mapping[str, Tensor]
 
 
 @dataclass
-class Stage:
+class Running:
     number: int  # Of the phase, from 1.
     phase: Phase
     trained: Mapping[str, nn.Parameter]  # The phase's parameters, the head and added tokens.
@@ -54,6 +55,8 @@ class Stage:
         numbers = {id(parameter): number for number, parameter in enumerate(order)}
         for path, value in (values["optimizer"] | under("optimizer", tensors)).items():
             name, _, key = path.rpartition("/")
+            if is_hollow(self.trained[name]):
+                continue
             value = sharded_like(value, self.trained[name]) if isinstance(value, Tensor) else value
             whole["state"].setdefault(numbers[id(self.trained[name])], {})[key] = value
         self.optimizer.load_state_dict(whole)

@@ -1,0 +1,2 @@
+device: auto
+strategy: pipeline

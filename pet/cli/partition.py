@@ -1,0 +1,72 @@
+"""`pet partition KEY=VALUE...`: profile a job's model, and plan its pipeline stages."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pet.config.command import as_typed, key_of, parse_override, tidy
+from pet.config.compose import compose
+from pet.errors import UserError, first_line
+from pet.files import write_json
+from pet.hardware.devices import accelerate, choose_hardware
+from pet.logs import quiet
+from pet.partition.cuts import FILE
+from pet.plan import plan_job
+from pet.terminal.console import out
+from pet.terminal.partition import show_partition
+
+_HELP = """\
+usage: pet partition [--config-dir DIR] [KEY=VALUE ...]
+
+Time each block of a job's model on real batches, find the best cuts for hardware=pipeline, and write them to
+partition.json under output_dir. Takes the keys of a run, and needs only one of its devices.
+
+  pet partition task=mrpc model=bert-base peft=lora hardware.processes=2
+
+  hardware.processes=N        the number of stages
+  hardware.bandwidth=12       between two devices, in GB/s
+  hardware.max_memory_mb=M    a cap for each device
+  hardware.schedule=1f1b      or gpipe
+  hardware.cuts=[layer.6]     show the costs of these cuts, and search for none
+  train.micro_batch_size=R    the rows of a micro-batch, on average
+  force=true                  measure again, even if the cache has the profile"""
+
+
+def partition(arguments: Sequence[str]) -> None:
+    if {"-h", "--help"} & {*arguments}:
+        out.print(_HELP)
+        return
+    command = tidy(arguments)
+    others = [text for text in command.overrides if key_of(text) != "hardware.strategy"]
+    staged = replace(command, overrides=[*others, "hardware.strategy=pipeline"])
+    refusal = "pet partition plans one job, and this is a sweep. Give each key one value."
+    if any(override and override.is_sweep_override() for override in map(parse_override, others)):
+        raise UserError(refusal)
+    config = compose(staged, refusal)
+    if config.dry_run:
+        raise UserError("pet partition has to run the model, and trains nothing anyway. Drop dry_run.")
+    if config.data.all_folds:
+        config = replace(config, data=replace(config.data, fold=0))
+    plan = plan_job(
+        config, as_typed(command, command.overrides), hardware=choose_hardware(config, planning=True)
+    )
+
+    from pet import staging
+    from pet.preparation import Preparation
+
+    with quiet("transformers"), quiet("accelerate"), accelerate(plan.hardware) as accelerator:
+        record = staging.partition(Preparation(plan), accelerator.device)
+    show_partition(record, config.hardware, str(plan.hardware))
+    path = Path(config.output_dir).expanduser() / FILE
+    try:
+        write_json(path, record)
+    except OSError as error:
+        raise UserError(
+            f"Can't write {path} ({first_line(error)}). Set output_dir to another folder."
+        ) from error
+    dropped = ("force", "hardware.cuts", "hardware.partition", "hardware.bandwidth", "hardware.processes")
+    kept = as_typed(command, [text for text in others if key_of(text) not in dropped])
+    switch = "hardware.strategy" if "hardware" in map(key_of, others) else "hardware"
+    out.print(f"Wrote {path}. To train on it:")
+    out.print(f"  pet {shlex.join([*kept, f'{switch}=pipeline', f'hardware.partition={path}'])}")
