@@ -35,7 +35,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("overrides", nargs="*", help="pet's keys")
     arguments = parser.parse_args()
     job = [*JOB, *QUIET, f"train.max_steps={arguments.steps}", *arguments.overrides]

@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# More of them shrink a pipeline's bubble, and make for smaller and slower products.
-_MICRO_BATCHES_PER_STAGE = 4
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -65,7 +62,8 @@ class Plan:
         whole, asked = self.recipe.batch_size * self.recipe.duplicates, self.config.train.micro_batch_size
         if isinstance(asked, int):
             return min(asked, whole)
-        return -(-whole // (_MICRO_BATCHES_PER_STAGE * self.hardware.processes))
+        # The bubble grows with the rows, and the passes' own cost with their number. This balances the two.
+        return max(1, round((whole / max(1, self.hardware.processes - 1)) ** 0.5))
 
     def resolved_config(self) -> Config:
         """The config as it took effect. It repeats the run from any folder, whatever the defaults become."""

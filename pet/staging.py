@@ -32,7 +32,7 @@ from pet.terminal.progress import working_on
 from pet.training.memory_estimate import bytes_per_trained
 from pet.training.micro_batches import MicroBatches
 from pet.training.profiling import Profiler, Sample, weights_by_users
-from pet.training.shares import deal, deal_evenly, steps_of
+from pet.training.shares import deal, deal_for_stages, steps_of
 
 # Rises when profiles are taken in another way or pet's speed changes, so that older ones in the cache go unused.
 _METHOD = 1
@@ -167,7 +167,7 @@ def _samples(prepared: Preparation, model: Model, limits: MicroBatches, device: 
     ]:
         examples = train[part]
         sequences = {row: examples.tokens.sizes_of(row).sequences for row in rows}
-        hands = deal_evenly(model, plan.pipeline_rows, limits.tokens, examples.tokens, rows)
+        hands = deal_for_stages(model, plan.pipeline_rows, limits.tokens, examples.tokens, rows)
         work = [model.tokens_in([sequences[row] for row in hand]) for hand in hands]
         [whole] = deal(rows, lengths[part], 1, limits.sorts_rows(model))
         alone = examples.batch(whole, device).split(limits.cut(model, [sequences[row] for row in whole]))

@@ -1,7 +1,7 @@
 """A step on pipeline stages, in the order that a schedule of `torch.distributed.pipelining` gives.
 
 A schedule wants all its messages of one shape. So each step gets a schedule of its own, its rows are dealt
-into micro-batches of nearly one token count, and a message is filled up to the largest. No block ever
+into micro-batches of like token counts, and a message is filled up to the largest. No block ever
 computes on that filling.
 """
 
@@ -18,7 +18,7 @@ from pet.data.batches import Batch, Examples
 from pet.models.chain import Tap
 from pet.models.stages import Stages
 from pet.training import gradients
-from pet.training.shares import Share, Step, deal_evenly, shares
+from pet.training.shares import Share, Step, deal_for_stages, shares
 from pet.training.steppers import Draw, Loss, Stepper
 
 
@@ -44,7 +44,7 @@ class Pipeline(Stepper):
         return None if self.saves_memory else self.rows
 
     def shares(self, train: Sequence[Examples], steps: Iterable[Step]) -> Iterator[Share]:
-        deal = partial(deal_evenly, self.model, self.rows, self.micro_batches.tokens)
+        deal = partial(deal_for_stages, self.model, self.rows, self.micro_batches.tokens)
         dealt = ((part, deal(train[part].tokens, rows)) for part, rows in steps)
         return shares(train, dealt, None, self.accelerator.device)
 

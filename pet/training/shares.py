@@ -92,6 +92,18 @@ def deal(
     return hands
 
 
+def deal_for_stages(
+    model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
+) -> list[list[int]]:
+    """Evenly, but for two halves at the ends. All other stages wait while the first and the last pass."""
+    hands = deal_evenly(model, rows, most_tokens, tokens, positions)
+    if len(hands) == 1 or len(fullest := max(hands, key=len)) == 1:
+        return hands
+    hands.remove(fullest)
+    first, last = deal(fullest, tokens.lengths, 2)
+    return [first, *hands, last]
+
+
 def deal_evenly(
     model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
 ) -> list[list[int]]:

@@ -30,7 +30,7 @@ def column(record, key):
 def test_it_prints_the_stages_and_a_command_that_trains_on_them(planned, command, study):
     record = planned("hardware.processes=3", "train.micro_batch_size=2")
     stages, printed = record["stages"], record["printed"]
-    assert (record["format"], record["micro_batches"], len(stages)) == (1, 4, 3)
+    assert (record["format"], record["micro_batches"], len(stages)) == (1, 5, 3)
     assert [name for stage in stages for name in stage["blocks"]] == [
         "embeddings",
         "layer.0",

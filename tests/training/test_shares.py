@@ -2,23 +2,24 @@
 
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pet.training.shares import deal_evenly
+from pet.training.shares import deal_evenly, deal_for_stages
 
 LENGTHS = st.lists(st.integers(1, 200), min_size=1, max_size=40)
 
 
-def dealt(lengths, rows, packed, most_tokens=None):
+def dealt(lengths, rows, packed, most_tokens=None, deal=deal_evenly):
     """The lengths in each micro-batch, and its tokens."""
 
     def tokens_in(some):
         return sum(row[0] for row in some) if packed else len(some) * max(some)[0]
 
     model = SimpleNamespace(packed=packed, tokens_in=tokens_in)
-    tokens = SimpleNamespace(sizes_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
-    hands = deal_evenly(model, rows, most_tokens, tokens, range(len(lengths)))
+    tokens = SimpleNamespace(lengths=lengths, sizes_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
+    hands = deal(model, rows, most_tokens, tokens, range(len(lengths)))
     assert sorted(row for hand in hands for row in hand) == [*range(len(lengths))]
     return hands, [tokens_in([[lengths[row]] for row in hand]) for hand in hands]
 
@@ -36,6 +37,12 @@ def test_padded_ones_hold_rows_of_like_length():
 
 @given(LENGTHS, st.integers(1, 8), st.booleans(), st.integers(1, 500))
 def test_only_a_single_row_goes_beyond_max_tokens(lengths, rows, packed, most):
-    assert all(
-        len(hand) == 1 or size <= most for hand, size in zip(*dealt(lengths, rows, packed, most), strict=True)
-    )
+    hands, tokens = dealt(lengths, rows, packed, most, deal_for_stages)
+    assert all(hands)
+    assert all(len(hand) == 1 or size <= most for hand, size in zip(hands, tokens, strict=True))
+
+
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize(("rows", "sizes"), [(4, [2, 4, 4, 4, 2]), (1, [1] * 16), (16, [16])])
+def test_the_first_and_the_last_are_halves(rows, sizes, packed):
+    assert [*map(len, dealt([10] * 16, rows, packed, deal=deal_for_stages)[0])] == sizes
