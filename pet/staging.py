@@ -34,7 +34,7 @@ from pet.training.micro_batches import MicroBatches
 from pet.training.profiling import Profiler, Sample, weights_by_users
 from pet.training.shares import deal, deal_for_stages, steps_of
 
-# Rises when profiles are taken in another way or pet's speed changes, so that older ones in the cache go unused.
+# Rises when profiling or pet's speed changes, so that older profiles in the cache go unused.
 _METHOD = 1
 _STEPS_TIMED, _STEPS_AVERAGED = 3, 200
 
