@@ -183,7 +183,9 @@ class Model(nn.Module, ABC):
         if self.packed and self._packed_pass:
             self._packed_pass.recomputes = True
         else:
-            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+            # Older releases of transformers have only the second name, and newer ones warn of it.
+            enable = getattr(self.network, "activation_checkpointing_enable", None)
+            (enable or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
 
     def prepacked(self, tokens: int) -> AbstractContextManager[None]:
         """Trades memory for speed at about so many tokens per batch, unless memory is being saved."""
