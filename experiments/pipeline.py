@@ -41,7 +41,8 @@ def main() -> None:
     job = [*JOB, *QUIET, f"train.max_steps={arguments.steps}", *arguments.overrides]
     # The single process takes the whole batch at once, which is its fastest way.
     alone = [key for key in job if not key.startswith(("train.micro_batch_size", "hardware.schedule"))]
-    plans, costs, chance = [], {"one process": [], "two stages": []}, random.Random(0)
+    plans, chance = [], random.Random(0)
+    costs: dict[str, list[Any]] = {"one process": [], "two stages": []}
     for _ in range(arguments.rounds):
         plans.append(pet("partition.json", "partition", *job, "hardware.processes=2", "force=true"))
         jobs = {

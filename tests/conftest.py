@@ -109,7 +109,7 @@ def writing(writer_folder):
     """Gives what makes `job` a translation by such a model."""
 
     def overrides(architecture, **changes):
-        kind = ["task.kind=causal"] * (architecture in texts.DECODERS)
+        kind = ["task.kind=causal"] * (architecture in (*texts.DECODERS, "opt"))
         model = writer_folder(architecture, **changes)
         return ["task=multi30k", *kind, f"model.name={model}", "task.max_new_tokens=5"]
 

@@ -5,6 +5,7 @@ import random
 from tests.samples import WORDS
 
 ENCODER_DECODERS = ["t5", "bart"]
+# Those that pet runs without padding.
 DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3"]
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", "<user>", "<assistant>", "<system>", *WORDS]
 END = VOCABULARY.index("</s>")
