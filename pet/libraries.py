@@ -17,6 +17,9 @@ for _number in STOPS:
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 for _name in ("pet.job", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats", "datasets", "wandb"):
     import_module(_name)
+# This imports bitsandbytes, if it is installed. That takes seconds, but would start CUDA on a GPU.
+if not import_module("torch").cuda.is_available():
+    import_module("pet.models.loading")
 # tqdm would give each job a semaphore, about which Python complains if the job is killed.
 tqdm.set_lock(threading.RLock())
 # Or else each job's collector would touch, and so copy, every page of these objects.
