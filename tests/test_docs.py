@@ -108,6 +108,7 @@ def test_the_tables_list_every_task_model_and_method_as_configured():
     assert all(config_of(f"model={name}").model.name == hub for name, hub in models)
 
 
+@pytest.mark.thorough
 def test_the_table_of_methods_agrees_with_pet_methods(command, tmp_path):
     from transformers import RobertaConfig
 

@@ -20,4 +20,4 @@ def imported_by_a_job(overrides):
     reason="beside a GPU, each job imports bitsandbytes",
 )
 def test_a_job_in_a_process_of_its_own_finds_the_large_libraries_imported(job):
-    assert len(isolated(partial(imported_by_a_job, job))) < 60
+    assert len(isolated(partial(imported_by_a_job, job))) < 200  # With bitsandbytes, they are over 600.

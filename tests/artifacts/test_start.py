@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import pet
-from tests.samples import read_jsonl, saved_scores, scores, weights
+from tests.samples import quickly, read_jsonl, saved_scores, scores, weights
 
 IDS = torch.tensor([[0, 4, 9, 2, 7, 2]])
 FAST = "optimizer.lr=0.02"
@@ -23,7 +23,13 @@ def has_init(run):
     return (run.path / "artifact" / "init").exists()
 
 
-@pytest.mark.parametrize("method", ["lora", "adalora", "vera", "adapter", "sam", "prompt", "prefix", "l2sp"])
+@pytest.mark.parametrize(
+    "method",
+    quickly(
+        ["lora", "adalora", "vera", "adapter", "sam", "prompt", "prefix", "l2sp"],
+        quick=["lora", "sam", "prefix"],
+    ),
+)
 def test_the_same_method_trains_its_values_on(run, method):
     first = run(f"peft={method}", FAST)
     second = run(f"peft={method}", f"init_from={first.path}", "train.epochs=0", "seed=1")
@@ -77,7 +83,9 @@ def test_the_identity_has_the_weights_and_the_head_but_not_the_path(run, tmp_pat
     assert len({identity(first.path), *others}) == 4
 
 
-@pytest.mark.parametrize("method", ["lora", "dora", "ia3", "vera", "adalora", "other"])
+@pytest.mark.parametrize(
+    "method", quickly(["lora", "dora", "ia3", "vera", "adalora", "other"], quick=["lora", "ia3"])
+)
 def test_an_exported_adapter_is_as_good_as_its_run(run, command, tmp_path, method):
     first = run(f"peft={method}", FAST)
     command("export", first.path, tmp_path / "adapter")

@@ -74,6 +74,7 @@ def test_piped_output_is_plain_and_free_of_library_noise(job, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
 
+@pytest.mark.thorough
 def test_a_terminal_gets_a_bar_with_loss_speed_and_time_left(job, tmp_path):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}

@@ -12,7 +12,7 @@ from pet.hardware.memory import peak_memory_mb
 from pet.processes import isolated
 from pet.training import loop
 from pet.training.gradients import clear_if_overflowed
-from tests.samples import PACKABLE, losses, model_of
+from tests.samples import PACKABLE, losses, model_of, quickly
 
 
 def test_what_the_machine_lacks_is_refused(refusal, monkeypatch):
@@ -38,7 +38,7 @@ def test_a_gpu_gives_the_cpus_losses(run, precision, tolerance):
     assert losses(on_gpu) == pytest.approx(losses(run("model.dropout=0")), abs=tolerance)
 
 
-@pytest.mark.parametrize("architecture", PACKABLE)
+@pytest.mark.parametrize("architecture", quickly(PACKABLE, quick=["bert", "modernbert"]))
 @pytest.mark.parametrize("method", ["lora", "full", "adapter"])
 def test_off_the_cpu_a_pass_reads_no_value_and_its_calls_dont_grow_with_the_rows(
     job, model_folder, architecture, method

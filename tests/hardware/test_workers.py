@@ -52,7 +52,8 @@ def test_three_processes_train_as_one_does(run, method):
     assert_alike(many, run(*SMALL, f"peft={method}", "study=one"))
 
 
-@pytest.mark.parametrize("layout", [DDP, pytest.param(FSDP, marks=pytest.mark.thorough)], ids=["ddp", "fsdp"])
+@pytest.mark.thorough
+@pytest.mark.parametrize("layout", [DDP, FSDP], ids=["ddp", "fsdp"])
 def test_a_fold_of_several_kinds_of_task_with_balanced_rows_trains_as_in_one_process(run, tmp_path, layout):
     settings = [*of_kind("multi", tmp_path), *SMALL, "train.max_steps=15", "train.sampler=balanced"]
     settings += ["data.folds=3", "data.fold=1", "train.micro_batch_size=3"]
@@ -109,8 +110,8 @@ def test_a_sharded_model_trains_as_a_whole_one(run, method):
     [
         ("roberta", ["peft=full", "train.activation_checkpointing=true"]),
         ("distilbert", ["peft=lora", "train.activation_checkpointing=true", "hardware.packing=false"]),
-        ("modernbert", ["peft=full"]),
-        ("electra", ["peft=full"]),
+        pytest.param("modernbert", ["peft=full"], marks=pytest.mark.thorough),
+        pytest.param("electra", ["peft=full"], marks=pytest.mark.thorough),
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(value),
 )

@@ -2,7 +2,7 @@ import pytest
 
 import pet
 from pet.methods import load_method
-from tests.samples import METHODS, config_of, plan_of
+from tests.samples import METHODS, config_of, plan_of, quickly
 
 WITH_KNOB = [name for name in METHODS if load_method(config_of(f"peft={name}").peft).knob]
 
@@ -11,7 +11,7 @@ def planned(run, *settings):
     return run(*settings, "dry_run=true").result
 
 
-@pytest.mark.parametrize("method", WITH_KNOB)
+@pytest.mark.parametrize("method", quickly(WITH_KNOB, quick=["lora", "adapter", "sam", "prefix"]))
 def test_the_knob_is_the_largest_that_fits(run, job, method):
     settings = [f"peft={method}", *["peft.encoder_width=16"] * (method == "p_tuning")]
     limit = 1000 if method == "prompt" else 2000

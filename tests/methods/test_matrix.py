@@ -13,7 +13,17 @@ import torch
 import pet
 from pet.cli.main import main
 from pet.training.loop import Trainer
-from tests.samples import METHODS, losses, model_of, quick_job, read_jsonl, saved_scores, scores, weights
+from tests.samples import (
+    METHODS,
+    losses,
+    model_of,
+    quick_job,
+    quickly,
+    read_jsonl,
+    saved_scores,
+    scores,
+    weights,
+)
 
 ARCHITECTURES = ["bert", "distilbert"]
 VIRTUAL = {"prompt", "prefix", "p_tuning"}
@@ -23,7 +33,7 @@ MERGEABLE = {*METHODS} - {"adapter", *VIRTUAL}
 CPU = torch.device("cpu")
 
 every_method = pytest.mark.parametrize("method", METHODS)
-both_architectures = pytest.mark.parametrize("architecture", ARCHITECTURES)
+both_architectures = pytest.mark.parametrize("architecture", quickly(ARCHITECTURES, quick=["bert"]))
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +184,7 @@ print(json.dumps([pet.load(run).predict(rows) for run in sys.argv[2:]]))
 """
 
 
+@pytest.mark.thorough
 def test_a_new_process_makes_the_same_predictions(trained, test_file):
     runs = [trained(method, architecture).run for method in METHODS for architecture in ARCHITECTURES]
     printed = subprocess.check_output([sys.executable, "-c", RELOAD, test_file, *(run.path for run in runs)])

@@ -1,6 +1,7 @@
 """What every method must do where the model writes: on encoder-decoders, and on decoders."""
 
 from functools import cache
+from itertools import cycle
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -24,12 +25,15 @@ REFUSED = {
     ("other", "gpt2"): "peft.type=LOHA does not fit this model",
 }
 
+# `make test` takes the methods in turns to T5 and to Llama.
+QUICK = {*zip(METHODS, cycle(ARCHITECTURES[:2])), ("bitfit", "bart"), ("bitfit", "gpt2")}
+
 every_pairing = pytest.mark.parametrize(
     ("method", "architecture"),
     [
-        pytest.param(method, each, marks=[pytest.mark.thorough] * (place > 1 and method != "bitfit"))
+        pytest.param(method, each, marks=[pytest.mark.thorough] * ((method, each) not in QUICK))
         for method in METHODS
-        for place, each in enumerate(ARCHITECTURES)
+        for each in ARCHITECTURES
         if (method, each) not in REFUSED
     ],
 )

@@ -18,6 +18,7 @@ def backend(request, monkeypatch):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("packing", quickly(["true", "false"], ["true"]))
 def test_new_shapes_need_no_new_graph(job, device, packing):

@@ -21,7 +21,7 @@ def bytes_of(model):
     return sum(parameter.nbytes for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("architecture", ["t5", "bart", "gpt2", "llama"])
+@pytest.mark.parametrize("architecture", quickly(["t5", "bart", "gpt2", "llama"], quick=["t5", "gpt2"]))
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_sixteen_bits_halve_the_weights_and_compute_what_those_stand_for(job, writing, architecture, dtype):
     settings = [*job, *writing(architecture), "peft.r=1"]
@@ -80,7 +80,7 @@ def test_methods_that_add_parameters_train_on_quantized_weights(run, writing, me
     assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "t5", "bert"])
+@pytest.mark.parametrize("architecture", quickly(["llama", "gpt2", "t5", "bert"], quick=["llama", "bert"]))
 @pytest.mark.parametrize(("bits", "size", "error"), [("4bit", 0.5, 1e-3), ("8bit", 1, 0.1)])
 def test_quantized_layers_are_that_small_and_compute_what_they_stand_for(
     job, run, command, writing, tmp_path, architecture, bits, size, error

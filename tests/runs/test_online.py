@@ -91,6 +91,7 @@ def sent(server, operation):
     return [request["variables"] for request in server.requests if operation in request.get("query", "")]
 
 
+@pytest.mark.thorough
 def test_a_sweep_logs_its_jobs_their_failures_and_its_summary(server, job, tmp_path):
     settings = ["task=stsb", "peft=head", "optimizer=sgd", "optimizer.lr=0.01,1e30", "wandb.mode=auto"]
     done = pet(server, "-m", *job, *settings)

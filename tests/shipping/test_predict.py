@@ -154,6 +154,7 @@ def test_a_capped_regression_run_finds_its_rows_again_after_they_have_moved(
     assert "not those that the run had" in command("evaluate", finished.path, "--data-dir", moved, status=2)
 
 
+@pytest.mark.thorough
 def test_a_reader_that_stops_early_gets_no_traceback(lora_run, test_file, tmp_path):
     write_jsonl(tmp_path / "many.jsonl", read_jsonl(test_file) * 500)
     arguments = [sys.executable, "-m", "pet", "predict", lora_run.path, tmp_path / "many.jsonl"]

@@ -46,6 +46,7 @@ def test_the_interval_of_bleu_is_that_of_resampling_the_corpus(tmp_path):
     assert high - low == pytest.approx(2 * 1.96 * np.std(gaps), rel=0.2)
 
 
+@pytest.mark.thorough
 def test_a_sweep_ends_in_a_report_with_the_signature_and_the_hardest_rows(sweep, writing, study):
     settings = ["peft=lora,layernorm", "seed=0,1", "train.select=loss", "train.eval_every=3", "budget=5%"]
     assert "4 runs finished" in sweep(*writing("t5"), *settings).out

@@ -54,6 +54,7 @@ def test_the_same_sweep_started_twice_shares_out_the_work(sweep, job, odd, study
     assert "Verdict" in printed.out
 
 
+@pytest.mark.thorough
 def test_a_run_that_another_process_has_is_waited_for_and_taken_over_if_that_dies(run, job, odd, capsys):
     settings = [*odd, "peft=odd", "peft.does=wait", "train.checkpoint_every=2"]
     folder = run(*settings, "dry_run=true").path

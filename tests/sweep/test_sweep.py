@@ -80,6 +80,7 @@ def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep,
     assert "1 already finished, 3 to run" in sweep(*settings, "dry_run=true").out
 
 
+@pytest.mark.thorough
 def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, odd, run, tmp_path):
     sweep(*odd, "peft=odd,lora", "peft.does=litter", "study=after")
     sweep("peft=lora", "study=alone")
@@ -117,6 +118,7 @@ def test_tuning_tries_rates_on_seed_0_and_runs_the_other_seeds_with_the_winner(s
     assert stamps(study) == before
 
 
+@pytest.mark.thorough
 def test_a_search_in_which_every_trial_diverges_says_so_and_is_not_repeated(sweep):
     settings = ["task=stsb", "peft=head", "optimizer=sgd", "optimizer.lr=1e30", "tune=2", "seed=0,1"]
     assert "No trial of peft=head gave a result" in sweep(*settings, status=1).err

@@ -88,7 +88,7 @@ def test_thresholds_come_from_validation_alone_and_go_with_the_artifact(run, tmp
 
 
 @pytest.mark.parametrize("kind", ["multiple_choice", "multi"])
-@pytest.mark.parametrize("architecture", PACKABLE)
+@pytest.mark.parametrize("architecture", quickly(PACKABLE, quick=["bert", "modernbert"]))
 def test_packed_gives_the_logits_and_gradients_of_padded(job, model_folder, tmp_path, kind, architecture):
     settings = [f"model.name={model_folder(architecture)}", "peft=full", "hardware.packing=true"]
     prepared, model = model_of(*job, *of_kind(kind, tmp_path, 30), *settings)
@@ -104,7 +104,7 @@ def test_packed_gives_the_logits_and_gradients_of_padded(job, model_folder, tmp_
 
 
 @pytest.mark.parametrize("kind", ["multiple_choice", "multi"])
-@pytest.mark.parametrize("method", quickly(METHODS, ["lora", "prompt", "prefix", "sam", "other"]))
+@pytest.mark.parametrize("method", quickly(METHODS, ["lora", "prefix", "sam"]))
 def test_every_method_trains_and_reloads_it(run, command, tmp_path, kind, method):
     finished = run(
         *of_kind(kind, tmp_path, 30), f"peft={method}", "train.micro_batch_size=3", "train.epochs=2"

@@ -162,7 +162,7 @@ def test_a_run_that_only_measures_perplexity_writes_nothing(run, writing, monkey
     ("architecture", "settings"),
     [
         ("t5", ["task.prompt=w3 {text}", "task.beams=2"]),
-        ("gpt2", ["model.added_tokens=[<a>]"]),
+        pytest.param("gpt2", ["model.added_tokens=[<a>]"], marks=pytest.mark.thorough),
         ("llama", ["task.chat=true"]),
         ("bart", ["task=custom", "task.kind=autoencoder", "task.text=en"]),
     ],

@@ -5,7 +5,7 @@ import torch
 
 from pet.hardware.sharding import total_norm
 from pet.training import gradients, loop
-from tests.samples import losses, model_of, outputs, plan_of, read_jsonl, weights
+from tests.samples import losses, model_of, outputs, plan_of, quickly, read_jsonl, weights
 
 ADAM_THEN_SGD = (
     "train.regime=[{step:0,lr:0.01,schedule:constant,warmup:2},"
@@ -43,7 +43,7 @@ def test_an_entry_for_the_start_is_the_same_run_as_the_keys(job):
     assert regime.identity == plan_of(*job, "optimizer=sgd", "optimizer.lr=0.1").identity
 
 
-@pytest.mark.parametrize("architecture", ["bert", "t5"])
+@pytest.mark.parametrize("architecture", quickly(["bert", "t5"], quick=["bert"]))
 def test_it_resumes_on_either_side_of_a_switch(run, cut_off, writing, architecture):
     task = [*writing("t5"), "train.select=loss", "train.duplicates=2"] if architecture == "t5" else []
     settings = [*task, *THREE_STEPS, ADAM_THEN_SGD]

@@ -21,7 +21,7 @@ from tests.tables import of_kind
 
 EVERY_2 = "train.checkpoint_every=2"
 # One of each family, and those with a state of their own that no other case has.
-QUICK = "lora full vera p_tuning mixout l2sp sam child_tuning diff_pruning".split()
+QUICK = "lora full mixout sam diff_pruning".split()
 
 
 @pytest.fixture

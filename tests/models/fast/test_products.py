@@ -7,7 +7,7 @@ import torch
 
 from pet.methods.lora import LoRA
 from pet.models.fast import products
-from tests.samples import losses, model_of
+from tests.samples import losses, model_of, quickly
 
 needs_mkl = pytest.mark.skipif(not hasattr(torch.ops.mkl, "_mkl_linear"), reason="needs torch with MKL")
 needs_onednn = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
@@ -65,7 +65,7 @@ def test_a_wide_layer_takes_onednn_with_few_tokens_too(monkeypatch):
 
 
 @needs_onednn
-@pytest.mark.parametrize("method", ["lora", "sam", "adapter", "full"])
+@pytest.mark.parametrize("method", quickly(["lora", "sam", "adapter", "full"], quick=["lora", "sam"]))
 @pytest.mark.parametrize("saves_memory", [True, False])
 def test_a_run_on_onednn_has_the_same_losses(run, monkeypatch, method, saves_memory):
     settings, calls = [f"peft={method}", "model.dropout=0"], count_calls(monkeypatch, products.OneDnn)
