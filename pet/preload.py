@@ -8,6 +8,7 @@ from importlib import import_module
 
 from tqdm import tqdm
 
+from pet.processes import set_by_imports
 from pet.signals import STOPS
 
 # A cluster signals every process of a job. Without the server, its children would pass for dead as they save.
@@ -15,11 +16,13 @@ for _number in STOPS:
     signal.signal(_number, signal.SIG_IGN)
 # If a library asks whether there is a GPU, CUDA must not start: no fork could then use it, or choose another.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+_inherited = set(os.environ)
 for _name in ("pet.job", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats", "datasets", "wandb"):
     import_module(_name)
 # This imports bitsandbytes, if it is installed. That takes seconds, but would start CUDA on a GPU.
 if not import_module("torch").cuda.is_available():
     import_module("pet.models.loading")
+set_by_imports.update({name: value for name, value in os.environ.items() if name not in _inherited})
 # tqdm would give each job a semaphore, about which Python complains if the job is killed.
 tqdm.set_lock(threading.RLock())
 # Or else each job's collector would touch, and so copy, every page of these objects.

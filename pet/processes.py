@@ -24,6 +24,8 @@ T = TypeVar("T")
 Key = TypeVar("Key")
 
 _SECONDS_TO_EXIT = 20
+# The variables that the fork server's imports set. A child takes its parent's environment, which lacks them.
+set_by_imports: dict[str, str] = {}
 
 
 class Crashed(PetError):
@@ -122,7 +124,7 @@ def _serve(function: bytes, environment: dict[str, str], cores: Collection[int],
             os.sched_setaffinity(0, cores)
         threading.Thread(target=_die_with_parent, daemon=True).start()
         os.environ.clear()
-        os.environ.update(environment)
+        os.environ.update(set_by_imports | environment)
         try:
             answer = cloudpickle.loads(function)()
         except Exception as error:
