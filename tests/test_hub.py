@@ -42,9 +42,11 @@ class StandInHub(BaseHTTPRequestHandler):
             self.send(404, b"", {"X-Error-Code": "RevisionNotFound"})
         elif action == "resolve" and name == "org/gated":
             self.send(401, b"", {"X-Error-Code": "GatedRepo"})
+        elif action == "resolve" and target.name in self.server.withheld:
+            self.send(403, b"", {})
         elif action == "resolve" and target.is_file():
             self.send(200, target.read_bytes(), {"ETag": hashlib.sha256(target.read_bytes()).hexdigest()})
-        elif action == "tree" and target.is_dir():
+        elif action == "tree" and target.is_dir() and name != "org/mirrored":
             recursive = parse_qs(url.query).get("recursive", ["false"])[0].lower() == "true"
             self.send_json(
                 [entry(root, file) for file in (target.rglob("*") if recursive else target.iterdir())]
@@ -82,12 +84,13 @@ def entry(root, path):
 
 @pytest.fixture
 def hub(tmp_path, model_folder, monkeypatch):
+    models = ["bert", "pinned", "gated", "large", "mirrored", "broken-off"]
     with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
         server.repositories = {
             "nyu-mll/glue": glue.write_hub(tmp_path / "glue", "rte"),
-            **dict.fromkeys(["org/bert", "org/pinned", "org/gated", "org/large"], model_folder()),
+            **{f"org/{name}": model_folder() for name in models},
         }
-        server.requests = []
+        server.requests, server.withheld = [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
@@ -138,6 +141,17 @@ def test_a_revision_is_fetched_and_recorded_as_its_commit(hub, run, refusal):
     assert f"revision: {COMMIT}" in (finished.path / "config.yaml").read_text()
     assert "main" not in "".join(hub.requests)
     assert "no branch, tag or commit 'v2'" in refusal("model=org/pinned", "model.revision=v2")
+
+
+def test_a_mirror_that_lists_no_trees_will_do(hub):
+    assert plan_of("model=org/mirrored").checkpoint.revision == COMMIT
+
+
+def test_a_download_that_broke_off_is_not_taken_for_a_whole_one(hub, refusal, model_folder):
+    hub.withheld = ["tokenizer_config.json"]
+    assert "Run the command again" in refusal("model=org/broken-off")
+    hub.withheld = []
+    assert plan_of("model=org/broken-off").identity == plan_of(f"model={model_folder()}").identity
 
 
 def test_a_gated_model_names_the_login(hub, refusal):

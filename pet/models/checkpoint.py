@@ -118,7 +118,8 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
 
 
 def _download(name: str, revision: str | None, weights: bool) -> Path:
-    from huggingface_hub import snapshot_download
+    """File by file, as transformers does: some mirrors lack the listing that `snapshot_download` needs."""
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import GatedRepoError
 
     cure = "Check the name, or set model.name to a folder that holds the model."
@@ -131,13 +132,16 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
     if "config.json" not in files or not _weights(files):
         raise UserError(f"{name} on the hub is not a transformers model with PyTorch weights. {cure}")
     log.info(f"Downloading {name}{'' if weights else ', without its weights'}.")
+    # Any code is only fetched, for the user to read.
+    wanted = _matching(files, [*_TOKENIZER, "generation_config.json", _CHAT_TEMPLATE, _CODE])
+    if weights:  # They come last, so that a copy which has them is whole.
+        wanted += [*_matching(files, ["*.index.json"]), *_weights(files)]
     try:
         with _download_progress():
-            # Any code is only fetched, for the user to read.
-            others = ["generation_config.json", _CHAT_TEMPLATE, _CODE]
-            wanted = ["config.json", *_matching(files, [*_TOKENIZER, *others])]
-            wanted += ["*.index.json", *_weights(files)] if weights else []
-            return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+            folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
+            for file in wanted:
+                hf_hub_download(name, file, revision=folder.name)  # All from one commit.
+            return folder
     except GatedRepoError as error:  # The hub lists such a model's files for anyone.
         raise UserError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and run `hf auth login`."
