@@ -1,7 +1,7 @@
 # @package peft
 _target_: pet.methods.magnitude.Magnitude
 name: magnitude
-default_lr: 1.0e-3  # the rate without optimizer.lr, on a model 768 wide
+default_lr: 3.0e-3  # the rate without optimizer.lr, on a model 768 wide
 density: null  # the share of the eligible weights that train; null takes it from budget, or else from default_density
 default_density: 0.005  # without peft.density and budget
 quota: tensor  # tensor: the same share of each tensor; global: one ranking over all of them
