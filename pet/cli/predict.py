@@ -23,7 +23,8 @@ def predict(arguments: Sequence[str]) -> None:
         "--output",
         metavar="F",
         default="-",
-        help=".csv, .tsv and .xlsx get your columns too, and .txt the answers alone; any other, JSON Lines",
+        help=".csv, .tsv and .xlsx get your columns too, .txt the answers alone, and .json one list;"
+        " any other, JSON Lines",
     )
     parsed = parser.parse_intermixed_args(arguments)
     run = opened(parsed)

@@ -1,4 +1,4 @@
-"""Writing predictions: as JSON Lines, or as a table that has the user's own columns too."""
+"""Writing predictions: as JSON or JSON Lines, or as a table that has the user's own columns too."""
 
 import csv
 import json
@@ -33,7 +33,9 @@ def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[
     path = Path(name).expanduser()
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".gz", ".xls"):
-        raise UserError(f"--output {path}: pet writes .jsonl, .csv, .tsv, .xlsx and .txt. Name one of those.")
+        raise UserError(
+            f"--output {path}: pet writes .jsonl, .json, .csv, .tsv, .xlsx and .txt. Name one of those."
+        )
     with drafted(path, source) as file:
         if suffix == ".xlsx":
             with _sheet(file) as append:
@@ -46,10 +48,32 @@ def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[
                 yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, classes)
             elif suffix == ".txt":  # As a scorer of translations takes them.
                 yield lambda _, line: print(*_lines(_answer(line)), file=text, flush=True)
+            elif suffix == ".json":
+                with _json_list(text) as write:
+                    yield write
             else:
                 yield lambda _, prediction: print(json_line(prediction), end="", file=text, flush=True)
         finally:
             text.detach()
+
+
+@contextmanager
+def _json_list(text: IO[str]) -> Iterator[Write]:
+    """A list that is cut short is closed too, so that the predictions so far can be read."""
+    begun = False
+
+    def write(_: Mapping[str, Any], prediction: Mapping[str, Any]) -> None:
+        nonlocal begun
+        print("," if begun else "[", json_line(prediction), end="", file=text, flush=True)
+        begun = True
+
+    try:
+        yield write
+        if not begun:
+            text.write("[]\n")
+    finally:
+        if begun:
+            text.write("]\n")
 
 
 class _TableWriter:

@@ -12,6 +12,7 @@ import torch
 
 import pet
 from pet.cli.main import main
+from pet.shipping.outputs import output_to
 from tests.samples import read_jsonl, saved_scores, scores, write_jsonl
 
 
@@ -88,6 +89,23 @@ def test_a_bad_line_is_named_and_the_rows_before_it_are_not_lost(
     assert "out.jsonl.partial" in message
     assert (tmp_path / "out.jsonl.partial").read_text() == saved(lora_run)
     assert not output.exists()
+
+
+def test_a_json_output_is_one_document_even_when_cut_short(
+    command, lora_run, test_file, tmp_path, monkeypatch
+):
+    expected = read_jsonl(lora_run.path / "predictions" / "test.jsonl")
+    command("predict", lora_run.path, test_file, "-o", tmp_path / "whole.json")
+    assert json.loads((tmp_path / "whole.json").read_text()) == expected
+    pipe_in(monkeypatch, test_file.read_bytes() + b"{broken\n")
+    command("predict", lora_run.path, "-o", tmp_path / "cut.json", status=2)
+    assert json.loads((tmp_path / "cut.json.partial").read_text()) == expected
+
+
+def test_no_predictions_are_an_empty_json_list(tmp_path):
+    with output_to(str(tmp_path / "none.json"), "-", [], []):
+        pass
+    assert json.loads((tmp_path / "none.json").read_text()) == []
 
 
 def test_truncated_rows_and_unknown_labels_are_reported(lora_run, tmp_path, capsys):
