@@ -86,7 +86,7 @@ model:
   name: ???  # a model on the Hugging Face hub, or a folder
   revision: null  # a branch, tag or commit on the hub; null is the copy in the cache, or else the latest
   trust_remote_code: false  # run the Python files that come with the model
-  dtype: fp32  # bf16 or fp16 holds the frozen matrices in half the memory; what trains stays fp32
+  dtype: auto  # the type that frozen layers are held in: fp32, bf16 or fp16; auto is hardware.precision
   quantize: null  # 4bit or 8bit holds the frozen linear layers in that, through bitsandbytes
   added_tokens: []  # new tokens that are never split, such as [<sep>]; their embeddings train under any method
   config: {}  # values that replace those in the model's config.json, as in model.config.d_model=256
@@ -108,7 +108,7 @@ hardware:
   processes: null  # of one job; null is what torchrun started, 1 under auto, else one per GPU or 2 on a CPU
   devices: null  # the GPUs to use, such as [2,3]; null is any
   threads: null  # of each process; null shares out the cores
-  precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, else fp32
+  precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, fp16 on another, and fp32 on a CPU
   packing: auto  # true: no padding, or an error; false: pad; auto: no padding where it is exact
   compile: false  # run the model through torch.compile, once for all batch shapes
   schedule: 1f1b  # of a pipeline: one forward, one backward; or gpipe, all forward and then all backward

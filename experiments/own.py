@@ -24,7 +24,7 @@ def contend(
         show(progress, event)
         if isinstance(event, Stepped) and event.phase == "training":
             if after_burn_in and event.step == 1:
-                reset_peak_memory(work.gpu)
+                reset_peak_memory("cuda" if work.gpu else "cpu")
             work.stepped(event.step, clock)
 
     # No contender validates or saves between its steps.

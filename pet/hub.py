@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from http import HTTPStatus
 from typing import Literal, TypeVar
 
-from pet.errors import first_line
+from pet.errors import UserError, first_line
 from pet.logs import quiet
 
 DEADLINE_SECONDS = 8.0
@@ -39,10 +40,27 @@ def repository_files(
     except RevisionNotFoundError as error:
         raise HubUnavailable(f"has no branch, tag or commit '{revision}' of it (model.revision)") from error
     except HfHubHTTPError as error:
+        refuse_if_busy(error)
         raise HubUnavailable(f"refused it (HTTP status {error.response.status_code})") from error
     except Exception as error:  # The HTTP client's errors share no base class with the socket's.
         raise HubUnavailable(f"can't be reached ({first_line(error)})") from error
     return [sibling.rfilename for sibling in info.siblings or []]
+
+
+def refuse_if_busy(error: BaseException | None) -> None:
+    """Where the hub is at fault and not the name, no other advice applies. Libraries wrap its answer."""
+    while error and not hasattr(error, "response"):
+        error = error.__cause__
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        raise UserError(
+            "The Hugging Face hub is limiting this machine's requests (HTTP status 429). Wait a few minutes "
+            "and run the command again. After `hf auth login`, the limit is higher."
+        ) from error
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        raise UserError(
+            f"The Hugging Face hub is failing (HTTP status {status}). Run the command again later."
+        ) from error
 
 
 def _in_time(ask: Callable[[], T]) -> T:

@@ -46,7 +46,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
     if len({*team.everyones(plan.identity)}) > 1:
         raise UserError("The processes differ in their config, model or rows. Give every machine the same.")
     with accelerate(plan.hardware, team.local_rank) as accelerator, ExitStack() as stack:
-        reset_peak_memory(plan.hardware.gpu)
+        reset_peak_memory(plan.hardware.device)
         prepared = Preparation(plan)
         planned = prepared.planned_result()
         if not in_sweep:
@@ -54,6 +54,8 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         for warning in prepared.warnings:
             (log.debug if in_sweep else log.warning)(warning)
         if plan.config.dry_run:
+            if prepared.shortage:
+                log.warning(prepared.shortage.message)
             return planned
 
         stack.enter_context(holding(plan.folder, team, waits=not in_sweep))
@@ -62,9 +64,13 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep
         if finished and not team.leaders(plan.lacks_outputs(finished)):
             log.info("This run has already finished.")
             return finished
-        if plan.hardware.sharded or plan.build.is_narrow:
+        if not finished and (shortage := team.leaders(prepared.shortage)):
+            if shortage.is_certain:
+                raise UserError(shortage.message)
+            log.warning(shortage.message)
+        if plan.hardware.sharded or (plan.build.is_narrow and not plan.hardware.gpu):
             stack.enter_context(sparing_memory())
-        team = team.over(plan.hardware.backend, plan.hardware.staged)
+        team = team.over(plan.hardware.backend, accelerator.device, plan.hardware.staged)
         # The job's own config has named these classes already.
         trained = open_artifact(plan.folder, trusted=True) if finished else None
         if trained:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pet.artifacts.start import Start, find_start
 from pet.config.budget import Budget
-from pet.config.schema import Config
+from pet.config.schema import Config, Precision
 from pet.data.cache import cached_value
 from pet.data.dataset import Dataset, Split, role_of
 from pet.files import fingerprint
@@ -231,12 +231,24 @@ def _bpe(config: Config, train: Sequence[Split], causal: bool) -> str | None:
     return cached_value(config.data.cache_dir, key, train_bpe, texts, size, causal)
 
 
-def blueprint_of(config: Config, tasks: Tasks, checkpoint: Checkpoint, bpe: str | None = None) -> Blueprint:
+def blueprint_of(
+    config: Config,
+    tasks: Tasks,
+    checkpoint: Checkpoint,
+    bpe: str | None = None,
+    precision: Precision = "fp32",
+) -> Blueprint:
     """This imports transformers, which takes seconds."""
     from pet.models.loading import Blueprint, check_length
 
     blueprint = Blueprint(
-        checkpoint, tasks.head_shapes, config.data.max_length, Build.of(config), bpe, config.model.dropout
+        checkpoint,
+        tasks.head_shapes,
+        config.data.max_length,
+        Build.of(config),
+        bpe,
+        config.model.dropout,
+        precision,
     )
     check_length(blueprint.skeleton(), blueprint.tokenizer)
     return blueprint

@@ -1,13 +1,11 @@
 """The part of a job's set-up that needs transformers: tokens, sizes, and last of all the weights."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
-import numpy as np
 import torch
 from accelerate import Accelerator
 
@@ -21,6 +19,7 @@ from pet.data.dataset import Split
 from pet.data.tokens import TARGET
 from pet.errors import UserError
 from pet.files import fingerprint
+from pet.hardware.placement import Placement
 from pet.hardware.relay import take_stage
 from pet.hardware.sharding import shard
 from pet.hardware.team import ALONE, Team
@@ -33,10 +32,12 @@ from pet.models.storage import DTYPES
 from pet.models.writers import Writer
 from pet.partition.cuts import numbered
 from pet.plan import Plan, blueprint_of
-from pet.refusals import refuse_misfits, refuse_narrow_merge
+from pet.refusals import changes_linear_layers, refuse_misfits, refuse_narrow_merge
 from pet.runs.result import Result
-from pet.training.memory_estimate import activations_mb, training_mb, weights_mb
+from pet.training.memory_advice import Shortage, shortage
+from pet.training.memory_estimate import MemoryEstimate
 from pet.training.micro_batches import MicroBatches
+from pet.training.packing_check import packing_fault
 
 _ROWS_AT_ONCE = 2048
 
@@ -46,16 +47,18 @@ class Preparation:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.blueprint = blueprint_of(plan.config, plan.tasks, plan.checkpoint, plan.bpe)
+        self.blueprint = blueprint_of(
+            plan.config, plan.tasks, plan.checkpoint, plan.bpe, plan.hardware.precision
+        )
         skeleton, trial = self.blueprint.skeleton(), replace(plan.method)
         trial.attach(skeleton)
-        self._refuse_if_packing_is_required(fault := skeleton.packing_fault())
+        self._refuse_if_packing_is_required(fault := skeleton.why_not_packed())
         # As far as that is known without weights. `load_model` makes sure.
         self.packs = plan.config.hardware.packing is not False and not fault
         if plan.config.train.activation_checkpointing:
             skeleton.checkpoint_activations()
         if plan.config.hardware.compile and plan.hardware.present:
-            require_compiler(plan.hardware.gpu)
+            require_compiler(plan.hardware.device == "cuda")
         refuse_misfits(plan, skeleton, trial)
         # Of a pipeline: the names of the model's blocks, and the cuts between them if those are given.
         self.blocks = (
@@ -71,9 +74,16 @@ class Preparation:
             plan.start.check_head(skeleton)
             self.continues = plan.start.earlier.continued_by(plan.method, self.blueprint.skeleton())
             refuse_narrow_merge(plan, self.continues)
+        merges = bool(plan.start and (plan.start.earlier.has_merged or not self.continues))
+        in_parts = plan.hardware.sharded or plan.hardware.staged
+        self.as_stored = plan.build.loads_as_stored(
+            plan.hardware.precision, in_parts, merges or plan.method.rewrites_weights
+        )
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
-        estimates = plan.config.dry_run and not plan.hardware.staged  # `pet partition` measures a pipeline's.
-        self._memory = {"memory_mb": self._estimated_memory(skeleton, trial)} if estimates else {}
+        self._memory: Result = {}
+        self.shortage: Shortage | None = None  # Of memory, on this machine as it is now.
+        if not plan.hardware.staged:  # `pet partition` measures a pipeline's.
+            self._estimate_memory(skeleton, trial, merges)
         self.warnings = [
             *plan.dataset.warnings,
             *idle_keys(plan, self.blueprint),
@@ -90,19 +100,23 @@ class Preparation:
         )
         return [(has, self.blueprint.tokenizer.decode([id for _, id in run])) for has, run in stretches]
 
-    def _estimated_memory(self, skeleton: Model, method: Method) -> dict[str, int]:
-        plan, config, hardware = self.plan, self.plan.config, self.plan.hardware
-        skeleton.packed = self.packs
-        limits, train = MicroBatches.of(config.train, hardware.gpu, ALONE), self.of_each_task("train")
-        recomputes = config.train.activation_checkpointing
-        parts = {
-            "weights": weights_mb(skeleton, method, plan.build, hardware),
-            "training": training_mb(skeleton, method, plan.recipe, hardware),
-            "activations": activations_mb(
-                skeleton, plan.tasks, train, plan.recipe, limits, hardware, recomputes
-            ),
-        }
-        return {name: math.ceil(size) for name, size in parts.items()}
+    def _estimate_memory(self, skeleton: Model, method: Method, merges: bool) -> None:
+        plan, train, hardware = self.plan, self.plan.config.train, self.plan.hardware
+        if hardware.present:
+            skeleton.pack(self.packs, torch.device(hardware.device), DTYPES[hardware.precision])
+        else:
+            skeleton.packed = self.packs
+        estimate = MemoryEstimate(
+            *(skeleton, method, plan.build, hardware, plan.recipe, plan.tasks, self.of_each_task("train")),
+            limits=MicroBatches.of(train, hardware.gpu, ALONE),
+            recomputes=train.activation_checkpointing,
+        )
+        if plan.config.dry_run:
+            self._memory = {"memory_mb": estimate.on_device()}
+            self._memory |= {"host_memory_mb": estimate.on_host(self.as_stored)} if hardware.gpu else {}
+        if hardware.present:
+            can_quantize = not merges and not changes_linear_layers(skeleton, method)
+            self.shortage = shortage(estimate, plan.config, self.as_stored, can_quantize)
 
     def encode(self, split: Split) -> Examples:
         plan, data, rows = self.plan, self.plan.config.data, split.rows
@@ -133,33 +147,31 @@ class Preparation:
         """With the method attached, on the device, and on the fast path if that proves exact."""
         config, method, start = self.plan.config, self.plan.method, self.plan.start
         head_follows = bool(trained or (start and start.keeps_head))
-        model = self.blueprint.load(config.seed, head_follows, config.model.head_init, accelerator.device)
+        model = self.blueprint.load(
+            config.seed, head_follows, config.model.head_init, accelerator.device, as_stored=self.as_stored
+        )
         if trained:
             restore(trained, model, method)
         elif start:
             start.apply(model, method, self.continues, config.seed)
         else:
             attach(method, model, config.seed)
+        placement = Placement(model, method.parameters(model).values(), accelerator.device)
         if self.plan.hardware.sharded:
             model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
-            shard(model, team, accelerator.device)
+            shard(model, team, placement)
         elif cuts:
-            take_stage(model, cuts, team, accelerator.device)
+            take_stage(model, cuts, team, placement)
         else:
-            model.to(accelerator.device)
+            placement.move_model()
         if config.hardware.packing is not False:
-            faults = []
-            for train in self.of_each_task("train"):
-                by_length = np.argsort(train.tokens.lengths)
-                sample = train.batch(by_length[[0, -1, len(train) // 2]].tolist(), accelerator.device)
-                faults += team.everyones(model.packing_fault(sample))
-            fault = next(filter(None, faults), None)
+            limits = MicroBatches.of(config.train, self.plan.hardware.gpu, team)
+            fault = model.why_not_packed() or packing_fault(model, self.of_each_task("train"), limits)
             self._refuse_if_packing_is_required(fault)
-            if fault and not model.saves_by_grouping:
-                log.warning(f"Running padded, which is slower: {fault}.")
-            elif fault:
-                log.info(f"Running padded, in micro-batches of like length: {fault}.")
-            model.packed = not fault
+            if fault:  # An encoder-decoder is known to run so, and loses little by it.
+                tell = log.info if model.network.config.is_encoder_decoder else log.warning
+                tell(f"Running padded, in micro-batches of like length: {fault}.")
+            model.pack(not fault, accelerator.device, DTYPES[self.plan.hardware.precision])
         if config.train.activation_checkpointing:
             model.checkpoint_activations()
         if config.hardware.compile:

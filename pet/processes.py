@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from types import ModuleType
@@ -18,6 +19,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 import cloudpickle
 
 from pet.errors import PetError, portable
+from pet.forks import cuda_started_before_the_fork
 from pet.signals import answer_to_parent
 
 T = TypeVar("T")
@@ -35,7 +37,8 @@ class Crashed(PetError):
 class Children(Generic[Key]):
     """None outlives this context. After an interrupt they may save first, until a second one."""
 
-    def __init__(self) -> None:
+    def __init__(self, start_method: str | None = None) -> None:
+        self._start_method = start_method
         self._running: dict[Connection, tuple[Key, BaseProcess]] = {}
 
     def __len__(self) -> int:
@@ -64,7 +67,7 @@ class Children(Generic[Key]):
         environment: Mapping[str, str] | None = None,
         cores: Collection[int] | None = None,
     ) -> None:
-        context = multiprocessing.get_context("forkserver")
+        context: Any = multiprocessing.get_context(self._start_method or start_method())
         context.set_forkserver_preload(["pet.preload"])
         reader, writer = context.Pipe(duplex=False)
         setting = {**os.environ, **(environment or {})}, cores or own_cores()
@@ -102,14 +105,25 @@ class Children(Generic[Key]):
         return answers
 
 
-def isolated(function: Callable[[], T]) -> T:
+def isolated(function: Callable[[], T], start_method: str | None = None) -> T:
     """What the function returns, or the PetError that it raises."""
-    with Children[None]() as children:
+    with Children[None](start_method) as children:
         children.start(None, function)
         answer = children.ended()[None]
     if isinstance(answer, PetError):
         raise answer
     return cast(T, answer)
+
+
+@cache
+def start_method() -> str:
+    """Forking saves each process seconds of imports, and is used wherever the child can then use a GPU.
+
+    Metal never works after a fork. CUDA does not if some installed library starts it when it is imported.
+    """
+    if sys.platform == "darwin" or isolated(cuda_started_before_the_fork, "forkserver"):
+        return "spawn"
+    return "forkserver"
 
 
 def own_cores() -> list[int]:

@@ -27,18 +27,21 @@ def refuse_misfits(plan: Plan, skeleton: Model, method: Method) -> None:
     for part in plan.recipe.max_grad_norms.keys() - {"embeddings"}:
         if getattr(skeleton.architecture, part) is None:
             raise UserError(f"{plan.checkpoint.name} has no {part}. Drop train.max_grad_norms.{part}.")
-    if plan.build.quantize:
-        layers = map(skeleton.network.get_submodule, skeleton.find_layers(["all"]))
-        own = (p for layer in layers for p in getattr(layer, "base_layer", layer).parameters(recurse=False))
-        if reach.intersection(own):
-            raise UserError(
-                f"peft={method.name} changes the linear layers themselves, which model.quantize freezes. "
-                "Use a method that adds parameters, such as peft=lora, or model.dtype=bf16."
-            )
+    if plan.build.quantize and changes_linear_layers(skeleton, method):
+        raise UserError(
+            f"peft={method.name} changes the linear layers themselves, which model.quantize freezes. "
+            "Use a method that adds parameters, such as peft=lora, or model.dtype=bf16."
+        )
     if plan.hardware.sharded:
         _refuse_what_cannot_be_sharded(plan, skeleton, method)
     if plan.hardware.staged:
         _refuse_what_cannot_be_staged(plan, skeleton, method)
+
+
+def changes_linear_layers(skeleton: Model, method: Method) -> bool:
+    layers = map(skeleton.network.get_submodule, skeleton.find_layers(["all"]))
+    own = (p for layer in layers for p in getattr(layer, "base_layer", layer).parameters(recurse=False))
+    return not {*method.reach(skeleton).values()}.isdisjoint(own)
 
 
 def refuse_narrow_merge(plan: Plan, continues: bool) -> None:

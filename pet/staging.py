@@ -18,6 +18,7 @@ from pet.data.cache import cached_value
 from pet.errors import UserError
 from pet.hardware.allocator import give_back_memory, reusing_memory
 from pet.hardware.memory import reset_peak_memory
+from pet.hardware.placement import Placement
 from pet.hardware.team import ALONE, Team
 from pet.logs import log
 from pet.methods import count
@@ -70,7 +71,7 @@ def cuts_for(prepared: Preparation, device: torch.device, team: Team) -> list[in
             raise outcome
         cuts = [*map(names.index, outcome["cuts"])]
         log.info(f"Expecting {outcome['speedup']:.2f} times the speed of one process.")
-        reset_peak_memory(prepared.plan.hardware.gpu)
+        reset_peak_memory(prepared.plan.hardware.device)
     log.info(
         f"Stages: {' | '.join(spelt(names[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True))}"
     )
@@ -123,19 +124,22 @@ def _profile(prepared: Preparation, device: torch.device) -> Profile:
 
 def _measured(prepared: Preparation, device: torch.device) -> Profile:
     plan, config = prepared.plan, prepared.plan.config
-    model, method = prepared.blueprint.load(config.seed, head_follows=True), replace(plan.method)
+    model = prepared.blueprint.load(config.seed, head_follows=True, as_stored=prepared.as_stored)
+    method = replace(plan.method)
     attach(method, model, config.seed)
     reach = method.reach(model)
     per_value = 4 * method.further_values(model) / max(1, count(reach))
     burn_in: dict[Tensor, float] = {weight: per_value * weight.numel() for weight in reach.values()}
     method.skip_to_last_phase(model)
     model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
-    model.packed = prepared.packs
+    model.pack(prepared.packs, device, DTYPES[plan.hardware.precision])
     if config.train.activation_checkpointing:
         model.checkpoint_activations()
     chain = model.train().as_chain()
+    placement = Placement(model, method.parameters(model).values(), device)
+    placement.convert(model.parameters())
     for tensor in (*model.buffers(), *({*model.parameters()} - {*chain.users()})):
-        tensor.data = tensor.data.to(device)
+        placement.move(tensor)
     narrow = plan.hardware.precision != "fp32"
 
     def loss(batch: Batch) -> Tensor:
@@ -169,7 +173,7 @@ def _samples(prepared: Preparation, model: Model, limits: MicroBatches, device: 
         sequences = {row: examples.tokens.sizes_of(row).sequences for row in rows}
         hands = deal_for_stages(model, plan.pipeline_rows, limits.tokens, examples.tokens, rows)
         work = [model.tokens_in([sequences[row] for row in hand]) for hand in hands]
-        [whole] = deal(rows, lengths[part], 1, limits.sorts_rows(model))
+        [whole] = deal(rows, lengths[part], 1, model.pads)
         alone = examples.batch(whole, device).split(limits.cut(model, [sequences[row] for row in whole]))
         staged = [examples.batch(hand, device) for hand in hands]
         samples.append(Sample(staged, [*alone], [each / sum(work) for each in work], size / mean))

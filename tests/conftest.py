@@ -39,7 +39,7 @@ from hypothesis import settings  # noqa: E402
 
 import pet  # noqa: E402
 from pet.cli.main import main  # noqa: E402
-from tests import samples, texts  # noqa: E402
+from tests import pretend_gpu, samples, texts  # noqa: E402
 
 # OmegaConf builds on this class. With PyYAML's parser in Python, conf/ takes a seventh of a small job's time.
 yaml.SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -72,6 +72,8 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+        if item.get_closest_marker("real_gpu" if pretend_gpu.is_on() else "pretend_gpu"):
+            pytest.skip("needs a real card" if pretend_gpu.is_on() else "needs the pretend device")
 
 
 @pytest.fixture(scope="session")

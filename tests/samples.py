@@ -13,7 +13,7 @@ from pet.tasks import read_material
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
 METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
-PACKABLE = ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert"]
+PACKABLE = ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert", "electra", "mpnet"]
 
 _SIZES = {"vocab_size": 50, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 66}
 _SETTINGS = {
@@ -26,7 +26,8 @@ _SETTINGS = {
         "global_attn_every_n_layers": 2,
     }
     | dict.fromkeys(["bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"], 0),
-    "electra": {"hidden_size": 32, "embedding_size": 32, "intermediate_size": 48},
+    "albert": {"hidden_size": 32, "embedding_size": 16, "intermediate_size": 48},
+    "electra": {"hidden_size": 32, "embedding_size": 16, "intermediate_size": 48},
 }
 
 

@@ -79,5 +79,7 @@ def test_identities_never_change_between_releases(tmp_path):
 def test_a_model_with_a_shard_missing_is_refused(tmp_path):
     for file in ("config.json", "tokenizer.json", "model-00001-of-00002.safetensors"):
         (tmp_path / file).write_text("{}")
+    shards = {name: f"model-0000{number}-of-00002.safetensors" for number, name in enumerate("ab", 1)}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     with pytest.raises(UserError, match=r"\(1 of 2 files\)"):
         find_checkpoint(str(tmp_path))

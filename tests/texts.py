@@ -6,7 +6,7 @@ from tests.samples import WORDS
 
 ENCODER_DECODERS = ["t5", "bart"]
 # Those that pet runs without padding.
-DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3"]
+DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "smollm3", "phi3", "olmo2", "gemma2", "gemma3_text"]
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", "<user>", "<assistant>", "<system>", *WORDS]
 END = VOCABULARY.index("</s>")
 CHAT_TEMPLATE = (
@@ -18,6 +18,7 @@ _LLAMA = {
     **{"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8},
     **{"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 66},
 }
+_GEMMA = _LLAMA | {"sliding_window": 4, "query_pre_attn_scalar": 5}
 _SETTINGS = {
     "t5": {
         "d_model": 32,
@@ -33,6 +34,12 @@ _SETTINGS = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 66},
     "mistral": _LLAMA | {"sliding_window": 4},
     "qwen2": _LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
+    "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 4},
+    "phi3": _LLAMA
+    | {"partial_rotary_factor": 0.5, "sliding_window": 4, "original_max_position_embeddings": 66},
+    # Caps so low that they change every score and logit.
+    "gemma2": _GEMMA | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": _GEMMA | {"layer_types": ["sliding_attention", "full_attention"]},
 }
 _RELATIVES = {"mt5": "t5", "mbart": "bart", "marian": "bart"}
 _SETTINGS |= {name: _SETTINGS[like] | {"decoder_start_token_id": 1} for name, like in _RELATIVES.items()}

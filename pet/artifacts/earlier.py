@@ -118,11 +118,13 @@ class EarlierRun(Earlier):
 
     def load(self, model: Model, method: Method, seed: int) -> None:
         """The seed is the earlier run's, whose method may have drawn values that it did not save."""
+        from pet.models.storage import widen
         from pet.tensors import read_tensors
 
         if self.has_merged:
             open_earlier(self.folder / INIT, self.artifact.trusted).merge(model)
         attach(method, model, self.artifact.manifest.seed)
+        widen(method.parameters(model).values())
         with reading(self.folder):
             method.load_delta(model, read_tensors(self.folder / DELTA))
             if added := model.added_parameters():
@@ -156,11 +158,8 @@ def restore(artifact: Artifact, model: Model, method: Method) -> None:
 def attach(method: Method, model: Model, seed: int) -> None:
     import torch
 
-    from pet.models.storage import widen
-
     torch.manual_seed(stream_seed(seed, "method"))
     method.attach(model)
-    widen(method.parameters(model).values())
 
 
 def open_earlier(path: Path, trusted: bool) -> Earlier:

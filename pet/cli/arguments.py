@@ -31,7 +31,7 @@ class RunParser(Parser):
         self.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
         self.add_argument("--trust-remote-code", action="store_true", help="run the backbone's Python files")
         if device:
-            self.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+            self.add_argument("--device", choices=["auto", "cpu", "gpu", "mps"], default="auto")
 
 
 class RowsParser(RunParser):

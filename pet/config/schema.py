@@ -26,7 +26,7 @@ class ModelConfig(Options):
     name: Text
     revision: Name | None
     trust_remote_code: bool
-    dtype: Precision
+    dtype: Literal["auto", Precision]
     quantize: Quantization | None
     added_tokens: list[Token]
     config: dict[str, Any]
@@ -40,7 +40,7 @@ class ModelConfig(Options):
         for key in ("uniform_init", "bpe"):
             if self.pretrained and getattr(self, key):
                 raise UserError(f"model.{key} is for training from scratch. Add model.pretrained=false.")
-        if not self.pretrained and (self.quantize or self.dtype != "fp32"):
+        if not self.pretrained and (self.quantize or self.dtype not in ("auto", "fp32")):
             key = "quantize" if self.quantize else "dtype"
             raise UserError(f"model.{key} is for frozen weights, and from scratch there are none. Drop it.")
 
@@ -78,7 +78,7 @@ class OptimizerConfig(Options):
 
 @dataclass(frozen=True)
 class HardwareConfig(Options):
-    device: Literal["auto", "cpu", "gpu"]
+    device: Literal["auto", "cpu", "gpu", "mps"]
     strategy: Literal["auto", "ddp", "fsdp", "pipeline"]
     processes: PositiveInt | None
     devices: Annotated[list[NonNegativeInt], Field(min_length=1)] | NonNegativeInt | None

@@ -98,7 +98,9 @@ def prefetched(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, because any other copy makes the host wait until a GPU has caught up."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)  # MPS might read the host's memory after that has been freed.
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

@@ -10,7 +10,7 @@ from typing import Any
 from pet.config.task import TaskConfig
 from pet.data.source import Record, Source, Table, split_name
 from pet.errors import UserError, first_line
-from pet.hub import HubUnavailable, repository_files
+from pet.hub import HubUnavailable, refuse_if_busy, repository_files
 from pet.logs import quiet
 
 
@@ -64,6 +64,7 @@ def _load(name: str, subset: str | None) -> Mapping[str, Any]:
         with _datasets(offline=False):
             return datasets.load_dataset(name, subset)
     except Exception as error:  # A download fails with any of three libraries' errors.
+        refuse_if_busy(error)
         raise HubUnavailable(f"did not deliver it ({first_line(error)})") from error
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from pet.config.schema import Config, HardwareConfig, Precision
 from pet.errors import UserError
+from pet.hardware.gpus import DeviceType, cuda_name, find_device, has_bf16
 from pet.hardware.team import Team, launched
 from pet.partition.cuts import given_cuts
 from pet.processes import own_cores
@@ -23,11 +24,13 @@ if TYPE_CHECKING:
 
 # What Accelerate would take for orders, over pet's own keys. pet's team does the work between processes.
 _LAUNCH_VARIABLES = re.compile(r"ACCELERATE_.*|LOCAL_RANK|(OMPI_COMM_|MV2_COMM_)?WORLD_SIZE|PMI_SIZE")
+_WAY_TO_CPU = "hardware.device=cpu"
+_MPS_NAME = "Apple GPU (MPS)"
 
 
 @dataclass(frozen=True)
 class Hardware:
-    gpu: bool
+    device: DeviceType
     name: str
     precision: Precision
     threads: int  # Of each process.
@@ -35,6 +38,10 @@ class Hardware:
     strategy: str = "ddp"  # How they share the work.
     gpus: tuple[int, ...] = ()  # To choose from: a machine's first process takes the first, and so on.
     present: bool = True  # False for a cluster's, as its login node must assume it.
+
+    @property
+    def gpu(self) -> bool:
+        return self.device != "cpu"
 
     @property
     def sharded(self) -> bool:
@@ -63,11 +70,14 @@ def choose_hardware(config: Config, planning: bool = False) -> Hardware:
     import torch
 
     asked, team = config.hardware, launched()
-    if not torch.cuda.is_available() and (asked.device == "gpu" or asked.gpus):
-        key = "hardware=gpu" if asked.device == "gpu" else f"hardware.devices={asked.devices}"
-        raise UserError(f"{key}, but torch {torch.__version__} sees no CUDA device. Use hardware=cpu.")
-    gpu = asked.device != "cpu" and torch.cuda.is_available()
-    gpus = _gpus(asked, torch.cuda.device_count()) if gpu else ()
+    way_to_cpu = "hardware=cpu" if asked.strategy == "auto" else _WAY_TO_CPU
+    device = find_device("gpu" if asked.gpus and asked.device == "auto" else asked.device, way_to_cpu)
+    if device == "mps" and (planning or _processes(config, team, 0) > 1):
+        if asked.device != "auto":
+            raise UserError(f"Apple's GPU runs a job in one process. Use hardware=mps, or {_WAY_TO_CPU}.")
+        device = "cpu"
+    gpu = device != "cpu"
+    gpus = _gpus(asked, device) if gpu else ()
     processes = _processes(config, team, len(gpus))
     processes = (
         max(processes, 2)
@@ -76,11 +86,11 @@ def choose_hardware(config: Config, planning: bool = False) -> Hardware:
     )
     here = team.local_size if team.size > 1 else processes
     if gpu and not planning:
-        _require_gpus(config, here, gpus)
-    name = torch.cuda.get_device_name(gpus[team.local_rank]) if gpu else _cpu_name()
+        _require_gpus(config, here, device, gpus)
+    name = _name(device, gpus[team.local_rank] if gpu else 0, way_to_cpu)
 
     available: list[Precision] = ["fp32"]
-    if not gpu or torch.version.hip or torch.cuda.get_device_capability(gpus[team.local_rank])[0] >= 8:
+    if device != "cuda" or has_bf16(gpus[team.local_rank]):
         available.append("bf16")
     if gpu:
         available.append("fp16")
@@ -89,7 +99,7 @@ def choose_hardware(config: Config, planning: bool = False) -> Hardware:
         torch.get_num_threads() if here * config.jobs == 1 else min(torch.get_num_threads(), share)
     )
     strategy = _strategy(asked) if processes > 1 or planning else "ddp"
-    return Hardware(gpu, name, _precision(asked, gpu, name, available), threads, processes, strategy, gpus)
+    return Hardware(device, name, _precision(asked, gpu, name, available), threads, processes, strategy, gpus)
 
 
 def assume_hardware(config: Config, gpus: float) -> Hardware:
@@ -103,7 +113,7 @@ def assume_hardware(config: Config, gpus: float) -> Hardware:
         )
     name = "a node's GPU" if gpu else "a node without a GPU (hydra.launcher.gpus_per_node)"
     precision = _precision(asked, gpu, name, ["fp32", "bf16", "fp16"] if gpu else ["fp32", "bf16"])
-    return Hardware(gpu, name, precision, 1, strategy=_strategy(asked), present=False)
+    return Hardware("cuda" if gpu else "cpu", name, precision, 1, strategy=_strategy(asked), present=False)
 
 
 @contextmanager
@@ -120,12 +130,25 @@ def accelerate(hardware: Hardware, local_rank: int = 0) -> Iterator[Accelerator]
         accelerator = Accelerator(cpu=not hardware.gpu, mixed_precision=precision)
     finally:
         os.environ.update(hidden)
-    device = torch.cuda.device(hardware.gpus[local_rank]) if hardware.gpu else nullcontext()
+    device = torch.cuda.device(hardware.gpus[local_rank]) if hardware.device == "cuda" else nullcontext()
     try:
-        with device, _threads(hardware.threads):
+        with device, without_cudnn_attention(), _threads(hardware.threads):
             yield accelerator
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """torch prefers it on an H100. It builds a plan for each new shape, and most batches have a new one."""
+    import torch
+
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 @contextmanager
@@ -143,11 +166,14 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _gpus(asked: HardwareConfig, count: int) -> tuple[int, ...]:
+def _gpus(asked: HardwareConfig, device: DeviceType) -> tuple[int, ...]:
+    import torch
+
+    count = torch.cuda.device_count() if device == "cuda" else 1
     if missing := [index for index in asked.gpus if index >= count]:
         raise UserError(
-            f"hardware.devices names GPU {missing[0]}, and {_available(tuple(range(count)))}. "
-            "The numbers count within CUDA_VISIBLE_DEVICES."
+            f"hardware.devices names GPU {missing[0]}, and {_available(device, tuple(range(count)))}."
+            + (" The numbers count within CUDA_VISIBLE_DEVICES." if device == "cuda" else "")
         )
     return asked.gpus or tuple(range(count))
 
@@ -177,30 +203,29 @@ def _processes(config: Config, team: Team, gpus: int) -> int:
     return max(1, min(gpus, gpus * config.jobs_per_gpu // config.jobs)) if gpus else 2
 
 
-def _require_gpus(config: Config, processes: int, gpus: tuple[int, ...]) -> None:
+def _require_gpus(config: Config, processes: int, device: DeviceType, gpus: tuple[int, ...]) -> None:
     if processes > len(gpus):
         raise UserError(
-            f"{processes} processes on this machine need a GPU each, and {_available(gpus)}. "
+            f"{processes} processes on this machine need a GPU each, and {_available(device, gpus)}. "
             f"Use hardware.processes={len(gpus)}, or hardware.device=cpu."
         )
     if (needed := config.jobs * processes) > len(gpus) * config.jobs_per_gpu:
         most = len(gpus) * config.jobs_per_gpu // processes
         raise UserError(
-            f"jobs={config.jobs} needs {-(-needed // config.jobs_per_gpu)} GPUs, and {_available(gpus)}. "
+            f"jobs={config.jobs} needs {-(-needed // config.jobs_per_gpu)} GPUs, and "
+            f"{_available(device, gpus)}. "
             f"Use jobs={most}, or let jobs share them with jobs_per_gpu={-(-needed // len(gpus))}."
         )
 
 
-def _available(gpus: tuple[int, ...]) -> str:
-    import torch
-
-    names = ", ".join(f"{index}: {torch.cuda.get_device_name(index)}" for index in gpus)
+def _available(device: DeviceType, gpus: tuple[int, ...]) -> str:
+    names = ", ".join(f"{index}: {_name(device, index, _WAY_TO_CPU)}" for index in gpus)
     return f"{len(gpus)} {'is' if len(gpus) == 1 else 'are'} available ({names})"
 
 
 def _precision(asked: HardwareConfig, gpu: bool, name: str, available: list[Precision]) -> Precision:
     if asked.precision == "auto":
-        return "bf16" if gpu and "bf16" in available else "fp32"
+        return "fp32" if not gpu else "bf16" if "bf16" in available else "fp16"
     if asked.precision not in available:
         raise UserError(
             f"hardware.precision={asked.precision} can't train on {name}. Use {' or '.join(available)}."
@@ -208,7 +233,9 @@ def _precision(asked: HardwareConfig, gpu: bool, name: str, available: list[Prec
     return asked.precision
 
 
-def _cpu_name() -> str:
+def _name(device: DeviceType, index: int, way_to_cpu: str) -> str:
+    if device != "cpu":
+        return cuda_name(index, way_to_cpu) if device == "cuda" else _MPS_NAME
     cpuinfo = Path("/proc/cpuinfo")
     match = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return f"CPU ({match[1] if match else platform.machine()})"

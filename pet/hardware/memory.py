@@ -1,4 +1,4 @@
-"""A job's peak memory: the GPU's where it runs on one, else the process's."""
+"""A job's peak memory, which is the GPU's where it runs on one and else the process's, and a GPU's room."""
 
 import gc
 import re
@@ -6,25 +6,50 @@ import resource
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
+from pet.hardware.devices import Hardware
+from pet.hardware.gpus import DeviceType
+from pet.hardware.team import launched
 
-def reset_peak_memory(gpu: bool) -> None:
+
+class Room(NamedTuple):
+    free_mb: float
+    total_mb: float
+
+
+def reset_peak_memory(device: DeviceType) -> None:
     """Forget earlier jobs of this process. Outside Linux, the process's own peak can't be reset."""
     gc.collect()
-    if gpu:
+    if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
+    elif device == "mps":
+        torch.mps.empty_cache()
     else:
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
 
 
-def peak_memory_mb(gpu: bool) -> int:
-    if gpu:
+def peak_memory_mb(device: DeviceType) -> int:
+    if device == "cuda":
         return round(torch.cuda.max_memory_allocated() / 2**20)
+    if device == "mps":  # torch keeps no peak there, but its allocator holds on to what it has needed.
+        return round(torch.mps.driver_allocated_memory() / 2**20)
     status = Path("/proc/self/status")
     if status.exists() and (match := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
         return round(int(match[1]) / 2**10)
     unit = 1 if sys.platform == "darwin" else 2**10
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20)
+
+
+def room_on_gpu(hardware: Hardware) -> Room | None:
+    """Of this process's own. None where the driver does not say, as under some kinds of virtual GPU."""
+    with suppress(Exception):
+        if hardware.device == "mps":
+            return Room(*[torch.mps.recommended_max_memory() / 2**20] * 2)
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info(hardware.gpus[launched().local_rank])
+        return Room(free / 2**20, total / 2**20)
+    return None

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pet.hardware.placement import Placement
 from pet.hardware.team import Team
 from pet.models.chain import Tap
 from pet.models.model import Model
@@ -18,10 +19,11 @@ from pet.models.stages import Stages
 from pet.models.writers import Writer
 
 
-def take_stage(model: Model, cuts: Sequence[int], team: Team, device: torch.device) -> None:
+def take_stage(model: Model, cuts: Sequence[int], team: Team, placement: Placement) -> None:
     """Leave this process its own stage of the model, on the device."""
     stages = model.stages = Stages(model.as_chain(), cuts, team.rank)
-    stages.keep_own(model, device)
+    stages.hollow_out_others(model, placement.device)
+    placement.move_model()
     stages.chain.visit = partial(_relay, stages, team)
     if isinstance(model, Writer):
         vars(model)["write"] = partial(_write_together, model.write, model.network, team)

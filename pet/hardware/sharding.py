@@ -13,7 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from pet.hardware.allocator import page_out
+from pet.hardware.placement import Placement
 from pet.hardware.team import Team
 from pet.models.hollow import is_hollow
 from pet.models.model import Model
@@ -21,20 +21,22 @@ from pet.models.packing import BLOCK_ENTRY
 from pet.models.writers import Writer
 
 
-def shard(model: Model, team: Team, device: torch.device) -> None:
-    """Moves the model to the device, where no more than a block of it is ever whole."""
-    mesh = DeviceMesh.from_group(team.devices, device.type)
+def shard(model: Model, team: Team, placement: Placement) -> None:
+    """Moves the model to the device. No more than a block of it is ever whole, there or on the host."""
+    mesh = DeviceMesh.from_group(team.devices, placement.device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
     matrices -= {id(words) for words in model.architecture.word_weights if not words.requires_grad}
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
     for tensor in (*whole, *model.buffers()):
-        tensor.data = tensor.data.to(device)
+        placement.move(tensor)
     model.prepare_to_shard()
     for module in (*model.architecture.units, model):
-        loaded = [p.data for p in module.parameters() if p not in whole and not is_sharded(p)]
+        own = [p for p in module.parameters() if p not in whole and not is_sharded(p)]
+        placement.convert(own)
+        loaded = [matrix.data for matrix in own]
         unit = fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
         for matrix in loaded:
-            page_out(matrix.data_ptr(), matrix.nbytes)
+            placement.release(matrix)
         # Each process has divided its loss by the labels of the whole batch.
         unit.set_gradient_divide_factor(1.0)
         unit.set_force_sum_reduction_for_comms(True)

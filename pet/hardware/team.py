@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pet.errors import PetError, UserError
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 T = TypeVar("T")
@@ -45,9 +46,17 @@ class Team:
         """Whether this is the one that reads and writes the run's folder, and prints."""
         return self.rank == 0
 
-    def over(self, backend: str, staged: bool = False) -> Team:
+    def over(self, backend: str, device: torch.device, staged: bool = False) -> Team:
         """The same team, whose tensors travel by this backend of torch.distributed."""
-        return self if self.size == 1 else replace(self, devices=_group(backend), staged=staged)
+        if self.size == 1:
+            return self
+        import torch
+
+        team = replace(self, devices=_group(backend), staged=staged)
+        # NCCL sets a group up at its first use, which needs every process. A pipeline's first use may be an
+        # exchange in which one stage has no part, and would then wait for ever.
+        team.add_up([torch.zeros(1, device=device)])
+        return team
 
     def among(self, ranks: tuple[int, ...]) -> Team | None:
         """Some of its processes, for `highest` and `add_up`. The others must ask too, and get None."""

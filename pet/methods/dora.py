@@ -18,5 +18,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class DoRA(LoRA):
+    def attach(self, model: Model) -> None:
+        layers = model.find_layers(self.targets)
+        super().attach(model)
+        for layer in map(model.network.get_submodule, layers):
+            # peft measures the rows in the weight's type, and so would not start as the pretrained function.
+            if (weight := layer.base_layer.weight.detach()).itemsize == 2:
+                lengths = weight.float().norm(dim=0 if layer.fan_in_fan_out else 1)
+                layer.lora_magnitude_vector["default"].weight.data = lengths
+
     def peft_config(self, model: Model, layers: list[str]) -> LoraConfig:
         return replace(super().peft_config(model, layers), use_dora=True)

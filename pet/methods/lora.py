@@ -49,7 +49,7 @@ class LoRA(PeftLayers):
         layers = model.find_layers(self.targets)
         super().attach(model)
         for layer in map(model.network.get_submodule, layers):
-            if not layer.lora_variant and layer.base_layer.weight.itemsize == 4:
+            if not layer.lora_variant and layer.base_layer.weight.is_floating_point():
                 layer.forward = partial(_folded, layer)
 
     def peft_config(self, model: Model, layers: list[str]) -> LoraConfig:
@@ -66,7 +66,7 @@ class LoRA(PeftLayers):
 
 def _folded(layer: Any, inputs: Tensor) -> Tensor:
     """For packed tokens, B's product also scales the update and adds it. Padded rows take peft's own pass."""
-    if inputs.dim() != 2:
+    if inputs.dim() != 2 or layer.disable_adapters or layer.merged:
         return type(layer).forward(layer, inputs)
     outputs, low = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))
     low, up = low.to(outputs.dtype), layer.lora_B.default.weight.T.to(outputs.dtype)

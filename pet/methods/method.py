@@ -77,6 +77,8 @@ class Method(Options, ABC):
     knob: ClassVar[str | None] = None
     # Whether the head trains at `optimizer.lr`, and not at the rate that all other methods give it.
     head_follows_lr: ClassVar[bool] = False
+    # Whether `attach` may compute with the pretrained weights, or change them.
+    rewrites_weights: ClassVar[bool] = False
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pet.config.values import Text
 from pet.errors import UserError, did_you_mean, first_line
@@ -33,6 +33,8 @@ _RESERVED = {
 class Other(PeftLayers):
     type: Text
     settings: dict[str, Any]
+
+    rewrites_weights: ClassVar[bool] = True
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:

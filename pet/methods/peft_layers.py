@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
+from unittest.mock import patch
 
 from pydantic import Field
 
@@ -38,7 +40,7 @@ class PeftLayers(Method):
 
         before = {id(tensor) for tensor in _tensors(model).values()}
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _without_rounding():
             warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
             self._wrapper: Any = get_peft_model(
                 model.network, self.peft_config(model, model.find_layers(self.targets))
@@ -69,9 +71,24 @@ class PeftLayers(Method):
         return PeftAdapter(deepcopy(self._wrapper.peft_config["default"]), tensors)
 
 
+@contextmanager
+def _without_rounding() -> Iterator[None]:
+    """peft would round its initial values to the type of the frozen weights, which the file may decide."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    move = BaseTunerLayer._move_adapter_to_device_of_base_layer
+
+    def move_unless_on_the_host(layer: Any, *args: Any, **kwargs: Any) -> None:
+        if not all(parameter.is_cpu for parameter in layer.get_base_layer().parameters()):
+            move(layer, *args, **kwargs)
+
+    with patch.object(BaseTunerLayer, move.__name__, move_unless_on_the_host):
+        yield
+
+
 def _tensors(model: Model) -> dict[str, Tensor]:
     """Without quantized weights and their scales, which may be other objects each time."""
-    from pet.models.storage import is_quantized
+    from pet.models.quantization import is_quantized
 
     own = {id(tensor) for tensor in (*model.network.parameters(), *model.network.buffers())}
     state = model.network.state_dict(keep_vars=True)

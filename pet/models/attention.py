@@ -1,88 +1,101 @@
 """Attention over rows laid end to end, which keeps each row to itself."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import dropout as drop
 from torch.nn.functional import scaled_dot_product_attention
 
+from pet.models import flash
 from pet.models.fast import fused
 from pet.models.layout import Layout
 
 
+class Attention(NamedTuple):
+    """How a layer's queries weigh the keys of their row."""
+
+    dropout: float = 0.0
+    causal: bool = False
+    window: int | None = None  # A query sees only the keys that are at most so far away.
+    scale: float | None = None  # Of the scores. None is one over the root of the head size.
+    cap: float | None = None  # The scores are squashed to within this, by tanh.
+    bias: Tensor | None = None  # [heads, longest row, longest row], added to the scores.
+
+    def has_flash(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
+        is_plain = self.cap is None and self.bias is None
+        return is_plain and flash.applies(device, dtype, head_size, self.dropout)
+
+
 def attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    queries: Layout,
-    keys: Layout,
-    dropout: float,
-    window: int | None,
-    causal: bool = False,
+    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
     """Attention within each row, from [tokens, heads, head size] to [query tokens, hidden].
 
-    A row's queries are its first positions, which may be fewer than its keys. With `window`, a query sees
-    only the keys at most that far away, and if `causal` none that come after it.
+    Without a window, and unless it is causal, a row may have queries at its first positions alone.
     """
+    # Under autocast, rotary positions leave the queries and keys wider than the values.
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    if how.has_flash(value.device, value.dtype, value.shape[2]):
+        options = how.dropout, how.window, how.causal, how.scale
+        return flash.attention(query, key, value, (queries, keys), *options).flatten(1)
     if (group := query.shape[1] // key.shape[1]) > 1:
         key, value = (heads[:, :, None].expand(-1, -1, group, -1).flatten(1, 2) for heads in (key, value))
-    # Under autocast, rotary positions leave the queries and keys wider than the values.
-    arguments = query.to(value.dtype), key.to(value.dtype), value, queries, keys, dropout, window
-    if causal or (context := fused.attention(*arguments)) is None:
+    arguments = query, key, value, queries, keys
+    is_plain = not how.causal and how.scale is None and how.cap is None and how.bias is None
+    if not is_plain or (context := fused.attention(*arguments, how.dropout, how.window)) is None:
         # A loop over rows costs a CPU little, but leaves a GPU waiting for launches.
-        context = (attend_row_by_row if query.is_cpu else attend_at_once)(*arguments, causal)
+        context = (attend_row_by_row if query.is_cpu else attend_at_once)(*arguments, how)
     return context.flatten(1)
 
 
 def attend_row_by_row(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    queries: Layout,
-    keys: Layout,
-    dropout: float,
-    window: int | None,
-    causal: bool = False,
+    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
     def rows(flat: Tensor, layout: Layout) -> Sequence[Tensor]:
         return flat.transpose(0, 1)[None].split(layout.lengths, dim=2)  # each [1, heads, length, head size]
 
     outputs = [
-        _attention(q, k, v, _band(q, k, window, causal), dropout, causal)[0].transpose(0, 1)
+        _attention(q, k, v, _band(q, k, how), how)[0].transpose(0, 1)
         for q, k, v in zip(rows(query, queries), rows(key, keys), rows(value, keys), strict=True)
     ]
     return torch.cat(outputs)
 
 
 def attend_at_once(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    queries: Layout,
-    keys: Layout,
-    dropout: float,
-    window: int | None,
-    causal: bool = False,
+    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
-    """Pads for this one call. Unlike the variable-length kernels, it has dropout and takes any precision."""
+    """Pads for this one call, and so serves any GPU, precision and kind of score."""
     q, k, v = (rows.transpose(1, 2) for rows in (queries.pad(query), keys.pad(key), keys.pad(value)))
-    band = _band(q, k, window, causal)
-    if causal:  # The padding comes last, where no real query looks.
-        return queries.unpad(_attention(q, k, v, band, dropout, causal).transpose(1, 2))
-    mask = keys.mask[:, None, None, :]
-    if band is not None:
+    seen = _band(q, k, how)
+    if not how.causal:  # Or else the padding comes last, where no real query looks.
+        real = keys.mask[:, None, None, :]
         # A padding query beyond the window of every real key would have nothing to attend to.
-        mask = mask & (band | ~queries.mask[:, None, :, None])
-    return queries.unpad(scaled_dot_product_attention(q, k, v, mask, dropout).transpose(1, 2))
+        seen = real if seen is None else real & (seen | ~queries.mask[:, None, :, None])
+    return queries.unpad(_attention(q, k, v, seen, how).transpose(1, 2))
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, band: Tensor | None, dropout: float, causal: bool) -> Tensor:
-    return scaled_dot_product_attention(q, k, v, band, dropout, is_causal=causal and band is None)
+def _attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attention) -> Tensor:
+    """`seen` says which keys each query sees. Without it, that is all, or if causal all up to its own."""
+    if how.cap is not None:
+        scores = (q @ k.mT * ((how.scale or q.shape[3] ** -0.5) / how.cap)).tanh() * how.cap
+        scores = scores if seen is None else scores.masked_fill(~seen, -torch.inf)
+        return drop(scores.softmax(-1, dtype=torch.float32).to(v.dtype), how.dropout) @ v
+    mask = seen
+    if how.bias is not None:
+        mask = how.bias[None, :, : q.shape[2], : k.shape[2]].to(q.dtype)
+        mask = mask if seen is None else mask.masked_fill(~seen, -torch.inf)
+    return scaled_dot_product_attention(
+        q, k, v, mask, how.dropout, is_causal=how.causal and mask is None, scale=how.scale
+    )
 
 
-def _band(query: Tensor, key: Tensor, window: int | None, causal: bool) -> Tensor | None:
-    if window is None or key.shape[2] <= window + 1:
+def _band(query: Tensor, key: Tensor, how: Attention) -> Tensor | None:
+    """The keys that each query sees, unless torch's kernel can tell by itself."""
+    length = key.shape[2]
+    reach = length if how.window is None else how.window
+    if length <= reach + 1 and not (how.causal and (how.cap is not None or how.bias is not None)):
         return None
-    everything = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool, device=key.device)
-    return everything.triu(-window).tril(0 if causal else window)
+    everything = torch.ones(query.shape[2], length, dtype=torch.bool, device=key.device)
+    return everything.triu(-reach).tril(0 if how.causal else reach)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pet.config.schema import Config, Precision, Quantization
 from pet.config.typed import Options, as_plain
@@ -20,7 +20,7 @@ BPE_TOKENS = {
 class Build(Options):
     """The keys of `model` that an artifact must know. These defaults change nothing."""
 
-    dtype: Precision = "fp32"
+    dtype: Literal["auto", Precision] = "fp32"
     quantize: Quantization | None = None
     added_tokens: list[str] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)
@@ -44,11 +44,27 @@ class Build(Options):
 
     @property
     def is_narrow(self) -> bool:
-        return bool(self.quantize) or self.dtype != "fp32"
+        """Whether the user asked for weights that are rounded further than the precision requires."""
+        return bool(self.quantize) or self.dtype not in ("auto", "fp32")
+
+    def storage(self, precision: Precision) -> Precision:
+        """The type in which the frozen layers are held."""
+        return precision if self.dtype == "auto" else self.dtype
+
+    def loads_as_stored(self, precision: Precision, in_parts: bool, rewritten: bool) -> bool:
+        """Whether the matrices keep their file's type until they are placed.
+
+        That serves a job that holds them in 16 bits, or `in_parts`. Matrices that are `rewritten` first need
+        their final type, unless each product would round them to 16 bits anyway.
+        """
+        if self.dtype == "auto" and precision != "fp32":
+            return True
+        return not rewritten and (in_parts or self.storage(precision) != "fp32")
 
     def changes(self) -> dict[str, Any]:
-        plain = as_plain(Build())
-        return {key: value for key, value in as_plain(self).items() if value != plain[key]}
+        """For the identity. `dtype=auto` rounds as the precision does, which the identity has already."""
+        own, plain = as_plain(self) | ({"dtype": "fp32"} if self.dtype == "auto" else {}), as_plain(Build())
+        return {key: value for key, value in own.items() if value != plain[key]}
 
     def check_libraries(self) -> None:
         if self.quantize and not find_spec("bitsandbytes"):

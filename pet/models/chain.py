@@ -166,5 +166,5 @@ class Chain:
         return run(states) if is_own else hollow([*states.shape[:-1], words], states.device)
 
 
-def _skip_packed(hidden: Tensor, _: object, read: Read | None) -> Tensor:
+def _skip_packed(hidden: Tensor, _: object, read: Read | None, __: object) -> Tensor:
     return narrow(hidden, read.tokens if read else None)

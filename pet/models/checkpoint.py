@@ -11,16 +11,21 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from pet.data.cache import cached_value
 from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, fingerprint
-from pet.hub import HubUnavailable, repository_files
+from pet.hub import HubUnavailable, refuse_if_busy, repository_files
 from pet.logs import log, quiet
 
-# In transformers' order of preference.
-_WEIGHTS = ["model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin"]
+# In transformers' order of preference. An index lists the files of a model that is stored in shards.
+_INDEX = ".index.json"
+_WEIGHTS = [
+    f"{name}{ending}" for name in ("model.safetensors", "pytorch_model.bin") for ending in ("", _INDEX)
+]
 _VOCABULARY = ["vocab.*", "merges.txt", "*.model", "*.spm", "bpe.codes"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", *_VOCABULARY]
 _CHAT_TEMPLATE, _CODE = "chat_template.jinja", "*.py"
+_LARGE_FILE_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,12 @@ class Checkpoint:
     runs_code: bool = False  # Whether the user lets its own Python files run.
 
     def require_tokenizer(self) -> None:
-        if lack := _lacks(_names(self.folder), needs_weights=False):
+        if lack := _lacks(self.folder, needs_weights=False):
             raise _incomplete(self.folder, lack)
+
+    @property
+    def weight_files(self) -> list[Path]:
+        return [self.folder / name for name in _weights(self.folder)]
 
     def width(self, changes: Mapping[str, Any]) -> int | None:
         """The hidden size, where the config gives it under a usual name."""
@@ -80,7 +89,7 @@ def is_at_hand(name: str, revision: str | None) -> bool:
 def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) -> Checkpoint:
     files = _names(folder)
     # Without weights, a run may also bring a tokenizer of its own.
-    if (lack := _lacks(files, weights)) and (weights or lack == "config.json"):
+    if (lack := _lacks(folder, weights)) and (weights or lack == "config.json"):
         raise _incomplete(folder, lack)
     tokenizer = ["tokenizer.json"] if "tokenizer.json" in files else _matching(files, _VOCABULARY)
     settings = _settings(folder / "config.json")
@@ -89,7 +98,7 @@ def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) ->
         name=name,
         folder=folder,
         revision=revision,
-        fingerprint=_fingerprint(folder, ["config.json", *(_weights(files) if weights else []), *code]),
+        fingerprint=_fingerprint(folder, ["config.json", *(_weights(folder) if weights else []), *code]),
         tokenizer_fingerprint=_fingerprint(
             folder, tokenizer + _matching(files, ["tokenizer_config.json", _CHAT_TEMPLATE])
         ),
@@ -114,7 +123,7 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    return None if _lacks(_names(folder), weights) else folder
+    return None if _lacks(folder, weights) else folder
 
 
 def _download(name: str, revision: str | None, weights: bool) -> Path:
@@ -129,24 +138,29 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
         raise UserError(
             f"The model {name} is not a folder, and the Hugging Face hub {reason}. {cure}"
         ) from reason
-    if "config.json" not in files or not _weights(files):
+    if "config.json" not in files or not (entry := _entry(files)):
         raise UserError(f"{name} on the hub is not a transformers model with PyTorch weights. {cure}")
     log.info(f"Downloading {name}{'' if weights else ', without its weights'}.")
     # Any code is only fetched, for the user to read.
     wanted = _matching(files, [*_TOKENIZER, "generation_config.json", _CHAT_TEMPLATE, _CODE])
     if weights:  # They come last, so that a copy which has them is whole.
-        wanted += [*_matching(files, ["*.index.json"]), *_weights(files)]
+        wanted.append(entry)
     try:
         with _download_progress():
             folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
             for file in wanted:
                 hf_hub_download(name, file, revision=folder.name)  # All from one commit.
+            for file in _weights(folder) if weights and entry.endswith(_INDEX) else []:
+                hf_hub_download(name, file, revision=folder.name)
             return folder
+    except UserError:
+        raise
     except GatedRepoError as error:  # The hub lists such a model's files for anyone.
         raise UserError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and run `hf auth login`."
         ) from error
     except Exception as error:  # The HTTP client's errors share no base class with the disk's.
+        refuse_if_busy(error)
         raise UserError(f"Downloading {name} failed ({first_line(error)}). Run the command again.") from error
 
 
@@ -178,22 +192,46 @@ def _matching(files: Collection[str], patterns: list[str]) -> list[str]:
     return sorted(file for file in files if any(fnmatch(file, pattern) for pattern in patterns))
 
 
-def _weights(files: Collection[str]) -> list[str]:
-    return next(filter(None, (_matching(files, [pattern]) for pattern in _WEIGHTS)), [])
+def _entry(files: Collection[str]) -> str | None:
+    """The file that has the weights, or their index."""
+    return next((name for name in _WEIGHTS if name in files), None)
 
 
-def _lacks(files: Collection[str], needs_weights: bool) -> str | None:
+def _weights(folder: Path) -> list[str]:
+    """The files that transformers will read, whether or not they are there."""
+    if (entry := _entry(_names(folder))) is None or not entry.endswith(_INDEX):
+        return [entry] if entry else []
+    places = _settings(folder / entry).get("weight_map")
+    shards = [*places.values()] if isinstance(places, dict) else []
+    if not shards or not all(isinstance(shard, str) and Path(shard).name == shard for shard in shards):
+        raise UserError(
+            f"{folder / entry} has no weight_map that names files beside it. Save the model again."
+        )
+    return sorted({*shards})
+
+
+def _lacks(folder: Path, needs_weights: bool) -> str | None:
     """The first part that is missing. Without this, transformers makes up an empty tokenizer."""
-    if "config.json" not in files:
+    if "config.json" not in (files := _names(folder)):
         return "config.json"
-    weights = _weights(files)
-    if needs_weights and not weights:
-        return "weights (model.safetensors)"
-    if needs_weights and (shards := re.search(r"-of-(\d+)\.", weights[0])) and len(weights) != int(shards[1]):
-        return f"full set of weights ({len(weights)} of {int(shards[1])} files)"
-    if not _matching(files, ["tokenizer.json", *_VOCABULARY]):
+    if needs_weights:
+        if not (weights := _weights(folder)):
+            return "weights (model.safetensors)"
+        if missing := [file for file in weights if file not in files]:
+            return f"full set of weights ({len(weights) - len(missing)} of {len(weights)} files)"
+    if not _matching(files, ["tokenizer.json", *_VOCABULARY]) and not _reads_bytes(folder):
         return "tokenizer (tokenizer.json)"
     return None
+
+
+def _reads_bytes(folder: Path) -> bool:
+    """Whether its tokenizer has no vocabulary to store, as ByT5's has not."""
+    file = folder / "tokenizer_config.json"
+    if not file.is_file() or not (name := _settings(file).get("tokenizer_class")):
+        return False
+    import transformers
+
+    return getattr(getattr(transformers, str(name), None), "vocab_files_names", None) == {}
 
 
 def _settings(path: Path) -> dict[str, Any]:
@@ -206,10 +244,20 @@ def _settings(path: Path) -> dict[str, Any]:
 
 
 def _fingerprint(folder: Path, files: list[str]) -> str:
-    def content(path: Path) -> str:
-        # The hub's cache links each large file to a blob named by its SHA-256, which saves reading it.
-        blob = path.resolve()
-        is_blob = blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name)
-        return blob.name if is_blob else file_fingerprint(path)
+    return fingerprint(_content(folder / file) for file in files)
 
-    return fingerprint(content(folder / file) for file in files)
+
+def _content(path: Path) -> str:
+    """The file's SHA-256. Reading a large model for it at each start, in each process, would take minutes."""
+    # The hub's cache links a large file to a blob of that name. The blob may be a link too, named otherwise.
+    link = path
+    while link.is_symlink():
+        link = link.parent / link.readlink()
+        if link.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", link.name):
+            return link.name
+    facts = path.stat()
+    if facts.st_size < _LARGE_FILE_BYTES:
+        return file_fingerprint(path)
+    # No program can set the time of a file's last change back, as it can that of its last modification.
+    key = [str(path.resolve()), facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+    return cached_value(None, ["sha256", key], file_fingerprint, path)

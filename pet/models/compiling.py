@@ -18,15 +18,15 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     return torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)(torch.compile(function, dynamic=True))
 
 
-def require_compiler(gpu: bool) -> None:
+def require_compiler(cuda: bool) -> None:
     from torch._inductor.cpp_builder import get_cpp_compiler
     from torch.utils._triton import has_triton
 
-    if gpu and not has_triton():
+    if cuda and not has_triton():
         raise UserError(
             "hardware.compile=true needs Triton, and a GPU that it supports. Install it, or drop the key."
         )
-    if not gpu:
+    if not cuda:
         try:
             get_cpp_compiler()
         except RuntimeError:

@@ -32,6 +32,11 @@ class Layout:
         return self._tensor(self._starts)
 
     @cached_property
+    def bounds(self) -> Tensor:
+        """[rows + 1]; each row's start, and the end of the last, in the type that attention kernels take."""
+        return self._tensor(np.cumsum([0, *self.lengths], dtype=np.int32))
+
+    @cached_property
     def rows(self) -> Tensor:
         """[tokens]; the row of each token."""
         return self._tensor(self._rows)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -21,7 +21,7 @@ from transformers import (
 )
 from transformers.utils import logging as transformers_logging
 
-from pet.config.schema import Initialiser
+from pet.config.schema import Initialiser, Precision
 from pet.errors import PetError, UserError, did_you_mean, first_line
 from pet.logs import log
 from pet.models.added_rows import AddedRows, add_tokens, make_room
@@ -32,7 +32,13 @@ from pet.models.classifier import Classifier
 from pet.models.head_shape import HeadShape, are_own
 from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
-from pet.models.storage import DTYPES, hold_narrow, import_bitsandbytes, in_full_precision, quantization
+from pet.models.quantization import (
+    import_bitsandbytes,
+    in_full_precision,
+    prepare_quantized_layers,
+    quantization,
+)
+from pet.models.storage import DTYPES, loading_as, narrow_layers, stored_dtype
 from pet.models.tokenizer import load_tokenizer
 from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
@@ -40,8 +46,6 @@ from pet.randomness import stream_seed
 
 _SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 _CPU = torch.device("cpu")
-
-import_bitsandbytes()
 
 
 class Blueprint:
@@ -55,13 +59,16 @@ class Blueprint:
         build: Build,
         bpe: str | None = None,
         dropout: float | None = None,
+        precision: Precision = "fp32",
     ) -> None:
         """`bpe` is the text of a tokenizer.json that takes the place of the checkpoint's."""
+        import_bitsandbytes()
         self._checkpoint = checkpoint
         self._shapes = shapes
         self._max_length = max_length
         self._build = build
         self._dropout = dropout
+        self._precision = precision
         with self._reading("config"):
             own = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
             self._config = self._changed(own)
@@ -100,15 +107,17 @@ class Blueprint:
         head_init: Initialiser | None = None,
         device: torch.device = _CPU,
         exact: bool = False,
+        as_stored: bool = False,
     ) -> Model:
         """With `head_follows`, the caller is about to put a trained head in place of the new one.
 
         Weights are quantized on `device`, and are otherwise left on the CPU. With `exact`, narrow weights
-        become the fp32 values that they stand for.
+        become the fp32 values that they stand for. With `as_stored`, the matrices stay mapped from their
+        files in those files' type, until a `Placement` converts them.
         """
         if self._build.pretrained:
             torch.manual_seed(stream_seed(seed, "head"))
-            network, missing = self._pretrained(device)
+            network, missing = self._pretrained(device, as_stored)
             if exact:
                 with self._reading("weights"):
                     in_full_precision(network)
@@ -117,7 +126,7 @@ class Blueprint:
             network = self._random()
             missing = {name for name, _ in network.named_parameters()}
         with silent_transformers():
-            model = self._model(network)
+            model = self._model(network, exact)
         if not head_follows and model.head_layers():
             self._start_head(model, missing, seed, head_init)
         if self._dropout is not None:
@@ -128,10 +137,12 @@ class Blueprint:
 
     def storage_options(self, device: torch.device = _CPU) -> dict[str, Any]:
         """What makes `from_pretrained` hold the weights as this run does."""
-        options: dict[str, Any] = {"dtype": DTYPES[self._build.dtype]}
+        options: dict[str, Any] = {"dtype": DTYPES[self._build.storage("fp32")]}
+        if self._config.model_type == "gemma2" and self._config.attn_logit_softcapping:
+            options["attn_implementation"] = "eager"  # The usual one leaves out the cap on the scores.
         if bits := self._build.quantize:
             with torch.device("meta"):
-                settings = quantization(bits, describe(self._from_config()))
+                settings = quantization(bits, describe(self._from_config()), device, DTYPES[self._precision])
             options |= {"quantization_config": settings, "device_map": {"": device}}
         return options
 
@@ -208,9 +219,9 @@ class Blueprint:
                 nn.init.uniform_(matrix, -bound, bound)
         return network
 
-    def _pretrained(self, device: torch.device) -> tuple[Any, set[str]]:
+    def _pretrained(self, device: torch.device, as_stored: bool) -> tuple[Any, set[str]]:
         """With the names of the tensors that the checkpoint lacks."""
-        with self._reading("weights"):
+        with self._reading("weights"), self._as_stored() if as_stored else nullcontext():
             network, report = self.auto_class.from_pretrained(
                 self._checkpoint.folder,
                 config=deepcopy(self._config),
@@ -227,17 +238,25 @@ class Blueprint:
                 f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
                 "or has them in another shape than config.json says. Save or download the model again."
             )
+        prepare_quantized_layers(network, DTYPES[self._precision])
         return network, set(report["missing_keys"])
 
-    def _model(self, network: Any) -> Model:
+    def _as_stored(self) -> AbstractContextManager[None]:
+        with torch.device("meta"):
+            network = self._from_config()
+        layers = narrow_layers(describe(network))
+        return loading_as(stored_dtype(self._checkpoint.weight_files[0]), type(network), layers)
+
+    def _model(self, network: Any, exact: bool = False) -> Model:
         if self._spellings:
             make_room(network, len(self.tokenizer))
         if are_own(self._shapes):
             replace_head(network, self._shapes)
         if self._shapes[0].writing:
             network.generation_config = self._special_tokens(network.generation_config)
-        hold_narrow(describe(network))
         model = self._class(network, self.tokenizer, self._shapes, self._max_length)
+        if not exact:
+            model.hold(self._build, self._precision)
         if self._spellings:
             model.added_rows = AddedRows(model.architecture, self._spellings)
             for table, rows in zip(model.architecture.word_weights, model.added_rows.rows, strict=True):

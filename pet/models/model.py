@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from pet.config.schema import Precision
 from pet.data.batches import Batch
-from pet.errors import UserError, did_you_mean, first_line
+from pet.errors import UserError, did_you_mean
 from pet.models.added_rows import AddedRows
 from pet.models.architectures import Encoder, Packable, describe
+from pet.models.build import Build
 from pet.models.chain import Chain
 from pet.models.compiling import compiled
 from pet.models.fast.products import prepacked, use_onednn_if_faster
@@ -23,8 +25,9 @@ from pet.models.head_shape import HeadShape
 from pet.models.layout import Layout
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
+from pet.models.quantization import values_in
 from pet.models.stages import Stages
-from pet.models.storage import values_in
+from pet.models.storage import DTYPES, accept_any_dtype, kept_wide, narrow_layers, widen
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
 # Among the parameters that train under every method, those of added tokens have names that start so.
@@ -51,7 +54,10 @@ class Model(nn.Module, ABC):
         self.start_token: int | None = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
         self.added_rows: AddedRows | None = None
         self.packed = False
+        self.pads_attention = False  # Whether even the packed pass pads the rows for that one call.
         self.sharded = False
+        self.storage = torch.float32  # The type of these layers' frozen parameters, once they are placed.
+        self.narrow_layers: list[nn.Module] = []
         self.stages: Stages | None = None  # In a pipeline.
         self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Packable) else None
         self._call_network: Callable[..., Any] = network.__call__
@@ -75,10 +81,20 @@ class Model(nn.Module, ABC):
             for name, parameter in module.named_parameters(recurse=False)
             if parameter.dim() > 1 and not self.architecture.is_head(f"{path}.{name}")
         ]
+
+    def hold(self, build: Build, precision: Precision) -> None:
+        """Set the layers up for the type that they will be held in, and for that in which they compute."""
+        layers, wide = narrow_layers(self.architecture), kept_wide(self.network, build)
+        self.storage = DTYPES[build.storage(precision)]
+        self.narrow_layers = [*dict.fromkeys(m for name, m in layers.items() if not name.endswith(wide))]
+        if self.storage != torch.float32 or precision != "fp32":
+            accept_any_dtype(dict.fromkeys(layers.values()))
+        held = {parameter for layer in self.narrow_layers for parameter in layer.parameters()}
+        widen(tensor for tensor in (*self.parameters(), *self.buffers()) if tensor not in held)
         if self._packed_pass:
             # Only encoders have kernels that gain by states in fp32.
-            layers = [*self._linear_layers.values(), self.architecture.output_layer]
-            use_onednn_if_faster(layers, under_autocast=isinstance(self.architecture, Encoder))
+            linear = [*self._linear_layers.values(), self.architecture.output_layer]
+            use_onednn_if_faster(linear, under_autocast=isinstance(self.architecture, Encoder))
 
     def head_parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if self.architecture.is_head(name)}
@@ -214,12 +230,17 @@ class Model(nn.Module, ABC):
     def tokens_in(self, rows: Sequence[Sequence[int]]) -> int:
         """Those of a pass over rows whose sequences have these lengths, with any padding."""
         lengths = [length + self.prompt_length for row in rows for length in row]
-        return sum(lengths) if self.packed else len(lengths) * max(lengths)
+        return len(lengths) * max(lengths) if self.pads else sum(lengths)
 
     @property
-    def saves_by_grouping(self) -> bool:
-        """Whether a step should go through in micro-batches of like length, even if it would fit whole."""
-        return False
+    def pads(self) -> bool:
+        """If so, a step goes through in micro-batches of like length, even if it would fit whole."""
+        return not self.packed or self.pads_attention
+
+    def pack(self, packed: bool, device: torch.device, dtype: torch.dtype) -> None:
+        """Choose the way forward, for passes on that device in that type."""
+        self.packed = packed
+        self.pads_attention = bool(packed and self._packed_pass and self._packed_pass.pads(device, dtype))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.packed_logits(batch) if self.packed else self.padded_logits(batch)
@@ -259,32 +280,8 @@ class Model(nn.Module, ABC):
         words = (self.architecture.encoder or self.network).get_input_embeddings()
         return prompted(batch, self.prompt(), words, self.start_token is not None, padded)
 
-    @torch.no_grad()
-    def packing_fault(self, sample: Batch | None = None) -> str | None:
-        """Why this model can't run packed, if it can't. With a sample, both paths must agree on it."""
+    def why_not_packed(self) -> str | None:
+        """Why this model can't run packed, as far as that is known without running it."""
         if self._packed_pass is None:
             return f"pet has no padding-free path for the {self.network.config.model_type} architecture"
-        if sample is None or self.padded_because:
-            return self.padded_because
-        self.eval()
-        padded = self._called(sample, packed=False)
-        try:
-            packed = self._called(sample, packed=True)
-        except Exception as error:  # A variant of an architecture may lack any part of its description.
-            fault = f"the padding-free path failed on this model ({first_line(error)})"
-            if self.stages:  # The others are waiting for this one's states.
-                raise UserError(f"Under hardware=pipeline, {fault}. Set hardware.packing=false.") from error
-            return fault
-        # The logits of words are tens, and their small ones have the rounding errors of the large.
-        scale = float(padded.abs().nan_to_num().max()) if self.architecture.output_layer else 1.0
-        if not torch.allclose(packed, padded, rtol=1e-3, atol=1e-4 * max(scale, 1.0), equal_nan=True):
-            return f"without padding, this model's logits differ by {(packed - padded).abs().max():.1g}"
-        return None
-
-    def _called(self, batch: Batch, packed: bool) -> Tensor:
-        """With the module's hooks, by which a sharded model gathers its weights."""
-        before, self.packed = self.packed, packed
-        try:
-            return self(batch)
-        finally:
-            self.packed = before
+        return self.padded_because

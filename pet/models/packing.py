@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -30,27 +31,38 @@ class PackedPass:
         """The last states, at the tokens that are read or else at all."""
         *lower, last = (getattr(layer, BLOCK_ENTRY, partial(self._run, layer)) for layer in self.stack.blocks)
         hidden = self.stack.embed(batch, layout)
+        terms = self.stack.position_terms(hidden, layout)
         for block in lower:
-            hidden = block(hidden, layout, None)
-        return self.stack.last_states(last(hidden, layout, read))
+            hidden = block(hidden, layout, None, terms)
+        return self.stack.last_states(last(hidden, layout, read, terms))
+
+    def pads(self, device: torch.device, dtype: torch.dtype) -> bool:
+        """Whether the attention has to pad the rows after all, for lack of a kernel that needs no padding."""
+        if device.type == "cpu":
+            return False
+        _, _, head_size = self.stack.key_shape
+        # Any tensor will do for the terms, of which only the presence counts here.
+        kinds = (self.stack.attention(layer, Tensor()) for layer in self.stack.blocks)
+        return not all(kind.has_flash(device, dtype, head_size) for kind in kinds)
 
     def enter_blocks_by_method(self) -> None:
         for layer in self.stack.blocks:
             setattr(layer, BLOCK_ENTRY, partial(self._run, layer))
 
-    def _run(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None) -> Tensor:
+    def _run(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None, terms: Any) -> Tensor:
         if self.recomputes and layer.training:
-            return checkpoint(self._block, layer, hidden, layout, read, use_reentrant=False)
-        return self._block(layer, hidden, layout, read)
+            return checkpoint(self._block, layer, hidden, layout, read, terms, use_reentrant=False)
+        return self._block(layer, hidden, layout, read, terms)
 
-    def _block(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None) -> Tensor:
-        stack, (wanted, outputs) = self.stack, read or (None, layout)
-        dropout, window = stack.attention_dropout(layer) if layer.training else 0.0, stack.window(layer)
-        if stack.is_causal:
-            # `attend` takes a row's queries for its first positions, and a decoder is read at later ones.
-            query, key, value = self._project(layer, hidden, layout.positions, None)
-            context = narrow(attend(query, key, value, layout, layout, dropout, window, causal=True), wanted)
+    def _block(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None, terms: Any) -> Tensor:
+        wanted, outputs = read or (None, layout)
+        how = self.stack.attention(layer, terms)
+        how = how if layer.training else how._replace(dropout=0.0)
+        if how.causal or how.window is not None:
+            # What a query sees then depends on its place, which the kernels know only if every token asks.
+            query, key, value = self._project(layer, hidden, terms, None)
+            context = narrow(attend(query, key, value, layout, layout, how), wanted)
         else:
-            query, key, value = self._project(layer, hidden, layout.positions, wanted)
-            context = attend(query, key, value, outputs, layout, dropout, window)
+            query, key, value = self._project(layer, hidden, terms, wanted)
+            context = attend(query, key, value, outputs, layout, how)
         return self._complete(layer, context, narrow(hidden, wanted))

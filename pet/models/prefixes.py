@@ -30,7 +30,7 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
     accepted = signature(stack.forward).parameters
     name = next((name for name in ("cache", "past_key_values") if name in accepted), None)
     if name is None:
-        if not isinstance(architecture, Encoder):
+        if not (isinstance(architecture, Encoder) and network.is_backend_compatible()):
             raise UserError(
                 f"A prefix needs a cache of keys and values, which {network.config.model_type} lacks. "
                 "Try peft=prompt."

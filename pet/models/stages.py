@@ -38,9 +38,8 @@ class Stages:
             for parameter in model.parameters()
         }
 
-    def keep_own(self, model: nn.Module, device: torch.device) -> None:
-        """Moves this stage to the device, and hollows out the others, whose weights may never be read."""
+    def hollow_out_others(self, model: nn.Module, device: torch.device) -> None:
+        """The weights of the other stages are never read."""
         for parameter, holders in self.holders(model).items():
             if self.number not in holders:
                 parameter.data = hollow(parameter.shape, device)
-        model.to(device)

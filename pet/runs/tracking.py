@@ -15,6 +15,7 @@ from pet.runs.events import Event, history_line
 
 CONNECT_SECONDS = 15.0
 UPLOAD_SECONDS = 60.0
+_SLOW_UPLOAD_BYTES_PER_SECOND = 1e6
 
 
 class Tracker:
@@ -70,7 +71,14 @@ class Tracker:
     def finish(self, failed: bool) -> None:
         if self._run:
             with self._guard():
-                self._run.finish(exit_code=int(failed))
+                name = Path(self._run.settings.sync_dir).name
+                try:
+                    self._run.finish(exit_code=int(failed))
+                except TimeoutError:
+                    log.warning(
+                        "wandb's upload took too long, so the run there is incomplete. To send the rest, "
+                        f"run `wandb sync wandb/{name}` in the run's folder."
+                    )
             self._run = None
 
     @contextmanager
@@ -96,12 +104,14 @@ def tracked(
     same = {"id": earlier[0].name.rpartition("-")[2]} if earlier else {}
     for offline in folder.glob("wandb/offline-run-*"):
         shutil.rmtree(offline, ignore_errors=True)
-    return _tracked(config, folder, name=name, job_type="train", config=values, **same)
+    sizes = result["parameters"]
+    uploaded = 4 * (sizes.get("shipped", sizes["trainable"]) + sizes["head"]) if config.wandb.artifacts else 0
+    return _tracked(config, folder, uploaded, name=name, job_type="train", config=values, **same)
 
 
 def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Tracker]:
     values = {"study": config.study, "baseline": config.baseline, "margin": config.margin}
-    return _tracked(config, folder, name=f"{config.study}-summary", job_type="summary", config=values)
+    return _tracked(config, folder, 0, name=f"{config.study}-summary", job_type="summary", config=values)
 
 
 def track_failure(config: Config, result: Mapping[str, Any], folder: Path) -> None:
@@ -138,8 +148,9 @@ def _import_wandb() -> Any:
 
 
 @contextmanager
-def _tracked(job: Config, folder: Path, **names: Any) -> Iterator[Tracker]:
-    tracker = Tracker(_start(job.wandb, folder, names | {"group": job.study}))
+def _tracked(job: Config, folder: Path, artifact_bytes: int, **names: Any) -> Iterator[Tracker]:
+    seconds = UPLOAD_SECONDS + artifact_bytes / _SLOW_UPLOAD_BYTES_PER_SECOND
+    tracker = Tracker(_start(job.wandb, folder, seconds, names | {"group": job.study}))
     try:
         yield tracker
     except BaseException as error:
@@ -150,7 +161,7 @@ def _tracked(job: Config, folder: Path, **names: Any) -> Iterator[Tracker]:
     tracker.finish(failed=False)
 
 
-def _start(config: WandbConfig, folder: Path, names: Mapping[str, Any]) -> Any:
+def _start(config: WandbConfig, folder: Path, upload_seconds: float, names: Mapping[str, Any]) -> Any:
     wanted = os.environ.get("WANDB_MODE", "auto") if config.mode == "auto" else config.mode
     if wanted == "disabled":
         return None
@@ -158,7 +169,11 @@ def _start(config: WandbConfig, folder: Path, names: Mapping[str, Any]) -> Any:
 
     def start(mode: Literal["online", "offline"]) -> Any:
         settings = wandb.Settings(
-            silent=True, console="off", init_timeout=CONNECT_SECONDS, finish_timeout=UPLOAD_SECONDS
+            silent=True,
+            console="off",
+            init_timeout=CONNECT_SECONDS,
+            finish_timeout=upload_seconds,
+            finish_timeout_raises=True,
         )
         return wandb.init(
             project=config.project,

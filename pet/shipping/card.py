@@ -115,7 +115,7 @@ def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     imports, storage = [auto_class], trust
     if not merged:
         build = run.artifact.manifest.build
-        dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[build.dtype]
+        dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[build.storage("fp32")]
         storage += f', dtype="{dtype}"'
         if build.quantize:
             imports.append("BitsAndBytesConfig")

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForMultipleChoice, AutoTokenizer
 from pet.data.batches import Examples
 from pet.data.rows import Row
 from pet.models.loading import Blueprint
-from pet.models.storage import in_full_precision
+from pet.models.quantization import in_full_precision
 from pet.models.writers.encoder_decoder import decoder_inputs
 from pet.shipping.opening import OpenedRun
 from pet.tasks import WritingTask

@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import count
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from pet import metrics
-from pet.artifacts.earlier import restore
+from pet.artifacts.earlier import EarlierRun, restore
 from pet.data.batches import Batch, Examples, chunks
 from pet.data.rows import Row
 from pet.data.source import Record
 from pet.errors import UserError
 from pet.hardware.allocator import reusing_memory
+from pet.hardware.devices import without_cudnn_attention
+from pet.hardware.gpus import cuda_name, find_device, has_bf16
+from pet.hardware.placement import Placement
 from pet.hardware.team import ALONE
 from pet.logs import log, quiet
 from pet.models.loading import Blueprint
@@ -30,7 +33,8 @@ from pet.training.micro_batches import MicroBatches
 
 T = TypeVar("T")
 
-Device = Literal["auto", "cpu", "gpu"]
+Device = Literal["auto", "cpu", "gpu", "mps"]
+_WAY_TO_CPU = "the device cpu"
 _VECTORS_AT_ONCE = 64
 
 
@@ -39,28 +43,35 @@ class TrainedModel:
 
     def __init__(self, run: OpenedRun, device: Device = "auto", exact: bool = False) -> None:
         """It computes as the run did, where the device is of the same kind; or with `exact` all in fp32."""
-        if device not in ("auto", "cpu", "gpu"):
-            raise UserError(f"The device must be auto, cpu or gpu, not {device}.")
-        if device == "gpu" and not torch.cuda.is_available():
-            raise UserError(f"torch {torch.__version__} sees no CUDA device. Use the device cpu.")
-        gpu, manifest = device != "cpu" and torch.cuda.is_available(), run.artifact.manifest
+        if device not in get_args(Device):
+            raise UserError(f"The device must be auto, cpu, gpu or mps, not {device}.")
+        kind, manifest = find_device(device, _WAY_TO_CPU), run.artifact.manifest
+        if kind == "cuda":
+            cuda_name(torch.cuda.current_device(), _WAY_TO_CPU)
         manifest.build.check_libraries()
         self.run = run
         self.labels = manifest.task.labels
         self.method = run.artifact.method()
-        self._device = torch.device("cuda" if gpu else "cpu")
-        before = manifest.predicting
-        self._dtype = DTYPES["fp32" if exact or gpu != before.gpu else before.precision]
+        self._device = torch.device(kind)
+        before, gpu = manifest.predicting, kind != "cpu"
+        precision = "fp32" if exact or gpu != before.gpu else before.precision
+        if kind == "cuda" and precision == "bf16" and not has_bf16(torch.cuda.current_device()):
+            precision = "fp16"
+        self._dtype = DTYPES[precision]
         self._limits = MicroBatches(before.batch_size, False, gpu, ALONE, before.max_tokens)
         # The caller's random numbers are not ours to reseed.
-        with torch.random.fork_rng(), quiet("transformers"):
+        with torch.random.fork_rng(None if kind == "cuda" else []), quiet("transformers"):
+            build, shapes, bpe = manifest.build, run.tasks.head_shapes, run.artifact.bpe()
             self.blueprint = Blueprint(
-                run.checkpoint, run.tasks.head_shapes, manifest.max_length, manifest.build, run.artifact.bpe()
+                run.checkpoint, shapes, manifest.max_length, build, bpe, None, precision
             )
-            self.model = self.blueprint.load(manifest.seed, True, device=self._device, exact=exact)
+            rewritten = EarlierRun(run.artifact).has_merged or self.method.rewrites_weights
+            as_stored = not exact and build.loads_as_stored(precision, False, rewritten)
+            self.model = self.blueprint.load(manifest.seed, True, None, self._device, exact, as_stored)
             restore(run.artifact, self.model, self.method)
-        self.model.to(self._device).eval().requires_grad_(False)
-        self.model.packed = before.packed
+        Placement(self.model, self.method.parameters(self.model).values(), self._device).move_model()
+        self.model.eval().requires_grad_(False)
+        self.model.pack(before.packed, self._device, self._dtype)
 
     def predict(self, rows: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
         """A prediction row for each row: a dict with the task's columns, a text, a pair of texts, or a chat.
@@ -144,6 +155,7 @@ class TrainedModel:
     def _computing(self) -> Iterator[None]:
         with (
             torch.autocast(self._device.type, self._dtype) if self._dtype != torch.float32 else nullcontext(),
+            without_cudnn_attention(),
             quiet("bitsandbytes"),
         ):
             yield

@@ -4,7 +4,6 @@ Their own `launch` hides the jobs' numbers, drops all results at the first crash
 accounting waits for ever for a job that was killed. So pet submits their jobs, and watches them, itself.
 """
 
-import os
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -98,7 +97,7 @@ class Cluster:
 
     def _executor(self) -> submitit.Executor:
         """With the launcher's keys, as it would pass them on."""
-        params, kind = dict(self._launcher.params), self._launcher._EXECUTOR
+        params, kind = with_gpus_by_node(self._launcher.params), self._launcher._EXECUTOR
         folder = Path(params.pop("submitit_folder")).expanduser()
         retries = {f"{kind}_max_num_timeout": params.pop("max_num_timeout")} if self._is_slurm else {}
         try:
@@ -136,8 +135,6 @@ class OnNode:
         job, config, place = self.job, self.job.request.config, submitit.JobEnvironment()
         if place.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(False, overwrite=True)
-            if self.launcher.params.get("gpus_per_task"):  # Then Slurm shows each task only its own.
-                os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
         overrides = list(job.request.command.overrides)
         if config.hardware.precision == "auto":  # The login node has named the run's folder by it.
             overrides.append(f"hardware.precision={job.hardware.precision}")
@@ -164,6 +161,20 @@ class OnNode:
         if not any(queue.ticket(ticket.parent) for ticket in study.glob(f"*/{TICKET}")):
             with suppress(UserError):
                 write_report(compare(study, config.baseline, config.margin))
+
+
+def with_gpus_by_node(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The same GPUs, where several tasks of a node ask for theirs by task.
+
+    Slurm would hide the other tasks' GPUs from each, and NCCL then fails with "invalid device ordinal".
+    """
+    params = dict(params)
+    further = {key.replace("-", "_"): value for key, value in params.get("additional_parameters", {}).items()}
+    if params["tasks_per_node"] > 1 and (each := further.pop("gpus_per_task", params.get("gpus_per_task"))):
+        kind, colon, count = str(each).rpartition(":")
+        further["gpus_per_node"] = f"{kind}{colon}{int(count) * params['tasks_per_node']}"
+        params |= {"gpus_per_task": None, "gpus_per_node": None, "additional_parameters": further}
+    return params
 
 
 def _drop_ticket(folder: Path, job: str) -> bool:

@@ -9,7 +9,7 @@ from pet.config.typed import as_plain
 from pet.errors import PetError
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware, assume_hardware
-from pet.logs import job_log, quiet
+from pet.logs import job_log, log, quiet
 from pet.plan import Memo, Plan, plan_job
 from pet.processes import Crashed, isolated
 from pet.runs.result import Result, read_result
@@ -66,7 +66,10 @@ def _check(requests: Sequence[Request]) -> list[Job]:
                     running += [config.train.micro_batch_size, config.optimizer.name]
                 key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
                 if key not in prepared:
-                    prepared[key] = Preparation(plan).planned_result()
+                    preparation = Preparation(plan)
+                    prepared[key] = preparation.planned_result()
+                    if preparation.shortage:
+                        log.warning(f"{request.name()}: {preparation.shortage.message}")
                 jobs.append(_job(request, plan, prepared[key] | plan.heading()))
     return jobs
 

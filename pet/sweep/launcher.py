@@ -78,7 +78,7 @@ class Local:
             return
         share = {"devices": None, "processes": hardware.processes, "threads": hardware.threads}
         cores = share_of_cores(slot.number, self.count)
-        gpus = {"CUDA_VISIBLE_DEVICES": visible_devices(slot.gpus)} if slot.gpus else {}
+        gpus = {"CUDA_VISIBLE_DEVICES": visible_devices(slot.gpus)} if hardware.device == "cuda" else {}
         children.start(
             job.folder,
             self._call(overrides, number, share),

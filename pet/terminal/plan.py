@@ -1,6 +1,7 @@
 """What is about to run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich.text import Text
@@ -30,7 +31,7 @@ def show_plan(
         "model": "; ".join(
             [
                 f"{plan.checkpoint.name}, {sizes['backbone']:,} parameters in the backbone",
-                *build_facts(plan.build),
+                *build_facts(replace(plan.build, dtype=plan.build.storage(plan.hardware.precision))),
             ]
         ),
         "method": " ".join([plan.method.name, *method_options(plan.method)]),
@@ -44,7 +45,7 @@ def show_plan(
         f"({counted(recipe.steps / recipe.steps_per_epoch, 'epoch')}), "
         f"seed {recipe.seed}, keeping the {kept}",
         "hardware": _hardware(plan),
-        "memory": _memory(result.get("memory_mb")),
+        "memory": _memory(result.get("memory_mb"), result.get("host_memory_mb")),
     }
     for label, fact in facts.items():
         if fact:
@@ -89,17 +90,19 @@ def _leg(leg: Leg, has_head: bool) -> str:
     return f"after step {leg.after:,}: " * bool(leg.after) + ", ".join(facts)
 
 
-def _memory(parts: Mapping[str, int] | None) -> str:
+def _memory(parts: Mapping[str, int] | None, on_host: int | None) -> str:
     if not parts:
         return ""
     each = "weights {weights:,}, gradients and optimizer {training:,}, activations {activations:,}"
-    return f"about {sum(parts.values()):,} MB in each process, besides the libraries: {each.format(**parts)}"
+    line = f"about {sum(parts.values()):,} MB in each process, besides the libraries: {each.format(**parts)}"
+    return line if on_host is None else f"{line}\n{'':<11}and about {on_host:,} MB on the host"
 
 
 def _hardware(plan: Plan) -> str:
     hardware, asked = plan.hardware, plan.config.hardware
     if asked.device == "auto" and not hardware.gpu:
-        return f"{hardware}; chosen because there is no GPU"
+        lacking = "GPU" if hardware.processes == 1 else "CUDA GPU"
+        return f"{hardware}; chosen because there is no {lacking}"
     if hardware.processes == 1 and len(hardware.gpus) > 1:
         return (
             f"{hardware}; GPU {hardware.gpus[0]} alone, of {len(hardware.gpus)} (see hardware=ddp, and jobs)"

@@ -24,7 +24,7 @@ def build_facts(build: Build) -> list[str]:
         "from scratch": not build.pretrained,
         " ".join(f"{key}={_plain(value)}" for key, value in build.config.items()): build.config,
         f"a BPE tokenizer of up to {build.bpe or 0:,} tokens": build.bpe,
-        f"frozen matrices in {build.dtype}": build.dtype != "fp32",
+        f"frozen matrices in {build.dtype}": build.pretrained and build.dtype not in ("auto", "fp32"),
         f"linear layers in {build.quantize}": build.quantize,
         counted(len(build.added_tokens), "added token"): build.added_tokens,
     }

@@ -74,4 +74,4 @@ class Checkpoints:
 
     def peak_memory_mb(self) -> int:
         """Of any one process, in any attempt."""
-        return max(self._earlier_peak_mb, *self.team.highest(peak_memory_mb(self.hardware.gpu)))
+        return max(self._earlier_peak_mb, *self.team.highest(peak_memory_mb(self.hardware.device)))

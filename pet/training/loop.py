@@ -275,6 +275,8 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.accelerator.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        elif self.accelerator.device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     def _notify(self, event: Event) -> None:
         for watcher in self.watchers:

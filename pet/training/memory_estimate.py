@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
+
+from torch import Tensor
 
 from pet.data.batches import Examples
 from pet.hardware.devices import Hardware
+from pet.hardware.placement import narrow_parameters
 from pet.methods import Method, count
 from pet.models.build import Build
 from pet.models.model import Model
+from pet.models.storage import kept_wide
 from pet.tasks import Tasks
 from pet.training.micro_batches import MicroBatches
 from pet.training.recipe import Recipe
@@ -19,68 +24,116 @@ _BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "8bit": 1, "4bit": 0.516}
 # For each value that trains. Adafactor's state is a vector for each side of a matrix.
 _OPTIMIZER_STATES = {"sgd": 1, "adafactor": 0}
 _STEPS_LOOKED_AT = 200
+_MB = 2**20
 
 
-def weights_mb(skeleton: Model, method: Method, build: Build, hardware: Hardware) -> float:
-    trained = {*method.parameters(skeleton).values()}
-    layers = skeleton.find_layers(["all"])
-    linear = sum(inputs * outputs for inputs, outputs in map(skeleton.sides, layers))
-    matrices = skeleton.pretrained_matrices()
-    frozen = sum(matrix.numel() for matrix in {*matrices} - trained)
-    size = 4.0 * sum(parameter.numel() for parameter in skeleton.parameters())
-    size -= (4 - _BYTES[build.dtype]) * frozen
-    size -= (_BYTES[build.dtype] - _BYTES[build.quantize or build.dtype]) * linear
-    if build.quantize or build.dtype == "fp16":
-        # transformers keeps the layers wide that would overflow, such as T5's last of each block.
-        wide = [name for name in layers if name.endswith((*skeleton.network._keep_in_fp32_modules,))]
-        size += (4 - _BYTES[build.quantize or build.dtype]) * sum(map(math.prod, map(skeleton.sides, wide)))
-    if hardware.sharded:
-        size -= _BYTES[build.dtype] * linear * (1 - 1 / hardware.processes)
-    return size / 2**20
+@dataclass(frozen=True)
+class MemoryEstimate:
+    skeleton: Model  # With the method attached, and set to the way forward that the job will take.
+    method: Method
+    build: Build
+    hardware: Hardware
+    recipe: Recipe
+    tasks: Tasks
+    train: Sequence[Examples]
+    limits: MicroBatches
+    recomputes: bool
+
+    def on_device(self) -> dict[str, int]:
+        """In MB, by what takes it."""
+        parts = {"weights": self.weights(), "training": self.training(), "activations": self.activations()}
+        return {name: math.ceil(size) for name, size in parts.items()}
+
+    def on_host(self, as_stored: bool) -> int:
+        """In MB, beside a GPU. Pages that are mapped from the model's files need no memory of their own."""
+        matrices = {*self.skeleton.pretrained_matrices()}
+        if self.build.quantize:
+            loading = 4.0 * max(map(Tensor.numel, matrices))
+        elif as_stored:  # transformers has to stack a mixture's experts, and so to read them all.
+            loading = 4 * max(map(Tensor.numel, matrices)) + sum(
+                2 * m.numel() for m in matrices if m.dim() > 2
+            )
+        else:
+            loading = _BYTES[self.build.storage("fp32")] * self.skeleton.backbone_size
+        # A checkpoint has the trained values, their best so far, and the optimizer's state.
+        return math.ceil(max(loading, 4 * self._trained_values * (2 + _states(self.recipe))) / _MB)
+
+    def weights(self) -> float:
+        skeleton, build = self.skeleton, self.build
+        narrow = narrow_parameters(skeleton, self.method.parameters(skeleton).values())
+        storage = _BYTES[build.storage(self.hardware.precision)]
+        each: dict[Tensor, float] = {p: storage if p in narrow else 4 for p in skeleton.parameters()}
+        if build.quantize:
+            wide = kept_wide(skeleton.network, build)
+            for name in (name for name in skeleton.find_layers(["all"]) if not name.endswith(wide)):
+                layer = skeleton.network.get_submodule(name)
+                each[getattr(layer, "base_layer", layer).weight] = _BYTES[build.quantize]
+        sizes = {parameter: size * parameter.numel() for parameter, size in each.items()}
+        total = sum(sizes.values())
+        if self.hardware.sharded:
+            cut = {*skeleton.pretrained_matrices()} - ({*skeleton.architecture.word_weights} & narrow)
+            blocks = [
+                sum(sizes[p] for p in cut & {*unit.parameters()}) for unit in skeleton.architecture.units
+            ]
+            # The block in use is whole, and so is the next, which is gathered meanwhile.
+            total += 2 * max(blocks, default=0) - sum(map(sizes.__getitem__, cut)) * (
+                1 - 1 / self.hardware.processes
+            )
+        return total / _MB
+
+    def training(self) -> float:
+        skeleton, hardware, values = self.skeleton, self.hardware, self._trained_values
+        size = values * bytes_per_trained(self.recipe, hardware) + 4 * self.method.further_values(skeleton)
+        if hardware.sharded:
+            return size / (hardware.processes if values > skeleton.backbone_size / 2 else 1) / _MB
+        # Autocast keeps a copy in 16 bits of what trains.
+        return (size + (0 if hardware.precision == "fp32" else 2 * values)) / _MB
+
+    def activations(self) -> float:
+        """Of the first steps' largest pass."""
+        skeleton, output = self.skeleton, self.skeleton.architecture.output_layer
+        steps = islice(
+            steps_of(self.tasks, self.train, self.recipe), min(self.recipe.steps, _STEPS_LOOKED_AT)
+        )
+        per_token, per_key = self._bytes_kept()
+        largest = 0.0
+        for part, positions in steps:
+            tokens = self.train[part].tokens
+            hand = deal(positions, tokens.lengths, self.hardware.processes, skeleton.pads)[0]
+            rows = iter(sizes := [*map(tokens.sizes_of, hand)])
+            for size in self.limits.cut(skeleton, [row.sequences for row in sizes]):
+                some = [*islice(rows, size)]
+                kept = per_token + per_key * max(max(row.sequences) for row in some)
+                states = kept * skeleton.tokens_in([row.sequences for row in some])
+                # The logits, their logarithms and their gradient.
+                logits = 3 * 4 * output.out_features * sum(row.targets for row in some) if output else 0
+                largest = max(largest, states + logits)
+        return largest / _MB
+
+    def _bytes_kept(self) -> tuple[float, float]:
+        """For a token, and for each of its keys. It keeps about what its linear layers take and give."""
+        skeleton, size = self.skeleton, _BYTES[self.hardware.precision]
+        blocks, heads, _ = skeleton.architecture.key_shape
+        width = skeleton.network.get_input_embeddings().embedding_dim
+        values = sum(map(sum, map(skeleton.sides, skeleton.find_layers(["all"]))))
+        # A token goes through the encoder or the decoder.
+        per_token = size * values / (1 + skeleton.network.config.is_encoder_decoder)
+        # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
+        keeps_weights = not (self.hardware.gpu or (skeleton.packed and skeleton.architecture.is_causal))
+        per_key = size * blocks * heads if keeps_weights else 0
+        if self.recomputes:  # The blocks' inputs are in fp32.
+            return per_token / blocks + 4 * blocks * width, per_key / blocks
+        return per_token, per_key
+
+    @property
+    def _trained_values(self) -> int:
+        return self.method.size(self.skeleton).trained + count(self.skeleton.always_trained())
 
 
 def bytes_per_trained(recipe: Recipe, hardware: Hardware) -> int:
     """A value's gradient, the optimizer's state, and on a CPU the copy of the best weights."""
-    states = max(_OPTIMIZER_STATES.get(leg.optimizer.name, 2) for leg in recipe.legs)
-    return 4 * (1 + states + (not hardware.gpu and recipe.select != "last"))
+    return 4 * (1 + _states(recipe) + (not hardware.gpu and recipe.select != "last"))
 
 
-def training_mb(skeleton: Model, method: Method, recipe: Recipe, hardware: Hardware) -> float:
-    values = method.size(skeleton).trained + count(skeleton.always_trained())
-    is_dense = values > skeleton.backbone_size / 2
-    size = values * bytes_per_trained(recipe, hardware) + 4 * method.further_values(skeleton)
-    return size / (hardware.processes if hardware.sharded and is_dense else 1) / 2**20
-
-
-def activations_mb(
-    skeleton: Model,
-    tasks: Tasks,
-    train: Sequence[Examples],
-    recipe: Recipe,
-    limits: MicroBatches,
-    hardware: Hardware,
-    recomputes: bool,
-) -> float:
-    """Of the first steps' largest pass. A token keeps about what its linear layers take and give."""
-    blocks, heads, _ = skeleton.architecture.key_shape
-    sides = [*map(skeleton.sides, skeleton.find_layers(["all"]))]
-    # A token goes through the encoder or the decoder.
-    each = sum(map(sum, sides)) / (1 + skeleton.network.config.is_encoder_decoder)
-    output = skeleton.architecture.output_layer
-    width = skeleton.network.get_input_embeddings().embedding_dim
-    largest = 0.0
-    for part, positions in islice(steps_of(tasks, train, recipe), min(recipe.steps, _STEPS_LOOKED_AT)):
-        tokens = train[part].tokens
-        hand = deal(positions, tokens.lengths, hardware.processes, limits.sorts_rows(skeleton))[0]
-        rows = iter(sizes := [*map(tokens.sizes_of, hand)])
-        for size in limits.cut(skeleton, [row.sequences for row in sizes]):
-            some = [*islice(rows, size)]
-            # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
-            keeps = not (hardware.gpu or (skeleton.packed and skeleton.architecture.is_causal))
-            kept = each + keeps * blocks * heads * max(max(row.sequences) for row in some)
-            kept = kept / blocks + blocks * width if recomputes else kept
-            states = _BYTES[hardware.precision] * kept * skeleton.tokens_in([row.sequences for row in some])
-            # The logits, their logarithms and their gradient.
-            logits = 3 * 4 * output.out_features * sum(row.targets for row in some) if output else 0
-            largest = max(largest, states + logits)
-    return largest / 2**20
+def _states(recipe: Recipe) -> int:
+    return max(_OPTIMIZER_STATES.get(leg.optimizer.name, 2) for leg in recipe.legs)

@@ -45,14 +45,10 @@ class MicroBatches:
         """Whether so many rows are sure to go through at once, as they do unless memory is being saved."""
         return not self.auto and self.rows >= rows and self.tokens is None
 
-    def sorts_rows(self, model: Model) -> bool:
-        """Whether `cut` is to get them in the order of their length."""
-        return model.saves_by_grouping or (self.tokens is not None and not model.packed)
-
     def cut(self, model: Model, rows: Sequence[Lengths]) -> list[int]:
-        """How many of a step's rows go into each micro-batch."""
+        """How many of a step's rows go into each micro-batch. If the model pads, give them by length."""
         parts = [part for some in chunks(rows, self.rows) for part in within(self.tokens, model, some)]
-        if model.saves_by_grouping:
+        if model.pads:
             parts = [half for part in parts for half in _grouped(model, part, _PASS_TOKENS[self.gpu])]
         return [*map(len, parts)]
 
@@ -66,7 +62,7 @@ class MicroBatches:
                 ):
                     done.append(work())
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if not self.auto or self.rows == 1:
                     raise PetError(self._cure()) from error
@@ -112,7 +108,7 @@ def _grouped(model: Model, rows: Sequence[Lengths], pass_tokens: int) -> list[Se
     return _grouped(model, rows[:best], pass_tokens) + _grouped(model, rows[best:], pass_tokens)
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Only CUDA's allocator has an error of its own."""
     signs = ("can't allocate memory", "bad_alloc", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(

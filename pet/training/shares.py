@@ -116,7 +116,7 @@ def deal_evenly(
         return [[*islice(rest, len(part))] for part in within(limit, model, [sizes[row] for row in hand])]
 
     count = -(-len(positions) // rows)
-    if model.packed:
+    if not model.pads:
         if most_tokens:
             count = min(
                 len(positions),

@@ -71,7 +71,7 @@ class DataParallel(Stepper):
         return own if self.micro_batches.take_whole(own) else None
 
     def shares(self, train: Sequence[Examples], steps: Iterable[Step]) -> Iterator[Share]:
-        by_length = self.micro_batches.sorts_rows(self.model)
+        by_length = self.model.pads
         lengths = [examples.tokens.lengths for examples in train]
         dealt = ((part, deal(rows, lengths[part], self.team.size, by_length)) for part, rows in steps)
         return shares(train, dealt, self.team.rank, self.accelerator.device)

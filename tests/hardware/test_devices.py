@@ -26,7 +26,7 @@ def test_what_the_machine_lacks_is_refused(refusal, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
 def test_peak_memory_forgets_what_came_before_the_job(run):
     torch.ones(2**27).sum()  # 512 MB, freed at once.
-    before = peak_memory_mb(gpu=False)
+    before = peak_memory_mb("cpu")
     assert 0 < run().result["cost"]["peak_memory_mb"] < before - 256
 
 

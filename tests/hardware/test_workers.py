@@ -111,7 +111,7 @@ def test_a_sharded_model_trains_as_a_whole_one(run, method):
         ("roberta", ["peft=full", "train.activation_checkpointing=true"]),
         ("distilbert", ["peft=lora", "train.activation_checkpointing=true", "hardware.packing=false"]),
         pytest.param("modernbert", ["peft=full"], marks=pytest.mark.thorough),
-        pytest.param("electra", ["peft=full"], marks=pytest.mark.thorough),
+        pytest.param("albert", ["peft=full"], marks=pytest.mark.thorough),
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(value),
 )

@@ -87,9 +87,10 @@ def test_a_lora_artifact_gives_the_runs_loss_in_plain_transformers(run, model_fo
     assert validations(finished)[-1]["validation/loss"] == pytest.approx(loss.item(), abs=1e-5)
 
 
-@pytest.mark.parametrize("architecture", [*PACKABLE, "electra", "gpt2", "llama"])
+@pytest.mark.parametrize("architecture", [*PACKABLE, "gpt2", "llama"])
 def test_targets_are_found_by_role_and_never_reach_the_head(job, model_folder, architecture):
-    _, model = model_of(*job, f"model={model_folder(architecture)}", "peft=head")
+    unprojected = {"embedding_size": 32} if architecture == "electra" else {}
+    _, model = model_of(*job, f"model={model_folder(architecture, **unprojected)}", "peft=head")
     counts = [len(model.find_layers(targets)) for targets in (["query", "value"], ["attention"], ["all"])]
     assert counts == {"modernbert": [2, 4, 8], "gpt2": [2, 4, 8], "llama": [4, 8, 14]}.get(
         architecture, [4, 8, 12]

@@ -40,7 +40,7 @@ def test_a_checkpoints_own_classifier_is_never_kept(job, model_folder, labels):
     assert not torch.equal(heads[0], load_file(folder / "model.safetensors")["classifier.weight"][:2])
 
 
-@pytest.mark.parametrize("architecture", [*PACKABLE, "electra"])
+@pytest.mark.parametrize("architecture", [*PACKABLE, "albert"])
 def test_one_value_sets_every_dropout(job, model_folder, architecture):
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", "model.dropout=0.25", "peft=full")
     assert {module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)} == {0.25}

@@ -12,6 +12,7 @@ from tests.samples import PACKABLE, losses, model_of
 VARIANTS = [(name, {}) for name in PACKABLE] + [
     ("modernbert", {"classifier_pooling": "mean"}),
     ("modernbert", {"classifier_pooling": "cls", "global_attn_every_n_layers": 1}),
+    ("electra", {"embedding_size": 32}),
 ]
 
 
@@ -48,7 +49,7 @@ def test_packed_gives_the_logits_and_gradients_of_padded(
     torch.testing.assert_close(packed, padded, atol=2e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", [*PACKABLE, "electra"])
+@pytest.mark.parametrize("architecture", [*PACKABLE, "deberta-v2"])
 def test_both_paths_give_what_transformers_gives_for_each_row_alone(job, model_folder, architecture):
     from transformers import AutoTokenizer
 
@@ -86,7 +87,7 @@ def test_dropout_has_the_padded_paths_distribution(job, model_folder, architectu
 def test_attention_drops_out_in_training_only(job, model_folder, architecture, monkeypatch):
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", "model.dropout=0.3")
     rates = []
-    monkeypatch.setattr(packing, "attend", lambda *a: rates.append(a[5]) or attend(*a))
+    monkeypatch.setattr(packing, "attend", lambda *a: rates.append(a[5].dropout) or attend(*a))
     batch = prepared.examples["train"].batch([0], torch.device("cpu"))
     model.train()(batch)
     model.eval()(batch)
@@ -136,7 +137,7 @@ def test_a_whole_run_has_the_same_losses_packed_and_padded(run):
 @pytest.mark.parametrize(
     ("architecture", "changes", "reason"),
     [
-        ("electra", {}, "no padding-free path for the electra"),
+        ("albert", {}, "no padding-free path for the albert"),
         ("bert", {"is_decoder": True}, "logits differ"),
     ],
 )

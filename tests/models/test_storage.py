@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pet
-from pet.models.storage import import_bitsandbytes, in_full_precision
+from pet.models.quantization import import_bitsandbytes, in_full_precision
 from tests.samples import METHODS, losses, model_of, quickly, read_jsonl, weights
 from tests.texts import ENCODER_DECODERS, pairs
 

@@ -123,7 +123,7 @@ def test_micro_batches_change_no_loss(run, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["multiple_choice", "spans"])
-@pytest.mark.parametrize("architecture", ["electra", "gpt2"])
+@pytest.mark.parametrize("architecture", ["albert", "gpt2"])
 def test_on_an_unknown_architecture_or_a_decoder_a_row_does_not_depend_on_its_neighbours(
     run, model_folder, tmp_path, kind, architecture
 ):

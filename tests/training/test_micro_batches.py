@@ -36,7 +36,7 @@ def passes():
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=40), st.integers(1, 900), st.integers(1, 50))
 def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens, most):
-    model = SimpleNamespace(tokens_in=padded, saves_by_grouping=True)
+    model = SimpleNamespace(tokens_in=padded, pads=True)
     rows = [[length] for length in sorted(lengths, reverse=True)]
     for size in MicroBatches(most, False, False, ALONE, tokens).cut(model, rows):
         assert size == 1 or (size <= most and padded(rows[:size]) <= tokens)
@@ -46,7 +46,7 @@ def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens
 
 
 def test_rows_of_unlike_length_go_apart_where_that_pays():
-    model = SimpleNamespace(tokens_in=padded, saves_by_grouping=True)
+    model = SimpleNamespace(tokens_in=padded, pads=True)
     limits = MicroBatches(16, False, False, ALONE)
     assert limits.cut(model, [[200]] * 2 + [[20]] * 14) == [2, 14]
     assert limits.cut(model, [[22]] * 2 + [[20]] * 14) == [16]

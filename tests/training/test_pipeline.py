@@ -267,7 +267,7 @@ def test_what_it_cannot_do_is_refused_before_it_starts(refusal, study, settings,
 def test_so_are_unknown_architectures_dropped_layers_and_a_crowd_of_processes(
     refusal, model_folder, writing, monkeypatch
 ):
-    assert "as a single block" in refusal(*PIPELINE, f"model={model_folder('electra')}", "dry_run=true")
+    assert "as a single block" in refusal(*PIPELINE, f"model={model_folder('albert')}", "dry_run=true")
     dropping = [*PIPELINE, *writing("bart", decoder_layerdrop=0.1), "dry_run=true"]
     assert "model.config.decoder_layerdrop=0" in refusal(*dropping)
     monkeypatch.setattr("pet.launch.in_workers", None)

@@ -17,7 +17,7 @@ def dealt(lengths, rows, packed, most_tokens=None, deal=deal_evenly):
     def tokens_in(some):
         return sum(row[0] for row in some) if packed else len(some) * max(some)[0]
 
-    model = SimpleNamespace(packed=packed, tokens_in=tokens_in)
+    model = SimpleNamespace(pads=not packed, tokens_in=tokens_in)
     tokens = SimpleNamespace(lengths=lengths, sizes_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
     hands = deal(model, rows, most_tokens, tokens, range(len(lengths)))
     assert sorted(row for hand in hands for row in hand) == [*range(len(lengths))]

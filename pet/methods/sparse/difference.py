@@ -30,7 +30,7 @@ class Difference(nn.Module):
         self.register_buffer("indices", indices.to(weight.device))
         self.register_buffer("pretrained", weight.detach().take(self.indices).float())
         self.values = nn.Parameter(zeros_if_held(weight, indices.shape))
-        self._shape = weight.shape
+        self._shape, self._dtype = weight.shape, weight.dtype
         self._places = places
         self._in_layer = False
         self._hooks = []
@@ -58,6 +58,8 @@ class Difference(nn.Module):
 
     def _write(self, weight: Tensor) -> None:
         """A weight in 16 bits rounds the sum, as mixed precision would. The values keep all their digits."""
+        if weight.dtype != self._dtype:  # A stored delta is loaded before the weight gets its final type.
+            self._dtype, self.pretrained = weight.dtype, self.pretrained.to(weight.dtype).float()
         weight.data.put_(self.indices, (self.pretrained + self.values.detach()).to(weight.dtype))
 
     def _enter(self, *_: Any) -> None:
@@ -106,7 +108,7 @@ class Difference(nn.Module):
             0, slot[ids], grad.reshape(-1, width).float()
         )
         if padding is not None:
-            slot[padding] = len(ids)
+            slot[padding].fill_(len(ids))  # To assign a number would copy it from the host, and wait.
         return sums[slot[self.indices // width], self.indices % width]
 
 

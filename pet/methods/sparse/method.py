@@ -57,11 +57,18 @@ class Sparse(Method):
 
         # Under `init_from` or after a resume, the weights may have been chosen already.
         if not self._differences:
-            has_prelude = type(self).prelude is not Sparse.prelude
-            with widened(self.eligible(model).values() if has_prelude else []):
+            with widened(self.eligible(model).values() if self._has_prelude else []):
                 yield from self.prelude(model, steps_per_epoch)
             self._choose(model)
         yield Phase("training", self.parameters(model), steps)
+
+    @property
+    def _has_prelude(self) -> bool:
+        return type(self).prelude is not Sparse.prelude
+
+    def further_values(self, model: Model) -> int:
+        """In a prelude, weights in 16 bits take the room of fp32."""
+        return count(self.eligible(model)) // 2 if self._has_prelude and model.storage.itemsize == 2 else 0
 
     def _choose(self, model: Model) -> None:
         from pet.methods.sparse.choice import Top, agreed, from_holder, highest, highest_overall
@@ -193,7 +200,7 @@ class BurnIn(Sparse):
 
     def further_values(self, model: Model) -> int:
         """A gradient and a total for each."""
-        return 2 * count(self.eligible(model))
+        return super().further_values(model) + 2 * count(self.eligible(model))
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
         if not phase.updates:

@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
+from pet.models.attention import Attention
 from pet.models.layout import Layout
+from pet.models.linear import compute_dtype
 
 # One layer for query, key and value.
 _FUSED = ["c_attn", "query_key_value", "qkv_proj"]
@@ -36,7 +38,7 @@ class Architecture:
         ],
         "feed_forward_in": [
             *("intermediate.dense", "fc1", "lin1", "c_fc", "gate_proj", "up_proj", "dense_h_to_4h"),
-            *("wi", "wi_[01]", "ffn"),
+            *("gate_up_proj", "wi", "wi_[01]", "ffn"),
         ],
         "feed_forward_out": [
             *("*[0-9].output.dense", "fc2", "lin2", "mlp.c_proj", "down_proj", "dense_4h_to_h"),
@@ -102,7 +104,7 @@ class Architecture:
 
     @property
     def reads_first_token(self) -> bool:
-        """Whether the head is known to read only each row's first position."""
+        """Whether each row's first position stands for it, so that pet's own heads read only that."""
         return False
 
     @property
@@ -141,6 +143,7 @@ class Architecture:
     def key_shape(self) -> tuple[int, int, int]:
         """Of one token's keys, in the decoder if there is one: layers, heads and head size."""
         config = self.network.config
+        config = config if config.is_encoder_decoder else config.get_text_config()
         if hasattr(config, "decoder_layers"):
             heads = config.decoder_attention_heads
             return config.decoder_layers, heads, config.hidden_size // heads
@@ -182,9 +185,13 @@ class Packable(Architecture, ABC):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         """[tokens, hidden]"""
 
+    def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
+        """What the blocks need to know of the tokens' positions, worked out once for all of them."""
+        return None
+
     @abstractmethod
     def project(
-        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A block up to its attention: query, key and value, each [tokens, heads, head size].
 
@@ -192,11 +199,8 @@ class Packable(Architecture, ABC):
         """
 
     @abstractmethod
-    def attention_dropout(self, layer: Any) -> float: ...
-
-    def window(self, layer: Any) -> int | None:
-        """How far a query sees, if not over its whole row."""
-        return None
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        """How the block attends in training. `terms` are those of `position_terms`."""
 
     @abstractmethod
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
@@ -247,6 +251,18 @@ class Decoder(Packable, ABC):
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.score(hidden)
+
+    def word_logits(self, hidden: Tensor) -> Tensor:
+        """From the last states to [tokens, vocabulary], in a model that writes."""
+        return self.output_layer(hidden)
+
+
+def for_products(hidden: Tensor) -> Tensor:
+    """In the type to which autocast would convert it again for each layer that reads it.
+
+    A CPU has no launches to save, and may keep its states in fp32 for pet's kernels.
+    """
+    return hidden if hidden.is_cpu else hidden.to(compute_dtype(hidden))
 
 
 def narrow(flat: Tensor, tokens: Tensor | None) -> Tensor:

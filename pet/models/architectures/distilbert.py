@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, narrow
+from pet.models.architectures.base import Encoder, for_products, narrow
+from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
 from pet.models.layout import Layout
 
@@ -29,9 +30,9 @@ class DistilBert(Encoder):
         return self.base.embeddings(batch.ids[None], position_ids=layout.positions[None])[0]
 
     def project(
-        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        attention = layer.attention
+        attention, hidden = layer.attention, for_products(hidden)
         heads = (attention.n_heads, attention.attention_head_size)
         return (
             attention.q_lin(narrow(hidden, asking)).unflatten(-1, heads),
@@ -39,8 +40,8 @@ class DistilBert(Encoder):
             attention.v_lin(hidden).unflatten(-1, heads),
         )
 
-    def attention_dropout(self, layer: Any) -> float:
-        return layer.attention.dropout.p
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        return Attention(layer.attention.dropout.p)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = attention_output(hidden, context, layer.attention.out_lin, None, layer.sa_layer_norm)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Decoder, narrow
+from pet.models.attention import Attention
 from pet.models.layout import Layout
 
 
@@ -19,14 +20,14 @@ class Gpt2(Decoder):
         return self.base.drop(self.base.wte(batch.ids) + self.base.wpe(layout.positions))
 
     def project(
-        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
+        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         projected = layer.attn.c_attn(layer.ln_1(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
         return narrow(query, asking), key, value
 
-    def attention_dropout(self, layer: Any) -> float:
-        return layer.attn.attn_dropout.p
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        return Attention(layer.attn.attn_dropout.p, causal=True)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.attn.resid_dropout(layer.attn.c_proj(context))

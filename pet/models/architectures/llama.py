@@ -1,4 +1,7 @@
-"""Llama, which SmolLM2 is, and its relatives: Mistral with its window, and Qwen with norms on its heads."""
+"""Llama, which SmolLM2 is, and the decoders that differ from it in a detail or two.
+
+Mistral has a window, Qwen has norms on its heads, and SmolLM3 leaves out the rotation in some layers.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +10,11 @@ import torch
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Decoder, narrow
+from pet.models.architectures.base import Decoder, for_products, narrow
+from pet.models.attention import Attention
 from pet.models.layout import Layout
+
+Heads = tuple[Tensor, Tensor, Tensor]
 
 
 class Llama(Decoder):
@@ -19,37 +25,77 @@ class Llama(Decoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embed_tokens(batch.ids)
 
-    def project(
-        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.self_attn, layer.input_layernorm(hidden)
+    def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
+        return rotation(*self.base.rotary_emb(hidden, layout.positions[None]))
+
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Heads:
+        query, key, value = self.heads(layer, hidden)
+        if getattr(layer.self_attn, "use_rope", True):
+            query, key = rotated(query, *terms), rotated(key, *terms)
+        return narrow(query, asking), key, value
+
+    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+        """The query, key and value before the rotation."""
+        attention, hidden = layer.self_attn, for_products(layer.input_layernorm(hidden))
         query, key, value = (
             projection(hidden).unflatten(-1, (-1, attention.head_dim))
             for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
         )
         if hasattr(attention, "q_norm"):
             query, key = attention.q_norm(query), attention.k_norm(key)
-        cos, sin = (part[0, :, None] for part in self.base.rotary_emb(hidden, positions[None]))
-        return narrow(_rotated(query, cos, sin), asking), _rotated(key, cos, sin), value
+        return query, key, value
 
-    def attention_dropout(self, layer: Any) -> float:
-        return layer.self_attn.attention_dropout
-
-    def window(self, layer: Any) -> int | None:
-        """Qwen's layers each say theirs. It counts the query's own position."""
-        size = getattr(
-            layer.self_attn, "sliding_window", getattr(self.network.config, "sliding_window", None)
-        )
-        return None if size is None else size - 1
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        """Some models' layers each say their window. It counts the query's own position."""
+        own = layer.self_attn
+        size = getattr(own, "sliding_window", getattr(self.network.config, "sliding_window", None))
+        return Attention(own.attention_dropout, True, None if size is None else size - 1, own.scaling)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.self_attn.o_proj(context)
-        return hidden + layer.mlp(layer.post_attention_layernorm(hidden))
+        return hidden + layer.mlp(for_products(layer.post_attention_layernorm(hidden)))
 
     def last_states(self, hidden: Tensor) -> Tensor:
         return self.base.norm(hidden)
 
 
-def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = heads.chunk(2, dim=-1)
-    return heads * cos + torch.cat([-second, first], dim=-1) * sin
+class Phi3(Llama):
+    """It has one layer for query, key and value, and dropout after each sublayer."""
+
+    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+        attention, config = layer.self_attn, self.network.config
+        heads = attention.qkv_proj(layer.input_layernorm(hidden)).unflatten(-1, (-1, attention.head_dim))
+        return heads.split([config.num_attention_heads, *[config.num_key_value_heads] * 2], dim=1)
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = hidden + layer.resid_attn_dropout(layer.self_attn.o_proj(context))
+        return hidden + layer.resid_mlp_dropout(layer.mlp(layer.post_attention_layernorm(hidden)))
+
+
+class Olmo2(Llama):
+    """Its norms come after each sublayer, and those of query and key span all heads."""
+
+    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+        attention, hidden = layer.self_attn, for_products(hidden)
+        shape = (-1, attention.head_dim)
+        return (
+            attention.q_norm(attention.q_proj(hidden)).unflatten(-1, shape),
+            attention.k_norm(attention.k_proj(hidden)).unflatten(-1, shape),
+            attention.v_proj(hidden).unflatten(-1, shape),
+        )
+
+    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+        hidden = hidden + layer.post_attention_layernorm(layer.self_attn.o_proj(context))
+        return hidden + layer.post_feedforward_layernorm(layer.mlp(for_products(hidden)))
+
+
+def rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """From transformers' [1, tokens, size] to the factors of a head, and of it with its halves swapped."""
+    first, second = sin[0, :, None].chunk(2, dim=-1)
+    return cos[0, :, None], torch.cat([-first, second], dim=-1)
+
+
+def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    if (size := cos.shape[-1]) < heads.shape[-1]:  # Some models rotate only a part of each head.
+        return torch.cat([rotated(heads[..., :size], cos, sin), heads[..., size:]], dim=-1)
+    return heads * cos + heads.roll(size // 2, -1) * sin

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.models.architectures.base import Encoder, narrow
+from pet.models.architectures.llama import rotated, rotation
+from pet.models.attention import Attention
 from pet.models.layout import Layout
 
 
@@ -31,22 +33,21 @@ class ModernBert(Encoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(input_ids=batch.ids)
 
-    def project(
-        self, layer: Any, hidden: Tensor, positions: Tensor, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        from transformers.models.modernbert.modeling_modernbert import apply_rotary_pos_emb
+    def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
+        kinds, positions = {*self.network.config.layer_types}, layout.positions[None]
+        return {kind: rotation(*self.base.rotary_emb(hidden, positions, kind)) for kind in kinds}
 
+    def project(
+        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         projected = layer.attn.Wqkv(layer.attn_norm(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
-        cos, sin = self.base.rotary_emb(hidden, positions[None], layer.attention_type)
-        query, key = apply_rotary_pos_emb(query, key, cos[0], sin[0])
+        query, key = (rotated(heads, *terms[layer.attention_type]) for heads in (query, key))
         return narrow(query, asking), key, value
 
-    def attention_dropout(self, layer: Any) -> float:
-        return layer.attn.attention_dropout
-
-    def window(self, layer: Any) -> int | None:
-        return self.network.config.sliding_window if layer.attention_type == "sliding_attention" else None
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        window = self.network.config.sliding_window if layer.attention_type == "sliding_attention" else None
+        return Attention(layer.attn.attention_dropout, window=window)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.attn.out_drop(layer.attn.Wo(context))

@@ -45,12 +45,10 @@ def _for_c(argument: Tensor | int | float | None) -> object:
 
 @cache
 def kernels() -> Kernels | None:
-    if os.environ.get("PET_KERNELS") == "0":
+    # Only on Linux is the compiler's OpenMP the one that torch has loaded, with the same threads.
+    if os.environ.get("PET_KERNELS") == "0" or sys.platform != "linux":
         return None
     try:
-        # Only there is the compiler's OpenMP the one that torch has loaded, with the same threads.
-        if sys.platform != "linux":
-            raise OSError("they are for Linux")
         return built(INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), []))
     except (OSError, ValueError) as error:
         log.warning(

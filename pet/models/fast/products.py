@@ -18,6 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pet.models.linear import linear
+
 # Thin products stay with MKL: oneDNN builds a kernel for each new shape.
 MIN_SIDE = 128
 # That pays with fewer tokens too, where it saves on so many multiplications.
@@ -36,16 +38,17 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 def use_onednn_if_faster(layers: Iterable[Any], under_autocast: bool = False) -> None:
     for layer in layers:
-        if _is_plain(layer) and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
             vars(layer)["forward"] = OneDnn(layer, under_autocast)
 
 
 @contextmanager
 def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
     """For training on about so many tokens at once. No frozen weight may change meanwhile."""
-    linear = [layer for layer in layers if _is_plain(layer)]
+    # Weights in 16 bits are there to save memory, and so get no copies.
+    plain = [layer for layer in layers if type(layer) is nn.Linear and layer.weight.dtype == torch.float32]
     with ExitStack() as stack:
-        for layer in linear if sum(layer.weight.numel() for layer in linear) <= MOST_PACKED_WEIGHTS else []:
+        for layer in plain if sum(layer.weight.numel() for layer in plain) <= MOST_PACKED_WEIGHTS else []:
             forward = vars(layer).get("forward")
             if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS and forward.gains_at(tokens):
                 vars(layer)["forward"] = PrepackedOneDnn(layer, forward.under_autocast)
@@ -74,10 +77,6 @@ def products_of(layer: Any, inputs: Tensor) -> "Products | None":
     return None if torch.is_autocast_enabled("cpu") else Products(layer)
 
 
-def _is_plain(layer: Any) -> bool:
-    return type(layer) is nn.Linear and layer.weight.dtype == torch.float32
-
-
 def is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
@@ -103,15 +102,15 @@ class Products:
         return self
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        return nn.functional.linear(inputs, weight, bias)
+        return nn.functional.linear(inputs, weight.float(), None if bias is None else bias.float())
 
     def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
-        return grad @ weight
+        return grad @ weight.float()
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if not torch.compiler.is_compiling() and self.suits(inputs):
             return _Linear.apply(inputs, self.layer.weight, self.layer.bias, self.in_force())
-        return nn.functional.linear(inputs, self.layer.weight, self.layer.bias)
+        return linear(self.layer, inputs)
 
 
 class OneDnn(Products):

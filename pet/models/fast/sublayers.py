@@ -51,6 +51,10 @@ def _frozen(hidden: Tensor, inputs: Tensor, layers: list[Any], dropout: Any, nor
     return _Frozen(native, products, fused.rate(dropout), norm, torch.is_grad_enabled())
 
 
+def _bias(products: Products) -> Tensor | None:
+    return None if products.layer.bias is None else products.layer.bias.float()
+
+
 class _Sublayer(torch.autograd.Function):
     """The attention's output, or without a context the feed-forward layers."""
 
@@ -61,14 +65,14 @@ class _Sublayer(torch.autograd.Function):
         if inputs is None:
             wide = first.forward(hidden, first.layer.weight)
             inputs = torch.empty_like(wide) if frozen.saves else wide
-            native.call("gelu", wide, first.layer.bias, None, inputs, *wide.shape)
+            native.call("gelu", wide, _bias(first), None, inputs, *wide.shape)
         update = last.forward(inputs, last.layer.weight)
         out, deviations = (
             torch.empty_like(update) if frozen.saves else update,
             update.new_empty(update.shape[0]),
         )
         ctx.frozen, ctx.dropout = frozen, (frozen.p, fused.seed(frozen.p))
-        arrays = hidden, update, last.layer.bias, norm.weight, norm.bias, out, update, deviations
+        arrays = hidden, update, _bias(last), norm.weight, norm.bias, out, update, deviations
         # The normalised values take the place of `update`.
         native.call("add_norm", *arrays, *update.shape, float(norm.eps), *ctx.dropout)
         if frozen.saves:
@@ -85,5 +89,5 @@ class _Sublayer(torch.autograd.Function):
         for_inputs = last.backward(for_update, last.layer.weight)
         if wide is None:
             return for_hidden, for_inputs, None
-        native.call("gelu", wide, first.layer.bias, for_inputs, for_inputs, *wide.shape)
+        native.call("gelu", wide, _bias(first), for_inputs, for_inputs, *wide.shape)
         return for_hidden.add_(first.backward(for_inputs, first.layer.weight)), None, None

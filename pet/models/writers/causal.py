@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.tokens import ANSWER, TARGET
-from pet.models.architectures import Read
+from pet.models.architectures import Decoder, Read
 from pet.models.head_shape import Search
 from pet.models.layout import Layout
 from pet.models.writers.writer import Writer, Written
@@ -16,10 +16,11 @@ from pet.models.writers.writer import Writer, Written
 class Causal(Writer):
     def packed_logits(self, batch: Batch) -> Tensor:
         assert self._packed_pass
+        assert isinstance(self.architecture, Decoder)
         with self._prompted(batch, padded=False) as batch:
             device = batch.ids.device
             read = Read(batch.target_places - 1, Layout(batch.targets, device))
-            return self.architecture.output_layer(
+            return self.architecture.word_logits(
                 self._packed_pass(batch, Layout(batch.lengths, device), read)
             )
 

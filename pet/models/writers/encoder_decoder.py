@@ -19,10 +19,6 @@ class EncoderDecoder(Writer):
     def tokens_in(self, rows: Sequence[Sequence[int]]) -> int:
         return len(rows) * (self.prompt_length + sum(map(max, zip(*rows, strict=True))))
 
-    @property
-    def saves_by_grouping(self) -> bool:
-        return True
-
     def packed_logits(self, batch: Batch) -> Tensor:
         raise NotImplementedError("An encoder-decoder runs padded.")
 

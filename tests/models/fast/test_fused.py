@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from transformers.activations import GELUActivation
 
-from pet.models.attention import attend_row_by_row
+from pet.models.attention import Attention, attend_row_by_row
 from pet.models.fast import fused, native
 from pet.models.layout import Layout
 
@@ -54,9 +54,10 @@ def test_attention(lengths, size, first_only, window):
     queries = keys.first_tokens if first_only else keys
     torch.manual_seed(0)
     inputs = [torch.randn(sum(layout.lengths), 3, size) for layout in (queries, keys, keys)]
-    settings = queries, keys, 0.0, window
     assert_same(
-        lambda *x: fused.attention(*x, *settings), lambda *x: attend_row_by_row(*x, *settings), inputs
+        lambda *x: fused.attention(*x, queries, keys, 0.0, window),
+        lambda *x: attend_row_by_row(*x, queries, keys, Attention(window=window)),
+        inputs,
     )
 
 
