@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PRETEND_GPU := $(BIN)/python -m tests.pretend_gpu
 
-.PHONY: install demo test docs lint check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-pipeline bench-sharding bench-sparse bench-sweep
+.PHONY: install demo test docs lint check-gpu rehearse-gpu check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-operations bench-pipeline bench-sharding bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -16,9 +17,11 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m "not thorough"
+	$(PRETEND_GPU) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "gpu and not thorough"
 
 test-thorough: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m thorough
+	$(PRETEND_GPU) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "gpu and thorough"
 
 docs: install
 	$(BIN)/python -m tests.keys_page
@@ -35,6 +38,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# This installs nothing, so that it also runs in an environment that came with the machine.
+check-gpu:
+	$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) -m tests.check_gpu $(ARGUMENTS)
+
+rehearse-gpu: install
+	$(PRETEND_GPU) $(BIN)/python -m tests.check_gpu --toy
+
 check-wheel: install
 	$(BIN)/python -m tests.check_wheel
 
@@ -49,6 +59,9 @@ bench: install
 
 bench-growth: install
 	$(BIN)/python experiments/growth.py
+
+bench-operations: install
+	$(PRETEND_GPU) $(BIN)/python experiments/operations.py
 
 bench-pipeline: install
 	$(BIN)/python experiments/pipeline.py

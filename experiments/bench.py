@@ -38,7 +38,7 @@ LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"
 PET = "pet"
 
 
-def heats(work: Workload, method: str) -> list[dict[str, Contender]]:
+def heats(work: Workload, method: str, peers_only: bool) -> list[dict[str, Contender]]:
     """Those that pet meets at a time. All at once would need 24 GB for roberta-base on RTE."""
     import torch
 
@@ -47,7 +47,7 @@ def heats(work: Workload, method: str) -> list[dict[str, Contender]]:
         {"peer, defaults": peer},
         {"peer, grouped": partial(peer, grouped=True)},
     ]
-    if method == "lora" and not work.written:
+    if method == "lora" and not work.written and not peers_only:
         others: dict[str, Contender] = {
             f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in ("sam", "full")
         }
@@ -58,10 +58,10 @@ def heats(work: Workload, method: str) -> list[dict[str, Contender]]:
     return found
 
 
-def compare(work: Workload, method: str) -> str:
+def compare(work: Workload, method: str, peers_only: bool) -> str:
     """Each ratio is from one heat. pet's own rates are from all of them."""
     ours = partial(own.contend, work, method=METHODS[method])
-    results = [in_turns({PET: ours, **heat}) for heat in heats(work, method)]
+    results = [in_turns({PET: ours, **heat}) for heat in heats(work, method, peers_only)]
     pets = [records.pop(PET) for records in results]
     rows, notes = [[f"pet, {method}", *interleave(rates(work, pets), [""] * 3)]], []
     for pet, records in zip(pets, results, strict=True):
@@ -70,6 +70,12 @@ def compare(work: Workload, method: str) -> str:
                 notes.append(share_of_limit(work, pet, name, max(record.answer)))
             else:
                 rows.append([name, *interleave(rates(work, [record]), leads(pet, record))])
+            if name == "peer, defaults" and record.operations:
+                notes += [
+                    f"A step's {kind}: pet {count:,}, the peer {record.operations[kind]:,}, "
+                    f"a share of {count / record.operations[kind]:.2f}"
+                    for kind, count in pet.operations.items()
+                ]
             if name == "pet, full":
                 step = ratios(round_seconds(pet), round_seconds(record))
                 notes.append(f"LoRA's step against full's: {step}")
@@ -119,6 +125,8 @@ def main() -> None:
     parser.add_argument("--models", type=names, default=["roberta-base", "minilm"])
     parser.add_argument("--tasks", type=names, default=["rte", "cola"])
     parser.add_argument("--rounds", type=int, help="5 by default, and 3 against the peers with full")
+    parser.add_argument("--steps-per-turn", type=int, help="by default, about a second's")
+    parser.add_argument("--peers-only", action="store_true", help="only the default and the grouped peer")
     parser.add_argument("--sweep-rows", type=int, default=480, help="training rows of each job in the sweep")
     parser.add_argument("overrides", nargs="*", help="pet's keys, such as hardware=cpu")
     arguments = parser.parse_args()
@@ -129,13 +137,17 @@ def main() -> None:
         if part in METHODS:
             overrides = [f"model={model}", f"task={task}", *arguments.overrides]
             rounds = arguments.rounds or (5 if part == "lora" else 3)
-            work = workload_of(overrides, STEPS_PER_TURN.get((model, task), 2), rounds)
+            work = workload_of(
+                overrides, STEPS_PER_TURN.get((model, task), 2), rounds, arguments.steps_per_turn
+            )
             print(f"\n{model} on {task}, against peers with {part}; {work.hardware}\n", flush=True)
-            print(compare(work, part), flush=True)
+            print(compare(work, part, arguments.peers_only), flush=True)
     if "decoder" in arguments.parts:
-        work = workload_of([*DECODER, *arguments.overrides], 1, arguments.rounds or 5)
-        print(f"\nsmollm2 completes Multi30k, against peers with lora; {work.hardware}\n", flush=True)
-        print(compare(work, "lora"), flush=True)
+        work = workload_of(
+            [*DECODER, *arguments.overrides], 1, arguments.rounds or 5, arguments.steps_per_turn
+        )
+        print(f"\nA decoder completes translations, against peers with lora; {work.hardware}\n", flush=True)
+        print(compare(work, "lora", arguments.peers_only), flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.
         rows = [

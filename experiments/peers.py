@@ -6,6 +6,7 @@ As a script, this is one job of a study: python experiments/peers.py JOB.json
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from workload import RANK, Row, Workload
 def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, compiled: bool = False) -> None:
     """The fused AdamW and SDPA are the Trainer's defaults, so every peer has them."""
     from transformers import TrainerCallback
+
+    work = replace(work, counts_operations=False) if compiled else work
 
     class Turns(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
@@ -81,11 +84,14 @@ def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **argum
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model: Any
+    # On a GPU, transformers would fetch kernels from the hub, and so need a network.
+    options: dict[str, Any] = {"use_kernels": False}
     if head is None:
-        # In fp32, as pet's is: a CPU without instructions for the checkpoint's own bf16 would crawl.
-        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+        # In the type that pet's has: a CPU without instructions for the checkpoint's own bf16 would crawl.
+        dtype = "bfloat16" if arguments["bf16"] else "float16" if arguments["fp16"] else "float32"
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **options)
     else:
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **head)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **head, **options)
     if rank:
         # On query and value and without dropout, as in pet.
         kind = "CAUSAL_LM" if head is None else "SEQ_CLS"

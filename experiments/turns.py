@@ -29,6 +29,7 @@ _SECONDS_TO_EXIT = 10
 class Record:
     seconds: dict[str, list[float]] = field(default_factory=dict)  # Of each turn, by the kind of work.
     peak_mb: dict[str, float] = field(default_factory=dict)  # At the end of that work.
+    operations: dict[str, int] = field(default_factory=dict)  # Of one step, on a GPU.
     answer: Any = None  # What the contender returned.
 
 
@@ -39,6 +40,15 @@ class Clock:
         self._referee = referee
         self.scratch = scratch  # A folder for the contender's outputs.
         self.record = Record()
+        self._counting = ExitStack()
+
+    def start_counting(self) -> None:
+        from counting import Counting
+
+        self.record.operations = self._counting.enter_context(Counting()).counts
+
+    def stop_counting(self) -> None:
+        self._counting.close()
 
     def start(self) -> None:
         """Wait for the next turn."""

@@ -34,6 +34,7 @@ class Workload:
     head: dict[str, Any]
     hardware: str
     gpu: bool
+    counts_operations: bool
     precision: str
     max_length: int
     rows: list[Row]  # The training set.
@@ -46,7 +47,9 @@ class Workload:
     grouped: list[list[int]]
 
     def stepped(self, step: int, clock: Clock) -> None:
-        """A contender calls this after each step, from 1."""
+        """A contender calls this after each step, from 1. The second step's operations are counted."""
+        if self.counts_operations and step in (1, 2):
+            (clock.start_counting if step == 1 else clock.stop_counting)()
         if step >= WARM_UP_STEPS and (step - WARM_UP_STEPS) % self.steps_per_turn == 0:
             if step > WARM_UP_STEPS:
                 clock.stop("training")
@@ -72,7 +75,9 @@ class Workload:
 
 
 @patch.dict(os.environ)  # pet sets variables for oneDNN, which the peers must not inherit.
-def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workload:
+def workload_of(
+    overrides: list[str], steps_on_a_cpu: int, rounds: int, steps_per_turn: int | None = None
+) -> Workload:
     """Grouping by length works far better on a whole training set than on a sample of it.
 
     So the sample is made of batches that transformers' own sampler forms from the whole set, spread evenly
@@ -84,7 +89,7 @@ def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workl
     from pet.preparation import Preparation
 
     plan = plan_of(overrides)
-    steps_per_turn = _STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_per_turn
+    steps_per_turn = steps_per_turn or (_STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_on_a_cpu)
     train, size = Preparation(plan).examples["train"], plan.recipe.batch_size
     lengths = train.tokens.lengths.tolist()
     order = get_length_grouped_indices(lengths, size, generator=torch.Generator().manual_seed(0))
@@ -106,6 +111,7 @@ def workload_of(overrides: list[str], steps_per_turn: int, rounds: int) -> Workl
         head=plan.tasks[0].head(),
         hardware=f"{plan.hardware.name}, {plan.hardware.threads} threads, {plan.hardware.precision}",
         gpu=plan.hardware.gpu,
+        counts_operations=plan.hardware.gpu and not plan.config.hardware.compile,
         precision=plan.hardware.precision,
         max_length=plan.config.data.max_length,
         rows=[(row.text, row.text_pair, row.label) for row in train.rows],

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -36,7 +37,9 @@ class StandInHub(BaseHTTPRequestHandler):
         name, (action, revision, *path) = "/".join(parts[:2]), [*parts[2:], "", ""]
         root = self.server.repositories.get(name)
         target = root and root.joinpath(*path)
-        if root is None:
+        if action in self.server.busy:
+            self.send(429, b"", {"Retry-After": 0})
+        elif root is None:
             self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
         elif revision not in ("", "main", "v1", COMMIT):
             self.send(404, b"", {"X-Error-Code": "RevisionNotFound"})
@@ -90,7 +93,7 @@ def hub(tmp_path, model_folder, monkeypatch):
             "nyu-mll/glue": glue.write_hub(tmp_path / "glue", "rte"),
             **{f"org/{name}": model_folder() for name in models},
         }
-        server.requests, server.withheld = [], []
+        server.requests, server.withheld, server.busy = [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
@@ -152,6 +155,26 @@ def test_a_download_that_broke_off_is_not_taken_for_a_whole_one(hub, refusal, mo
     assert "Run the command again" in refusal("model=org/broken-off")
     hub.withheld = []
     assert plan_of("model=org/broken-off").identity == plan_of(f"model={model_folder()}").identity
+
+
+@pytest.mark.parametrize("setting", ["model=org/limited", "data.dir=null"])
+def test_a_hub_that_limits_requests_is_not_taken_for_a_wrong_name(hub, refusal, setting):
+    hub.busy = ["", "revision"]
+    message = refusal(setting)
+    assert "(HTTP status 429). Wait a few minutes" in message
+    assert "Check the name" not in message
+
+
+def test_the_shards_that_the_index_names_are_downloaded_and_no_other_weights(hub, model_folder, tmp_path):
+    from transformers import AutoModel
+
+    folder = shutil.copytree(model_folder(), tmp_path / "sharded", ignore=shutil.ignore_patterns("model.*"))
+    AutoModel.from_pretrained(model_folder()).save_pretrained(folder, max_shard_size="40KB")
+    shards = sorted(file.name for file in folder.glob("*.safetensors"))
+    (folder / "model-of-another-kind.safetensors").touch()
+    hub.repositories["org/sharded"] = folder
+    downloaded = plan_of("model=org/sharded").checkpoint.folder
+    assert sorted(file.name for file in downloaded.glob("*.safetensors")) == shards != shards[:1]
 
 
 def test_a_gated_model_names_the_login(hub, refusal):

@@ -4,9 +4,9 @@ from functools import partial
 from importlib.util import find_spec
 
 import pytest
-import torch
 
 import pet
+from pet.forks import torch_has_cuda
 from pet.processes import isolated
 
 
@@ -17,8 +17,8 @@ def imported_by_a_job(overrides):
 
 
 @pytest.mark.skipif(
-    torch.cuda.is_available() and find_spec("bitsandbytes") is not None,
-    reason="beside a GPU, each job imports bitsandbytes",
+    torch_has_cuda() and find_spec("bitsandbytes") is not None,
+    reason="where torch has CUDA, each job imports bitsandbytes",
 )
 def test_a_job_in_a_process_of_its_own_finds_the_large_libraries_imported(job):
     assert len(isolated(partial(imported_by_a_job, job))) < 200  # With bitsandbytes, they are over 600.

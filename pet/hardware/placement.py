@@ -4,7 +4,7 @@ Until then the matrices are mapped from their files. So the host never has more 
 and a process never reads those that it will not hold.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,12 +33,19 @@ class Placement:
         for tensor in tensors:
             if (dtype := self.dtype_of(tensor)) != tensor.dtype and not is_hollow(tensor):
                 stored, tensor.data = tensor.data, tensor.data.to(dtype)
-                self.release(stored)
+                self._release(stored)
 
-    def release(self, stored: Tensor) -> None:
+    def _release(self, stored: Tensor) -> None:
         """Beside a GPU, the whole file is let go in the end, and had better stay cached for the next job."""
         if self.device.type == "cpu" and stored.dim() > 1:
             page_out(stored.data_ptr(), stored.nbytes)
+
+    def forget(self, replaced: Sequence[Tensor]) -> None:
+        """These parameters have left the model, and must not be kept alive here."""
+        self._narrow.difference_update(replaced)
+        self._trained.difference_update(replaced)
+        for parameter in replaced:
+            self._release(parameter.data)
 
     def move(self, tensor: Tensor) -> None:
         self.convert([tensor])

@@ -30,13 +30,14 @@ def shard(model: Model, team: Team, placement: Placement) -> None:
     for tensor in (*whole, *model.buffers()):
         placement.move(tensor)
     model.prepare_to_shard()
-    for module in (*model.architecture.units, model):
+    # A table that the output layer shares is left to the whole model's unit, within which both are used.
+    tied = getattr(model.architecture.output_layer, "weight", None)
+    units = [unit for unit in model.architecture.units if tied not in {*unit.parameters()}]
+    for module in (*units, model):
         own = [p for p in module.parameters() if p not in whole and not is_sharded(p)]
         placement.convert(own)
-        loaded = [matrix.data for matrix in own]
         unit = fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
-        for matrix in loaded:
-            placement.release(matrix)
+        placement.forget(own)
         # Each process has divided its loss by the labels of the whole batch.
         unit.set_gradient_divide_factor(1.0)
         unit.set_force_sum_reduction_for_comms(True)

@@ -81,7 +81,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attent
     if how.cap is not None:
         scores = (q @ k.mT * ((how.scale or q.shape[3] ** -0.5) / how.cap)).tanh() * how.cap
         scores = scores if seen is None else scores.masked_fill(~seen, -torch.inf)
-        return drop(scores.softmax(-1, dtype=torch.float32).to(v.dtype), how.dropout) @ v
+        return drop(scores.float().softmax(-1).to(v.dtype), how.dropout) @ v
     mask = seen
     if how.bias is not None:
         mask = how.bias[None, :, : q.shape[2], : k.shape[2]].to(q.dtype)

@@ -148,6 +148,7 @@ def test_a_bad_plan_is_named(refusal, tmp_path, text, fault):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_one_gpu_is_enough_to_plan(planned):
     record = planned("hardware=gpu", "hardware.processes=3", "peft=sam")
     assert all(column(record, "forward_ms") + column(record, "backward_ms"))

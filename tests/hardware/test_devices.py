@@ -4,23 +4,14 @@ import sys
 import psutil
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from experiments.counting import ALL, Counting
 from pet.data.batches import prefetched
 from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
 from pet.processes import isolated
-from pet.training import loop
 from pet.training.gradients import clear_if_overflowed
-from tests.samples import PACKABLE, losses, model_of, quickly
-
-
-def test_what_the_machine_lacks_is_refused(refusal, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert "sees no CUDA device. Use hardware=cpu." in refusal("hardware=gpu")
-    assert "Use fp32 or bf16." in refusal("hardware=auto", "hardware.precision=fp16")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    assert "no valid RANK" in refusal()
+from tests.samples import PACKABLE, model_of, quickly
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
@@ -28,14 +19,6 @@ def test_peak_memory_forgets_what_came_before_the_job(run):
     torch.ones(2**27).sum()  # 512 MB, freed at once.
     before = peak_memory_mb("cpu")
     assert 0 < run().result["cost"]["peak_memory_mb"] < before - 256
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("auto", 0.1), ("fp16", 0.1)])
-def test_a_gpu_gives_the_cpus_losses(run, precision, tolerance):
-    on_gpu = run("hardware=gpu", f"hardware.precision={precision}", "model.dropout=0", "study=gpu")
-    assert on_gpu.result["packed"]
-    assert losses(on_gpu) == pytest.approx(losses(run("model.dropout=0")), abs=tolerance)
 
 
 @pytest.mark.parametrize("architecture", quickly(PACKABLE, quick=["bert", "modernbert"]))
@@ -51,16 +34,8 @@ def test_off_the_cpu_a_pass_reads_no_value_and_its_calls_dont_grow_with_the_rows
         batch = prepared.examples["train"].batch(range(rows), torch.device("meta"))
         with Counting() as counting:
             prepared.plan.tasks[0].loss(model(batch), batch.labels).backward()
-        calls.append(counting.calls)
+        calls.append(counting.counts[ALL])
     assert calls[1] == calls[2] > 50
-
-
-class Counting(TorchDispatchMode):
-    calls = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.calls += 1
-        return func(*args, **kwargs or {})
 
 
 def test_the_next_batch_is_made_before_this_one_is_given_out(job):
@@ -79,24 +54,6 @@ def test_an_overflow_in_one_gradient_clears_all(bad):
         parameter.grad = gradient
     clear_if_overflowed(parameters)
     assert torch.cat(gradients).tolist() == ([0] * 5 if bad else [1, 1, 1, 2, 3])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["auto", "fp16"])
-@pytest.mark.parametrize("method", ["lora", "full", "sam"])
-def test_a_step_that_does_not_log_never_waits_for_the_gpu(run, monkeypatch, method, precision):
-    def forbid_waiting(_, event):
-        # From the end of the second step to that of the fourth; the sixth logs and validates.
-        torch.cuda.set_sync_debug_mode("error" if event.step in (2, 3) else "default")
-
-    monkeypatch.setattr(loop.Trainer, "_notify", forbid_waiting)
-    try:
-        finished = run(
-            "hardware=gpu", f"hardware.precision={precision}", f"peft={method}", "train.log_every=6"
-        )
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert finished.result["steps"] == 6
 
 
 @pytest.mark.skipif(allocator._GLIBC is None, reason="needs glibc")

@@ -293,7 +293,12 @@ def test_a_sweep_starts_each_jobs_workers(sweep, study):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("layout", "method"), [("ddp", "sam"), ("ddp", "full"), ("fsdp", "lora"), ("fsdp", "full")]
+    ("layout", "method"),
+    [
+        ("ddp", "sam"),
+        pytest.param("ddp", "full", marks=pytest.mark.thorough),
+        *(pytest.param("fsdp", method, marks=pytest.mark.real_gpu) for method in ("lora", "full")),
+    ],
 )
 def test_on_gpus(run, layout, method):
     """Over NCCL where there are two. Two processes on one GPU use gloo."""

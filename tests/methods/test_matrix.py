@@ -166,15 +166,13 @@ def test_merged_equals_unmerged(trained, test_file, method, architecture):
         torch.testing.assert_close(scores(loaded.predict(read_jsonl(test_file))), saved_scores(run))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     "method", quickly(METHODS, "full lora adalora prefix adapter sam diff_pruning".split())
 )
-def test_it_trains_in_mixed_precision_and_reloads_exactly(run, test_file, method, device):
-    settings = [f"hardware={device}", f"hardware.precision={'bf16' if device == 'cpu' else 'fp16'}"]
-    finished = run(f"peft={method}", *settings, "train.max_steps=3", "data.max_train_rows=16")
+def test_it_trains_in_mixed_precision_and_reloads_exactly(run, test_file, method):
+    finished = run(f"peft={method}", "hardware.precision=bf16", "train.max_steps=3", "data.max_train_rows=16")
     assert all(t.dtype in (torch.float32, torch.int32) for t in weights(finished, "delta").values())
-    again = pet.load(finished, device=device).predict(read_jsonl(test_file))
+    again = pet.load(finished, device="cpu").predict(read_jsonl(test_file))
     assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")
 
 

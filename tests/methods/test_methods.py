@@ -107,3 +107,14 @@ def test_a_method_with_nothing_to_train_is_refused_before_weights_load(refusal, 
     assert "Did you mean query?" in refusal("peft.targets=[quary,value]")
     assert "matches no linear layer" in refusal("peft.targets=classifier")
     assert "has none" in refusal("peft=bitfit", f"model={model_folder('modernbert')}")
+
+
+def test_lora_can_be_switched_off_through_peft(job):
+    prepared, model = model_of(*job, "peft=lora")
+    batch, method = prepared.examples["train"].batch(range(4), torch.device("cpu")), prepared.plan.method
+    pretrained = model.eval()(batch)
+    for parameter in method.parameters(model).values():
+        torch.nn.init.normal_(parameter)
+    assert not torch.allclose(model(batch), pretrained, atol=1e-2)
+    with method._wrapper.disable_adapter():
+        torch.testing.assert_close(model(batch), pretrained)

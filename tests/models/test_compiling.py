@@ -19,7 +19,9 @@ def backend(request, monkeypatch):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.real_gpu])]
+)
 @pytest.mark.parametrize("packing", quickly(["true", "false"], ["true"]))
 def test_new_shapes_need_no_new_graph(job, device, packing):
     prepared, model = model_of(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pet
-from pet.models.quantization import import_bitsandbytes, in_full_precision
+from pet.models.quantization import import_bitsandbytes, in_full_precision, quantization
 from tests.samples import METHODS, losses, model_of, quickly, read_jsonl, weights
 from tests.texts import ENCODER_DECODERS, pairs
 
@@ -67,10 +67,13 @@ def test_any_method_trains_in_fp32_on_sixteen_bits(run, writing, method, precisi
     assert pet.load(finished).predict(pairs()) == read_jsonl(finished.path / "predictions" / "test.jsonl")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.real_gpu])]
+)
 @pytest.mark.parametrize("method", quickly(sorted({*ADDING} - {"other"}), quick=["lora", "dora", "prompt"]))
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
 def test_methods_that_add_parameters_train_on_quantized_weights(run, writing, method, bits, device):
+    pytest.importorskip("bitsandbytes")
     finished = run(
         *writing("llama"), *SHORT, f"peft={method}", f"model.quantize={bits}", f"hardware={device}"
     )
@@ -144,3 +147,14 @@ def test_importing_bitsandbytes_asks_the_hub_for_no_kernel(tmp_path, monkeypatch
     del sys.modules["bitsandbytes"]
     import_bitsandbytes()
     assert (sys.modules["bitsandbytes"].get_kernel, sys.modules["kernels"]) == (None, kernels)
+
+
+def test_quantized_layers_compute_in_the_runs_precision_and_keep_outliers_apart_on_cuda(job, writing):
+    _, model = model_of(*job, *writing("llama"), "model.quantize=4bit", "hardware.precision=bf16")
+    layer = model.network.get_submodule(model.find_layers(["key"])[0])
+    assert layer.compute_dtype == layer.weight.quant_state.dtype == torch.bfloat16
+    thresholds = [
+        quantization("8bit", model.architecture, torch.device(device), torch.float16).llm_int8_threshold
+        for device in ("cpu", "cuda")
+    ]
+    assert thresholds == [0, 6]

@@ -164,13 +164,10 @@ def test_saving_memory_changes_no_loss(run, writing, architecture, setting):
     assert losses(run(*settings, setting)) == pytest.approx(losses(run(*settings, "study=plain")), abs=1e-4)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("architecture", ["bart", "llama"])
-def test_it_writes_in_mixed_precision_and_reloads_exactly(run, writing, architecture, device):
-    finished = run(
-        *writing(architecture), f"hardware={device}", "hardware.precision=bf16", "train.max_steps=2"
-    )
-    again = pet.load(finished, device=device).predict(pairs())
+def test_it_writes_in_mixed_precision_and_reloads_exactly(run, writing, architecture):
+    finished = run(*writing(architecture), "hardware.precision=bf16", "train.max_steps=2")
+    again = pet.load(finished, device="cpu").predict(pairs())
     assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")
 
 

@@ -11,6 +11,7 @@ own kernels, speed, NCCL, bitsandbytes or compiling.
 import hashlib
 import os
 import subprocess
+import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,15 @@ LIBRARY, CAPABILITY = "PRETEND_GPU", "PRETEND_GPU_CAPABILITY"
 
 def is_on():
     return LIBRARY in os.environ
+
+
+def fits_this_torch():
+    libraries = Path(find_spec("torch").origin).with_name("lib")
+    return (
+        sys.platform == "linux"
+        and not any(libraries.glob("libtorch_cuda*"))
+        and not any(libraries.glob("libtorch_hip*"))
+    )
 
 
 def environment():

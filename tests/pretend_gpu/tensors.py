@@ -40,6 +40,9 @@ class CudaTensor(torch.Tensor):
     def __format__(self, form):
         return format(self.cpu(), form)
 
+    def untyped_storage(self):
+        return self.host.untyped_storage()
+
     def tolist(self):
         return self.cpu().tolist()
 
@@ -100,7 +103,9 @@ def _in_step(tensor):
         with torch.utils._mode_utils.no_dispatch(), torch._C._PreserveDispatchKeyGuard():
             torch._C._set_meta_in_tls_dispatch_include(True)
             host = tensor.host
-            tensor.set_(tensor.untyped_storage(), host.storage_offset(), host.shape, host.stride())
+            tensor.set_(
+                torch.Tensor.untyped_storage(tensor), host.storage_offset(), host.shape, host.stride()
+            )
     return tensor
 
 

@@ -21,6 +21,8 @@ class StandIn(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") else body)
         self.server.requests.append(request)
+        if "files" in request:
+            self.server.accepting.wait()
         data = self.data(request) if "query" in request else {}
         self.answer({"errors": [{"message": "The stand-in lacks this."}]} if data is None else {"data": data})
 
@@ -67,9 +69,11 @@ class StandIn(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
-        server.requests = []
+        server.requests, server.accepting = [], threading.Event()
+        server.accepting.set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
+        server.accepting.set()
         server.shutdown()
 
 
@@ -156,3 +160,15 @@ def test_the_dashboard_asks_for_a_login(server, tmp_path):
     done = pet(server, "dashboard", tmp_path, key=None)
     assert (done.returncode, done.stderr) == (2, "Error: wandb has no login. Run `wandb login` first.\n")
     assert server.requests == []
+
+
+@pytest.mark.thorough
+def test_an_upload_that_wandb_gives_up_is_reported_with_the_way_to_finish_it(server, job, study):
+    server.accepting.clear()
+    script = "import sys, pet; pet.runs.tracking.UPLOAD_SECONDS = 1; pet.run(*sys.argv[1:])"
+    environment = {"WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}", "WANDB_API_KEY": "0" * 40}
+    command = [sys.executable, "-c", script, *job, "wandb.mode=online"]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    [folder] = re.findall(r"`wandb sync (\S+)`", " ".join(done.stderr.split()))
+    assert any(study.glob(f"*/{folder}/*.wandb"))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pet.sweep.cluster import Cluster
+from pet.sweep.cluster import Cluster, with_gpus_by_node
 from tests.processes import let_go, notes, waiting
 from tests.samples import outputs, results
 
@@ -86,3 +86,16 @@ def test_fetch_takes_a_sweeps_arguments_and_trains_nothing(command, job, study, 
     assert [line.partition(":")[0] for line in lines[:3]] == [str(model_folder()), "rte", "stsb"]
     assert lines[3].startswith("Ready for 4 jobs")
     assert (len([*cache.glob("tokens/*/ids.bin")]), study.exists()) == (6, False)
+
+
+@pytest.mark.parametrize(
+    ("asked", "by_node"),
+    [({"gpus_per_task": 1}, "4"), ({"additional_parameters": {"gpus-per-task": "a100:2"}}, "a100:8")],
+)
+def test_the_tasks_of_a_node_see_each_others_gpus(asked, by_node):
+    from submitit.slurm.slurm import _make_sbatch_string
+
+    params = with_gpus_by_node({"tasks_per_node": 4} | asked)
+    script = _make_sbatch_string("true", "logs", ntasks_per_node=params.pop("tasks_per_node"), **params)
+    assert [line for line in script.splitlines() if "gpus" in line] == [f"#SBATCH --gpus-per-node={by_node}"]
+    assert with_gpus_by_node({"tasks_per_node": 1} | asked) == {"tasks_per_node": 1} | asked

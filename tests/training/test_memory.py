@@ -153,11 +153,11 @@ def test_free_memory_heeds_the_tightest_cgroup(tmp_path):
 
 @pytest.mark.gpu
 def test_on_a_gpu_a_real_lack_of_memory_is_split(run, monkeypatch):
-    forward, per_row = Model.forward, torch.cuda.mem_get_info()[0] // 3
+    forward, whole = Model.forward, torch.cuda.mem_get_info()[1]
 
     def hungry(model, batch):
-        if model.training:
-            torch.empty(len(batch.lengths) * per_row, dtype=torch.uint8, device="cuda")
+        if model.training and len(batch.lengths) > 2:
+            torch.empty(whole + 1, dtype=torch.uint8, device="cuda")
         return forward(model, batch)
 
     monkeypatch.setattr(Model, "forward", hungry)

@@ -12,7 +12,7 @@ import pet
 from pet.hardware.team import ALONE
 from pet.models.model import Model
 from pet.training.micro_batches import MicroBatches
-from tests.samples import losses, read_jsonl
+from tests.samples import losses, model_of, read_jsonl
 from tests.texts import pairs
 
 
@@ -79,3 +79,10 @@ def test_duplicates_differ_by_dropout_alone(run):
     without = run(*settings, "model.dropout=0")
     assert losses(without) == pytest.approx(losses(run(*settings[:2], "model.dropout=0")), abs=1e-5)
     assert "only repeats work" in without.result["warnings"][0]
+
+
+def test_any_model_that_runs_padded_gets_micro_batches_of_like_length(job, model_folder):
+    _, model = model_of(*job, f"model={model_folder('albert')}")
+    rows, limits = [[60]] * 4 + [[5]] * 4, MicroBatches(8, False, False, ALONE)
+    assert limits.cut(model, rows) == [4, 4]
+    assert limits.cut(model_of(*job)[1], rows) == [8]

@@ -15,7 +15,7 @@ from pet.runs import attempts
 from pet.runs.checkpoints import checkpoints_of
 from pet.training import evaluation
 from pet.training.loop import Trainer
-from tests.samples import METHODS, Killed, outputs, quickly, read_jsonl
+from tests.samples import METHODS, Killed, losses, outputs, quickly, read_jsonl
 from tests.soak import soak
 from tests.tables import of_kind
 
@@ -29,7 +29,9 @@ def folder(study):
     return lambda: next(study.iterdir())
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.thorough])]
+)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -54,6 +56,18 @@ def test_a_run_that_keeps_losing_its_last_step_ends_bit_for_bit_the_same(run, cu
     assert resumed.result["resumes"] >= 2
     assert outputs(resumed.path) == outputs(alone.path)
     assert not (resumed.path / "checkpoints").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+@pytest.mark.parametrize("method", ["lora", "sam"])
+def test_on_a_gpu_it_goes_on_from_its_checkpoint(run, cut_off, method, precision):
+    settings = ["hardware=gpu", f"hardware.precision={precision}", f"peft={method}", "data.max_train_rows=16"]
+    settings += ["train.epochs=2", "data.max_eval_rows=2"]
+    resumed = next(filter(None, (cut_off(3, *settings, EVERY_2) for _ in range(9))))
+    assert resumed.result["resumes"] >= 1
+    # A card's kernels may add up in another order each time.
+    assert losses(resumed) == pytest.approx(losses(run(*settings, "study=alone")), abs=5e-3)
 
 
 def test_a_fold_of_a_multi_task_run_with_balanced_rows_resumes_from_its_folder(

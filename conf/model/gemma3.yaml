@@ -1,0 +1,1 @@
+name: google/gemma-3-270m-it

@@ -1,0 +1,1 @@
+name: Qwen/Qwen3-0.6B
