@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
-ALL, COMPUTING = "operations", "those that are not views"
+ALL, COMPUTING = "operations", "operations other than views"
 
 
 class Counting(TorchDispatchMode):

@@ -2,7 +2,7 @@
 
     make bench-operations
 
-The count depends on neither the rows nor the card's speed, so the tests' pretend GPU serves.
+The count does not depend on the card's speed, so the tests' pretend GPU serves.
 """
 
 import sys

@@ -34,7 +34,7 @@ def gate(logits: Tensor) -> Tensor:
 def logistic_noise(like: Tensor) -> Tensor:
     import torch
 
-    return torch.rand_like(like).logit_(eps=1e-6)
+    return torch.rand_like(like).logit(eps=1e-6)
 
 
 def expected_l0(logits: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Loading a checkpoint for a task: with a head, or as a model that writes."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any
@@ -22,13 +21,14 @@ from transformers import (
 from transformers.utils import logging as transformers_logging
 
 from pet.config.schema import Initialiser, Precision
-from pet.errors import PetError, UserError, did_you_mean, first_line
+from pet.errors import PetError, UserError, first_line
 from pet.logs import log
 from pet.models.added_rows import AddedRows, add_tokens, make_room
 from pet.models.architectures import describe
 from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 from pet.models.classifier import Classifier
+from pet.models.configs import changed, for_vocabulary, is_dropout_rate, sizes_in
 from pet.models.head_shape import HeadShape, are_own
 from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
@@ -44,7 +44,6 @@ from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
 from pet.randomness import stream_seed
 
-_SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 _CPU = torch.device("cpu")
 
 
@@ -71,7 +70,7 @@ class Blueprint:
         self._precision = precision
         with self._reading("config"):
             own = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
-            self._config = self._changed(own)
+            self._config = changed(own, checkpoint, build.config)
         self.auto_class, self._class = self._classes()
         if build.config and build.pretrained:
             self._check_that_weights_fit(own)
@@ -80,9 +79,9 @@ class Blueprint:
             self._spellings = add_tokens(self.tokenizer, build.added_tokens)
         self._config.update(dict(shapes[0].settings))
         if bpe:
-            self._config.update(_settings_for(self.tokenizer, self._config))
+            self._config.update(for_vocabulary(self.tokenizer, self._config))
         if dropout is not None:
-            rates = [key for key, value in self._config.to_dict().items() if _is_dropout_rate(key, value)]
+            rates = [key for key, value in self._config.to_dict().items() if is_dropout_rate(key, value)]
             self._config.update(dict.fromkeys(rates, dropout))
         if getattr(self._config, "pad_token_id", None) is None:
             self._config.pad_token_id = self.tokenizer.pad_token_id or 0
@@ -93,7 +92,7 @@ class Blueprint:
 
     @property
     def has_dropout(self) -> bool:
-        return any(value for key, value in self._config.to_dict().items() if _is_dropout_rate(key, value))
+        return any(value for key, value in self._config.to_dict().items() if is_dropout_rate(key, value))
 
     def skeleton(self) -> Model:
         """The model with shapes and no values: enough to check and size a job."""
@@ -138,7 +137,7 @@ class Blueprint:
     def storage_options(self, device: torch.device = _CPU) -> dict[str, Any]:
         """What makes `from_pretrained` hold the weights as this run does."""
         options: dict[str, Any] = {"dtype": DTYPES[self._build.storage("fp32")]}
-        if self._config.model_type == "gemma2" and self._config.attn_logit_softcapping:
+        if getattr(self._config, "attn_logit_softcapping", None):
             options["attn_implementation"] = "eager"  # The usual one leaves out the cap on the scores.
         if bits := self._build.quantize:
             with torch.device("meta"):
@@ -157,24 +156,6 @@ class Blueprint:
                 f"{self._checkpoint.name} has no {lacking[0][0]} of the size that model.config asks for. "
                 "Other sizes need model.pretrained=false."
             )
-
-    def _changed(self, config: Any) -> Any:
-        checkpoint, changes = self._checkpoint, self._build.config
-        if not changes:
-            return config
-        # In the file's own words, from which the class works out the sizes that follow from others.
-        changes = {config.attribute_map.get(key, key): value for key, value in changes.items()}
-        known = [key for key in config.to_dict() if not key.startswith("_")]
-        if "vocab_size" in changes:
-            raise UserError("model.config.vocab_size follows from the tokenizer. Drop it, and see model.bpe.")
-        if unknown := [key for key in changes if key not in known]:
-            raise UserError(
-                f"{config.model_type} has no model.config.{unknown[0]}.{did_you_mean(unknown[0], known)} "
-                f"Its sizes are {_sizes(config.to_dict())}."
-            )
-        # BART's file says its depth twice, under two names.
-        others = {k: v for k, v in checkpoint.settings.items() if config.attribute_map.get(k) not in changes}
-        return type(config).from_dict(others | changes)
 
     def _classes(self) -> tuple[Any, type[Model]]:
         """transformers' and pet's."""
@@ -304,7 +285,7 @@ class Blueprint:
                 "model.trust_remote_code=true (to use a run, --trust-remote-code)."
             )
         if self._build.config:
-            return f"Check the values under model.config, with {_sizes(self._checkpoint.settings)}."
+            return f"Check the values under model.config, with {sizes_in(self._checkpoint.settings)}."
         verb = "write" if self._shapes[0].writing else "classify"
         return f"Check that {self._checkpoint.folder} holds a whole model that can {verb} text."
 
@@ -334,21 +315,3 @@ def check_length(model: Model, tokenizer: Any) -> None:
     least = tokenizer.num_special_tokens_to_add(pair=pairs) + (4 if model.shapes[0].writing else 1 + pairs)
     if max_length < least:
         raise UserError(f"data.max_length={max_length} leaves no room for text. Set it to {least} or more.")
-
-
-def _sizes(settings: Mapping[str, Any]) -> str:
-    sizes = (key for key, value in settings.items() if type(value) is int and re.search(_SIZE, key))
-    return ", ".join(sizes)
-
-
-def _settings_for(tokenizer: Any, config: Any) -> dict[str, Any]:
-    """Those that a new vocabulary makes wrong."""
-    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "pad", "eos")}
-    ids |= {"decoder_start_token_id": tokenizer.eos_token_id} if config.is_encoder_decoder else {}
-    forced = [key for key in ("forced_bos_token_id", "forced_eos_token_id") if hasattr(config, key)]
-    sizes = [key for key in ("vocab_size", "decoder_vocab_size") if hasattr(config, key)]
-    return ids | dict.fromkeys(forced) | dict.fromkeys(sizes, len(tokenizer))
-
-
-def _is_dropout_rate(key: str, value: Any) -> bool:
-    return bool(re.search("dropout|pdrop", key)) and (value is None or type(value) in (int, float))

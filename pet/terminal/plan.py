@@ -95,7 +95,7 @@ def _memory(parts: Mapping[str, int] | None, on_host: int | None) -> str:
         return ""
     each = "weights {weights:,}, gradients and optimizer {training:,}, activations {activations:,}"
     line = f"about {sum(parts.values()):,} MB in each process, besides the libraries: {each.format(**parts)}"
-    return line if on_host is None else f"{line}\n{'':<11}and about {on_host:,} MB on the host"
+    return line if on_host is None else f"{line}\n{'':<11}and up to {on_host:,} MB on the host"
 
 
 def _hardware(plan: Plan) -> str:

@@ -55,8 +55,11 @@ class MemoryEstimate:
             )
         else:
             loading = _BYTES[self.build.storage("fp32")] * self.skeleton.backbone_size
-        # A checkpoint has the trained values, their best so far, and the optimizer's state.
-        return math.ceil(max(loading, 4 * self._trained_values * (2 + _states(self.recipe))) / _MB)
+        # A checkpoint has the trained values, the best so far, and the optimizer's and the method's state.
+        saved = (
+            self._trained_values * (2 + _states(self.recipe)) + self.method.further_values(self.skeleton) / 2
+        )
+        return math.ceil(max(loading, 4 * saved) / _MB)
 
     def weights(self) -> float:
         skeleton, build = self.skeleton, self.build

@@ -9,6 +9,9 @@ import pytest
 from pet import processes
 from tests.samples import results
 
+# `make demo` and the README's study, with a small model and one seed.
+DEMO = ["experiment=demo", "task=demo", "seed=0", "study=default", "data.max_eval_rows=8"]
+README = ["task=stsb", "peft=lora,adapter,sam,bitfit", "budget=0.5%", "peft.burn_in=1"]
 SWEEP = """
 import sys
 from pet.cli.main import main
@@ -20,7 +23,7 @@ sys.exit(status)
 
 
 def swept(job, *settings, environment):
-    command = [sys.executable, "-c", SWEEP, "-m", *job, "hardware=auto", "train.max_steps=2", *settings]
+    command = [sys.executable, "-c", SWEEP, "-m", *job[1:], "hardware=auto", "train.max_steps=2", *settings]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -50,17 +53,19 @@ def test_a_sweep_forks_its_jobs_and_runs_to_its_verdict(
     environment = {"CUDA_VISIBLE_DEVICES": "MIG-0000"} if under_mig else {}
     if not has_bitsandbytes:
         environment |= at_start_up(tmp_path, "import sys; sys.modules['bitsandbytes'] = None")
-    printed = swept(job, "peft=lora,head", f"hardware.precision={precision}", environment=environment)
+    printed = swept(
+        job, *(README if under_mig else DEMO), f"hardware.precision={precision}", environment=environment
+    )
     assert "Verdict" in printed
     assert "Jobs start by forkserver" in printed
-    assert [result["spec"]["precision"] != "fp32" for result in results(study)] == [True, True]
+    assert [result["spec"]["precision"] != "fp32" for result in results(study)] == [True] * (3 + under_mig)
 
 
 @pytest.mark.gpu
 @pytest.mark.thorough
 def test_if_some_library_starts_cuda_when_it_is_imported_jobs_start_without_forking(job, tmp_path):
     environment = at_start_up(tmp_path, "import torch; torch.cuda.init()")
-    assert "Jobs start by spawn" in swept(job, "seed=0,1", environment=environment)
+    assert "Jobs start by spawn" in swept(job, "task=rte", "seed=0,1", environment=environment)
 
 
 def test_on_a_mac_a_job_starts_without_forking(monkeypatch):

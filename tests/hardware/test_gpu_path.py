@@ -1,9 +1,13 @@
 """Jobs on a CUDA device. `make test` runs these on the pretend one, and `make check-gpu` on a card."""
 
+import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pet
 from experiments.counting import ALL, Counting
@@ -171,3 +175,36 @@ def test_a_lora_step_of_roberta_dispatches_at_most_seven_tenths_of_the_peers_ope
         callbacks=[Counts()],
     ).train()
     assert 1000 < ours.counts[ALL] <= 0.7 * theirs.counts[ALL]
+
+
+@pytest.mark.pretend_gpu
+@pytest.mark.parametrize("method", quickly(["lora", "sam", "diff_pruning", "adalora"], ["diff_pruning"]))
+def test_a_step_takes_only_operations_that_torch_also_has_for_apples_gpu(run, during_second_step, method):
+    """By the kernels that torchgen lists. Attention and the sampled product take other ways there."""
+    import torchgen
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            names.add(operation.name().removeprefix("aten::"))
+            return operation(*args, **kwargs or {})
+
+    names = set()
+    during_second_step(Noting)
+    run(GPU, f"peft={method}", *THREE_STEPS)
+    listing = Path(torchgen.__path__[0], "packaged/ATen/native/native_functions.yaml").read_text()
+    entries = {entry["func"].partition("(")[0]: entry for entry in yaml.safe_load(listing)}
+
+    def kernels(name):
+        entry = entries.get(name, {})
+        return " ".join(
+            [
+                *entry.get("dispatch", []),
+                *entries.get(entry.get("structured_delegate"), {}).get("dispatch", []),
+            ]
+        )
+
+    assert len(names) > 40
+    lacking = {
+        name for name in names if "CUDA" in kernels(name) and not re.search(r"\bMPS|Composite", kernels(name))
+    }
+    assert {name for name in lacking if not re.search("attention|sampled_addmm", name)} == set()

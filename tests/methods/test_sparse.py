@@ -136,3 +136,13 @@ def test_the_global_ranking_is_that_of_all_scores_at_once(sizes, share):
     assert sorted(float(scores[n][i]) for n in scores for i in chosen[n]) == list(
         range(sum(sizes) - k, sum(sizes))
     )
+
+
+def test_the_dense_product_that_apples_gpu_takes_gives_the_sampled_ones_gradient(job, monkeypatch):
+    model, method, batch = sparse_model(job, "peft.density=0.1")
+    values = [*method.parameters(model).values()]
+    sampled = torch.autograd.grad(model(batch).square().sum(), values)
+    loss = model(batch).square().sum()
+    monkeypatch.setattr(torch.Tensor, "is_mps", property(lambda _: True), raising=False)
+    monkeypatch.delattr(torch.sparse, "sampled_addmm")
+    torch.testing.assert_close(torch.autograd.grad(loss, values), sampled, atol=1e-5, rtol=1e-4)

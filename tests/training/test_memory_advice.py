@@ -68,7 +68,9 @@ def test_on_a_gpu_the_advised_keys_let_a_job_finish_that_ran_out_of_memory(run, 
 
 @pytest.mark.gpu
 @pytest.mark.pretend_gpu
-@pytest.mark.parametrize("setting", quickly(["peft=lora", "peft=full", "train.activation_checkpointing=true"], ["peft=lora"]))
+@pytest.mark.parametrize(
+    "setting", quickly(["peft=lora", "peft=full", "train.activation_checkpointing=true"], ["peft=lora"])
+)
 def test_the_estimate_is_near_the_bytes_that_a_gpu_holds_at_its_peak(run, wide, setting):
     estimate = sum(run(*wide, setting, "dry_run=true").result["memory_mb"].values())
     before = torch.cuda.memory_allocated() / 2**20

@@ -27,8 +27,10 @@ class Difference(nn.Module):
         """Takes effect at once, in all the places of one tensor."""
         super().__init__()
         weight = getattr(*places[0]).requires_grad_(False)
+        if not is_hollow(weight):
+            weight.data = weight.data.contiguous()
         self.register_buffer("indices", indices.to(weight.device))
-        self.register_buffer("pretrained", weight.detach().take(self.indices).float())
+        self.register_buffer("pretrained", weight.detach().flatten()[self.indices].float())
         self.values = nn.Parameter(zeros_if_held(weight, indices.shape))
         self._shape, self._dtype = weight.shape, weight.dtype
         self._places = places
@@ -60,7 +62,7 @@ class Difference(nn.Module):
         """A weight in 16 bits rounds the sum, as mixed precision would. The values keep all their digits."""
         if weight.dtype != self._dtype:  # A stored delta is loaded before the weight gets its final type.
             self._dtype, self.pretrained = weight.dtype, self.pretrained.to(weight.dtype).float()
-        weight.data.put_(self.indices, (self.pretrained + self.values.detach()).to(weight.dtype))
+        weight.data.view(-1)[self.indices] = (self.pretrained + self.values.detach()).to(weight.dtype)
 
     def _enter(self, *_: Any) -> None:
         self._in_layer = True
@@ -85,6 +87,9 @@ class Difference(nn.Module):
     def _product(self, left: Tensor, right: Tensor) -> Tensor:
         """The k entries of leftᵀ right, in fp32, which is all that the CPU has a kernel for."""
         height, width = self._shape
+        left, right = left.reshape(-1, height).float(), right.reshape(-1, width).float()
+        if left.is_mps:  # It has no sampled product.
+            return (left.T @ right).flatten()[self.indices]
         row_starts = torch.searchsorted(self.indices, torch.arange(height + 1, device=left.device) * width)
         pattern = torch.sparse_csr_tensor(
             row_starts,
@@ -93,7 +98,6 @@ class Difference(nn.Module):
             self._shape,
             check_invariants=False,
         )
-        left, right = left.reshape(-1, height).float(), right.reshape(-1, width).float()
         if left.is_cpu:
             left, right = _by_columns(left), _by_columns(right)
         return torch.sparse.sampled_addmm(pattern, left.T, right, beta=0).values()
@@ -140,4 +144,4 @@ class _FromDense(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
-        return None, grad.take(*ctx.saved_tensors).float(), None
+        return None, grad.flatten()[ctx.saved_tensors].float(), None

@@ -92,7 +92,7 @@ class Sparse(Method):
         self._install(model, agreed(chosen))
         for name, difference in self._differences.items():
             if (start := starts[name]) is not None:
-                difference.values.detach().copy_(start.take(difference.indices))
+                difference.values.detach().copy_(start.flatten()[difference.indices])
 
     def _quotas(self, model: Model) -> dict[str, int]:
         from pet.methods.sparse.choice import quotas
