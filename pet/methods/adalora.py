@@ -71,6 +71,7 @@ class AdaLoRA(PeftLayers):
         self._layers = model.find_layers(self.targets)
         super().attach(model)
         self._config = self._wrapper.peft_config["default"]
+        self._pruned: dict[str, Tensor] = {}
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
         # peft prunes for the last time at step `total_step - tfinal`, by the importance that it saw before.
@@ -92,7 +93,22 @@ class AdaLoRA(PeftLayers):
         return self.orthogonality * torch.stack([(f @ f.T - identity).norm() for f in factors]).mean()
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
-        self._wrapper.base_model.update_and_allocate(step)
+        if step <= phase.final_size_from:
+            self._wrapper.base_model.update_and_allocate(step)
+            return
+        # peft would do the same, but copy each mask to the device at each step, and wait for that.
+        self._pruned = self._pruned or {layer: self._pruned_ranks(model, layer) for layer in self._layers}
+        for layer, pruned in self._pruned.items():
+            model.network.get_submodule(layer).lora_E["default"].detach().masked_fill_(pruned, 0)
+
+    def _pruned_ranks(self, model: Model, layer: str) -> Tensor:
+        import torch
+
+        from pet.data.batches import upload
+
+        pruned = torch.ones(self._config.init_r, 1, dtype=torch.bool)
+        pruned[self._kept(layer)] = False
+        return upload(pruned, model.network.device)
 
     def state(self, model: Model) -> dict[str, Tensor]:
         """peft keeps the averages of importance, and the ranks that are left, outside its `state_dict`."""

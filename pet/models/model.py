@@ -23,6 +23,7 @@ from pet.models.compiling import compiled
 from pet.models.fast.products import prepacked, use_onednn_if_faster
 from pet.models.head_shape import HeadShape
 from pet.models.layout import Layout
+from pet.models.masks import without_reading_masks
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
 from pet.models.quantization import values_in
@@ -243,7 +244,10 @@ class Model(nn.Module, ABC):
         self.pads_attention = bool(packed and self._packed_pass and self._packed_pass.pads(device, dtype))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.packed_logits(batch) if self.packed else self.padded_logits(batch)
+        if self.packed:
+            return self.packed_logits(batch)
+        with nullcontext() if batch.ids.is_cpu else without_reading_masks():
+            return self.padded_logits(batch)
 
     @abstractmethod
     def packed_logits(self, batch: Batch) -> Tensor: ...

@@ -1,7 +1,7 @@
 """Jobs on a CUDA device. `make test` runs these on the pretend one, and `make check-gpu` on a card."""
 
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -21,8 +21,6 @@ from tests.texts import pairs
 pytestmark = pytest.mark.gpu
 
 GPU = "hardware=gpu"
-# transformers' padded pass asks whether a batch has any padding, and AdaLoRA finds the values to prune.
-WAITING = ["prefix", "adalora"]
 
 
 @pytest.fixture(params=["bf16", "fp16"])
@@ -75,9 +73,16 @@ def test_a_gpu_gives_the_cpus_losses(run, setting, tolerance):
 def test_every_method_steps_without_waiting_and_reloads_exactly(
     run, data_folder, during_second_step, method, precision
 ):
-    phases = [] if method in WAITING else during_second_step(waits_forbidden)
-    finished = run(GPU, precision, f"peft={method}", *THREE_STEPS)
-    assert method in WAITING or phases[-1] == "training"
+    phases = during_second_step(waits_forbidden)
+    # A step in which AdaLoRA prunes has to read the ranks' importance. Here the third is the first such.
+    finished = run(
+        GPU,
+        precision,
+        f"peft={method}",
+        *THREE_STEPS,
+        *(["peft.prune_until=0.9"] if method == "adalora" else []),
+    )
+    assert phases[-1] == "training"
     assert {tensor.dtype for tensor in weights(finished, "delta").values()} <= {torch.float32, torch.int32}
     saved, rows = (
         read_jsonl(finished.path / "predictions" / "test.jsonl"),
@@ -91,11 +96,21 @@ def test_every_method_steps_without_waiting_and_reloads_exactly(
     "architecture", quickly(["llama", "gemma2", "gemma3_text", "gpt2", "t5", "bart"], ["llama", "t5"])
 )
 def test_a_model_generates_and_reloads_exactly(run, writing, during_second_step, architecture, precision):
-    pads = architecture in ("t5", "bart")
-    phases = [] if pads else during_second_step(waits_forbidden)
+    phases = during_second_step(waits_forbidden)
     finished = run(*writing(architecture), GPU, precision, *THREE_STEPS[:3])
-    assert pads or phases == ["training"]
+    assert phases == ["training"]
     assert pet.load(finished).predict(pairs()) == read_jsonl(finished.path / "predictions" / "test.jsonl")
+
+
+def test_adalora_does_not_wait_once_it_has_pruned(run, monkeypatch):
+    step = Trainer._step
+
+    def watched(trainer, running, batches):
+        with waits_forbidden() if running.step in (2, 3) else nullcontext():
+            step(trainer, running, batches)
+
+    monkeypatch.setattr(Trainer, "_step", watched)
+    assert run(GPU, "peft=adalora", "peft.prune_until=0.3", "train.log_every=6").result["steps"] == 6
 
 
 def test_a_sparse_change_to_the_embeddings_does_not_wait(run, during_second_step):

@@ -115,7 +115,11 @@ def _check(operation, args, kwargs, given, target):
         is_new = operation is aten._to_copy.default
         source, arrives = (args[0], target == "cuda") if is_new else (args[1], args[0].is_cuda)
         is_async = kwargs.get("non_blocking") or any(args[2:])
-        if source.is_cuda != arrives and not (arrives and is_async and hasattr(source, "pinned")):
+        if (
+            source.is_cuda != arrives
+            and source.numel()
+            and not (arrives and is_async and hasattr(source, "pinned"))
+        ):
             CARD.wait("a copy to or from the host")
         return
     if operation in _LOOKUPS and args[0].is_cuda:
