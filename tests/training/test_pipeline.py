@@ -282,3 +282,17 @@ def test_on_two_gpus(run, method):
     settings = [*SMALL, f"peft={method}", "hardware.precision=fp32", "train.checkpoint_every=2"]
     staged = run(*settings, "hardware=pipeline", "hardware.processes=2")
     assert_alike(staged, run(*settings, "hardware=gpu", "study=one"))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("layout", ["pipeline", "fsdp"])
+@pytest.mark.parametrize("architecture", ["mpnet", "electra", "gemma2", "gemma3_text", "phi3", "olmo2"])
+def test_what_the_blocks_share_reaches_every_process(run, model_folder, writing, architecture, layout):
+    """That is MPNet's bias, ELECTRA's projection, and the decoders' rotations."""
+    is_encoder = architecture in ("mpnet", "electra")
+    model = [f"model={model_folder(architecture)}"] if is_encoder else writing(architecture)
+    settings = [*model, "peft=full", "model.dropout=0", "train.max_steps=3", "data.max_eval_rows=2"]
+    cuts = ["hardware.cuts=[1]"] if layout == "pipeline" else []
+    many = run(*settings, f"hardware={layout}", "hardware.device=cpu", *cuts)
+    assert many.result["packed"]
+    assert losses(many) == pytest.approx(losses(run(*settings, "study=one")), abs=1e-4)
