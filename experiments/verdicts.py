@@ -2,23 +2,26 @@
 
     make check-statistics
 
-Each simulated report draws a new test set and new seeds, and is judged by the report's own code. It exits
-with 1 if more than 5% of the reports on equal methods claim a difference, in any set-up, or if a gap of 5
-points is found in fewer than 80% with 5 seeds and 1,500 rows.
+Each simulated report draws new validation rows, test rows and seeds. It chooses on validation, and is judged
+by the report's own intervals. The command ends with its targets, and exits with 1 if it misses one.
 """
 
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 from scipy.stats import ttest_1samp
 
 from pet.metrics import totals
-from pet.study.intervals import Difference, judge, judge_folds
+from pet.study.intervals import Difference, Pool, Seeds, judge, judge_folds, regret_of
 
-# By the number of methods. Two get the most, because there the rate comes closest to the limit.
-REPORTS = {2: 4000, 4: 1000, 8: 500}
+# By the number of methods.
+REPORTS = {2: 2000, 4: 2000, 8: 1000}
 ACCURACY = 0.8
 MAJORITY = 0.6  # The share of the larger of two classes, which a collapsed run always predicts.
 FEATURES, SIGNAL = 30, 0.12  # Of the cross-validated classifiers, which can reach an accuracy of 74%.
@@ -37,7 +40,8 @@ class World:
     method_share: float  # Of the variance of the difficulty.
     run_share: float
     collapse: float = 0.0  # The chance that a run predicts one class.
-    unequal: bool = False  # Whether only the first two methods vary between seeds.
+    unstable: int | None = None  # How many methods have that spread, if not all.
+    calm_spread: float = 0.0  # Of the others.
     metric: str = "accuracy"
 
 
@@ -46,41 +50,75 @@ WORLDS = [
     TYPICAL,
     World("seeds dominate", seed_spread=4, method_share=0, run_share=0.02),
     World("rows dominate", seed_spread=0, method_share=0.3, run_share=0),
-    World("two unstable methods", seed_spread=4, method_share=0.05, run_share=0.02, unequal=True),
+    World("two unstable methods", seed_spread=4, method_share=0.05, run_share=0.02, unstable=2),
+    World("one unstable method", 4, method_share=0.05, run_share=0.02, unstable=1, calm_spread=0.5),
     replace(TYPICAL, name="one run in ten collapses", collapse=0.1),
     replace(TYPICAL, name="Matthews", metric="matthews"),
     replace(TYPICAL, name="Pearson", metric="pearson"),
 ]
 
 
+class Report(NamedTuple):
+    choice: int
+    leads: dict[int, Difference]  # Of the choice, over each rival.
+    others: list[Difference]  # The pairs without it.
+
+
 def report(
     random: np.random.Generator, world: World, seeds: int, methods: int, rows: int, gap: float = 0
-) -> list[Difference]:
-    """All pairs. The first method is truly better by `gap` points."""
+) -> Report:
+    """The first method is truly better by `gap` points. A lucky seed is lucky on validation too."""
+    spreads = np.where(np.arange(methods) < (world.unstable or methods), world.seed_spread, world.calm_spread)
+    noise = spreads[:, None, None] * random.standard_normal((methods, seeds, 1))
+    noise[0] += gap
+    ability, collapsed = (
+        np.clip(ACCURACY + noise / 100, 0.01, 0.99),
+        random.random(noise.shape) < world.collapse,
+    )
+    choice = int(evaluated(random, world, ability, collapsed, rows)[0].mean(axis=1).argmax())
+    scores, influence = evaluated(random, world, ability, collapsed, rows)
+    each = [*map(Seeds.of, scores, influence)]
+    pool, pairs = Pool.of(each), [*combinations(range(methods), 2)]
+
+    def judged(a: int, b: int, together: int) -> Difference:
+        return judge(
+            scores[a] - scores[b],
+            influence[a] - influence[b],
+            (each[a], each[b]),
+            pool,
+            together,
+            1.0,
+            chosen=a == choice,
+        )
+
+    leads = {rival: judged(choice, rival, methods - 1) for rival in range(methods) if rival != choice}
+    return Report(choice, leads, [judged(*pair, len(pairs)) for pair in pairs if choice not in pair])
+
+
+def evaluated(
+    random: np.random.Generator, world: World, ability: totals.Array, collapsed: NDArray[np.bool], rows: int
+) -> tuple[totals.Array, totals.Array]:
+    """On new rows: [methods, seeds] scores, and [methods, seeds, rows] influences."""
+    methods, seeds, _ = ability.shape
     difficulty = (
         np.sqrt(1 - world.method_share - world.run_share) * random.standard_normal(rows)
         + np.sqrt(world.method_share) * random.standard_normal((methods, 1, rows))
         + np.sqrt(world.run_share) * random.standard_normal((methods, seeds, rows))
     )
-    noise = world.seed_spread * random.standard_normal((methods, seeds, 1))
-    noise[2:] *= not world.unequal
-    noise[0] += gap
-    ability = np.clip(ACCURACY + noise / 100, 0.01, 0.99)
     if world.metric == "pearson":
         labels = random.standard_normal(rows)
         x, y = np.broadcast_arrays(labels, ability * labels + np.sqrt(1 - ability**2) * difficulty)
         scores, influence = scored(totals.PEARSON, np.stack([x**0, x, y, x * x, y * y, x * y], axis=-1))
     else:
         second = random.random(rows) > MAJORITY
-        right = np.where(random.random(ability.shape) < world.collapse, ~second, difficulty < ndtri(ability))
+        right = np.where(collapsed, ~second, difficulty < ndtri(ability))
         if world.metric == "accuracy":
             scores, influence = 100 * right.mean(axis=-1), 100.0 * right
         else:
             label, prediction = (np.stack([~c, c], -1) for c in np.broadcast_arrays(second, second == right))
             counts = np.stack([label, prediction, label & prediction], axis=-2).astype(float)
             scores, influence = scored(totals.MATTHEWS, counts)
-    pairs = list(combinations(range(methods), 2))
-    return [judge(scores[a] - scores[b], influence[a] - influence[b], len(pairs), 1.0) for a, b in pairs]
+    return scores, influence
 
 
 def scored(metric: totals.Totals, terms: totals.Array) -> tuple[totals.Array, totals.Array]:
@@ -92,17 +130,34 @@ def scored(metric: totals.Totals, terms: totals.Array) -> tuple[totals.Array, to
 
 
 def false_claims(world: World, seeds: int, methods: int, rows: int) -> float:
-    random, reports = np.random.default_rng([WORLDS.index(world), seeds, methods, rows]), REPORTS[methods]
-    outcomes = (
-        {pair.outcome for pair in report(random, world, seeds, methods, rows)} for _ in range(reports)
-    )
-    return sum(bool(found & {"better", "worse"}) for found in outcomes) / reports
+    """The share of reports in which any pair of equal methods is said to differ."""
+    random, count = np.random.default_rng([WORLDS.index(world), seeds, methods, rows]), REPORTS[methods]
+    reports = (report(random, world, seeds, methods, rows) for _ in range(count))
+    outcomes = ({pair.outcome for pair in (*each.leads.values(), *each.others)} for each in reports)
+    return sum(bool(found & {"better", "worse"}) for found in outcomes) / count
 
 
 def power(seeds: int, methods: int, rows: int, gap: int) -> float:
-    random, reports = np.random.default_rng([seeds, methods, rows, gap]), 500
-    found = (report(random, TYPICAL, seeds, methods, rows, gap)[0].outcome for _ in range(reports))
-    return sum(outcome == "better" for outcome in found) / reports
+    """The share of its rivals that the truly better method is chosen over, and shown to beat."""
+    random, count = np.random.default_rng([seeds, methods, rows, gap]), REPORTS[8]
+    reports = (report(random, TYPICAL, seeds, methods, rows, gap) for _ in range(count))
+    leads = (lead for each in reports if each.choice == 0 for lead in each.leads.values())
+    return sum(lead.outcome == "better" for lead in leads) / count / (methods - 1)
+
+
+def regret_covers(world: World, methods: int, gap: int) -> float:
+    """With 3 seeds and 408 rows. The true loss is the gap, unless the first method is chosen."""
+    random, count = np.random.default_rng([WORLDS.index(world), methods, gap]), REPORTS[8]
+    reports = (report(random, world, 3, methods, 408, gap) for _ in range(count))
+    return sum(each.choice == 0 or (regret_of(each.leads.values()) or 0) >= gap for each in reports) / count
+
+
+def half_width(seeds: int, methods: int, rows: int) -> float:
+    """The median, of the choice's intervals in the typical world."""
+    random = np.random.default_rng([seeds, methods, rows])
+    reports = (report(random, TYPICAL, seeds, methods, rows) for _ in range(REPORTS[8]))
+    intervals = [lead.interval for each in reports for lead in each.leads.values() if lead.interval]
+    return float(np.median(np.diff(intervals))) / 2
 
 
 def cross_validated(random: np.random.Generator, folds: int, rows: int) -> list[float]:
@@ -126,28 +181,41 @@ def false_claims_of_folds(folds: int, rows: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print("| equal methods | 3 seeds | 5 seeds | 10 seeds |\n| --- | --- | --- | --- |")
-    worst = 0.0
-    for world in WORLDS:
-        rates = [
-            max(false_claims(world, seeds, *size) for size in product(REPORTS, (56, 277, 1500)))
-            for seeds in (3, 5, 10)
-        ]
-        worst = max(worst, *rates)
-        print(f"| {world.name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+    with ProcessPoolExecutor() as workers:
+        print("| equal methods | 3 seeds | 5 seeds | 10 seeds |\n| --- | --- | --- | --- |")
+        worst, sizes = 0.0, [*zip(*product(REPORTS, (56, 277, 1500)), strict=True)]
+        for world in WORLDS:
+            each = [workers.map(partial(false_claims, world, seeds), *sizes) for seeds in (3, 5, 10)]
+            worst = max(worst, *(rates := [*map(max, each)]))
+            print(f"| {world.name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
 
-    print("\n| test rows | seeds | 2 methods: gap 2 | gap 5 | gap 10 | 4 methods: gap 2 | gap 5 | gap 10 |")
-    print("| --- " * 8 + "|")
-    for rows, seeds in product((56, 277, 1500), (3, 5, 10)):
-        found = [power(seeds, methods, rows, gap) for methods in (2, 4) for gap in (2, 5, 10)]
-        print(f"| {rows:,} | {seeds} | {' | '.join(f'{share:.0%}' for share in found)} |", flush=True)
+        cases = [*product(REPORTS, (2, 5))]
+        print(
+            f"\n| test rows | seeds | {' | '.join(f'{count} methods, gap {gap}' for count, gap in cases)} |"
+        )
+        print("| --- " * 8 + "|")
+        for rows, seeds in product((277, 1500), (3, 5, 10)):
+            found = [workers.submit(power, seeds, methods, rows, gap) for methods, gap in cases]
+            print(f"| {rows:,} | {seeds} | {' | '.join(f'{s.result():.0%}' for s in found)} |", flush=True)
+        shaped = [world for world in WORLDS if world.metric == "accuracy" and not world.collapse]
+        covered = min(workers.map(regret_covers, *zip(*product(shaped, (2, 8), (1, 3)), strict=True)))
 
     print("\n| folds | rows | the report | a plain t test |\n| --- | --- | --- | --- |")
     for folds, rows in product((5, 10), (100, 1000)):
         ours, plain = false_claims_of_folds(folds, rows)
         worst = max(worst, ours)
         print(f"| {folds} | {rows:,} | {ours:.1%} | {plain:.1%} |", flush=True)
-    raise SystemExit(worst > 0.05 or power(5, 2, 1500, 5) < 0.8)
+
+    width, least = half_width(3, 8, 408), min(power(3, methods, 1500, 5) for methods in (4, 8))
+    targets = {
+        f"False claims, at worst: {worst:.1%} (at most 5%)": worst <= 0.05,
+        f"The regret covers the true loss, at worst: {covered:.1%} (at least 95%)": covered >= 0.95,
+        f"Half-width with 8 methods, 3 seeds and 408 rows: {width:.1f} (at most 5.5)": width <= 5.5,
+        f"A gap of 5 found with 3 seeds, 1,500 rows, and 4 or 8 methods: {least:.0%} (at least 80%)": least
+        >= 0.8,
+    }
+    print("", *(f"{target}: {'met' if met else 'missed'}" for target, met in targets.items()), sep="\n")
+    raise SystemExit(not all(targets.values()))
 
 
 if __name__ == "__main__":

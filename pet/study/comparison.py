@@ -40,10 +40,6 @@ class Comparison:
     def failures(self) -> list[Record]:
         return [run for run in self.labels if not run.result.finished]
 
-    @property
-    def pairs(self) -> int:
-        return sum(len(contest.differences) for contest in self.contests) // 2
-
     def __repr__(self) -> str:
         verdicts = "".join(f"\n  {verdict.title}: {verdict.headline}" for verdict in self.verdicts)
         return f"<Comparison of {len(self.labels)} runs in {self.folder}{verdicts}>"
@@ -66,9 +62,8 @@ def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> C
             f"baseline={baseline} has no finished run in {folder}.{did_you_mean(baseline, names)} "
             f"The choices are {', '.join(names)}."
         )
-    pairs = sum(len(contest.pairs(baseline)) for contest in contests)
     for contest in contests:
-        contest.judge(baseline, pairs, margin)
+        contest.judge(baseline, margin)
     by_model = _grouped(contests, lambda contest: model_key(contest.result))
     entries = [entry for contest in everything for entry in [*contest.entries, *contest.failed]]
     return Comparison(

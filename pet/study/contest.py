@@ -13,7 +13,7 @@ import numpy as np
 
 from pet.metrics import Scale, merit, scale_of
 from pet.study.choice import choose
-from pet.study.intervals import Difference, Spread, judge, judge_folds, spread
+from pet.study.intervals import Difference, Pool, Seeds, Spread, judge, judge_folds, spread
 from pet.study.records import Record, Repeat, Stored
 from pet.study.settings import Setting, setting_of
 from pet.wording import counted
@@ -116,6 +116,7 @@ class Contest:
     hardware: str = ""  # That its times are from.
     untimed: list[Record] = field(default_factory=list)  # On other hardware, or under another load.
     differences: dict[tuple[str, str], Difference] = field(default_factory=dict)  # By labels, both ways.
+    rivals: dict[Entry, Difference] = field(default_factory=dict)  # The recommended row against each other.
 
     def __post_init__(self) -> None:
         if self.entries:
@@ -174,14 +175,36 @@ class Contest:
         against = self.baselines(baseline)
         return [pair for pair in combinations(self.entries, 2) if not against or {*pair} & {*against}]
 
-    def judge(self, baseline: str | None, pairs_in_report: int, margin: float) -> None:
-        for first, second in self.pairs(baseline):
-            difference = self._difference(first, second, pairs_in_report, margin)
-            difference = difference if self.scale.higher_is_better else -difference
+    def judge(self, baseline: str | None, margin: float) -> None:
+        """The choice's intervals hold together among themselves, and any other with all that are shown."""
+        pick, shown = self.recommended, self.pairs(baseline)
+        others = [entry for entry in self.entries if entry is not pick]
+        self.rivals = {rival: self._difference(pick, rival, len(others), margin) for rival in others}
+        for first, second in shown:
+            if pick in (first, second):
+                difference = self.rivals[second] if first is pick else -self.rivals[first]
+            else:
+                difference = self._difference(first, second, len(shown), margin)
             self.differences[first.label, second.label] = difference
             self.differences[second.label, first.label] = -difference
 
+    @cached_property
+    def _seeds(self) -> dict[Entry, Seeds]:
+        """Of the rows that have two seeds or more, with predictions for the same test rows."""
+        found = {}
+        for entry in self.entries:
+            runs = entry.runs.values()
+            influences = [run.influence for run in runs if run.influence is not None]
+            if len(influences) == len(runs) > 1 and len({*map(len, influences)}) == 1:
+                scores = [self.scale.gap(run.result.score("test"), entry.test.mean) for run in runs]
+                found[entry] = Seeds.of(np.array(scores), np.array(influences))
+        return found
+
     def _difference(self, first: Entry, second: Entry, pairs: int, margin: float) -> Difference:
+        difference = self._gap(first, second, pairs, margin)
+        return difference if self.scale.higher_is_better else -difference
+
+    def _gap(self, first: Entry, second: Entry, pairs: int, margin: float) -> Difference:
         runs = {
             key: (first.runs[key], second.runs[key]) for key in sorted(first.runs.keys() & second.runs.keys())
         }
@@ -197,8 +220,12 @@ class Contest:
             for a, b in runs.values()
             if a.influence is not None and b.influence is not None and len(a.influence) == len(b.influence)
         ]
-        if gaps and len(by_row) == len(gaps) and len({*map(len, by_row)}) == 1:
-            return judge(np.array(gaps), np.array(by_row), pairs, margin, self.scale.reach)
+        if gaps and len(by_row) == len(gaps) and {first, second} <= self._seeds.keys():
+            methods, pool = (self._seeds[first], self._seeds[second]), Pool.of([*self._seeds.values()])
+            chosen, reach = first is self.recommended, self.scale.reach
+            return judge(np.array(gaps), np.array(by_row), methods, pool, pairs, margin, reach, chosen)
+        if len(gaps) == 1:
+            return Difference(gaps[0], 1, margin)
         return Difference(gap(first.test.mean, second.test.mean), len(gaps), margin)
 
     def _compare_costs(self) -> None:

@@ -2,18 +2,19 @@
 
 import shlex
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from pet.study.across import Standings
-from pet.study.contest import Contest, Entry
-from pet.study.intervals import Difference
+from pet.study.contest import Contest, Context, Entry
+from pet.study.intervals import Difference, regret_of
 from pet.study.wording import what_would_settle, with_interval
 from pet.wording import listed
 
 # Sizes or times within this factor of each other count as the same cost.
 LIKE_COST = 1.25
 _MOST_RIVALS = 7
-# More unresolved rivals than these are named together, where that loses nothing.
+# More unresolved rivals than these are named together.
 _MOST_SPELLED_OUT = 3
 
 
@@ -21,6 +22,8 @@ _MOST_SPELLED_OUT = 3
 class Verdict:
     title: str
     method: str  # The label of the recommended row.
+    shortlist: list[str]  # The labels of the rows that could be best, from the best on validation down.
+    regret: float | None  # The most points that the choice could lose to any row. None if that can't be told.
     run: Path
     headline: str
     reasons: list[str]
@@ -52,9 +55,15 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
         one, cure = ("fold", "without data.fold") if contest.result.folds else ("seed", "with seed=0,1,2,3,4")
         reasons.append(f"With one {one}, pet can't judge any difference. Run the sweep {cure}.")
     else:
-        reasons += _against_others(pick, others, baseline)
+        reasons += _against_others(pick, others)
     if len(rivals) < len(contest.entries) - 1:
         reasons.append(f"It was compared with the baseline, {baseline}, alone.")
+    shortlist, regret = _shortlist(contest), regret_of(contest.rivals.values())
+    if regret:
+        best = (
+            f"The best method is {listed(shortlist, last='or')}. " if len(shortlist) <= _MOST_RIVALS else ""
+        )
+        reasons.insert(0, f"{best}Taking {pick.label} loses at most {regret:.1f} points to any other method.")
     reasons += _in_context(contest)
 
     arguments = run.result.command
@@ -62,7 +71,17 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
     path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
     own += ["--task", run.result.parts[0].name] * (len(run.result.parts) > 1)
     command = shlex.join(["pet", "predict", path, "rows.csv" if run.result.columns else "rows.jsonl", *own])
-    return Verdict(contest.title, pick.label, run.folder, _headline(contest, rivals), reasons, command)
+    headline = _headline(contest, rivals)
+    return Verdict(contest.title, pick.label, shortlist, regret, run.folder, headline, reasons, command)
+
+
+def _shortlist(contest: Contest) -> list[str]:
+    """The rows that the choice is not shown to beat, and the choice unless it is shown to lose to one."""
+    pick = contest.recommended
+    intervals = {rival: found.interval or (-inf, inf) for rival, found in contest.rivals.items()}
+    beaten = {rival for rival, (low, _) in intervals.items() if low > 0}
+    beaten |= {pick} if any(high < 0 for _, high in intervals.values()) else set()
+    return [entry.label for entry in contest.entries if entry not in beaten]
 
 
 def across_tasks(standings: Standings) -> str:
@@ -74,17 +93,15 @@ def across_tasks(standings: Standings) -> str:
     )
 
 
-def _against_others(pick: Entry, others: list[tuple[Entry, Difference]], baseline: str | None) -> list[str]:
+def _against_others(pick: Entry, others: list[tuple[Entry, Difference]]) -> list[str]:
     """Those that it is not shown to beat."""
     others = sorted(others, key=lambda rival: (rival[1].outcome != "worse", not _saving(rival[0], pick)))
     few_seeds = _few_seeds([difference for _, difference in others])
     gaps = {e: f"{e.label} {with_interval(d)}" for e, d in others if d.outcome == "unresolved" and d.interval}
     together = []
-    if few_seeds and len(gaps) > _MOST_SPELLED_OUT:  # What each might lose would tell only of the seeds.
+    if len(gaps) > _MOST_SPELLED_OUT:
         others = [(e, d) for e, d in others if e not in gaps]
         together = [f"Its lead on test is unresolved against each of these: {'; '.join(gaps.values())}."]
-        if not baseline:
-            few_seeds[0] += " A baseline=METHOD, which makes fewer pairs, narrows them too."
     reasons = [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
     if unnamed := [entry.label for entry, _ in others[_MOST_RIVALS:]]:
         reasons.append(f"Nor is it shown to be better than {listed(unnamed, last='or')}.")
@@ -94,13 +111,16 @@ def _against_others(pick: Entry, others: list[tuple[Entry, Difference]], baselin
 def _in_context(contest: Contest) -> list[str]:
     if not contest.context:
         return []
-    sentence = (
+    return [
         f"For context, on test: {listed([f'{row.name} {row.test.mean:.1f}' for row in contest.context])}."
-    )
-    best = max(contest.context, key=lambda row: contest.sign * row.validation.mean)
-    if contest.sign * (best.validation.mean - contest.recommended.validation.mean) >= 0:
-        sentence += f" On validation, no method beats {best.name}: fine-tuning has not paid off so far."
-    return [sentence]
+    ]
+
+
+def _unbeaten_baseline(contest: Contest) -> Context | None:
+    """The best one, if no method beats it on validation."""
+    best = max(contest.context, key=lambda row: contest.sign * row.validation.mean, default=None)
+    leader = contest.entries[0].validation.mean
+    return best if best and contest.sign * (best.validation.mean - leader) >= 0 else None
 
 
 def _few_seeds(differences: list[Difference]) -> list[str]:
@@ -127,6 +147,12 @@ def _headline(contest: Contest, rivals: dict[Entry, Difference]) -> str:
     name, outcomes = contest.recommended.label, {difference.outcome for difference in rivals.values()}
     if all(run.collapsed for run in contest.recommended.runs.values()):
         return f"Take none yet: even {name}, the best on validation, gives every test row the same answer."
+    if best := _unbeaten_baseline(contest):
+        scores = (contest.shown(row.validation.mean) for row in (best, contest.recommended))
+        return (
+            f"Fine-tuning has not paid off so far: no method beats {best.name} on validation, where that has "
+            f"{next(scores)} and {name} has {next(scores)}."
+        )
     if not rivals:
         return f"Only {name} has finished here, so there is nothing to compare."
     if all(difference.noise is None for difference in rivals.values()):

@@ -96,8 +96,7 @@ def test_many_rivals_on_few_seeds_are_named_together(tmp_path):
     low, high = contest.differences["lora", "vera"].interval
     assert verdict.startswith("Take lora, though it is not shown to be better than any other method.")
     assert f"vera +0.7 ({low:+.1f} to {high:+.1f})." in verdict
-    assert (verdict.count("unresolved"), "baseline=" in verdict) == (1, True)
-    assert "baseline=" not in only(tmp_path, baseline="lora")[1]
+    assert verdict.count("unresolved") == 1
     cures = {row[-1] for row in tables.pairs(contest).rows if "lora" in row}
     assert cures == {"more seeds and test rows"}
 
@@ -113,22 +112,57 @@ def test_the_same_scores_on_other_rows_are_less_certain(tmp_path):
     ]
 
 
-def test_intervals_widen_with_all_pairs_of_the_report_and_a_baseline_has_fewer(tmp_path):
-    def low(**options):
-        return pet.compare(tmp_path, **options).contests[0].differences["a", "b"].interval[0]
+def test_the_choices_intervals_are_corrected_for_its_rivals_in_its_own_table_alone(tmp_path):
+    def width(*pair, **options):
+        low, high = pet.compare(tmp_path, **options).contests[0].differences[pair].interval
+        return high - low
 
-    write_runs(tmp_path, "a", CLOSE)
+    write_runs(tmp_path, "a", [0.8] * 5)
     write_runs(tmp_path, "b", [0.7] * 5)
-    lows = [low()]
-    write_runs(tmp_path, "c", [0.7] * 5)
-    lows += [low(baseline="b"), low()]
-    assert {*only(tmp_path, baseline="b")[0].differences} == {("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")}
+    alone = width("a", "b")
     for method in "ab":
         write_runs(tmp_path, method, [0.7] * 5, task="wnli")
-    lows.append(low())
-    assert lows == sorted({*lows}, reverse=True)
+    assert width("a", "b") == alone
+    write_runs(tmp_path, "c", [0.6] * 5)
+    # The same number of rows set a apart from b as b from c.
+    assert alone < width("a", "b") == width("a", "b", baseline="b") < width("b", "c")
+    assert width("b", "c", baseline="b") == pytest.approx(width("a", "b"))
+    with_baseline = pet.compare(tmp_path, baseline="b").contests[0].differences
+    assert {*with_baseline} == {("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")}
     with pytest.raises(pet.UserError, match="The choices are a, b, c"):
         pet.compare(tmp_path, baseline="d")
+
+
+@pytest.mark.parametrize("baseline", [None, "head"])
+def test_the_verdict_has_the_methods_that_could_be_best_and_the_most_that_the_choice_could_lose(
+    tmp_path, baseline
+):
+    write_runs(tmp_path, "lora", CLOSE, validation=0.9)
+    write_runs(tmp_path, "sam", [0.81] * 5, wrong=range(200, 276))
+    write_runs(tmp_path, "head", [0.6] * 5)
+    [verdict], lead = (
+        pet.compare(tmp_path, baseline=baseline).verdicts,
+        only(tmp_path)[0].differences["lora", "sam"],
+    )
+    assert (verdict.method, verdict.shortlist, verdict.regret) == ("lora", ["lora", "sam"], -lead.interval[0])
+    assert (
+        f"The best method is lora or sam. Taking lora loses at most {verdict.regret:.1f}"
+        in verdict.reasons[0]
+    )
+
+
+def test_a_choice_that_beats_all_has_no_regret_one_that_loses_is_off_the_shortlist_and_one_seed_cannot_tell(
+    tmp_path,
+):
+    for study, scores in {"wins": [0.9] * 3, "loses": [0.6] * 3, "unknown": [0.9]}.items():
+        write_runs(tmp_path / study, "lora", scores, validation=0.95)
+        write_runs(tmp_path / study, "sam", [0.75] * len(scores))
+    wins, loses, unknown = (
+        pet.compare(tmp_path / study).verdicts[0] for study in ("wins", "loses", "unknown")
+    )
+    assert (wins.shortlist, wins.regret) == (["lora"], 0)
+    assert (loses.shortlist, loses.regret > 15) == (["sam"], True)
+    assert (unknown.shortlist, unknown.regret) == (["lora", "sam"], None)
 
 
 def test_rates_are_compared_on_the_seeds_that_all_have_and_a_diverged_one_loses(tmp_path):

@@ -37,7 +37,7 @@ def test_the_report_has_the_majority_class_and_tfidf(finished, command):
     majority, words = contest.context
     assert (majority.name, majority.test.mean) == ("majority class", pytest.approx(majority_f1))
     assert words.test.mean > 80, "the first word gives the label away"
-    assert "fine-tuning has not paid off" in comparison.verdicts[0].reasons[-1]
+    assert "not paid off so far: no method beats TF-IDF" in comparison.verdicts[0].headline
     assert "TF-IDF + logistic regression" in command("report", run.path.parent)
 
 

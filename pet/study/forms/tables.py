@@ -37,13 +37,10 @@ def overview(comparison: Comparison) -> str:
 
 
 def method_of_judging(comparison: Comparison) -> str:
-    against = f", each with the baseline {comparison.baseline}" if comparison.baseline else ""
-    hold = (
-        f"those of all {comparison.pairs:,} pairs{against} hold together" if comparison.pairs > 1 else "holds"
-    )
     return (
-        "Methods are compared on the same seeds and test rows. An interval counts the noise of both, "
-        f"and {hold} with 95% confidence. "
+        "Methods are compared on the same seeds and test rows, and an interval counts the noise of both. The "
+        "methods of a table pool what they show about the noise of seeds. Within a table, the intervals of "
+        "the chosen method hold together with 95% confidence, and those of other pairs are wider. "
         f"A pair is equivalent if its interval lies within {comparison.margin:g} of zero, one side is better "
         "if the interval excludes zero, and otherwise the pair is unresolved, which is not a tie. "
         f"{_OF_FOLDS * any(contest.result.folds for contest in comparison.contests)}"
