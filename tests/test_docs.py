@@ -157,7 +157,7 @@ def test_the_python_for_a_study(tmp_path):
     for method, score in {"lora": 0.8, "sam": 0.6}.items():
         write_runs(tmp_path, method, [score] * 3)
     exec(*blocks("studies.md", "python"), {"folder": tmp_path, "print": lambda *parts: printed.append(parts)})
-    assert (printed[0][0], printed[1][0]["sam", "lora"][0]) == ("lora", "worse")
+    assert (*printed[0][:3], printed[2][0]["sam", "lora"][0]) == ("lora", ["lora"], 0, "worse")
 
 
 def test_links_lead_somewhere():
