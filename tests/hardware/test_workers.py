@@ -295,8 +295,7 @@ def test_a_sweep_starts_each_jobs_workers(sweep, study):
 @pytest.mark.parametrize(
     ("layout", "method"),
     [
-        ("ddp", "sam"),
-        pytest.param("ddp", "full", marks=pytest.mark.thorough),
+        *(pytest.param("ddp", method, marks=pytest.mark.thorough) for method in ("sam", "full")),
         *(pytest.param("fsdp", method, marks=pytest.mark.real_gpu) for method in ("lora", "full")),
     ],
 )

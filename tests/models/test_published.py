@@ -37,7 +37,7 @@ def test_a_dry_run_at_full_size_counts_the_published_parameters_at_two_bytes(
 
 
 @pytest.mark.parametrize("precision", quickly(["bf16", "fp32"], ["bf16"]))
-@pytest.mark.parametrize("preset", PARAMETERS)
+@pytest.mark.parametrize("preset", quickly(PARAMETERS, ["gemma3", "deberta-v3"]))
 def test_a_narrow_one_trains_reloads_and_exports(run, command, data_folder, tmp_path, preset, precision):
     folder, writes = save_published(tmp_path / preset, shrunk(preset, layers=2)), preset in WRITERS
     settings = [

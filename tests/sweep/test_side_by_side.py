@@ -187,6 +187,7 @@ def test_gpus_and_cores_are_counted_within_those_of_the_sweep(monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.thorough
 def test_jobs_share_a_gpu_on_request(sweep, odd, study):
     settings = [*odd, "hardware=gpu", "hardware.devices=0", "peft=odd", "seed=0,1", "jobs=2"]
     assert "jobs_per_gpu=2" in sweep(*settings, status=2).err
