@@ -77,7 +77,7 @@ class Preparation:
         merges = bool(plan.start and (plan.start.earlier.has_merged or not self.continues))
         in_parts = plan.hardware.sharded or plan.hardware.staged
         self.as_stored = plan.build.loads_as_stored(
-            plan.hardware.precision, in_parts, merges or plan.method.rewrites_weights
+            plan.hardware.precision, in_parts, plan.method.rewrites_weights, merges
         )
         self.examples = {name: self.encode(split) for name, split in plan.dataset.splits.items()}
         self._memory: Result = {}

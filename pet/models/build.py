@@ -51,12 +51,15 @@ class Build(Options):
         """The type in which the frozen layers are held."""
         return precision if self.dtype == "auto" else self.dtype
 
-    def loads_as_stored(self, precision: Precision, in_parts: bool, rewritten: bool) -> bool:
+    def loads_as_stored(self, precision: Precision, in_parts: bool, rewritten: bool, merges: bool) -> bool:
         """Whether the matrices keep their file's type until they are placed.
 
         That serves a job that holds them in 16 bits, or `in_parts`. Matrices that are `rewritten` first need
-        their final type, unless each product would round them to 16 bits anyway.
+        their final type, unless each product would round them to 16 bits anyway. Where a job `merges` earlier
+        weights into them, 16 bits would lose the small changes.
         """
+        if merges:
+            return False
         if self.dtype == "auto" and precision != "fp32":
             return True
         return not rewritten and (in_parts or self.storage(precision) != "fp32")

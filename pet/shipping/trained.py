@@ -65,8 +65,8 @@ class TrainedModel:
             self.blueprint = Blueprint(
                 run.checkpoint, shapes, manifest.max_length, build, bpe, None, precision
             )
-            rewritten = EarlierRun(run.artifact).has_merged or self.method.rewrites_weights
-            as_stored = not exact and build.loads_as_stored(precision, False, rewritten)
+            rewritten, merges = self.method.rewrites_weights, EarlierRun(run.artifact).has_merged
+            as_stored = not exact and build.loads_as_stored(precision, False, rewritten, merges)
             self.model = self.blueprint.load(manifest.seed, True, None, self._device, exact, as_stored)
             restore(run.artifact, self.model, self.method)
         Placement(self.model, self.method.parameters(self.model).values(), self._device).move_model()

@@ -88,6 +88,13 @@ def test_on_a_gpu_too_and_the_host_holds_a_matrix_at_a_time(job, stored_as, prec
     assert 0 < on_host <= 0.3
 
 
+def test_earlier_weights_are_merged_in_fp32_whatever_the_file_and_the_precision(run, stored_as):
+    settings = [*stored_as("llama", torch.bfloat16)[:3], "task.max_new_tokens=2"]
+    settings += [f"init_from={run(*settings, 'train.max_steps=2').path}", "peft=full", "train.max_steps=0"]
+    exact, mixed = (weights(run(*settings, f"hardware.precision={p}"), "delta") for p in ("fp32", "bf16"))
+    torch.testing.assert_close(mixed, exact, rtol=0, atol=0)
+
+
 def test_the_experts_of_a_mixture_stay_in_sixteen_bits(job, run, stored_as):
     mixture = stored_as("mixtral", torch.bfloat16, **DEEP | {"num_local_experts": 4, "num_hidden_layers": 2})
     for setting in ("hardware.precision=bf16", "model.dtype=bf16"):
