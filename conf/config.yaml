@@ -16,7 +16,9 @@ budget: null  # sizes the method: a share of the backbone's parameters, such as 
 init_from: null  # start from the weights of an earlier run, or from a peft adapter folder
 init_head: auto  # with init_from: keep the earlier head, or start fresh; auto keeps it for the same task
 method_lrs: {}  # without optimizer.lr: rates for single methods in place of their own, as in {sam: 1.0e-4}
-tune: null  # in a sweep: how many learning rates each method tries, a factor of 3 apart
+tune: null  # in a sweep: how many learning rates, a factor of 3 apart, each method's search starts with
+max_seeds: null  # in a sweep: add seeds, up to this many in all, to the methods that validation can't tell apart
+time_limit: null  # in a sweep: end within this time, such as 30m or 1h30m, and report the complete rounds
 jobs: 1  # in a sweep: how many jobs run side by side, each on its own GPUs or its share of the cores
 jobs_per_gpu: 1  # how many of those may share a GPU
 baseline: null  # in a sweep's report: compare each method with this one, and not all pairs

@@ -29,6 +29,7 @@ def spec_of(
     train_keys += " sampler" * (recipe.sampler != "random") + " duplicates" * (recipe.duplicates > 1)
     train = {key: getattr(recipe, key) for key in train_keys.split()}
     train |= {"max_grad_norms": recipe.max_grad_norms} if recipe.max_grad_norms else {}
+    train |= {} if recipe.cut is None else {"cut": recipe.cut}
     train |= {"regime": [*map(as_plain, recipe.legs[1:])]} if recipe.legs[1:] else {}
     return {
         "seed": config.seed,

@@ -73,6 +73,8 @@ class Plan:
             force=False,
             method_lrs={},
             tune=None,
+            max_seeds=None,
+            time_limit=None,
             jobs=1,
             init_from=config.init_from and _absolute(config.init_from),
             peft=config.peft | ({knob: getattr(self.method, knob)} if knob and not self.fit else {}),
@@ -104,6 +106,8 @@ class Plan:
             "epochs": self.recipe.epochs,
             "eval_every": self.config.train.eval_every,
             "tune": self.config.tune,
+            "max_seeds": self.config.max_seeds,
+            "has_size": self.method.knob is not None,
             "head_follows_lr": self.recipe.head_follows_lr,
             "spec": self.spec,
         }

@@ -66,6 +66,26 @@ def deferred() -> Iterator[None]:
             raise Interrupted(requested())
 
 
+@contextmanager
+def limited_to(seconds: float | None) -> Iterator[None]:
+    """After that time the work is interrupted as by a signal, and the program goes on behind it."""
+    if seconds is None:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, _handle)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+        yield
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except Interrupted as interrupt:
+        if interrupt.number != signal.SIGALRM or len(_received) > 1:
+            raise Interrupted(next(reversed(_received), interrupt.number)) from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+        _received.pop(signal.SIGALRM, None)
+
+
 def answer_to_parent() -> None:
     """For the rest of this process. Ctrl-C reaches its parent too, which passes it on as SIGTERM."""
     for number in STOPS:

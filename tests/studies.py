@@ -14,12 +14,14 @@ def write_run(root, method="lora", seed=0, test=0.8, validation=None, rows=400, 
     """Every run gets the same rows wrong first, so that equal scores mean equal predictions.
 
     `changes` are keys of the result, or `lr`, `curve`, `wrong` (the rows), `trainable`, `seconds`,
-    and sections of the spec as in `spec_train={"steps": 20}`.
+    `line` (a function of the row that adds to its prediction), and sections of the spec as in `spec_train={"steps": 20}`.
     """
     lr, task = changes.pop("lr", 1e-3), changes.get("task", "rte")
     wrong = {*changes.pop("wrong", range(round((1 - test) * rows)))}
+    line = changes.pop("line", lambda row: {})
     test = 1 - len(wrong) / rows
     validation = test if validation is None else validation
+    missed = {"test": wrong, "validation": range(round((1 - validation) * rows))}
     spec = {
         "seed": seed,
         "task": {"name": task},
@@ -37,7 +39,7 @@ def write_run(root, method="lora", seed=0, test=0.8, validation=None, rows=400, 
         **{"seed": seed, "identity": identity, "metric": "accuracy", "steps": 30, "epochs": 3},
         "command": ["pet", f"task={task}", f"peft={method}", f"seed={seed}"],
         "parameters": {"trainable": changes.pop("trainable", 1000), "head": 10, "backbone": 200_000},
-        "rows": {"test": rows},
+        "rows": {"validation": rows, "test": rows},
         "metrics": {
             "validation": {"accuracy": validation, "loss": 0.5},
             "test": {"accuracy": test, "loss": 0.5},
@@ -50,16 +52,18 @@ def write_run(root, method="lora", seed=0, test=0.8, validation=None, rows=400, 
     history = [{"step": 10 * n, "validation/accuracy": score} for n, score in enumerate(curve, start=1)]
     write_jsonl(folder / "history.jsonl", history)
     (folder / "result.json").write_text(json.dumps(result))
-    predictions = [
-        {
-            "index": row,
-            "label": _CLASSES[row % 2],
-            "prediction": _CLASSES[(row + (row in wrong)) % 2],
-            "scores": dict.fromkeys(_CLASSES, 0.5),
-        }
-        for row in range(rows)
-    ]
-    write_jsonl(folder / "predictions" / "test.jsonl", predictions)
+    for split, its_wrong in missed.items():
+        predictions = [
+            {
+                "index": row,
+                "label": _CLASSES[row % 2],
+                "prediction": _CLASSES[(row + (row in its_wrong)) % 2],
+                "scores": dict.fromkeys(_CLASSES, 0.5),
+                **line(row),
+            }
+            for row in range(rows)
+        ]
+        write_jsonl(folder / "predictions" / f"{split}.jsonl", predictions)
     return folder
 
 

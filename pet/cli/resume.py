@@ -52,6 +52,7 @@ def resume(arguments: Sequence[str]) -> None:
         output_dir=str(folder.resolve().parent.parent),
         force=place_of(folder) != folder,
         tune=planned["tune"],
+        max_seeds=planned.get("max_seeds"),
     )
     show_result(run_planned(partial(_plan, config, command.config_dir, folder, planned)))
 

@@ -35,6 +35,10 @@ _LIST_KEYS = {
     *("task.labels", "task.tasks", "task.source.header", "task.added_tokens", "model.added_tokens"),
     *("task.train", "task.validation", "task.test"),
 }
+# These hold for a whole sweep, and are no part of the command that repeats one of its jobs.
+SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", "jobs", "jobs_per_gpu"}
+# The config.yaml of a run of 0.1.0 lacks these. With these values, it does what it did then.
+LATER_KEYS = {"max_seeds": None, "time_limit": None}
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,11 @@ def tidy(arguments: Sequence[str]) -> Command:
     )
 
 
-def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) -> list[str]:
-    """The arguments that repeat one job of the command, whose tidied `overrides` are given."""
+def as_typed(command: Command, overrides: Sequence[str], policies: Sequence[str] = ()) -> list[str]:
+    """The arguments that repeat one job of the command, whose tidied `overrides` are given.
+
+    `policies` are the sweep's keys in force, which are switched off if a preset may have set them.
+    """
     flags = ["--config-path", str(command.config_path)] if command.config_path != CONF else []
     flags += ["--config-name", command.config_name] if command.config_name != "config" else []
     flags += ["--config-dir", str(command.config_dir)] if command.config_dir else []
@@ -86,10 +93,10 @@ def as_typed(command: Command, overrides: Sequence[str], tuned: bool = False) ->
             value = value[1:-1]
         elif key in _LIST_KEYS and re.fullmatch(r"\[('[\w./<>-]+',?)+\]", value):
             value = value.replace("'", "")
-        if key not in ("force", "tune", "baseline", "margin", "jobs", "jobs_per_gpu"):
+        if key_of(text) not in SWEEP_KEYS:
             typed.append(f"{key}={value}" if "=" in text else text)
-    by_preset = tuned and "tune" not in map(key_of, overrides)
-    return flags + typed + ["tune=null"] * by_preset
+    keys = {*map(key_of, overrides)}
+    return flags + typed + [f"{key}=null" for key in policies if "experiment" in keys or key not in keys]
 
 
 def config_dir_in(arguments: Sequence[str]) -> str | None:
@@ -148,7 +155,7 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if key.startswith(_OPEN_KEYS) and not sign:
+    if (key.startswith(_OPEN_KEYS) or key in LATER_KEYS) and not sign:
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import safe_load
 
-from pet.config.command import CONF, Command, left_to_preset
+from pet.config.command import CONF, LATER_KEYS, Command, left_to_preset
 from pet.config.diagnosis import explained, unknown_choice
 from pet.config.loader import choices, composed
 from pet.config.schema import Config
@@ -47,7 +47,7 @@ def to_config(node: DictConfig, command: Command) -> Config:
         raise UserError(f"Can't resolve {error.full_key}: {first_line(error)}.") from error
     if command.config_dir:
         import_from(command.config_dir)
-    config = cast(dict[str, Any], values)
+    config = LATER_KEYS | cast(dict[str, Any], values)
     if isinstance(task := config.get("task"), dict) and isinstance(task.get("tasks"), list):
         task["tasks"] = [_task_of(entry, command) for entry in task["tasks"]]
     built = build(Config, config)

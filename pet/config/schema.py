@@ -1,5 +1,6 @@
 """The type of every key but those under `task`. Defaults and meanings stand in `conf/`."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -207,6 +208,18 @@ class WandbConfig(Options):
     artifacts: bool
 
 
+# Those of `tune`'s trials. No reported run has them, so the luck that made a rate win lifts no mean.
+TRIAL_SEEDS = (1_000_000, 1_000_001)
+
+
+def seconds_in(time_limit: str | float) -> float:
+    match = re.fullmatch("".join(rf"(?:(\d+(?:\.\d+)?){unit})?" for unit in "dhms"), str(time_limit))
+    counts = [float(count or 0) for count in match.groups()] if match else []
+    if not any(counts):
+        raise UserError(f"time_limit={time_limit} is not valid. Give it with units, as in 90s, 30m or 1h30m.")
+    return sum(count * unit for count, unit in zip(counts, (86_400, 3600, 60, 1), strict=True))
+
+
 @dataclass(frozen=True)
 class Config(Options):
     seed: NonNegativeInt
@@ -215,6 +228,8 @@ class Config(Options):
     init_head: Literal["auto", "keep", "fresh"]
     method_lrs: dict[str, PositiveFloat]
     tune: Annotated[int, Field(ge=1, le=9)] | None
+    max_seeds: Annotated[int, Field(ge=1, le=100)] | None
+    time_limit: Text | float | None
     jobs: PositiveInt
     jobs_per_gpu: PositiveInt
     baseline: Text | None
@@ -236,9 +251,20 @@ class Config(Options):
     def __post_init__(self) -> None:
         if self.budget is not None:
             Budget.parse(self.budget)
+        if self.time_limit is not None:
+            seconds_in(self.time_limit)
         if self.init_from is None and self.init_head != "auto":
             raise UserError(
                 f"init_head={self.init_head} has no effect without init_from. Drop it, or name a run."
             )
         if self.study in (".", "..") or any(separator in self.study for separator in "/\\"):
             raise UserError(f"study={self.study} must be a plain name. To choose the place, set output_dir.")
+
+    @property
+    def policies(self) -> list[str]:
+        """The keys in force that only a sweep can act on."""
+        return [key for key in ("tune", "max_seeds", "time_limit") if getattr(self, key) is not None]
+
+    @property
+    def is_trial(self) -> bool:
+        return self.tune is not None and self.seed in TRIAL_SEEDS

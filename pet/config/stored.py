@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from yaml import YAMLError, safe_load
 
-from pet.config.command import Command, key_of
+from pet.config.command import LATER_KEYS, Command, key_of
 from pet.config.schema import Config
 from pet.config.typed import as_plain, build, check_class
 from pet.errors import UserError, first_line
@@ -35,7 +35,7 @@ def read_config(path: Path, changes: Command, changed: Config) -> Config:
     No interpolation in it is resolved, and it names only pet's classes unless the command has --config-dir.
     """
     try:
-        values = _unescaped(dict(safe_load(path.read_bytes())))
+        values = LATER_KEYS | _unescaped(dict(safe_load(path.read_bytes())))
         targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
         targets.append(("methods", values["peft"]["_target_"]))
         new = as_plain(changed)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from math import isfinite, log
+from math import exp, inf, isfinite, log
 from statistics import fmean
 from typing import Any
 
@@ -31,9 +31,13 @@ class Scale:
     def decimals(self) -> int:
         return 2 if self.relative else 1
 
-    def gap(self, first: float, second: float) -> float:
-        """In points, between two scores that are in points."""
-        return 100 * log(first / second) if self.relative else first - second
+    def merit(self, score: float) -> float:
+        """A score in points, turned so that higher is better and a difference is a subtraction."""
+        return (1 if self.higher_is_better else -1) * (100 * log(score) if self.relative else score)
+
+    def moved(self, score: float, points: float) -> float:
+        """The score that is a difference of so many points above this one."""
+        return score * exp(points / 100) if self.relative else score + points
 
     def slope(self, value: float) -> float:
         """The points of a gap for each unit of the metric, near this value of it."""
@@ -170,8 +174,22 @@ def merit(metrics: Mapping[str, float], main: str) -> tuple[float, float]:
     return (metrics[main] if scale_of(main).higher_is_better else -metrics[main], -metrics["loss"])
 
 
+def is_collapsed(rows: Sequence[Prediction]) -> bool:
+    """Whether rows with different labels have all got the same prediction."""
+    answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
+    return len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
+
+
 def scale_of(name: str) -> Scale:
     return LOSS if name == "loss" else FRACTION if name == MEAN else METRICS[name].scale
+
+
+def bounds_of(name: str) -> tuple[float, float]:
+    """The lowest and the highest score that a metric can give, in points."""
+    scale = scale_of(name)
+    if not scale.higher_is_better:
+        return float(scale.relative), inf
+    return -100 if name in ("matthews", "pearson", "spearman") else 0, 100
 
 
 def totals_of(name: str, row: Prediction) -> totals.Totals:

@@ -13,7 +13,7 @@ from pet.runs.locks import LOCK, is_claimed
 from pet.runs.queue import TICKET, Queue
 from pet.runs.result import RESULT, read_result
 
-STATES = ("finished", "running", "queued", "interrupted", "failed", "damaged")
+STATES = ("finished", "stopped", "running", "queued", "interrupted", "failed", "damaged")
 
 
 class Status(NamedTuple):
@@ -51,6 +51,8 @@ def _status(folder: Path, queue: Queue) -> Status | None:
             score = result["metrics"]["validation"][result["metric"]]
             repeat = "its repeat is unfinished" if place_of(folder) != folder else ""
             return status("finished", f"validation {result['metric']} {score:.4f}", repeat)
+        if result and result["status"] == "stopped":
+            return status("stopped", f"a tuning trial, after step {result['steps']:,}")
         if result:
             return status("failed", result["error"].partition("\n")[0].rstrip("."), _checkpoint(folder))
     except UserError as error:

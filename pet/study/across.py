@@ -8,7 +8,12 @@ from statistics import correlation, fmean
 
 import numpy as np
 
-from pet.study.contest import Contest, Entry
+from pet.study.contest import Contest
+from pet.study.entry import Entry
+from pet.study.intervals import Difference, Level, over_tasks
+
+# A rank correlation over fewer rows is mostly noise.
+_FEWEST_TO_CORRELATE = 5
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,9 @@ class Standing:
     label: str
     validation_rank: float
     test_rank: float
-    test_mean: float | None  # None where the tasks' metrics have different scales.
+    validation_mean: float | None  # None where the tasks' metrics have different scales, as is the next.
+    test_mean: float | None
+    entries: list[Entry]  # One for each task.
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Standings:
     model: str
     tasks: list[str]
     rows: list[Standing]  # From the best on validation down.
+    leads: dict[str, Difference]  # Of the first row over each other, in the mean over tasks, if there is one.
 
 
 def standings_of(contests: Sequence[Contest]) -> Standings | None:
@@ -43,12 +51,27 @@ def standings_of(contests: Sequence[Contest]) -> Standings | None:
     ranks = [
         np.mean([_ranks(row) for row in -signs * scores], axis=0).tolist() for scores in (validation, test)
     ]
-    means = test.mean(axis=0).tolist() if len({c.scale for c in whole}) == 1 else [None] * len(names)
-    standings = [*map(Standing, names, *ranks, means)]
-    # Ties in rank go to the higher mean on validation.
-    strength = dict(zip(names, (signs * validation).mean(axis=0), strict=True))
-    standings.sort(key=lambda standing: (standing.validation_rank, -strength[standing.label]))
-    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings)
+    is_averaged = len({contest.scale for contest in whole}) == 1
+    means = [s.mean(axis=0).tolist() if is_averaged else [None] * len(names) for s in (validation, test)]
+    standings = [*map(Standing, names, *ranks, *means, map(list, zip(*rows, strict=True)))]
+
+    def strength(row: Standing) -> tuple[float, ...]:
+        """As within a table, rows with a single seed, a diverged run or thinned training sets come last."""
+        is_sound = all(
+            "data.drop" not in e.setting and not any(run.result.diverged for run in e.failures)
+            for e in row.entries
+        )
+        mean = fmean(c.scale.merit(e.validation.mean) for c, e in zip(whole, row.entries, strict=True))
+        order = (round(mean, 9), -row.validation_rank) if is_averaged else (-row.validation_rank, mean)
+        return is_sound, all(len(entry.runs) > 1 for entry in row.entries), *order
+
+    first, *rivals = standings = sorted(standings, key=strength, reverse=True)
+    level = Level.of_folds(len(names)) if any(c.nested for c in whole) else Level.of_choice(len(names))
+    leads = {}
+    for rival in rivals if is_averaged else []:
+        pairs = zip(whole, first.entries, rival.entries, strict=True)
+        leads[rival.label] = over_tasks([c.evidence.difference(a, b, level) for c, a, b in pairs], level)
+    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings, leads)
 
 
 def size_series(contest: Contest) -> dict[str, list[Entry]]:
@@ -82,7 +105,7 @@ def spread_against_score(contest: Contest) -> tuple[float, int] | None:
     """Spearman's correlation between being stable and scoring well, and the number of rows behind it."""
     points = [(-e.test.sd, contest.sign * e.test.mean) for e in contest.entries if e.test.sd is not None]
     ranks = [_ranks(column) for column in zip(*points, strict=True)]
-    if len(points) < 3 or any(len({*column}) == 1 for column in ranks):
+    if len(points) < _FEWEST_TO_CORRELATE or any(len({*column}) == 1 for column in ranks):
         return None
     return correlation(*ranks), len(points)
 

@@ -1,14 +1,19 @@
-"""Warnings about whatever makes a comparison less fair than it looks."""
+"""Warnings about whatever could change a report's conclusion."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
 
 from pet.metrics import scale_of
 from pet.study.choice import EXTENSIONS
-from pet.study.contest import Contest, Entry, hardware_of
-from pet.study.records import Record, Repeat
+from pet.study.contest import Contest
+from pet.study.entry import Entry, by_rate
+from pet.study.records import Record, Repeat, Stored
 from pet.study.verdict import LIKE_COST
 from pet.wording import counted, listed
+
+# The share of rows from which truncated inputs, or predictions that were cut off, are worth a warning.
+_HEAVY = 0.05
 
 
 def cautions(contests: Sequence[Contest], baseline: str | None) -> list[str]:
@@ -31,14 +36,21 @@ def cautions(contests: Sequence[Contest], baseline: str | None) -> list[str]:
 def _failures(contest: Contest) -> Iterator[str]:
     if contest.failed:
         yield f"Every run of {listed([entry.label for entry in contest.failed])} failed."
+    if contest.tuning:
+        yield f"There are only tuning trials of {listed([entry.label for entry in contest.tuning])} so far."
     if gaps := [f"{e.label} ({counted(len(e.failures), 'run')})" for e in contest.entries if e.failures]:
         yield f"Failed runs are left out of the means, which may flatter {listed(gaps)}."
 
 
 def _budgets(contest: Contest) -> Iterator[str]:
-    """A study of several sizes is fair if every method has each of them."""
+    """A study of several sizes is fair if every method that has a size to set has each of them."""
     sizes = defaultdict(set)
-    for entry in contest.entries:
+    sized = [
+        entry
+        for entry in contest.entries
+        if entry.result.has_size and all(budget.fit != "no_knob" for budget in entry.result.budgets)
+    ]
+    for entry in sized:
         sizes[entry.method].add(entry.trainable)
 
     def has_like(size: int, others: set[int]) -> bool:
@@ -46,10 +58,10 @@ def _budgets(contest: Contest) -> Iterator[str]:
 
     if not all(has_like(size, others) for own in sizes.values() for size in own for others in sizes.values()):
         each = [f"{name} {' or '.join(f'{n:,}' for n in sorted(sizes[name]))}" for name in sorted(sizes)]
-        yield f"The budgets are unequal. Trainable values: {'; '.join(each)}."
+        yield f"The budgets are unequal. Trainable parameters: {'; '.join(each)}."
     missed = {
         f"{entry.label} ({budget.share_used:,.0%} of {budget.asked})"
-        for entry in contest.entries
+        for entry in sized
         for budget in entry.result.budgets
         if not 1 / LIKE_COST <= budget.share_used <= 1
     }
@@ -59,6 +71,8 @@ def _budgets(contest: Contest) -> Iterator[str]:
 
 def _seeds(contest: Contest) -> Iterator[str]:
     folds = contest.result.folds
+    if not folds and any(run.result.max_seeds for entry in contest.entries for run in entry.runs.values()):
+        return  # The sweep has given further seeds to the contenders alone.
     if each := _unequal(contest, lambda entry: _repeats(entry.runs)):
         what = "folds or seeds" if folds else "seeds"
         yield f"The {what} are unequal, and a pair is compared on those that both have: {each}."
@@ -67,20 +81,34 @@ def _seeds(contest: Contest) -> Iterator[str]:
 
 
 def _rows(contest: Contest) -> Iterator[str]:
-    """What was said of the data before training."""
+    """What was said of the data before training, and what the limits on length have cost."""
     yield from contest.recommended_run.result.warnings
+    runs = {entry.label: [*entry.runs.values()] for entry in contest.entries}
+    result = max((own[0].result for own in runs.values()), key=_share_truncated)
+    if (share := _share_truncated(result)) >= _HEAVY:
+        yield f"{share:.0%} of the rows were truncated, which hides part of them. Raise data.max_length."
+    shares = {
+        label: fmean(run.test.cut_off / max(1, run.result.test_rows) for run in own)
+        for label, own in runs.items()
+    }
+    if cut := [f"{label} ({share:.0%})" for label, share in sorted(shares.items()) if share >= _HEAVY]:
+        yield f"Predictions were cut off for {listed(cut)}, which lowers scores. Raise task.max_new_tokens."
+
+
+def _share_truncated(result: Stored) -> float:
+    return sum(result.truncated.values()) / max(1, sum(result.rows.get(name, 0) for name in result.truncated))
 
 
 def _tuning(contest: Contest) -> Iterator[str]:
     def effort(entry: Entry) -> str:
-        """The further rates that `tune` tries past an edge are part of the same effort."""
-        tried, asked = len(entry.trials), max(run.result.tune or 0 for run in entry.records)
-        return counted(asked if 1 < asked <= tried <= asked + EXTENSIONS else tried, "rate")
+        """The further rates that `tune` tries are part of the same effort."""
+        tried, asked = len(entry.tried), max(run.result.tune or 0 for run in entry.records)
+        return counted(asked if entry.trials or 1 < asked <= tried <= asked + EXTENSIONS else tried, "rate")
 
     if each := _unequal(contest, effort):
         yield f"The tuning is unequal, which favours those that tried more: {each}. Use tune=3 for all."
-    tuned = [entry for entry in contest.entries if len(entry.trials) > 2]
-    if edge := sorted(entry.label for entry in tuned if entry.lr in (min(entry.trials), max(entry.trials))):
+    rates = {entry: [*by_rate(entry.records)] for entry in contest.entries}
+    if edge := sorted(e.label for e, own in rates.items() if len(own) > 2 and e.lr in (own[0], own[-1])):
         yield f"The best rate is at the edge of those tried for {listed(edge)}. A better one may lie beyond."
 
 
@@ -95,16 +123,6 @@ def _versions(contest: Contest) -> Iterator[str]:
         yield f"The runs used different library versions: {'; '.join(mixed)}."
 
 
-def _times(contest: Contest) -> Iterator[str]:
-    if contest.untimed:
-        kinds = {hardware_of(run) for run in contest.untimed}
-        where = [f"on {kind}" if kind != contest.hardware else "under another load" for kind in sorted(kinds)]
-        yield (
-            f"Times are those on {contest.hardware}. They leave out {counted(len(contest.untimed), 'run')} "
-            f"{', or '.join(where)}."
-        )
-
-
 def _runs(contest: Contest) -> Iterator[str]:
     def still_improving(run: Record) -> bool:
         if run.curve is None or len(run.curve) < 2:
@@ -112,12 +130,12 @@ def _runs(contest: Contest) -> Iterator[str]:
         scores = run.curve[:, 1] * (1 if scale_of(run.result.watched).higher_is_better else -1)
         return bool(scores[-1] > scores[:-1].max())
 
-    if each := _among_runs(contest, lambda run: run.collapsed):
-        cure = "more steps" if all(len(entry.trials) > 1 for entry in contest.entries) else "tune=3"
+    if each := _among_runs(contest, lambda run: run.test.collapsed):
+        cure = "more steps" if all(len(by_rate(entry.records)) > 1 for entry in contest.entries) else "tune=3"
         yield f"Some runs collapsed to one class or value for every test row: {each}. Try {cure}."
     if each := _among_runs(contest, still_improving):
         yield f"Some runs were still improving at their last step: {each}. Train for longer."
-    if each := _among_runs(contest, lambda run: run.influence is None):
+    if each := _among_runs(contest, lambda run: not len(run.test.influence)):
         yield f"Some runs' predictions don't give their recorded score, so they can't be judged: {each}."
     if each := _among_runs(contest, lambda run: run.curve is None):
         yield f"Some runs have a damaged history.jsonl, and so no learning curve: {each}."
@@ -147,4 +165,4 @@ def _repeats(repeats: Iterable[Repeat]) -> str:
     return ", ".join(f"fold {','.join(own)} of seed {seed}" for seed, own in folds.items())
 
 
-_CHECKS = [_rows, _budgets, _seeds, _tuning, _versions, _times, _runs]
+_CHECKS = [_rows, _budgets, _seeds, _tuning, _versions, _runs]

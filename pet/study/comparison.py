@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,10 +10,11 @@ from typing import TypeVar
 from pet.errors import UserError, did_you_mean
 from pet.study.across import Standings, standings_of
 from pet.study.cautions import cautions
-from pet.study.contest import Contest, Entry
+from pet.study.contest import Contest
+from pet.study.entry import Entry, by_rate
 from pet.study.records import Record, read_records
 from pet.study.settings import Setting, as_asked, labels, model_key, row_key, table_key
-from pet.study.verdict import Verdict, verdict_of
+from pet.study.verdict import Verdict, overall_verdict, verdict_of
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class Comparison:
     contests: list[Contest]  # One for each task and model on which a run has finished.
     verdicts: list[Verdict]  # One for each contest.
     standings: list[Standings]  # One for each model that has several tasks.
+    overall: list[Verdict]  # One for each of those, over its tasks.
     warnings: list[str]
     labels: dict[Record, str]  # Every run, with the label of its row.
     skipped: dict[Path, str]  # Folders that could not be used, with the reason.
@@ -38,14 +40,19 @@ class Comparison:
 
     @property
     def failures(self) -> list[Record]:
-        return [run for run in self.labels if not run.result.finished]
+        return [run for run in self.labels if run.result.failed]
 
     def __repr__(self) -> str:
-        verdicts = "".join(f"\n  {verdict.title}: {verdict.headline}" for verdict in self.verdicts)
+        verdicts = "".join(
+            f"\n  {verdict.title}: {verdict.headline}" for verdict in [*self.overall, *self.verdicts]
+        )
         return f"<Comparison of {len(self.labels)} runs in {self.folder}{verdicts}>"
 
 
-def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> Comparison:
+def compare(
+    folder: Path, baseline: str | None = None, margin: float = 1.0, early: Collection[Path] = ()
+) -> Comparison:
+    """`early` are the folders of runs that are left out, because the rest of their round has not run."""
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Name one with runs in it, such as multirun/default.")
     if not (math.isfinite(margin) and margin >= 0):
@@ -54,7 +61,9 @@ def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> C
     if not records:
         reason = "".join(f" {path.name}: {why}" for path, why in list(skipped.items())[:1])
         raise UserError(f"{folder} holds no run that has ended.{reason or ' Make some with `pet -m`.'}")
-    everything = _contests(without_repeats(records, skipped))
+    skipped |= {run.folder: "Its round is not complete." for run in records if run.folder in early}
+    records = [run for run in records if run.folder not in early]
+    everything = _contests(without_repeats(records, skipped), margin)
     contests = [contest for contest in everything if contest.entries]
     if baseline is not None and contests and not any(contest.baselines(baseline) for contest in contests):
         names = list(dict.fromkeys(entry.label for contest in contests for entry in contest.entries))
@@ -63,18 +72,20 @@ def compare(folder: Path, baseline: str | None = None, margin: float = 1.0) -> C
             f"The choices are {', '.join(names)}."
         )
     for contest in contests:
-        contest.judge(baseline, margin)
+        contest.judge(baseline)
     by_model = _grouped(contests, lambda contest: model_key(contest.result))
-    entries = [entry for contest in everything for entry in [*contest.entries, *contest.failed]]
+    standings = [found for group in by_model if (found := standings_of(group))]
+    entries = [entry for each in everything for entry in [*each.entries, *each.failed, *each.tuning]]
     return Comparison(
         folder,
         baseline,
         margin,
         contests,
         [verdict_of(contest, baseline) for contest in contests],
-        [standings for group in by_model if (standings := standings_of(group))],
+        standings,
+        [*map(overall_verdict, standings)],
         cautions(everything, baseline),
-        {run: entry.label for entry in entries for trials in entry.trials.values() for run in trials},
+        {run: entry.label for entry in entries for runs in by_rate(entry.records).values() for run in runs},
         skipped,
     )
 
@@ -91,7 +102,7 @@ def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list
     return kept
 
 
-def _contests(records: Sequence[Record]) -> list[Contest]:
+def _contests(records: Sequence[Record], margin: float) -> list[Contest]:
     in_order = sorted(records, key=lambda run: (run.result.task, run.result.model, table_key(run.result)))
     tables = _grouped(in_order, lambda run: table_key(run.result))
     rows = [_grouped(table, lambda run: row_key(run.result)) for table in tables]
@@ -104,7 +115,9 @@ def _contests(records: Sequence[Record]) -> list[Contest]:
     contests = []
     for title, table, its_settings, model in zip(_titles(tables), rows, settings, models, strict=True):
         entries = [*map(Entry, labels(its_settings, by_model[model]), table)]
-        contests.append(Contest(title, [e for e in entries if e.runs], [e for e in entries if not e.runs]))
+        failed = [entry for entry in entries if not entry.runs and entry.failures]
+        tuning = [entry for entry in entries if not entry.runs and not entry.failures]
+        contests.append(Contest(title, [entry for entry in entries if entry.runs], failed, tuning, margin))
     return contests
 
 
@@ -122,7 +135,7 @@ def _titles(tables: Sequence[Sequence[Record]]) -> list[str]:
         ],
         *(
             [f"{part} {table_key(r)[place][:6]}" for r in results]
-            for part, place in [("backbone", 1), ("rows", 3)]
+            for part, place in [("backbone", 1), ("rows", 3), ("validation rows", 4)]
         ),
     ]
     for detail in details:

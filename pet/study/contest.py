@@ -1,102 +1,23 @@
 """One table of a report: the methods that ran on one task with one model, and each pair of them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import combinations
-from statistics import fmean, median, median_low
+from statistics import fmean, median_low
 from typing import NamedTuple
-
-import numpy as np
 
 from pet.metrics import Scale, merit, scale_of
 from pet.study.choice import choose
-from pet.study.intervals import Difference, Pool, Seeds, Spread, judge, judge_folds, spread
-from pet.study.records import Record, Repeat, Stored
-from pet.study.settings import Setting, setting_of
+from pet.study.entry import Entry, Spread, median_cost
+from pet.study.evidence import Evidence
+from pet.study.intervals import Difference, Level
+from pet.study.records import Record, Stored
 from pet.wording import counted
 
 # Runs are timed alike if other work took shares of the machine that differ by no more than this.
 _LIKE_LOAD = 0.15
-
-
-@dataclass(eq=False)
-class Entry:
-    """A method in one setting: a row of the table."""
-
-    label: str
-    records: list[Record]  # At every rate, failed ones too.
-    # Medians over the runs on the table's usual hardware; None if there is no such run.
-    seconds: float | None = None
-    memory_mb: float | None = None
-
-    @cached_property
-    def trials(self) -> dict[float, list[Record]]:
-        return by_rate(self.records)
-
-    @cached_property
-    def lr(self) -> float | None:
-        """The rate that is reported. None if no run has finished."""
-        return choose(self.trials)
-
-    @cached_property
-    def runs(self) -> dict[Repeat, Record]:
-        """The finished runs at that rate, by seed and fold."""
-        chosen = [] if self.lr is None else self.trials[self.lr]
-        return {run.result.repeat: run for run in chosen if run.result.finished}
-
-    @property
-    def failures(self) -> list[Record]:
-        """Those that leave a gap in this row, as a losing trial does not."""
-        return [r for r in self.records if not r.result.finished and self.lr in (None, r.result.lr)]
-
-    @property
-    def result(self) -> Stored:
-        """Of any of its runs, for what they have in common."""
-        return next(iter(self.runs.values()), self.records[0]).result
-
-    @property
-    def method(self) -> str:
-        return self.result.method
-
-    @cached_property
-    def setting(self) -> Setting:
-        return setting_of(self.result)
-
-    @cached_property
-    def test(self) -> Spread:
-        return self.spread_of(lambda result: result.score("test"))
-
-    @cached_property
-    def validation(self) -> Spread:
-        return self.spread_of(lambda result: result.score("validation"))
-
-    def spread_of(self, score: Callable[[Stored], float]) -> Spread:
-        return spread(
-            _samples({repeat: score(run.result) for repeat, run in self.runs.items()}), self.result.folds
-        )
-
-    @property
-    def repeats(self) -> str:
-        """Such as `3 seeds`, or `5 folds`."""
-        seeds, folds = (len({*column}) for column in zip(*self.runs, strict=True))
-        if not self.result.folds:
-            return counted(seeds, "seed")
-        return counted(folds, "fold") + f" and {seeds} seeds" * (seeds > 1)
-
-    @property
-    def validation_loss(self) -> float:
-        return fmean(run.result.metrics["validation"]["loss"] for run in self.runs.values())
-
-    @property
-    def trainable(self) -> int:
-        return round(fmean(run.result.parameters["trainable"] for run in self.runs.values()))
-
-    @property
-    def artifact_bytes(self) -> float | None:
-        return _median_cost(self.runs.values(), "artifact_bytes")
 
 
 class Context(NamedTuple):
@@ -108,11 +29,20 @@ class Context(NamedTuple):
     test: Spread
 
 
+class Nested(NamedTuple):
+    """What comes of choosing a method inside each fold, which never sees that fold's test rows."""
+
+    choices: Counter[str]  # The number of folds in which each label was chosen.
+    score: float
+
+
 @dataclass(eq=False)
 class Contest:
     title: str
     entries: list[Entry]  # Those with a finished run, from the best on validation down.
-    failed: list[Entry]  # Those with none.
+    failed: list[Entry]  # Those whose runs have all failed.
+    tuning: list[Entry]  # Those that have only trials so far.
+    margin: float
     hardware: str = ""  # That its times are from.
     untimed: list[Record] = field(default_factory=list)  # On other hardware, or under another load.
     differences: dict[tuple[str, str], Difference] = field(default_factory=dict)  # By labels, both ways.
@@ -128,7 +58,7 @@ class Contest:
 
     @property
     def result(self) -> Stored:
-        return [*self.entries, *self.failed][0].result
+        return [*self.entries, *self.failed, *self.tuning][0].result
 
     @property
     def scale(self) -> Scale:
@@ -144,12 +74,30 @@ class Contest:
     @cached_property
     def recommended(self) -> Entry:
         """On validation. A single seed, or a thinned training set, competes only with its like."""
-        entries = [entry for entry in self.entries if "data.drop" not in entry.setting] or self.entries
+        entries = self._on_all_rows
         best, *others = [entry for entry in entries if len(entry.runs) + len(entry.failures) > 1] or entries
         for other in others:
             # Two at a time, so that a row with few seeds does not narrow the comparison between the rest.
             best = choose({entry: [*entry.runs.values(), *entry.failures] for entry in (best, other)}) or best
         return best
+
+    @property
+    def _on_all_rows(self) -> list[Entry]:
+        return [entry for entry in self.entries if "data.drop" not in entry.setting] or self.entries
+
+    @cached_property
+    def nested(self) -> Nested | None:
+        """None without folds."""
+        choices, scores = Counter[str](), []
+        for fold in {repeat.fold for entry in self._on_all_rows for repeat in entry.runs} - {None}:
+            runs = {
+                entry: [run for run in [*entry.runs.values(), *entry.failures] if run.result.fold == fold]
+                for entry in sorted(self._on_all_rows, key=lambda entry: entry.label)
+            }
+            if entry := choose(runs):
+                choices[entry.label] += 1
+                scores.append(fmean(run.result.score("test") for run in runs[entry] if run.result.finished))
+        return Nested(choices, fmean(scores)) if scores else None
 
     @cached_property
     def recommended_run(self) -> Record:
@@ -175,58 +123,26 @@ class Contest:
         against = self.baselines(baseline)
         return [pair for pair in combinations(self.entries, 2) if not against or {*pair} & {*against}]
 
-    def judge(self, baseline: str | None, margin: float) -> None:
-        """The choice's intervals hold together among themselves, and any other with all that are shown."""
-        pick, shown = self.recommended, self.pairs(baseline)
-        others = [entry for entry in self.entries if entry is not pick]
-        self.rivals = {rival: self._difference(pick, rival, len(others), margin) for rival in others}
-        for first, second in shown:
-            if pick in (first, second):
-                difference = self.rivals[second] if first is pick else -self.rivals[first]
-            else:
-                difference = self._difference(first, second, len(shown), margin)
-            self.differences[first.label, second.label] = difference
-            self.differences[second.label, first.label] = -difference
-
     @cached_property
-    def _seeds(self) -> dict[Entry, Seeds]:
-        """Of the rows that have two seeds or more, with predictions for the same test rows."""
-        found = {}
+    def evidence(self) -> Evidence:
+        return Evidence(self.entries, self.margin)
+
+    def judge(self, baseline: str | None) -> None:
+        """The intervals of all pairs hold together, and those of the choice are the narrowest."""
+        pick, count, shown = self.recommended, len(self.entries), self.pairs(baseline)
+        others = sum(pick not in pair for pair in shown)
+
+        def difference(first: Entry, second: Entry) -> Difference:
+            level = Level.of_choice(count) if first is pick else Level.of_others(count, others)
+            return self.evidence.difference(first, second, Level.of_folds(count) if self.nested else level)
+
         for entry in self.entries:
-            runs = entry.runs.values()
-            influences = [run.influence for run in runs if run.influence is not None]
-            if len(influences) == len(runs) > 1 and len({*map(len, influences)}) == 1:
-                scores = [self.scale.gap(run.result.score("test"), entry.test.mean) for run in runs]
-                found[entry] = Seeds.of(np.array(scores), np.array(influences))
-        return found
-
-    def _difference(self, first: Entry, second: Entry, pairs: int, margin: float) -> Difference:
-        difference = self._gap(first, second, pairs, margin)
-        return difference if self.scale.higher_is_better else -difference
-
-    def _gap(self, first: Entry, second: Entry, pairs: int, margin: float) -> Difference:
-        runs = {
-            key: (first.runs[key], second.runs[key]) for key in sorted(first.runs.keys() & second.runs.keys())
-        }
-        gap = self.scale.gap
-        gaps = _samples({key: gap(*(run.result.score("test") for run in two)) for key, two in runs.items()})
-        if folds := self.result.folds:
-            rows = sum({key.fold: a.result.test_rows for key, (a, _) in runs.items()}.values())
-            if not gaps:
-                return Difference(gap(first.test.mean, second.test.mean), 0, margin, folds=0)
-            return judge_folds(gaps, folds, rows, pairs, margin, self.scale.reach)
-        by_row = [
-            a.influence - b.influence
-            for a, b in runs.values()
-            if a.influence is not None and b.influence is not None and len(a.influence) == len(b.influence)
-        ]
-        if gaps and len(by_row) == len(gaps) and {first, second} <= self._seeds.keys():
-            methods, pool = (self._seeds[first], self._seeds[second]), Pool.of([*self._seeds.values()])
-            chosen, reach = first is self.recommended, self.scale.reach
-            return judge(np.array(gaps), np.array(by_row), methods, pool, pairs, margin, reach, chosen)
-        if len(gaps) == 1:
-            return Difference(gaps[0], 1, margin)
-        return Difference(gap(first.test.mean, second.test.mean), len(gaps), margin)
+            entry.interval = self.evidence.interval(entry)
+        self.rivals = {rival: difference(pick, rival) for rival in self.entries if rival is not pick}
+        for first, second in shown:
+            found = -self.rivals[first] if second is pick else difference(first, second)
+            self.differences[first.label, second.label] = found
+            self.differences[second.label, first.label] = -found
 
     def _compare_costs(self) -> None:
         runs = [run for entry in self.entries for run in entry.runs.values()]
@@ -236,24 +152,8 @@ class Contest:
         timed = {run for run, load in alike.items() if load is None or abs(load - usual) <= _LIKE_LOAD}
         self.untimed = [run for run in runs if run not in timed]
         for entry in self.entries:
-            entry.seconds = _median_cost(timed & {*entry.runs.values()}, "train_seconds")
-            entry.memory_mb = _median_cost(alike.keys() & entry.runs.values(), "peak_memory_mb")
-
-
-def by_rate(records: Sequence[Record]) -> dict[float, list[Record]]:
-    """From the lowest rate up, each in the order of its seeds."""
-    trials = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.result.lr, record.result.repeat)):
-        trials[record.result.lr].append(record)
-    return dict(trials)
-
-
-def _samples(values: Mapping[Repeat, float]) -> list[float]:
-    """A value for each seed; or under cross-validation for each fold, whose seeds share their rows."""
-    samples = defaultdict(list)
-    for repeat, value in values.items():
-        samples[repeat.seed if repeat.fold is None else repeat.fold].append(value)
-    return [*map(fmean, samples.values())]
+            entry.seconds = median_cost(timed & {*entry.runs.values()}, "train_seconds")
+            entry.memory_mb = median_cost(alike.keys() & entry.runs.values(), "peak_memory_mb")
 
 
 def _baseline_score(key: str, split: str, result: Stored) -> float:
@@ -264,8 +164,3 @@ def hardware_of(run: Record) -> str:
     where = run.result.environment
     threads = f", {counted(where.threads, 'thread')}" if where.threads else ""
     return where.device + threads + (f", {where.processes} processes" if (where.processes or 1) > 1 else "")
-
-
-def _median_cost(runs: Iterable[Record], key: str) -> float | None:
-    values = [run.result.cost[key] for run in runs if key in run.result.cost]
-    return median(values) if values else None

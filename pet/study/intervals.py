@@ -9,94 +9,67 @@ Cross-validation has an interval of its own, because its folds share most of the
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import inf, sqrt
-from typing import Any, Literal
+from math import inf, isfinite, sqrt
+from statistics import fmean
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-# At most 5% of reports may claim a difference that is not there. Two points are kept back, because validation
-# favours a method whose seeds were lucky, and a few seeds can hide that a method is unstable.
-_ALPHA = 0.03
-_ALPHA_OF_FOLDS = 0.04  # These pool nothing. A point is kept back for scores that are not normal.
-# A method that varies more than the pool is likely to vary more still than its few seeds show.
-_WEIGHT_OF_EXCESS = 1.5
+ALPHA = 0.05  # The share of reports that may claim a difference that is not there.
+ALPHA_OF_FOLDS = 0.04  # These pool nothing. A point is kept back for scores that are not normal.
 MOST_SEEDS = 100
+# An interval that reaches further than this to each side, on a scale of 100, is put in words.
+VAGUE = 25
 
 Outcome = Literal["better", "worse", "equivalent", "unresolved"]
 
 
-@dataclass(frozen=True)
-class Seeds:
-    """How one method's score varies between its seeds."""
+class Level(NamedTuple):
+    """The chance that one interval may miss."""
 
-    count: int
-    variance: float
-    flips: float  # The part that is expected from rows that one seed gets right and another wrong.
+    alpha: float = ALPHA
+    chosen_among: int = 0  # The number of methods, if the interval is of the one that validation chose.
 
     @classmethod
-    def of(cls, scores: NDArray[Any], influence: NDArray[Any]) -> "Seeds":
-        """From [seeds] scores and [seeds, rows] influences, in points."""
-        count, rows = influence.shape
-        return cls(count, float(scores.var(ddof=1)), float(influence.var(axis=0, ddof=1).mean()) / rows)
-
-
-@dataclass(frozen=True)
-class Pool:
-    """What the methods of a table show together about the noise of seeds."""
-
-    variance: float
-    freedom: float  # Satterthwaite's, which is less the more one method makes up the variance.
+    def of_choice(cls, methods: int) -> Self:
+        """Each rival has an equal share of the level, and one more share is left for `of_others`."""
+        return cls(ALPHA / methods, methods)
 
     @classmethod
-    def of(cls, methods: Sequence[Seeds]) -> "Pool":
-        freedoms = np.array([method.count - 1 for method in methods])
-        sums = freedoms * [max(method.variance, method.flips) for method in methods]
-        freedom = sums.sum() ** 2 / (sums**2 / freedoms).sum() if sums.any() else freedoms.sum()
-        return cls(
-            float(np.average([method.variance for method in methods], weights=freedoms)), float(freedom)
-        )
+    def of_others(cls, methods: int, pairs: int) -> Self:
+        """The pairs without the chosen method divide one share among them."""
+        return cls(ALPHA / methods / pairs)
 
-    def luck_of(self, method: Seeds) -> float:
-        """The variance of a seed that no number of test rows would average away.
-
-        Few seeds can't show that it is small, so it is taken for no less than the pool's, or the flips.
-        """
-        variance = self.variance + _WEIGHT_OF_EXCESS * max(0.0, method.variance - self.variance)
-        return max(variance - method.flips, method.flips)
+    @classmethod
+    def of_folds(cls, methods: int) -> Self:
+        """A choice over all folds has seen their test rows, so the intervals hold for all pairs at once."""
+        return cls(ALPHA_OF_FOLDS / (methods * (methods - 1) / 2))
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Variances of a difference in score."""
+    """The variances of a score or of a difference, and their degrees of freedom."""
 
-    of_a_seed: float  # Beyond the flips.
+    level: Level
     of_the_rows: float  # With endless seeds.
-    of_flips: float  # From the rows that one seed gets right and another wrong; for one seed.
-    rows: int
-    freedom_per_seed: float  # Of the first, for each seed but one.
-    pairs: int  # That the interval holds together with.
-    chosen: bool  # Whether those are the pairs of the method that validation chose.
+    freedom_of_rows: float
+    of_flips: float = 0.0  # For one seed, from the rows that it gets right and another seed wrong.
+    of_luck: float = 0.0  # For one seed, beyond the flips.
+    freedom_per_seed: float = 1.0  # Of the luck, for each seed but one.
+
+    def parts(self, seeds: int) -> tuple[float, float]:
+        """The variance that luck gives a mean over so many seeds, and that which the rows give it."""
+        return self.of_luck / seeds, self.of_the_rows + self.of_flips / seeds
 
     def half_width(self, seeds: int) -> float:
-        of_seeds, of_rows = self.of_a_seed / seeds, self.of_the_rows + self.of_flips / seeds
-        doubt = of_seeds**2 / (self.freedom_per_seed * (seeds - 1)) + of_rows**2 / (self.rows - 1)
-        variance, pairs = of_seeds + of_rows, float(self.pairs)
-        if self.chosen:
-            # As far as luck decides, validation picks the luckiest method, and so in effect tries all pairs.
-            # With three seeds the caution in `luck_of` covers that, but it fades with more.
-            pairs += pairs * (pairs - 1) / 2 * of_seeds / variance * max(0.0, 1 - 3 / seeds)
-        return _t(_ALPHA / pairs, variance**2 / doubt) * sqrt(variance)
+        from scipy.special import stdtrit
 
-
-@dataclass(frozen=True)
-class FoldNoise:
-    """Of a difference in cross-validated score. The folds' spread holds that of seeds and of rows."""
-
-    width: float
-
-    def half_width(self, seeds: int) -> float:
-        return self.width
+        parts = luck, _ = self.parts(seeds)
+        freedom = satterthwaite(parts, [self.freedom_per_seed * max(1, seeds - 1), self.freedom_of_rows])
+        # As far as luck decides, validation picks the luckiest method, and so in effect tries all pairs.
+        # With three seeds the pool's caution covers that, but it fades with more.
+        tries = 1 + max(0, self.level.chosen_among - 2) / 2 * luck / sum(parts) * max(0.0, 1 - 3 / seeds)
+        return float(stdtrit(freedom, 1 - self.level.alpha / tries / 2)) * sqrt(sum(parts))
 
 
 @dataclass(frozen=True)
@@ -106,15 +79,20 @@ class Difference:
     mean: float
     seeds: int  # That both have.
     margin: float
-    noise: Noise | FoldNoise | None = None  # None where there is too little to judge by.
+    noise: Noise | None = None  # None where there is too little to judge by.
     folds: int | None = None  # That both have, under cross-validation.
+    span: float = inf  # The largest difference that the metric allows.
+
+    @property
+    def half_width(self) -> float:
+        return self.noise.half_width(self.seeds) if self.noise else inf
 
     @property
     def interval(self) -> tuple[float, float] | None:
         if self.noise is None:
             return None
-        width = self.noise.half_width(self.seeds)
-        return self.mean - width, self.mean + width
+        width = self.half_width
+        return max(self.mean - width, -self.span), min(self.mean + width, self.span)
 
     @property
     def outcome(self) -> Outcome:
@@ -124,10 +102,22 @@ class Difference:
         return "better" if low > 0 else "worse" if high < 0 else "unresolved"
 
     @property
+    def is_vague(self) -> bool:
+        """Whether it has an interval that settles nothing and covers much of the scale."""
+        is_wide = isfinite(self.span) and VAGUE < self.half_width < inf
+        return is_wide and self.outcome == "unresolved"
+
+    @property
     def seeds_needed(self) -> int | None:
         """How many would settle it if the estimates hold. None if the test set is too small for that."""
         counts = range(self.seeds, max(self.seeds, MOST_SEEDS) + 1)
         return next((n for n in counts if replace(self, seeds=n).outcome != "unresolved"), None)
+
+    @property
+    def narrowest(self) -> float | None:
+        """The half-width that any number of seeds would leave, or None if that is little less than it is."""
+        width = replace(self, seeds=MOST_SEEDS).half_width
+        return width if width < 0.8 * self.half_width else None
 
     def __neg__(self) -> "Difference":
         return replace(self, mean=-self.mean)
@@ -139,80 +129,47 @@ def regret_of(leads: Iterable[Difference]) -> float | None:
     return None if None in intervals else max([0.0, *(-interval[0] for interval in intervals if interval)])
 
 
-def judge(
-    by_seed: NDArray[Any],
-    by_row: NDArray[Any],
-    methods: tuple[Seeds, Seeds],
-    pool: Pool,
-    pairs: int,
-    margin: float,
-    points: float = 100,
-    chosen: bool = False,
-) -> Difference:
-    """`by_seed` is [seeds] differences in score, and `by_row` [seeds, rows] differences in influence.
-
-    The interval holds together with those of so many `pairs` in all (Bonferroni). With `chosen`, they are
-    the pairs of the method that validation chose.
-    """
-    (seeds, rows), mean = by_row.shape, float(by_seed.mean())
-    if seeds < 2 or rows < 2:
-        return Difference(mean, seeds, margin)
-    between_rows = float(by_row.mean(axis=0).var(ddof=1)) / rows
-    flips = min(seeds * between_rows, float(by_row.var(axis=0, ddof=1).mean()) / rows)
-    noise = Noise(
-        sum(map(pool.luck_of, methods)),
-        between_rows - flips / seeds + _unseen(rows, points),
-        flips,
-        rows,
-        pool.freedom / (seeds - 1),
-        pairs,
-        chosen,
-    )
-    return Difference(mean, seeds, margin, noise)
-
-
-def judge_folds(
-    by_fold: Sequence[float], folds: int, rows: int, pairs: int, margin: float, points: float = 100
+def over_folds(
+    by_fold: Sequence[float], folds: int, rows: int, level: Level, margin: float, reach: float = 100
 ) -> Difference:
     """`by_fold` has differences in score, each a mean over seeds, from some or all of the `folds`."""
-    mean, count = float(np.mean(by_fold)), len(by_fold)
+    mean, count = fmean(by_fold), len(by_fold)
     if count < 2:
         return Difference(mean, 1, margin, folds=count)
-    variance = float(np.var(by_fold, ddof=1)) * _share_of_variance(count, folds) + _unseen(rows, points)
-    return Difference(
-        mean, 1, margin, FoldNoise(_t(_ALPHA_OF_FOLDS / pairs, count - 1) * sqrt(variance)), count
+    # Nadeau and Bengio (2003) add the ratio of test rows to training rows.
+    variance = float(np.var(by_fold, ddof=1)) * (1 / count + 1 / (folds - 1)) + unseen(rows, reach)
+    return Difference(mean, 1, margin, Noise(level, variance, count - 1), count)
+
+
+def over_tasks(by_task: Sequence[Difference], level: Level) -> Difference:
+    """The mean of one pair's differences on these tasks, each of which has runs and rows of its own."""
+    seeded = [each.seeds for each in by_task if each.folds is None]
+    folds = None if seeded else min(each.folds or 0 for each in by_task)
+    seeds, span = min(seeded, default=1), max(each.span for each in by_task)
+    mean = Difference(fmean(each.mean for each in by_task), seeds, by_task[0].margin, None, folds, span)
+    judged = [(each.noise, each.seeds) for each in by_task if each.noise]
+    if len(judged) < len(by_task):
+        return mean
+    lucks, of_rows = zip(*(noise.parts(count) for noise, count in judged), strict=True)
+    freedoms = [noise.freedom_per_seed * max(1, count - 1) for noise, count in judged]
+    weight = 1 / len(by_task) ** 2
+    noise = Noise(
+        level,
+        weight * sum(noise.of_the_rows for noise, _ in judged),
+        satterthwaite(of_rows, [noise.freedom_of_rows for noise, _ in judged]),
+        weight * seeds * sum(noise.of_flips / count for noise, count in judged),
+        weight * seeds * sum(lucks),
+        satterthwaite(lucks, freedoms) / max(1, seeds - 1),
     )
+    return replace(mean, noise=noise)
 
 
-def _share_of_variance(count: int, folds: int | None) -> float:
-    """That is left in a mean. Nadeau and Bengio (2003) add the ratio of test rows to training rows."""
-    return 1 / count + (1 / (folds - 1) if folds else 0)
+def satterthwaite(variances: Sequence[float], freedoms: Sequence[float]) -> float:
+    """The degrees of freedom of a sum of variances."""
+    doubt = sum(variance**2 / freedom for variance, freedom in zip(variances, freedoms, strict=True))
+    return sum(variances) ** 2 / doubt if doubt else sum(freedoms)
 
 
-def _unseen(rows: int, points: float) -> float:
-    """As if one more row favoured each side: agreeing on a few rows does not show a tie."""
-    return 2 * (points / rows) ** 2
-
-
-@dataclass(frozen=True)
-class Spread:
-    """Of a score over seeds, or over folds."""
-
-    mean: float
-    sd: float | None
-    interval: tuple[float, float] | None  # 95%, of the mean on these test rows.
-
-
-def spread(scores: Sequence[float], folds: int | None = None) -> Spread:
-    mean = float(np.mean(scores))
-    if len(scores) < 2:
-        return Spread(mean, None, None)
-    sd = float(np.std(scores, ddof=1))
-    width = _t(0.05, len(scores) - 1) * sd * sqrt(_share_of_variance(len(scores), folds))
-    return Spread(mean, sd, (mean - width, mean + width))
-
-
-def _t(alpha: float, freedom: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, 1 - alpha / 2))
+def unseen(rows: int, reach: float) -> float:
+    """The variance if one more row favoured each side: agreeing on a few rows does not show a tie."""
+    return 2 * (reach / rows) ** 2

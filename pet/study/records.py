@@ -2,7 +2,9 @@
 
 import json
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pet.errors import UserError, first_line
-from pet.metrics import MEAN, merit, scale_of, totals_of
+from pet.metrics import MEAN, bounds_of, is_collapsed, merit, scale_of, totals_of
 from pet.metrics.totals import jackknife
 from pet.runs.folder import CONFIG, HISTORY, LOG, run_folders
 from pet.runs.result import RESULT, read_result
@@ -61,11 +63,15 @@ class TaskPart(NamedTuple):
     metric: str
     weight: float
 
+    def split_for(self, role: str) -> str:
+        """Such as `validation.rte`."""
+        return role + self.split.removeprefix("test")
+
 
 class Stored(_Part):
     """What a report reads of `result.json`. A failed run may have little of it."""
 
-    status: Literal["finished", "failed"]
+    status: Literal["finished", "failed", "stopped"]
     task: str
     model: str
     method: str
@@ -79,10 +85,13 @@ class Stored(_Part):
     epochs: float | None = None
     eval_every: int | None = None
     tune: int | None = None
+    max_seeds: int | None = None
+    has_size: bool = True
     head_follows_lr: bool = False
     parameters: dict[str, int] = {}
     budgets: list[BudgetRecord] = []
     rows: dict[str, int] = {}
+    truncated: dict[str, int] = {}
     origin: dict[str, str] = {}
     metrics: dict[str, dict[str, float]] = {}
     baselines: dict[str, Baseline] = {}
@@ -98,6 +107,20 @@ class Stored(_Part):
     @property
     def finished(self) -> bool:
         return self.status == "finished"
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def cut(self) -> int | None:
+        """The step at which a tuning trial is compared with the others. None for any other run."""
+        cut = self.spec.get("train", {}).get("cut")
+        return None if cut is None else int(cut)
+
+    @property
+    def is_trial(self) -> bool:
+        return self.cut is not None
 
     @property
     def lr(self) -> float:
@@ -134,21 +157,85 @@ class Stored(_Part):
 
     @property
     def test_rows(self) -> int:
-        return sum(self.rows.get(part.split, 0) for part in self.parts)
+        return self.rows_in("test")
+
+    def rows_in(self, role: str) -> int:
+        return sum(self.rows.get(part.split_for(role), 0) for part in self.parts)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of the main metric, in points."""
+        lows, highs = zip(*(bounds_of(part.metric) for part in self.parts), strict=True)
+        return min(lows), max(highs)
 
     def score(self, split: str) -> float:
         """The main metric, in points."""
         return self.metrics[split][self.metric] * scale_of(self.metric).points
 
 
+class Validation(NamedTuple):
+    step: int
+    score: float  # The watched metric, in points.
+    loss: float
+    collapsed: bool  # Only a trial records this.
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """What the predictions for one set of rows show."""
+
+    # Of each row on the score, in points. It is empty where the predictions don't give the recorded score.
+    influence: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
+    groups: NDArray[np.intp] | None = None  # Of each row, from 0. None if the predictions name none.
+    collapsed: bool = False
+    cut_off: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     folder: Path
     result: Stored
-    # Of each test row on the score, in points. None where the predictions don't give the recorded score.
-    influence: NDArray[np.float32] | None = None
-    collapsed: bool = False
-    curve: NDArray[np.float64] | None = None  # [validations, 2]: the step, and `watched` in points
+    test: Scored = Scored()
+
+    def on(self, split: Literal["validation", "test"]) -> Scored:
+        return self.test if split == "test" else self._validation
+
+    @cached_property
+    def _validation(self) -> Scored:
+        """Only a sweep reads these, so a report does not depend on them."""
+        with suppress(UserError):
+            return _scored(self.folder, self.result, "validation")
+        return Scored()
+
+    @cached_property
+    def curve(self) -> NDArray[np.float64] | None:
+        """[validations, 2]: the step, and `watched` in points. None if the history is damaged."""
+        try:
+            return np.array([(each.step, each.score) for each in self._validations()], float).reshape(-1, 2)
+        except FAULTS:
+            return None
+
+    @cached_property
+    def at_cut(self) -> Validation | None:
+        """A trial's last validation up to its cut. None if it failed before that."""
+        with suppress(*FAULTS):
+            cut = self.result.cut or 0
+            last = [each for each in self._validations() if each.step <= cut][-1]
+            return last if last.step == cut or self.result.finished else None
+        return None
+
+    def _validations(self) -> list[Validation]:
+        key, points = f"validation/{self.result.watched}", scale_of(self.result.watched).points
+        return [
+            Validation(
+                line["step"],
+                line[key] * points,
+                float(line.get("validation/loss", 0)),
+                bool(line.get("validation/collapsed")),
+            )
+            for line in _lines(self.folder / HISTORY)
+            if key in line
+        ]
 
 
 def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
@@ -156,7 +243,7 @@ def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
     records, skipped = [], {}
     for folder in run_folders(root, _is_run):
         try:
-            records.append(_record(folder))
+            records.append(read_record(folder))
         except UserError as error:
             skipped[folder] = str(error).removeprefix(f"{folder}{os.sep}")
     return records, skipped
@@ -166,15 +253,17 @@ def _is_run(files: set[str]) -> bool:
     return RESULT in files or {CONFIG, LOG} <= files or HISTORY in files
 
 
-def _record(folder: Path) -> Record:
+def read_record(folder: Path) -> Record:
     if (values := read_result(folder)) is None:
         raise UserError("It is unfinished: still running, or interrupted. The command that began it ends it.")
     try:
         result = Stored.model_validate(values)
-        if not np.isfinite(result.lr):
-            raise ValueError("its rate is no number")
+        if not np.isfinite(result.lr + (result.cut or 0)):
+            raise ValueError("its rate or its cut is no number")
         if not result.parts or (result.folds or 2) < 2:
             raise ValueError("its folds are no count")
+        if not (result.finished or result.failed or result.is_trial):
+            raise ValueError("it has stopped, and is no tuning trial")
         if not result.finished:
             return Record(folder, result)
         for split in ("validation", "test"):
@@ -185,47 +274,38 @@ def _record(folder: Path) -> Record:
             raise ValueError("its sizes are no counts")
     except FAULTS as error:
         raise _damaged(RESULT, error) from error
-    return _with_predictions(folder, result)
+    return Record(folder, result, _scored(folder, result, "test"))
 
 
 def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
     return _lines(folder / "predictions" / f"{split}.jsonl")
 
 
-def _with_predictions(folder: Path, result: Stored) -> Record:
-    influences, agrees, collapsed = [], True, True
+def _scored(folder: Path, result: Stored, role: str) -> Scored:
+    influences, agrees, collapsed, cut_off = [], True, True, 0
+    keys: list[tuple[str, str | int]] = []
     for part in result.parts:
+        split = part.split_for(role)
         try:
-            rows = read_predictions(folder, part.split)
-            if len(rows) != result.rows.get(part.split, len(rows)):
-                raise ValueError(f"it has {len(rows):,} of {result.rows[part.split]:,} rows")
+            rows = read_predictions(folder, split)
+            if len(rows) != result.rows.get(split, len(rows)):
+                raise ValueError(f"it has {len(rows):,} of {result.rows[split]:,} rows")
             value, influence = jackknife(totals_of(part.metric, rows[0]), rows)
             # A task may have a loss that is no function of prediction rows.
-            agrees &= abs(value - result.metrics[part.split][part.metric]) <= 1e-3 * max(1, abs(value))
-            answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
+            agrees &= abs(value - result.metrics[split][part.metric]) <= 1e-3 * max(1, abs(value))
+            collapsed &= is_collapsed(rows)
         except FAULTS as error:
-            raise _damaged(f"predictions/{part.split}.jsonl", error) from error
-        collapsed &= len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
-        influences.append(influence * part.weight / len(rows))
+            raise _damaged(f"predictions/{split}.jsonl", error) from error
+        cut_off += sum("cut_off" in row for row in rows)
+        keys += [(split, str(row["group"]) if "group" in row else place) for place, row in enumerate(rows)]
+        influences.append((influence - influence.mean()) * part.weight / len(rows))
     # The score varies as the mean over the rows of all tasks does.
-    slope = scale_of(result.metric).slope(result.metrics["test"][result.metric])
-    influence = np.concatenate(influences) * sum(map(len, influences)) * slope
-    return Record(
-        folder,
-        result,
-        influence.astype(np.float32) if agrees else None,
-        collapsed,
-        _curve(folder, result.watched),
-    )
-
-
-def _curve(folder: Path, metric: str) -> NDArray[np.float64] | None:
-    key, points = f"validation/{metric}", scale_of(metric).points
-    try:
-        lines = [line for line in _lines(folder / HISTORY) if key in line]
-        return np.array([(line["step"], line[key] * points) for line in lines], dtype=float).reshape(-1, 2)
-    except FAULTS:
-        return None
+    slope = scale_of(result.metric).slope(result.metrics[role][result.metric])
+    influence = (np.concatenate(influences) * len(keys) * slope).astype(np.float32)
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    is_grouped = any(isinstance(key, str) for _, key in numbers)
+    groups = np.array([*map(numbers.__getitem__, keys)]) if is_grouped else None
+    return Scored(influence if agrees else influence[:0], groups, collapsed, cut_off)
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

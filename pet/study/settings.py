@@ -10,7 +10,7 @@ from pet.files import fingerprint
 from pet.study.records import Stored
 
 Setting = dict[str, Any]
-"""A run's spec with dotted keys, without its seed, its fold and its rate."""
+"""A run's spec with dotted keys, without its seed, its fold, its rate and a trial's cut."""
 
 # These belong to a method, so that their differing between two methods says nothing.
 _OWN = ("method.", "sources.")
@@ -34,7 +34,6 @@ _NAMES = {
     "init_from.weights": "init_from",
     "init_from.head": "init_head",
     "data.rows.train": "train_rows",
-    "data.rows.validation": "validation_rows",
 }
 
 
@@ -43,6 +42,7 @@ def setting_of(result: Stored) -> Setting:
     for key in (
         "seed",
         "data.fold",
+        "train.cut",
         "optimizer.lr",
         *(["optimizer.head_lr"] if result.head_follows_lr else []),
     ):
@@ -59,7 +59,7 @@ def model_key(result: Stored) -> str:
 
 
 def table_key(result: Stored) -> tuple[str, ...]:
-    """Runs that agree in this can be compared: one model, scored in one way on the same rows."""
+    """Runs that agree in this can be compared: one model, chosen and scored on the same rows."""
     setting = setting_of(result)
     tested = ["data.rows.test", *(f"data.rows.{part.split}" for part in result.parts)]
     if result.folds:
@@ -70,7 +70,8 @@ def table_key(result: Stored) -> tuple[str, ...]:
     rows = [setting.get(key) for key in tested] + [part[2:] for part in result.parts]
     if result.metric in _PER_TOKEN:
         rows += filter(None, map(setting.get, ["model.bpe", "model.added_tokens"]))
-    return result.task, model_key(result), result.metric, fingerprint(rows)
+    chosen_on = [value for key, value in setting.items() if key.startswith("data.rows.validation")]
+    return result.task, model_key(result), result.metric, fingerprint(rows), fingerprint(chosen_on)
 
 
 def row_key(result: Stored) -> str:

@@ -1,21 +1,25 @@
-"""Which method to take, in plain words. Validation chooses it; the test rows say how sure that is."""
+"""Which method to take, in a few plain lines. Validation chooses it; the test rows say how sure that is."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
+from statistics import fmean
 
 from pet.study.across import Standings
-from pet.study.contest import Contest, Context, Entry
+from pet.study.contest import Contest, Context
+from pet.study.entry import Entry
 from pet.study.intervals import Difference, regret_of
-from pet.study.wording import what_would_settle, with_interval
-from pet.wording import listed
+from pet.study.wording import why_unjudged, with_interval
+from pet.wording import counted, listed
 
 # Sizes or times within this factor of each other count as the same cost.
 LIKE_COST = 1.25
-_MOST_RIVALS = 7
-# More unresolved rivals than these are named together.
-_MOST_SPELLED_OUT = 3
+# A headline names no more rivals than these.
+_MOST_NAMED = 3
+
+Leads = Mapping[str, Difference]
 
 
 @dataclass(frozen=True)
@@ -24,181 +28,203 @@ class Verdict:
     method: str  # The label of the recommended row.
     shortlist: list[str]  # The labels of the rows that could be best, from the best on validation down.
     regret: float | None  # The most points that the choice could lose to any row. None if that can't be told.
-    run: Path
+    leads: Leads  # Of the choice over each other row, by label.
     headline: str
-    reasons: list[str]
-    command: str  # Predicts with the recommended run.
+    reasons: list[str]  # Three at most.
+    run: Path | None = None  # None in a verdict over several tasks.
+    command: str = ""  # Predicts with the recommended run.
 
 
 def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
     pick, run = contest.recommended, contest.recommended_run
-    rivals = {
-        entry: contest.differences[pick.label, entry.label]
-        for entry in contest.entries
-        if (pick.label, entry.label) in contest.differences
-    }
-    reasons = [
-        f"{'It is chosen on validation. ' * bool(rivals)}Over {pick.repeats}, its "
-        f"{contest.result.metric} is {contest.shown(pick.validation.mean)} on validation and "
-        f"{contest.shown(pick.test.mean)} on test."
-    ]
-    first, *rest_of_table = contest.entries
-    if pick is not first:
-        reasons.append(f"{first.label} has the best mean there, but {_why_not(first, pick)}.")
-    elif ties := [e.label for e in rest_of_table if abs(e.validation.mean - pick.validation.mean) < 1e-9]:
-        reasons.append(f"It ties there with {listed(ties)}; ties go to the lower loss.")
-    if beaten := [f"{e.label}, by {with_interval(d)}" for e, d in rivals.items() if d.outcome == "better"]:
-        rest = f"; and than {len(beaten) - _MOST_RIVALS} more" if len(beaten) > _MOST_RIVALS else ""
-        reasons.append(f"It is better than {'; than '.join(beaten[:_MOST_RIVALS])}{rest}.")
-    others = [(entry, difference) for entry, difference in rivals.items() if difference.outcome != "better"]
-    if len(pick.runs) == 1 and rivals:
-        one, cure = ("fold", "without data.fold") if contest.result.folds else ("seed", "with seed=0,1,2,3,4")
-        reasons.append(f"With one {one}, pet can't judge any difference. Run the sweep {cure}.")
-    else:
-        reasons += _against_others(pick, others)
-    if len(rivals) < len(contest.entries) - 1:
-        reasons.append(f"It was compared with the baseline, {baseline}, alone.")
-    shortlist, regret = _shortlist(contest), regret_of(contest.rivals.values())
-    if regret:
-        best = (
-            f"The best method is {listed(shortlist, last='or')}. " if len(shortlist) <= _MOST_RIVALS else ""
-        )
-        reasons.insert(0, f"{best}Taking {pick.label} loses at most {regret:.1f} points to any other method.")
-    reasons += _in_context(contest)
+    leads = {rival.label: lead for rival, lead in contest.rivals.items()}
+    rows = {entry.label: [entry] for entry in contest.entries}
+    against = [entry.label for entry in contest.baselines(baseline) if entry is not pick]
+    score = _score(contest)
+    if len(against) == 1:
+        score += f" Its lead over the baseline, {against[0]}, is {with_interval(leads[against[0]])}."
+    headline = _no_method(contest) or _headline(pick.label, leads)
+    shortlist = _shortlist(pick.label, [*rows], leads)
+    reasons = [score, _risk(pick.label, shortlist, leads), _cheaper(pick.label, rows, leads)]
 
     arguments = run.result.command
     own = arguments[arguments.index("--config-dir") :][:2] if "--config-dir" in arguments else []
     path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
-    own += ["--task", run.result.parts[0].name] * (len(run.result.parts) > 1)
+    own += ["--task", run.result.parts[0].name] if len(run.result.parts) > 1 else []
     command = shlex.join(["pet", "predict", path, "rows.csv" if run.result.columns else "rows.jsonl", *own])
-    headline = _headline(contest, rivals)
-    return Verdict(contest.title, pick.label, shortlist, regret, run.folder, headline, reasons, command)
-
-
-def _shortlist(contest: Contest) -> list[str]:
-    """The rows that the choice is not shown to beat, and the choice unless it is shown to lose to one."""
-    pick = contest.recommended
-    intervals = {rival: found.interval or (-inf, inf) for rival, found in contest.rivals.items()}
-    beaten = {rival for rival, (low, _) in intervals.items() if low > 0}
-    beaten |= {pick} if any(high < 0 for _, high in intervals.values()) else set()
-    return [entry.label for entry in contest.entries if entry not in beaten]
-
-
-def across_tasks(standings: Standings) -> str:
-    first = standings.rows[0]
-    return (
-        f"If one method must serve {listed(standings.tasks)} with {standings.model}, take {first.label}. Its "
-        f"mean rank is {first.validation_rank:.1f} on validation and {first.test_rank:.1f} on test. "
-        "Ranks are not tested for chance."
+    regret, reasons = regret_of(leads.values()), [*filter(None, reasons)]
+    return Verdict(
+        contest.title, pick.label, shortlist, regret, leads, headline, reasons, run.folder, command
     )
 
 
-def _against_others(pick: Entry, others: list[tuple[Entry, Difference]]) -> list[str]:
-    """Those that it is not shown to beat."""
-    others = sorted(others, key=lambda rival: (rival[1].outcome != "worse", not _saving(rival[0], pick)))
-    few_seeds = _few_seeds([difference for _, difference in others])
-    gaps = {e: f"{e.label} {with_interval(d)}" for e, d in others if d.outcome == "unresolved" and d.interval}
-    together = []
-    if len(gaps) > _MOST_SPELLED_OUT:
-        others = [(e, d) for e, d in others if e not in gaps]
-        together = [f"Its lead on test is unresolved against each of these: {'; '.join(gaps.values())}."]
-    reasons = [_against(pick, entry, difference) for entry, difference in others[:_MOST_RIVALS]]
-    if unnamed := [entry.label for entry, _ in others[_MOST_RIVALS:]]:
-        reasons.append(f"Nor is it shown to be better than {listed(unnamed, last='or')}.")
-    return reasons + together + few_seeds
+def overall_verdict(standings: Standings) -> Verdict:
+    """For someone who wants one method for all of the tasks."""
+    first, leads = standings.rows[0], standings.leads
+    name, rows = first.label, {row.label: row.entries for row in standings.rows}
+    title = f"{listed(standings.tasks)} together, with {standings.model}"
+    if first.validation_mean is None or first.test_mean is None:
+        headline = f"Take {name} for now: it has the best mean rank on validation."
+        reason = "The tasks' metrics share no scale, so only each task's own differences are judged."
+        return Verdict(title, name, [*rows], None, leads, headline, [reason])
+    score = (
+        f"Its mean score over these tasks is {first.validation_mean:.1f} on validation, which chose it, and "
+        f"{first.test_mean:.1f} on test."
+    )
+    shortlist = _shortlist(name, [*rows], leads)
+    reasons = [*filter(None, [score, _risk(name, shortlist, leads), _cheaper(name, rows, leads)])]
+    return Verdict(title, name, shortlist, regret_of(leads.values()), leads, _headline(name, leads), reasons)
 
 
-def _in_context(contest: Contest) -> list[str]:
-    if not contest.context:
-        return []
-    return [
-        f"For context, on test: {listed([f'{row.name} {row.test.mean:.1f}' for row in contest.context])}."
-    ]
+def _shortlist(name: str, labels: Sequence[str], leads: Leads) -> list[str]:
+    """The rows that the choice is not shown to beat, and the choice unless it is shown to lose to one."""
+    intervals = {rival: lead.interval or (-inf, inf) for rival, lead in leads.items()}
+    beaten = {rival for rival, (low, _) in intervals.items() if low > 0}
+    beaten |= {name} if any(high < 0 for _, high in intervals.values()) else set()
+    return [label for label in labels if label not in beaten]
 
 
-def _unbeaten_baseline(contest: Contest) -> Context | None:
-    """The best one, if no method beats it on validation."""
-    best = max(contest.context, key=lambda row: contest.sign * row.validation.mean, default=None)
-    leader = contest.entries[0].validation.mean
-    return best if best and contest.sign * (best.validation.mean - leader) >= 0 else None
+def _with(outcome: str, leads: Leads) -> list[str]:
+    return [rival for rival, lead in leads.items() if lead.outcome == outcome]
 
 
-def _few_seeds(differences: list[Difference]) -> list[str]:
-    widths = [
-        (d.noise.half_width(d.seeds), d.noise.half_width(5)) for d in differences if d.noise and d.seeds < 5
-    ]
-    now, then = max(widths, default=(0, 0))
-    if then >= now / 2:
-        return []
-    return [
-        f"So few seeds make wide intervals: five would take the widest from ±{now:.1f} to about ±{then:.1f}."
-    ]
+def _headline(name: str, leads: Leads) -> str:
+    if not leads:
+        return f"Only {name} has finished here, so there is nothing to compare."
+    if all(lead.noise is None or lead.is_vague for lead in leads.values()):
+        return f"Take {name} for now, though there is too little data to tell whether a difference is real."
+    if worse := _with("worse", leads):
+        return f"Validation chooses {name}, but the test rows disagree: they favour {listed(worse)}."
+    better, close = _with("better", leads), _with("unresolved", leads)
+    if len(better) == len(leads):
+        return f"Take {name}: it is better than every other method."
+    beats = listed(better) if len(better) <= _MOST_NAMED else counted(len(better), "method")
+    if close:
+        rest = listed(close, last="or") if len(close) <= _MOST_NAMED else f"the other {len(close)} methods"
+        if better:
+            return f"Take {name}: it is better than {beats}, though not shown to be better than {rest}."
+        return f"Take {name}, though it is not shown to be better than {rest}."
+    ties = f"{listed(_with('equivalent', leads))} would do as well"
+    return f"Take {name}: it is better than {beats}, and {ties}." if better else f"Take {name}; {ties}."
 
 
-def _why_not(first: Entry, pick: Entry) -> str:
-    if "data.drop" in first.setting and "data.drop" not in pick.setting:
-        return "did not train on all rows"
-    if any(run.result.diverged for run in first.failures):
-        return "diverged on a seed"
-    return "from one seed" if len(first.runs) == 1 else "loses on the seeds that it shares with another row"
-
-
-def _headline(contest: Contest, rivals: dict[Entry, Difference]) -> str:
-    name, outcomes = contest.recommended.label, {difference.outcome for difference in rivals.values()}
-    if all(run.collapsed for run in contest.recommended.runs.values()):
-        return f"Take none yet: even {name}, the best on validation, gives every test row the same answer."
-    if best := _unbeaten_baseline(contest):
-        scores = (contest.shown(row.validation.mean) for row in (best, contest.recommended))
+def _no_method(contest: Contest) -> str:
+    """The headline where none of the methods is worth taking."""
+    pick = contest.recommended
+    if (best := _best_baseline(contest)) and all(
+        contest.sign * (best.validation.mean - entry.validation.mean) >= 0 for entry in contest.entries
+    ):
+        scores = (contest.shown(row.validation.mean) for row in (best, pick))
         return (
             f"Fine-tuning has not paid off so far: no method beats {best.name} on validation, where that has "
-            f"{next(scores)} and {name} has {next(scores)}."
+            f"{next(scores)} and {pick.label} has {next(scores)}."
         )
-    if not rivals:
-        return f"Only {name} has finished here, so there is nothing to compare."
-    if all(difference.noise is None for difference in rivals.values()):
-        return f"Take {name} for now, though these runs can't show whether any difference is real."
-    if "worse" in outcomes:
-        return f"Validation chooses {name}, but the test rows disagree."
-    everyone = len(rivals) == len(contest.entries) - 1
-    if outcomes == {"better"}:
-        return f"Take {name}: it is better than {'every other method' if everyone else 'the baseline'}."
-    if "unresolved" in outcomes:
-        close = [entry.label for entry, difference in rivals.items() if difference.outcome == "unresolved"]
-        if _MOST_SPELLED_OUT < len(close) == len(contest.entries) - 1:
-            close = ["any other method"]
-        return f"Take {name}, though it is not shown to be better than {listed(close, last='or')}."
-    ties = listed([entry.label for entry, difference in rivals.items() if difference.outcome == "equivalent"])
-    return f"Take {name}; {ties} would do as well."
-
-
-def _against(pick: Entry, rival: Entry, difference: Difference) -> str:
-    saving, gap = _saving(rival, pick), with_interval(difference)
-    if difference.outcome == "worse":
-        return (
-            f"On test, {rival.label} is better, by {with_interval(-difference)}. The validation set may be "
-            "too small, or unlike the test set; check on new rows before you switch."
-        )
-    if difference.outcome == "equivalent":
-        cheaper = f" Take {rival.label} if cost matters: it {saving}." if saving else ""
-        return (
-            f"It is equivalent to {rival.label}: {gap}, inside the margin of {difference.margin:g}.{cheaper}"
-        )
-    sentence = f"Against {rival.label} it is unresolved: {gap}; {what_would_settle(difference)}."
-    if difference.interval is None:
-        return sentence
-    low, high = difference.interval
-    if saving:
-        return f"{sentence} {rival.label} {saving}, but might lose up to {high:.1f} points."
-    if own_saving := _saving(pick, rival):
-        return f"{sentence} {pick.label} {own_saving}, but might lose up to {-low:.1f} points."
-    return f"{sentence} At about the same cost, {rival.label} might lose up to {high:.1f} points."
-
-
-def _saving(entry: Entry, other: Entry) -> str:
-    """How `entry` is the cheaper of the two, if it is: by size, or at the same size by time."""
-    if entry.trainable * LIKE_COST < other.trainable:
-        return f"trains {entry.trainable:,} values instead of {other.trainable:,}"
-    same_size = entry.trainable <= other.trainable * LIKE_COST
-    if same_size and entry.seconds and other.seconds and entry.seconds * LIKE_COST < other.seconds:
-        return f"trains in {entry.seconds / other.seconds:.0%} of the time"
+    if all(run.test.collapsed for run in pick.runs.values()):
+        return f"Take none yet: even {pick.label}, the best on validation, gives each test row one answer."
     return ""
+
+
+def _best_baseline(contest: Contest) -> Context | None:
+    return max(contest.context, key=lambda row: contest.sign * row.validation.mean, default=None)
+
+
+def _score(contest: Contest) -> str:
+    pick, metric = contest.recommended, contest.result.metric
+    if (nested := contest.nested) and contest.rivals:
+        choices = listed([f"{label} in {count}" for label, count in nested.choices.most_common()])
+        sentence = (
+            f"Expect a test {metric} of {contest.shown(nested.score)}, which comes of choosing inside each "
+            f"fold ({choices})"
+        )
+    else:
+        interval = f" ({' to '.join(map(contest.shown, pick.interval))})" if pick.interval else ""
+        sentence = (
+            f"Over {pick.repeats}, {pick.label} has a test {metric} of "
+            f"{contest.shown(pick.test.mean)}{interval}"
+        )
+    if best := _best_baseline(contest):
+        sentence += f"; {best.name} has {contest.shown(best.test.mean)}"
+    return f"{sentence}.{_how_chosen(contest)}"
+
+
+def _how_chosen(contest: Contest) -> str:
+    """Said only where the table's order would not explain the choice."""
+    pick, (first, *rest) = contest.recommended, contest.entries
+    if pick is first:
+        ties = [entry.label for entry in rest if abs(entry.validation.mean - pick.validation.mean) < 1e-9]
+        return f" It ties with {listed(ties)} on validation, and ties go to the lower loss." if ties else ""
+    if "data.drop" in first.setting and "data.drop" not in pick.setting:
+        reason = "did not train on all rows"
+    elif any(run.result.diverged for run in first.failures):
+        reason = "diverged on a seed"
+    else:
+        reason = "from one seed" if len(first.runs) == 1 else "not on the seeds that it shares with others"
+    return f" {first.label} has the best mean on validation, but {reason}."
+
+
+def _risk(name: str, shortlist: Sequence[str], leads: Leads) -> str:
+    """What the choice could lose, and what would settle that."""
+    if unjudged := {rival: lead for rival, lead in leads.items() if lead.noise is None}:
+        lead = next(iter(unjudged.values()))
+        what = "A difference" if len(unjudged) == len(leads) else f"Its lead over {listed([*unjudged])}"
+        cure = " Add seeds, as with max_seeds=5." if lead.folds is None and lead.seeds < 2 else ""
+        return f"{what} can't be judged {why_unjudged(lead)}.{cure}"
+    if not leads:
+        return ""
+    closest = min(leads, key=lambda rival: (leads[rival].interval or (0, 0))[0])
+    if not (regret := regret_of(leads.values())):
+        return f"Its narrowest lead on test is that over {closest}: {with_interval(leads[closest])}."
+    if leads[closest].is_vague:
+        return f"There is too little data to say how much it could lose. {_cure(leads)}"
+    return (
+        f"The best method is {listed(shortlist, last='or')}. Taking {name} loses at most {regret:.1f} "
+        f"points. {_cure(leads)}"
+    ).strip()
+
+
+def _cure(leads: Leads) -> str:
+    if _with("worse", leads):
+        return "Validation may be too small, or unlike the test set; check on new rows before you switch."
+    if not (close := {rival: leads[rival] for rival in _with("unresolved", leads)}):
+        return ""
+    if any(lead.folds for lead in close.values()):
+        return "It would take more rows to settle this."
+    if needed := {rival: seeds for rival, lead in close.items() if (seeds := lead.seeds_needed)}:
+        rival = min(needed, key=needed.__getitem__)
+        return f"About {needed[rival]} seeds could settle {'this' if len(close) == 1 else f'it for {rival}'}."
+    if any(lead.narrowest for lead in close.values()):
+        return "More seeds would narrow this, but the test set is too small to settle it."
+    return "The test set is too small to settle this."
+
+
+def _cheaper(name: str, rows: Mapping[str, Sequence[Entry]], leads: Leads) -> str:
+    """Of the cheaper rivals, the smallest that is shown to lose little, or else the one that risks least."""
+    losses = {
+        rival: lead.interval[1]
+        for rival, lead in leads.items()
+        if lead.interval and not lead.is_vague and _saving(rows[rival], rows[name])
+    }
+    if safe := [rival for rival, loss in losses.items() if loss <= leads[rival].margin]:
+        rival = min(safe, key=lambda rival: _size(rows[rival]))
+        return (
+            f"Take {rival} if cost matters: it {_saving(rows[rival], rows[name])}, and is shown to lose less "
+            f"than the margin of {counted(leads[rival].margin, 'point')}."
+        )
+    if close := [rival for rival in losses if leads[rival].outcome == "unresolved"]:
+        rival = min(close, key=losses.__getitem__)
+        return f"{rival} {_saving(rows[rival], rows[name])}, but might lose up to {losses[rival]:.1f} points."
+    return ""
+
+
+def _saving(row: Sequence[Entry], other: Sequence[Entry]) -> str:
+    """How `row` is the cheaper of the two, if it is: by size, or at the same size by time."""
+    if _size(row) * LIKE_COST < _size(other):
+        return f"trains {_size(row):,} parameters instead of {_size(other):,}"
+    if _size(row) <= _size(other) * LIKE_COST and all(entry.seconds for entry in (*row, *other)):
+        own, theirs = (sum(entry.seconds or 0 for entry in each) for each in (row, other))
+        return f"trains in {own / theirs:.0%} of the time" if own * LIKE_COST < theirs else ""
+    return ""
+
+
+def _size(row: Sequence[Entry]) -> int:
+    return round(fmean(entry.trainable for entry in row))

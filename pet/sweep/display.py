@@ -10,9 +10,9 @@ from rich.text import Text
 
 from pet.data.dataset import role_of
 from pet.errors import PetError
+from pet.runs.folder import read_history
 from pet.runs.locks import Busy
-from pet.runs.result import Result, finished_result
-from pet.study.choice import EXTENSIONS
+from pet.runs.result import Result, read_result
 from pet.sweep.jobs import Job
 from pet.sweep.schedule import Schedule
 from pet.terminal.console import err, out, table
@@ -26,13 +26,13 @@ def show_plan(console: Console, schedule: Schedule) -> None:
     _show_warnings([arm.first.planned for arm in schedule.arms])
     for hardware in dict.fromkeys(str(arm.first.hardware) for arm in schedule.arms):
         console.print(f"Each job runs on {hardware}.")
-    rows = [["setting", "trainable", "steps", "rate", "jobs", "finished", "budget"]]
+    rows = [["setting", "trainable", "steps", "learning rate", "jobs", "finished", "budget"]]
     for arm in schedule.arms:
         outline = arm.first.outline
         budgets = [
             f"{b.share_used:,.0%} used{FIT_NOTES[b.fit] and ', '}{FIT_NOTES[b.fit]}" for b in outline.budgets
         ]
-        rates = sorted({lr for lr, _ in arm.wanted})
+        rates = sorted({lr for lr, _ in arm.wanted or arm.asked})
         rows.append(
             [
                 arm.name,
@@ -40,7 +40,7 @@ def show_plan(console: Console, schedule: Schedule) -> None:
                 f"{outline.spec['train']['steps']:,}",
                 " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1]))),
                 str(len(arm.wanted) + arm.waiting),
-                str(sum(schedule.has_ended(arm.jobs[key]) for key in arm.wanted)),
+                str(sum(schedule.has_ended(arm.jobs[at]) for at in arm.wanted)),
                 "".join(budgets),
             ]
         )
@@ -49,21 +49,38 @@ def show_plan(console: Console, schedule: Schedule) -> None:
     table(console, rows)
     done = len(schedule.jobs) - len(schedule.to_run)
     left = schedule.total - done
-    searching = sum(1 for arm in schedule.arms if arm.searching and arm.tune != 1)
-    more = f" Tuning may add up to {EXTENSIONS * searching:,} more." if searching else ""
-    console.print(f"{counted(schedule.total, 'job')}: {done:,} already finished, {left:,} to run.{more}")
+    console.print(f"{counted(schedule.total, 'job')}: {done:,} already finished, {left:,} to run.")
+    config = schedule.arms[0].first.request.config
+    if any(arm.is_searching for arm in schedule.arms):
+        console.print("Tuning will add trials as these end. Most of them stop after a third of their steps.")
+    if config.max_seeds and any(arm.first.request.config.data.folds for arm in schedule.arms):
+        console.print("max_seeds adds nothing under data.folds, where one fold would steer the others' runs.")
+    elif config.max_seeds and left:
+        console.print(f"Methods that validation can't tell apart will get up to {config.max_seeds} seeds.")
 
 
 def what_failed(schedule: Schedule) -> str:
-    lines = [f"  {job.request.name()}: {error}\n    {job.folder}" for job, error in schedule.failures]
+    lines = [f"  {job.name}: {error}\n    {job.folder}" for job, error in schedule.failures]
     if lines:
         lines.insert(0, f"{len(lines)} of {schedule.total} jobs failed. The same command tries them again.")
     lines += [
-        f"No trial of {arm.name} gave a result, so its other seeds did "
+        f"No trial of {arm.name} gave a result, so its seeds did "
         "not run. If they diverged, centre the search on a lower optimizer.lr."
         for arm in schedule.without_a_rate
     ]
     return "\n".join(lines)
+
+
+def show_time_is_up(schedule: Schedule, time_limit: object) -> None:
+    done = sum(is_complete for _, is_complete in schedule.rounds())
+    report = (
+        "The report has the complete rounds" if done else "No round is complete, so there is no new report"
+    )
+    err.print(
+        f"time_limit={time_limit} has stopped the sweep after {len(schedule.jobs) - len(schedule.to_run):,} "
+        f"of {counted(schedule.total, 'job')}. {report}. The same command goes on.",
+        style="yellow",
+    )
 
 
 def _show_rows(console: Console, schedule: Schedule) -> None:
@@ -138,23 +155,20 @@ class Progress:
         seconds = sum(map(self._seconds, later)) / min(self._side_by_side, len(later)) if self._paces else 0
         left = f", about {duration(seconds)} left" if seconds else ""
         err.print(
-            Text.assemble(
-                (f"Job {before + 1:,} of {schedule.total:,}", "bold"), f"{left}: {jobs[0].request.name()}"
-            )
+            Text.assemble((f"Job {before + 1:,} of {schedule.total:,}", "bold"), f"{left}: {jobs[0].name}")
         )
         return before
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
         self._running.discard(job.folder)
-        name = "" if seconds and self._side_by_side == 1 else f"{job.request.name()}: "
+        name = "" if seconds and self._side_by_side == 1 else f"{job.name}: "
         if isinstance(error, Busy):
             err.print(f"  {name}left to another process, which has it.")
         elif error:
             err.print(f"  {name}failed. {error}", style="red")
-        elif result := finished_result(job.folder):
-            score = result["metrics"]["validation"][result["metric"]]
+        elif result := read_result(job.folder):
             took = f", in {duration(seconds)}" if seconds else ""
-            err.print(f"  {name}validation {result['metric']} {score:.4f}{took}")
+            err.print(f"  {name}{_validation(job, result)}{took}")
             for key in _likenesses(job) if seconds and not result.get("resumes") else []:
                 self._paces[key].append((seconds or 0) / _work(job))
 
@@ -167,6 +181,14 @@ class Progress:
         return _work(job) * fmean(next(self._paces[key] for key in _likenesses(job) if key in self._paces))
 
 
+def _validation(job: Job, result: Result) -> str:
+    if result["status"] == "finished":
+        return f"validation {result['metric']} {result['metrics']['validation'][result['metric']]:.4f}"
+    metric = job.outline.watched
+    last = [line for line in read_history(job.folder) if f"validation/{metric}" in line][-1]
+    return f"validation {metric} {last[f'validation/{metric}']:.4f} after step {last['step']:,}"
+
+
 def _likenesses(job: Job) -> list[tuple[str, ...]]:
     model, method, task = (job.planned[key] for key in ("model", "method", "task"))
     return [(model, method, task), (model, method), (model,), ()]
@@ -177,4 +199,5 @@ def _work(job: Job) -> float:
     # To score a row takes about a third of what it takes to train on it, and a job may do nothing else.
     scored = sum(rows for name, rows in planned["rows"].items() if role_of(name) != "train") / 3
     length = fmean(each["mean"] for each in planned["lengths"].values())
-    return (train["steps"] * train["batch_size"] + scored) * length * planned["parameters"]["backbone"]
+    steps = train["cut"] if job.stops_at_cut else train["steps"]
+    return (steps * train["batch_size"] + scored) * length * planned["parameters"]["backbone"]

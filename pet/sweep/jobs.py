@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pet.config.schema import TRIAL_SEEDS
 from pet.config.typed import as_plain
 from pet.errors import PetError
 from pet.files import fingerprint
@@ -27,11 +28,22 @@ class Job:
     sources: tuple[str, ...]  # Where its model and its rows are.
     earlier: Result | None  # The run's result when the job was checked.
     finished: bool  # Already, and with all that the job asks for.
+    stops_at_cut: bool = False  # Only a tuning trial can.
 
     @property
-    def diverged(self) -> bool:
-        """At an earlier attempt, which counts."""
-        return bool(self.earlier and self.earlier.get("diverged") and not self.request.config.force)
+    def name(self) -> str:
+        config = self.request.config
+        if not config.is_trial:
+            return self.request.name()
+        which = "trial" if config.seed == TRIAL_SEEDS[0] else "second trial"
+        return f"{self.request.name('seed')}, {which} to {'its cut' if self.stops_at_cut else 'the end'}"
+
+    @property
+    def had_ended(self) -> bool:
+        """When it was checked. A failed job is tried again, except a trial that diverged, which has lost."""
+        earlier = self.earlier if self.earlier and not self.request.config.force else {}
+        has_lost = self.request.config.is_trial and bool(earlier.get("diverged"))
+        return self.finished or has_lost or (self.stops_at_cut and earlier.get("status") == "stopped")
 
     @property
     def outline(self) -> Stored:
@@ -64,7 +76,8 @@ def _check(requests: Sequence[Request]) -> list[Job]:
                 running = [as_plain(config.hardware), config.train.activation_checkpointing]
                 if plan.hardware.sharded or plan.hardware.staged:
                     running += [config.train.micro_batch_size, config.optimizer.name]
-                key = fingerprint([plan.spec | {"seed": 0, "optimizer": 0}, running, config.budget])
+                alike = {"seed": 0, "optimizer": 0, "train": plan.spec["train"] | {"cut": 0}}
+                key = fingerprint([plan.spec | alike, running, config.budget])
                 if key not in prepared:
                     preparation = Preparation(plan)
                     prepared[key] = preparation.planned_result()

@@ -82,7 +82,7 @@ class Local:
         children.start(
             job.folder,
             self._call(overrides, number, share),
-            {JOB_NAME: job.request.name(), **gpus},
+            {JOB_NAME: job.name, **gpus},
             cores if len(cores) >= hardware.processes * hardware.threads else None,
         )
 

@@ -9,7 +9,7 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import HydraContext
 
-from pet.config.command import Command, as_typed, key_of, left_to_preset
+from pet.config.command import SWEEP_KEYS, Command, as_typed, key_of, left_to_preset
 from pet.config.compose import compose
 from pet.config.loader import method_keys
 from pet.config.schema import Config
@@ -30,7 +30,7 @@ class Request:
 
     @property
     def arguments(self) -> list[str]:
-        return as_typed(self.command, self.command.overrides, tuned=self.config.tune is not None)
+        return as_typed(self.command, self.command.overrides, self.config.policies)
 
     def name(self, *without: str) -> str:
         return _name(self.command, self.varied - {*without}) or f"peft={self.config.peft.get('name')}"
@@ -68,7 +68,7 @@ def requests_of(
         empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
         raise UserError(f"{empty.input_line} gives no value, so the sweep has no job. Change it.")
     varied = frozenset(key_of(column[0]) for column in zip(*combinations, strict=True) if len({*column}) > 1)
-    if single := sorted(varied & {"baseline", "margin", "tune", "dry_run", "force", "jobs", "jobs_per_gpu"}):
+    if single := sorted(varied & {*SWEEP_KEYS, "dry_run"}):
         raise UserError(f"{single[0]} holds for the whole sweep. Give it one value.")
 
     requests: dict[tuple[str, ...], Request] = {}
@@ -80,6 +80,8 @@ def requests_of(
         )
         own = [text for text in overrides if text not in known]
         request = _request(replace(command, overrides=own, multirun=False), varied, unused)
+        if request.config.is_trial:
+            raise UserError(f"seed={request.config.seed} is kept for the trials of tune. Choose another.")
         known |= {*own} - {*request.command.overrides}
         requests.setdefault(tuple(request.command.overrides), request)
     used = {key_of(text) for overrides in requests for text in overrides}

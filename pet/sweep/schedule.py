@@ -1,7 +1,8 @@
-"""Which jobs a sweep has, as far as that is known: under `tune`, it depends on how the trials end."""
+"""Which jobs a sweep has so far. Under `tune` and `max_seeds`, later ones follow from earlier ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,40 +11,13 @@ from pet.runs.locks import is_claimed
 from pet.runs.queue import Queue
 from pet.runs.result import finished_result, read_result
 from pet.study.comparison import without_repeats
+from pet.study.entry import Entry
 from pet.study.records import Record, Repeat, read_records
-from pet.study.settings import row_key
+from pet.study.settings import row_key, table_key
+from pet.sweep.arm import Arm, Place
 from pet.sweep.jobs import Job, checked
-from pet.sweep.tuning import TRIAL_SEED, search
-
-
-@dataclass
-class Arm:
-    """The jobs of one setting, which a report will show as one row."""
-
-    first: Job
-    repeats: set[Repeat] = field(default_factory=set)  # The seeds and folds that were asked for.
-    jobs: dict[tuple[float, Repeat], Job] = field(default_factory=dict)  # Those checked, by rate too.
-    wanted: list[tuple[float, Repeat]] = field(default_factory=list)
-    searching: bool = False
-    winner: float | None = None
-
-    @property
-    def name(self) -> str:
-        return self.first.request.name("seed", "optimizer.lr", "data.fold")
-
-    @property
-    def tune(self) -> int | None:
-        return self.first.request.config.tune
-
-    @property
-    def trial(self) -> Repeat:
-        """On which the rates are tried."""
-        return _trial(self.first)
-
-    @property
-    def waiting(self) -> int:
-        """Jobs whose rate is not known yet."""
-        return len(self.repeats - {self.trial}) if self.searching else 0
+from pet.sweep.seeds import further_seeds
+from pet.sweep.tuning import Standing, Trial, search, standing_of
 
 
 class Schedule:
@@ -58,18 +32,25 @@ class Schedule:
                 raise UserError(
                     "With tune, optimizer.lr is the centre of the search. Give it one value, or none."
                 )
-            arm.repeats.add(outline.repeat)
             # Two requests can be one run, as are two budgets for a method that has no size to set.
             arm.jobs.setdefault((outline.lr, outline.repeat), job)
-            arm.wanted = list(arm.jobs)
+            arm.asked = list(arm.jobs)
         self.arms = list(arms.values())
+        tables = defaultdict(list)
+        for arm in self.arms:
+            tables[arm.first.folder.parent, table_key(arm.first.outline)].append(arm)
+        self._tables = list(tables.values())
         self.update()
 
     @property
     def jobs(self) -> list[Job]:
         """Seed by seed, so that a sweep cut short has every method, and a busy hour slows them all alike."""
-        jobs = [arm.jobs[key] for arm in self.arms for key in arm.wanted]
-        return sorted(jobs, key=lambda job: (job.request.config.seed, job.request.config.data.fold or 0))
+
+        def turn(job: Job) -> tuple[int, ...]:
+            config = job.request.config
+            return not config.is_trial, config.seed, config.data.fold or 0
+
+        return sorted((arm.jobs[at] for arm in self.arms for at in arm.wanted if at in arm.jobs), key=turn)
 
     @property
     def total(self) -> int:
@@ -85,75 +66,119 @@ class Schedule:
         return [
             (job, error)
             for job in self.jobs
-            if (error := self.errors.get(job.folder)) and not (_is_trial(job) and isinstance(error, Diverged))
+            if (error := self.errors.get(job.folder))
+            and not (job.request.config.is_trial and isinstance(error, Diverged))
         ]
 
     @property
     def without_a_rate(self) -> list[Arm]:
-        """Those whose search has ended with no trial to choose."""
-        return [arm for arm in self.arms if arm.tune and not arm.searching and arm.winner is None]
+        """Those with a search that has ended with no trial to choose."""
+        return [arm for arm in self.arms if not arm.is_searching and len(arm.given) < len(arm.asked)]
+
+    @property
+    def beaten_trials(self) -> list[Job]:
+        """Those that have stopped at their cut, and will not go on."""
+        arms = (arm for arm in self.arms if not arm.is_searching)
+        return [arm.jobs[at] for arm in arms for at, stops in arm.wanted.items() if stops]
+
+    def rounds(self) -> list[tuple[list[Path], bool]]:
+        """Each table's jobs of one seed and fold: their folders, and whether all have ended."""
+        rounds: dict[tuple[int, Repeat], list[Job]] = defaultdict(list)
+        for number, table in enumerate(self._tables):
+            for arm in table:
+                for at in arm.wanted.keys() & arm.jobs.keys():
+                    rounds[number, at[1]] += [] if arm.jobs[at].request.config.is_trial else [arm.jobs[at]]
+        return [
+            ([j.folder for j in jobs], all(map(self.has_ended, jobs))) for jobs in rounds.values() if jobs
+        ]
 
     def has_ended(self, job: Job) -> bool:
-        """A failed job is tried again, except a trial that diverged, which is a result."""
-        return job.finished or job.folder in self.errors or (_is_trial(job) and job.diverged)
+        return job.had_ended or job.folder in self.errors
 
     def is_free(self, job: Job) -> bool:
         """Whether no other process has it, or has had it since it was checked."""
         return not (self._is_taken(job) or _has_changed(job))
 
     def catch_up(self) -> list[Job]:
-        """Look again at the jobs that other processes have let go. Returns those that they finished."""
+        """Look again at the jobs that other processes have let go. Returns those that they ended."""
         changed = [job for job in self.to_run if not self._is_taken(job) and _has_changed(job)]
-        again = {job.folder: job for job in checked([job.request for job in changed])} if changed else {}
-        for folder, job in again.items():
-            if job.request.config.force and finished_result(folder):
-                again[folder] = replace(job, finished=True)
+        again = {}
+        for job, fresh in zip(changed, checked([j.request for j in changed]) if changed else [], strict=True):
+            finished = fresh.finished or bool(job.request.config.force and finished_result(job.folder))
+            again[job.folder] = replace(fresh, finished=finished, stops_at_cut=job.stops_at_cut)
         for arm in self.arms:
-            arm.jobs = {key: again.get(job.folder, job) for key, job in arm.jobs.items()}
-        return [job for job in again.values() if job.finished]
+            arm.jobs = {at: again.get(job.folder, job) for at, job in arm.jobs.items()}
+        return [job for job in again.values() if job.had_ended]
 
     def _is_taken(self, job: Job) -> bool:
         return is_claimed(job.folder) or self._queue.ticket(job.folder) is not None
 
     def update(self) -> None:
-        """Take in the trials that have ended, and check the jobs that follow from them."""
-        tuned = [arm for arm in self.arms if arm.tune]
-        studies = {arm.first.folder.parent for arm in tuned}
-        runs = {study: without_repeats(*read_records(study)) for study in studies}
-        keys = {run: row_key(run.result) for found in runs.values() for run in found}
+        """Take in the jobs that have ended, and check those that follow from them."""
+        runs = self._runs() if any(arm.first.request.config.max_seeds for arm in self.arms) else {}
         while True:
-            for arm in tuned:
-                key, own = row_key(arm.first.outline), {job.folder for job in arm.jobs.values()}
-                in_study = runs[arm.first.folder.parent]
-                self._search(arm, [run for run in in_study if keys[run] == key or run.folder in own])
-            if not (new := [(arm, at) for arm in tuned for at in arm.wanted if at not in arm.jobs]):
+            for table in self._tables:
+                self._plan(table, runs)
+            if not (new := [(arm, at) for arm in self.arms for at in arm.wanted if at not in arm.jobs]):
                 return
             jobs = checked([arm.first.request.at(*at) for arm, at in new])
             for (arm, at), job in zip(new, jobs, strict=True):
-                arm.jobs[at] = job
+                arm.jobs[at] = replace(job, stops_at_cut=arm.wanted[at])
 
-    def _search(self, arm: Arm, runs: Sequence[Record]) -> None:
-        assert arm.tune
-        found = search(arm.first.outline.lr, arm.tune, partial(self._trial_has_ended, arm), runs)
-        arm.searching, arm.winner = not found.is_over, found.winner
-        arm.wanted = [(lr, arm.trial) for lr in found.rates]
-        if found.winner is not None:
-            arm.wanted += [
-                (found.winner, s) for s in sorted(arm.repeats) if (found.winner, s) not in arm.wanted
-            ]
+    def _runs(self) -> dict[Arm, list[Record]]:
+        """All that the study has of each arm's setting, so that the sweep sees what the report will."""
+        by_row = defaultdict(list)
+        for study in {arm.first.folder.parent for arm in self.arms}:
+            for run in without_repeats(*read_records(study)):
+                by_row[study, row_key(run.result)].append(run)
+        return {arm: by_row[arm.first.folder.parent, row_key(arm.first.outline)] for arm in self.arms}
 
-    def _trial_has_ended(self, arm: Arm, lr: float) -> bool:
-        return (job := arm.jobs.get((lr, arm.trial))) is not None and self.has_ended(job)
+    def _plan(self, table: Sequence[Arm], runs: Mapping[Arm, list[Record]]) -> None:
+        """The searches of a table come first, then the given seeds, and then any further ones."""
+        for arm in table:
+            self._search(arm)
+        is_searching = any(arm.is_searching for arm in table)
+        for arm in table:
+            arm.waiting = len(arm.asked) if is_searching else 0
+            arm.wanted |= {} if is_searching else dict.fromkeys(arm.given, False)
+        config = table[0].first.request.config
+        has_ended = not is_searching and all(self._ended(arm, at) for arm in table for at in arm.given)
+        if has_ended and config.max_seeds and not config.data.folds:
+            entries = {arm: Entry(arm.name, runs[arm]) for arm in table}
+            rates = {arm: entry.lr for arm, entry in entries.items() if entry.lr is not None}
+            further = further_seeds(
+                {arm: {repeat.seed: run for repeat, run in entries[arm].runs.items()} for arm in rates},
+                sorted({repeat.seed for arm in table for _, repeat in arm.asked}),
+                config.max_seeds,
+                config.margin,
+                lambda arm, seed: self._ended(arm, (rates[arm], Repeat(seed))),
+            )
+            for arm, seeds in further.items():
+                arm.wanted |= {(rates[arm], Repeat(seed)): False for seed in seeds}
+
+    def _search(self, arm: Arm) -> None:
+        """Each fold has a search of its own, which sees none of its test rows."""
+        arm.wanted = {}
+        for fold in dict.fromkeys(repeat.fold for _, repeat in arm.asked) if arm.tune else []:
+            found = search(arm.first.outline.lr, arm.tune or 0, partial(self._standing, arm, fold))
+            arm.searches[fold] = found
+            arm.wanted |= {(each.lr, Repeat(each.seed, fold)): each.stops_at_cut for each in found.trials}
+
+    def _standing(self, arm: Arm, fold: int | None, trial: Trial) -> Standing | None:
+        """None until the trial has come so far. To ask for its end lets it go on from its cut."""
+        at = trial.lr, Repeat(trial.seed, fold)
+        if (trial, fold) in arm.standings or not (job := arm.jobs.get(at)):
+            return arm.standings.get((trial, fold))
+        if job.stops_at_cut and not trial.stops_at_cut:
+            self.errors.pop(job.folder, None)
+            job = arm.jobs[at] = replace(job, stops_at_cut=False, earlier=read_result(job.folder))
+        if self.has_ended(job):
+            arm.standings[trial, fold] = standing_of(job.folder, trial)
+        return arm.standings.get((trial, fold))
+
+    def _ended(self, arm: Arm, at: Place) -> bool:
+        return at in arm.jobs and self.has_ended(arm.jobs[at])
 
 
 def _has_changed(job: Job) -> bool:
     return read_result(job.folder) != job.earlier
-
-
-def _trial(job: Job) -> Repeat:
-    return Repeat(TRIAL_SEED, 0 if job.request.config.data.folds else None)
-
-
-def _is_trial(job: Job) -> bool:
-    config = job.request.config
-    return bool(config.tune) and (config.seed, config.data.fold) == _trial(job)

@@ -12,19 +12,20 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from pet.config.schema import Config
+from pet.config.schema import Config, seconds_in
 from pet.errors import PetError, UserError, did_you_mean
 from pet.files import fingerprint
 from pet.hardware.team import launched
 from pet.logs import job_log
 from pet.runs import folder as run_folder
-from pet.runs.attempts import record_failure
+from pet.runs.attempts import Order, drop_checkpoints, record_failure
 from pet.runs.locks import Busy
+from pet.signals import limited_to
 from pet.study.comparison import compare
 from pet.study.forms import write_report
 from pet.study.forms.tracking import track_summary
 from pet.study.records import read_records
-from pet.sweep.display import Progress, show_fetched, show_plan, what_failed
+from pet.sweep.display import Progress, show_fetched, show_plan, show_time_is_up, what_failed
 from pet.sweep.jobs import Job, checked
 from pet.sweep.launcher import Local
 from pet.sweep.requests import Request, requests_of
@@ -34,6 +35,9 @@ from pet.sweep.task_function import TaskFunction
 from pet.terminal.console import MessageHandler, err, out
 from pet.terminal.progress import working_on
 from pet.terminal.report import show_report
+
+# Of a time limit, this much is kept for the running jobs to save, and for the report.
+_SECONDS_TO_END = 30
 
 
 def sweep(
@@ -45,14 +49,15 @@ def sweep(
 ) -> None:
     if launched().size > 1:
         raise UserError("A sweep starts its own processes. Run it without torchrun, and with hardware=ddp.")
+    began = time.monotonic()
     with job_log(MessageHandler()):
         requests = requests_of(task_function.command, params, arguments, context)
         if task_function.fetching:
             show_fetched(checked([replace(request, cluster_gpus=math.inf) for request in requests]))
             return
         _check_baseline(requests)
-        side_by_side = requests[0].config.jobs
-        view: dict[Path, str] = {}
+        side_by_side, time_limit = requests[0].config.jobs, requests[0].config.time_limit
+        view: dict[Path, Order] = {}
         runner, gpus = _runner(context, replace(task_function, sweep=view), node, side_by_side)
         err.print("Checking the jobs.")
         schedule = Schedule(checked([replace(request, cluster_gpus=gpus) for request in requests]))
@@ -61,11 +66,22 @@ def sweep(
         if dry_run:
             out.print("Dry run: nothing was trained.")
             return
-        _Rounds(schedule, Progress(schedule, side_by_side), view).run(runner)
-        for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
-            _report(folder, config, is_new=bool(schedule.errors))
+        rounds = _Rounds(schedule, Progress(schedule, side_by_side), view)
+        with limited_to(None if time_limit is None else _seconds_to_train(time_limit, began)):
+            rounds.run(runner)
+        if rounds.are_over or any(is_complete for _, is_complete in schedule.rounds()):
+            early = {folder for own, is_complete in schedule.rounds() if not is_complete for folder in own}
+            for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
+                _report(folder, config, early, is_new=bool(schedule.errors))
+        if not rounds.are_over:
+            show_time_is_up(schedule, time_limit)
     if failures := what_failed(schedule):
         raise PetError(failures)
+
+
+def _seconds_to_train(time_limit: str | float, began: float) -> float:
+    seconds = seconds_in(time_limit)
+    return seconds - min(_SECONDS_TO_END, seconds / 3) - (time.monotonic() - began)
 
 
 def _runner(
@@ -96,7 +112,8 @@ def _runner(
 class _Rounds:
     schedule: Schedule
     progress: Progress
-    view: dict[Path, str]  # The SweepView that goes to each job.
+    view: dict[Path, Order]  # The SweepView that goes to each job.
+    are_over: bool = False
 
     def run(self, runner: Runner) -> None:
         """What another process has is left to it. If that one dies, a later round takes the job over."""
@@ -107,12 +124,16 @@ class _Rounds:
                 self.ended(job, None, None)
             if len(left := schedule.to_run) < len(waiting):
                 schedule.update()
+                for job in schedule.beaten_trials:
+                    if not job.request.config.train.keep_checkpoints:
+                        drop_checkpoints(job.folder)
             elif not any(map(schedule.is_free, left)):
                 self.progress.waiting(len(left))
                 time.sleep(1)
+        self.are_over = True
 
     def beginning(self, jobs: Sequence[Job]) -> int:
-        self.view.update({job.folder: fingerprint([job.earlier]) for job in jobs})
+        self.view.update({job.folder: Order(fingerprint([job.earlier]), job.stops_at_cut) for job in jobs})
         return self.progress.beginning(jobs)
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
@@ -136,19 +157,19 @@ def _check_baseline(requests: Sequence[Request]) -> None:
             )
 
 
-def _report(folder: Path, config: Config, is_new: bool) -> None:
+def _report(folder: Path, config: Config, early: set[Path], is_new: bool) -> None:
     """Over the whole study, so that a sweep's methods are compared with those of earlier ones."""
     with working_on("Writing the report"):
         if not folder.is_dir():  # Every job failed to make it.
             return
         try:
-            comparison = compare(folder, config.baseline, config.margin)
+            comparison = compare(folder, config.baseline, config.margin, early)
         except UserError as error:
             if config.baseline is None:
                 err.print(f"There is no report. {error}", style="yellow")
                 return
             err.print(f"The report compares all pairs. {error}", style="yellow")
-            return _report(folder, replace(config, baseline=None), is_new)
+            return _report(folder, replace(config, baseline=None), early, is_new)
         page = write_report(comparison)
         if is_new or not (folder / "wandb").exists():
             track_summary(comparison, config)

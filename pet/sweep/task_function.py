@@ -25,7 +25,7 @@ class TaskFunction:
         try:
             config = to_config(node, self.command)
             overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
-            arguments = as_typed(self.command, overrides, tuned=config.tune is not None)
+            arguments = as_typed(self.command, overrides, config.policies)
             if self.sweep is not None:
                 run_config(config, arguments, self.sweep)
             else:

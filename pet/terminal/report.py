@@ -8,7 +8,6 @@ from rich.text import Text
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.forms.table import Table
-from pet.study.verdict import across_tasks
 from pet.terminal.console import columns, out
 
 _WIDEST = 110
@@ -35,15 +34,13 @@ def show_report(comparison: Comparison, page: Path) -> None:
         _heading("Warnings")
         for warning in [*comparison.warnings, *tables.skipped(comparison)]:
             _paragraph(warning, "- ", "yellow")
-    for verdict in comparison.verdicts:
+    for verdict in [*comparison.verdicts, *comparison.overall]:
         _heading(f"Verdict on {verdict.title}")
         _paragraph(verdict.headline, style="bold")
         for reason in verdict.reasons:
             _paragraph(reason, "- ")
-        out.print(f"  {verdict.command}", style="cyan")
-    for standings in comparison.standings:
-        out.print()
-        _paragraph(across_tasks(standings))
+        if verdict.command:
+            out.print(f"  {verdict.command}", style="cyan")
     out.print(Text.assemble("\nReport: ", (str(page), "bold")))
 
 

@@ -20,7 +20,7 @@ from pet.errors import Diverged, PetError
 from pet.hardware.allocator import give_back_memory, reusing_memory
 from pet.logs import log
 from pet.methods import Method, Phase
-from pet.metrics import load_libraries
+from pet.metrics import is_collapsed, load_libraries
 from pet.models.model import Model
 from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
@@ -56,6 +56,8 @@ class Trainer:
     train: Sequence[Examples]  # Of each task, as is the next.
     validation: Sequence[Examples]
     watchers: Sequence[Callable[[Event], None]]
+    stops_at_cut: bool = False  # Then it saves there, and a later attempt may go on.
+    has_stopped: bool = field(default=False, init=False)
     outcome: Outcome = field(default_factory=Outcome, init=False)
     _running: Running = field(init=False)
     _unread: list[Tensor] = field(default_factory=list, init=False)  # The latest steps' losses.
@@ -87,6 +89,8 @@ class Trainer:
                 saved = None
             with self._prepacked():
                 self._run(self._running)
+            if self.has_stopped:
+                break
             if not phase.selectable:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
                 del phase, self._running
@@ -157,6 +161,11 @@ class Trainer:
                     f"Stopping early at step {running.step}: validation has not improved (train.patience)."
                 )
                 break
+            if self.stops_at_cut and phase.selectable and running.step >= (self.recipe.cut or 0):
+                self.has_stopped = True
+                if not self.checkpoints.has(running.number, running.step):
+                    self._save(running)
+                break
             self._step(running, batches)
             self.pause()
 
@@ -217,17 +226,20 @@ class Trainer:
         optimizer.zero_grad()
 
     def _validates(self, running: Running) -> bool:
-        is_time = running.step % self.recipe.eval_every == 0 or running.step == running.phase.steps
+        is_time = running.step % self.recipe.eval_every == 0 or running.step in (
+            running.phase.steps,
+            self.recipe.cut,
+        )
         return running.phase.selectable and is_time
 
     def _validate(self, running: Running) -> None:
         each = []
         for task, examples in zip(self.tasks, self.validation, strict=True):
             names = task.metrics_while_training(running.selection.metric)
-            each.append(
-                evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names).metrics
-            )
-        metrics = self.team.leaders(self.tasks.in_one(each))
+            each.append(evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names))
+        metrics = self.team.leaders(self.tasks.in_one([found.metrics for found in each]))
+        if running.step == self.recipe.cut:
+            metrics["collapsed"] = float(all(is_collapsed(found.predictions) for found in each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
             raise Diverged(running.step)

@@ -17,6 +17,8 @@ _SCRATCH_LR = 3e-4
 # (Yang et al. 2022, "Tensor Programs V"), so they are scaled, though no further than for the `tiny` preset.
 _REFERENCE_WIDTH = 768
 _NARROWEST = 128
+# The share of its steps that every tuning trial takes. `experiments/tuning.py` replays curves to judge it.
+_CUT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recipe:
     patience: int | None
     min_steps: int
     select: Select
+    cut: int | None  # The step after which a tuning trial is validated, to be compared with the others.
 
     @property
     def optimizer(self) -> OptimizerConfig:
@@ -113,6 +116,7 @@ def make_recipe(config: Config, method: Method, train_rows: Sequence[int], width
         patience=train.patience,
         min_steps=train.min_steps,
         select=train.select,
+        cut=_round_up(_CUT * steps) if config.is_trial else None,
     )
 
 

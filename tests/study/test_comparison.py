@@ -38,7 +38,9 @@ def test_a_clear_win(tmp_path):
 
 def test_the_method_and_the_run_are_chosen_on_validation_whatever_the_test_rows_say(tmp_path):
     write_runs(tmp_path, "lora", [0.9, 0.9, 0.9], validation=0.6)
-    runs = [write_run(tmp_path, "sam", n, 0.7 - n / 400, validation=v) for n, v in enumerate([0.6, 0.8, 0.7])]
+    runs = [
+        write_run(tmp_path, "sam", n, 0.7 - n / 400, validation=v) for n, v in enumerate([0.69, 0.71, 0.7])
+    ]
     [verdict] = pet.compare(tmp_path).verdicts
     assert (verdict.method, verdict.run) == ("sam", runs[1])
     assert verdict.command == f"pet predict {runs[1]} rows.jsonl"
@@ -51,7 +53,7 @@ def test_a_poor_row_with_few_seeds_does_not_change_the_choice_between_the_others
     write_runs(tmp_path, "full", [0.6] * 2)
     assert only(tmp_path)[0].recommended.label == "lora"
     write_run(tmp_path, "lucky", test=0.99)
-    assert "lucky has the best mean there, but from one seed." in only(tmp_path)[1]
+    assert "lucky has the best mean on validation, but from one seed." in only(tmp_path)[1]
 
 
 def test_a_model_that_gives_one_answer_is_not_recommended(tmp_path):
@@ -59,7 +61,7 @@ def test_a_model_that_gives_one_answer_is_not_recommended(tmp_path):
         write_runs(tmp_path, method, [0.5] * 2, wrong=range(0, 400, 2))
     verdict = only(tmp_path)[1]
     assert verdict.startswith("Take none yet")
-    assert "ties there with sam" in verdict
+    assert "ties with sam on validation" in verdict
 
 
 def test_a_tie_needs_many_rows_and_then_names_the_cheaper_method(tmp_path):
@@ -69,23 +71,32 @@ def test_a_tie_needs_many_rows_and_then_names_the_cheaper_method(tmp_path):
     contest, verdict, _ = only(tmp_path / "100")
     high = contest.differences["full", "lora"].interval[1]
     assert "equivalent" not in verdict
-    assert "the test set is too small" in verdict
-    assert f"lora trains 1,000 values instead of 200,000, but might lose up to {high:.1f} points" in verdict
+    assert "The test set is too small" in verdict
+    assert (
+        f"lora trains 1,000 parameters instead of 200,000, but might lose up to {high:.1f} points" in verdict
+    )
     assert "Take lora if cost matters" in only(tmp_path / "4000")[1]
-    assert "It is equivalent to lora" in only(tmp_path / "100", margin=5)[1]
+    assert "Take full; lora would do as well." in only(tmp_path / "100", margin=5)[1]
+
+
+def test_a_cheaper_method_need_not_be_equivalent_to_be_shown_to_lose_little(tmp_path):
+    write_runs(tmp_path, "full", [0.8] * 3, rows=4000, validation=0.9, trainable=200_000)
+    write_runs(tmp_path, "lora", [0.806] * 3, rows=4000, wrong=range(124, 900))
+    contest, verdict, _ = only(tmp_path)
+    assert contest.differences["full", "lora"].outcome == "unresolved"
+    assert "Take lora if cost matters: it trains 1,000 parameters instead of 200,000, and is shown" in verdict
 
 
 def test_noisy_seeds_ask_for_more_and_one_seed_cannot_judge(tmp_path):
     write_runs(tmp_path / "three", "lora", [0.86, 0.80, 0.89], rows=2000)
     write_runs(tmp_path / "three", "sam", [0.80] * 3, rows=2000)
     verdict = only(tmp_path / "three")[1]
-    assert "seeds could settle it" in verdict
-    assert "So few seeds make wide intervals" in verdict
+    assert "seeds could settle this" in verdict
     write_run(tmp_path / "one", "lora", test=0.95)
     write_run(tmp_path / "one", "sam", test=0.55)
     contest, verdict, _ = only(tmp_path / "one")
     assert contest.differences["lora", "sam"].outcome == "unresolved"
-    assert "With one seed, pet can't judge" in verdict
+    assert "A difference can't be judged on one seed. Add seeds" in verdict
 
 
 def test_many_rivals_on_few_seeds_are_named_together(tmp_path):
@@ -93,10 +104,8 @@ def test_many_rivals_on_few_seeds_are_named_together(tmp_path):
     for method in ("sam", "ia3", "dora", "vera"):
         write_runs(tmp_path, method, [0.80, 0.81, 0.80])
     contest, verdict, _ = only(tmp_path)
-    low, high = contest.differences["lora", "vera"].interval
-    assert verdict.startswith("Take lora, though it is not shown to be better than any other method.")
-    assert f"vera +0.7 ({low:+.1f} to {high:+.1f})." in verdict
-    assert verdict.count("unresolved") == 1
+    assert verdict.startswith("Take lora, though it is not shown to be better than the other 4 methods.")
+    assert len(pet.compare(tmp_path).verdicts[0].reasons) <= 3
     cures = {row[-1] for row in tables.pairs(contest).rows if "lora" in row}
     assert cures == {"more seeds and test rows"}
 
@@ -124,13 +133,14 @@ def test_the_choices_intervals_are_corrected_for_its_rivals_in_its_own_table_alo
         write_runs(tmp_path, method, [0.7] * 5, task="wnli")
     assert width("a", "b") == alone
     write_runs(tmp_path, "c", [0.6] * 5)
+    write_runs(tmp_path, "d", [0.5] * 5)
     # The same number of rows set a apart from b as b from c.
-    assert alone < width("a", "b") == width("a", "b", baseline="b") < width("b", "c")
-    assert width("b", "c", baseline="b") == pytest.approx(width("a", "b"))
+    assert alone < width("a", "b") == width("a", "b", baseline="b") < width("b", "c", baseline="b")
+    assert width("b", "c", baseline="b") < width("b", "c")
     with_baseline = pet.compare(tmp_path, baseline="b").contests[0].differences
-    assert {*with_baseline} == {("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")}
-    with pytest.raises(pet.UserError, match="The choices are a, b, c"):
-        pet.compare(tmp_path, baseline="d")
+    assert {*with_baseline} == {pair for other in "acd" for pair in [("b", other), (other, "b")]}
+    with pytest.raises(pet.UserError, match="The choices are a, b, c, d"):
+        pet.compare(tmp_path, baseline="e")
 
 
 @pytest.mark.parametrize("baseline", [None, "head"])
@@ -147,7 +157,7 @@ def test_the_verdict_has_the_methods_that_could_be_best_and_the_most_that_the_ch
     assert (verdict.method, verdict.shortlist, verdict.regret) == ("lora", ["lora", "sam"], -lead.interval[0])
     assert (
         f"The best method is lora or sam. Taking lora loses at most {verdict.regret:.1f}"
-        in verdict.reasons[0]
+        in verdict.reasons[1]
     )
 
 
@@ -210,6 +220,14 @@ def test_other_test_rows_make_another_table(tmp_path):
     assert titles == {"rte with base, 100 test rows", "rte with base, 200 test rows"}
 
 
+def test_runs_with_other_validation_rows_are_not_ranked_together(tmp_path):
+    for method in ("lora", "sam"):
+        write_run(tmp_path, method, spec_data={"rows": {"validation": method, "test": "the same"}})
+    contests = pet.compare(tmp_path).contests
+    assert sorted(map(labels, contests)) == [["lora"], ["sam"]]
+    assert all("validation rows" in contest.title for contest in contests)
+
+
 def test_standings_cover_the_tasks_that_all_methods_have(tmp_path):
     scores = {"one": (0.9, 0.8, 0.7), "two": (0.6, 0.7, 0.7), "partial": (0.5, 0.9)}
     for task, row in scores.items():
@@ -243,17 +261,34 @@ def test_a_loss_is_better_when_lower_and_is_not_averaged_with_accuracy(tmp_path)
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"trainable": 5000}, "budgets are unequal. Trainable values: lora 1,000; sam 5,000"),
+        ({"trainable": 5000}, "budgets are unequal. Trainable parameters: lora 1,000; sam 5,000"),
         ({"budgets": [{"asked": "1%", "share_used": 0.5, "fit": "at_ceiling"}]}, "sam (50% of 1%)"),
         ({"environment": {"versions": {"torch": "2.11"}}}, "torch 2.11 and 2.13"),
         ({"wrong": range(0, 400, 2)}, "collapsed to one class or value for every test row: sam (seed 0,1)"),
         ({"curve": [0.6, 0.7, 0.8]}, "still improving at their last step: sam (seed 0,1)"),
+        ({"truncated": {"validation": 100, "test": 140}}, "30% of the rows were truncated"),
+        ({"line": lambda row: {"cut_off": True} if row < 80 else {}}, "cut off for sam (20%)"),
     ],
 )
 def test_warnings(tmp_path, changes, expected):
     write_runs(tmp_path, "lora", [0.8] * 2)
     write_runs(tmp_path, "sam", [0.8] * 2, **changes)
     assert expected in only(tmp_path)[2]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"trainable": 10, "has_size": False},
+        {"trainable": 10, "budgets": [{"asked": "1%", "share_used": 0.01, "fit": "no_knob"}]},
+        {"truncated": {"validation": 2, "test": 1}},
+        {"environment": {"device": "GPU"}},
+    ],
+)
+def test_what_changes_no_conclusion_is_no_warning(tmp_path, changes):
+    write_runs(tmp_path, "lora", [0.8] * 2)
+    write_runs(tmp_path, "bitfit", [0.8] * 2, **changes)
+    assert only(tmp_path)[2] == ""
 
 
 def test_unequal_seeds_and_tuning_are_named_but_an_extended_search_is_equal_effort(tmp_path):
@@ -274,9 +309,9 @@ def test_times_come_only_from_like_hardware_and_load(tmp_path):
     write_run(tmp_path, "sam", 1, seconds=200, environment=usual | {"load": 0.5})
     write_run(tmp_path, "sam", 2, seconds=150, environment=usual | {"threads": 1})
     write_run(tmp_path, "full", seconds=5, environment=usual | {"device": "GPU"})
-    contest, _, warnings = only(tmp_path)
+    contest = only(tmp_path)[0]
     assert {entry.label: entry.seconds for entry in contest.entries} == {"lora": 60, "sam": 80, "full": None}
-    assert "leave out 3 runs on CPU, 1 thread, or under another load, or on GPU" in warnings
+    assert "leave out 3 runs on other hardware or under other load" in tables.scores(contest).note
 
 
 def test_failures_are_shown_and_a_method_that_diverges_is_not_recommended(tmp_path):

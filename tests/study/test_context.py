@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 import pet
 from pet.study.forms import page
 from pet.study.forms.diagnosis import diagnoses
+from pet.study.forms.plots import plots_of
 from tests.samples import read_jsonl
 from tests.tables import custom, tickets, write_csv
 
@@ -70,7 +71,9 @@ def test_it_shows_each_class_the_confusions_and_the_surest_errors_as_text(finish
     assert not any(
         "<script>" in form or " \\input{" in form for form in (html.replace("\\input", ""), markdown, latex)
     )
-    assert start not in page.render(comparison, texts=False), "that is the page which goes to wandb"
+    assert start not in page.render(comparison, plots_of(comparison), texts=False), (
+        "that is the page which goes to wandb"
+    )
     command("report", run.path.parent, "--no-texts")
     files = [path.read_text() for path in run.path.parent.glob("re*.*")]
     assert [(start in text, "Confusion matrix" in text) for text in files].count((False, True)) == 3

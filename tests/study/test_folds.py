@@ -1,6 +1,7 @@
 """Cross-validation, from the command to the interval."""
 
 import csv
+import shlex
 
 import numpy as np
 import pytest
@@ -15,10 +16,10 @@ from tests.tables import custom, tickets, write_csv
 LORA, SAM = [0.80, 0.85, 0.78, 0.90, 0.82], [0.78, 0.80, 0.77, 0.86, 0.80]
 
 
-def write_folds(root, method, tests, seed=0):
-    for fold, test in enumerate(tests):
+def write_folds(root, method, tests, seed=0, validations=(None,) * 5, **changes):
+    for fold, (test, validation) in enumerate(zip(tests, validations, strict=False)):
         spec = {"spec_data": {"folds": 5, "fold": fold}, "spec_train": {"steps": 30 + fold % 2}}
-        write_run(root, method, seed, test, rows=1000, fold=fold, **spec)
+        write_run(root, method, seed, test, validation, rows=1000, fold=fold, **spec, **changes)
 
 
 def test_methods_are_paired_by_fold_with_nadeau_and_bengios_variance_and_seeds_add_no_samples(tmp_path):
@@ -33,6 +34,17 @@ def test_methods_are_paired_by_fold_with_nadeau_and_bengios_variance_and_seeds_a
         assert contest.recommended.repeats == ["5 folds", "5 folds and 2 seeds"][seed]
     assert stats.ttest_rel(LORA, SAM).pvalue < 0.04, "as independent seeds, the folds would show a difference"
     assert (difference.outcome, tables.pairs(contest).rows[0][-1]) == ("unresolved", "more rows")
+
+
+def test_each_fold_chooses_its_rate_and_its_method_on_its_own_validation_rows(tmp_path):
+    write_folds(tmp_path, "lora", [0.9] * 5, validations=[0.9, 0.9, 0.9, 0.7, 0.7], lr=0.1)
+    write_folds(tmp_path, "lora", [0.6] * 5, validations=[0.7, 0.7, 0.7, 0.75, 0.75], lr=0.2)
+    write_folds(tmp_path, "sam", [0.5] * 5, validations=[0.6, 0.6, 0.6, 0.6, 0.8])
+    [contest], [verdict] = (comparison := pet.compare(tmp_path)).contests, comparison.verdicts
+    assert [run.result.lr for run in contest.recommended.runs.values()] == [0.1, 0.1, 0.1, 0.2, 0.2]
+    assert contest.recommended.test.mean == pytest.approx((3 * 90 + 2 * 60) / 5)
+    assert f"accuracy of {(3 * 90 + 60 + 50) / 5}, which comes of choosing inside each" in verdict.reasons[0]
+    assert "(lora in 4 and sam in 1)" in verdict.reasons[0]
 
 
 def test_missing_folds_are_named_and_runs_without_folds_have_their_own_table(tmp_path):
@@ -74,11 +86,14 @@ def test_each_fold_is_a_run_from_fresh_weights_and_a_given_test_set_is_reported_
 
 
 @pytest.mark.thorough
-def test_rates_are_tried_on_the_first_fold_and_the_others_run_side_by_side_with_the_winner(sweep, study):
-    sweep("data.folds=3", "tune=2", "jobs=2")
+def test_each_fold_has_its_own_search_for_a_rate(sweep, study, command):
+    assert "max_seeds adds nothing" in sweep("data.folds=2", "tune=2", "jobs=2", "max_seeds=3").err
     [entry] = pet.compare(study).contests[0].entries
-    assert [repeat.fold for repeat in entry.runs] == [0, 1, 2]
-    assert {run.result.fold for lr, runs in entry.trials.items() if lr != entry.lr for run in runs} == {0}
+    assert [*entry.runs] == [(0, 0), (0, 1)]
+    for (_, fold), run in entry.runs.items():
+        assert run.result.lr in {trial.result.lr for trial in entry.trials if trial.result.fold == fold}
+    for line in tables.command(entry).splitlines():
+        assert "already finished" in command(*shlex.split(line)[1:])
 
 
 def test_mistakes_are_explained(refusal):

@@ -8,10 +8,12 @@ import re
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+import pet
 from pet.cli.main import main
 from pet.study.forms.plots import pareto_front
 from tests.studies import write_failure, write_run, write_runs, write_varied_study
@@ -36,7 +38,8 @@ def test_the_terminal_ends_with_the_verdict_and_the_page_and_needs_no_torch(tmp_
     script = "import sys; sys.modules['torch'] = None; from pet.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-c", script, "report", tmp_path, "baseline=sam", "--margin", "2"]
     lines = [" ".join(line.split()) for line in subprocess.check_output(command, text=True).splitlines()]
-    assert "lora 3 81.0 81.0 1.0 78.5 to 83.5 1,000 0.001 60 s 900 MB 1.0 MB" in lines
+    low, high = pet.compare(tmp_path).contests[0].entries[0].interval
+    assert f"lora 3 81.0 81.0 1.0 {low:.1f} to {high:.1f} 1,000 0.001 60 s 900 MB 1.0 MB" in lines
     assert "Take lora: it is better than every other method." in lines
     assert lines[-3].startswith("pet predict ")
     assert lines[-1] == f"Report: {tmp_path / 'report.html'}"
@@ -98,10 +101,39 @@ def test_the_latex_is_ascii_with_the_users_text_escaped(study):
     assert text.count(r"\toprule") == text.count(r"\bottomrule") == 14
 
 
+def test_every_figure_is_a_pdf_and_an_svg_beside_a_table_to_input(study):
+    pdfs, svgs = ({path.stem for path in (study / "figures").glob(f"*.{end}")} for end in ("pdf", "svg"))
+    assert pdfs == svgs > {"rte-with-1-1-b-x-2-a-1-differences"}
+    assert len(pdfs) == (study / "report.html").read_text().count("<svg")
+    curves = ElementTree.parse(study / "figures" / "rte-with-1-1-b-x-2-a-1-curves.svg")
+    assert {ODD, "head"} < {text.text for text in curves.iterfind(".//{*}text")}
+    assert not any(b"/Type3" in path.read_bytes() for path in (study / "figures").glob("*.pdf"))
+    _, opening, *rows = (study / "figures" / "table.tex").read_text(encoding="ascii").splitlines()
+    heads = [
+        next(e for e in contest.entries if e.label == "head").test for contest in pet.compare(study).contests
+    ]
+    assert opening == r"\begin{tabular}{lrr}"
+    assert "head & " + " & ".join(rf"{mean:.1f} $\pm$ {sd:.1f}" for mean, sd in heads) + r" \\" in rows
+
+
+def test_figures_replace_only_pets_own_files_and_draw_the_baselines(command, tmp_path):
+    scores = {split: {"accuracy": 0.75} for split in ("validation", "test")}
+    write_run(tmp_path, curve=[], baselines={"tfidf": {"name": "TF-IDF", "rows": 9, "metrics": scores}})
+    command("report", tmp_path)
+    pdf, svg = (tmp_path / "figures" / f"rte-with-base-seeds.{end}" for end in ("pdf", "svg"))
+    assert all("TF-IDF" in path.read_text() for path in tmp_path.glob("figures/*.svg"))
+    svg.write_text("mine")
+    before = pdf.read_bytes()
+    write_run(tmp_path, seed=1, curve=[])
+    command("report", tmp_path)
+    assert (svg.read_text(), pdf.read_bytes() == before) == ("mine", False)
+
+
 def test_the_page_has_every_part_in_order_and_refers_to_nothing_outside(study):
     page = (study / "report.html").read_text()
     parts = [
         "Verdict",
+        "worse or better than the choice",
         "cut short",
         "Every seed",
         "Learning curves",
@@ -119,7 +151,7 @@ def test_the_page_has_every_part_in_order_and_refers_to_nothing_outside(study):
 
 
 MEASURE = """<iframe src="report.html" style="width: {width}px; border: 0" onload="
-const page = contentDocument, boxes = [...page.querySelectorAll('svg')].map(e => e.getBoundingClientRect());
+const page = contentDocument, boxes = [...page.querySelectorAll('.plots svg')].map(e => e.getBoundingClientRect());
 const outside = [...page.querySelectorAll('svg text')].filter(text => {{
   const a = text.getBoundingClientRect(), b = text.closest('svg').getBoundingClientRect();
   return a.left < b.left - 1 || a.right > b.right + 1 || a.top < b.top - 1 || a.bottom > b.bottom + 1;

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import sacrebleu
+from scipy import stats
 
 import pet
 from pet.metrics import score
@@ -43,7 +44,7 @@ def test_the_interval_of_bleu_is_that_of_resampling_the_corpus(tmp_path):
         )
         gaps.append(first.score - second.score)
     low, high = pet.compare(tmp_path).contests[0].differences["lora", "sam"].interval
-    assert high - low == pytest.approx(2 * 1.96 * np.std(gaps), rel=0.2)
+    assert high - low == pytest.approx(2 * stats.norm.isf(0.025 / 2) * np.std(gaps), rel=0.15)
 
 
 @pytest.mark.thorough

@@ -50,6 +50,8 @@ def test_a_sweep_plans_runs_reports_and_then_runs_only_what_is_missing(sweep, st
         ("peft=glob(zz*)", "gives no value"),
         ("peft=head,lora baseline=lroa", "Did you mean lora?"),
         ("tune=3 optimizer.lr=0.1,0.2", "centre of the search"),
+        ("tune=3 seed=0,1000000", "kept for the trials"),
+        ("time_limit=30", "Give it with units"),
         ("peft=head,lora baseline=head,lora", "baseline holds for the whole sweep"),
     ],
 )
@@ -90,49 +92,6 @@ def test_a_jobs_numbers_do_not_depend_on_the_jobs_before_it(sweep, odd, run, tmp
     assert peaks[0] - peaks[1] > 10 * abs(peaks[1] - peaks[2])
 
 
-def test_tuning_tries_rates_on_seed_0_and_runs_the_other_seeds_with_the_winner(sweep, study):
-    # From the second rate up, training diverges.
-    settings = [
-        "task=stsb",
-        "optimizer=sgd",
-        "optimizer.lr=0.3",
-        "train.max_grad_norm=null",
-        "train.epochs=6",
-    ]
-    settings += ["peft=head", "tune=5", "seed=0,1"]
-    assert "6 jobs: 0 already finished, 6 to run. Tuning may add up to 2 more." in sweep(*settings).err
-    trials = {r["spec"]["optimizer"]["lr"]: r for r in results(study) if r["seed"] == 0}
-    assert {0.03333, 0.1, 0.3, 0.9, 2.7} <= {*trials}
-    assert trials[2.7]["diverged"]
-    scores = {
-        lr: r["metrics"]["validation"]["pearson"] for lr, r in trials.items() if r["status"] == "finished"
-    }
-    [second] = [r for r in results(study) if r["seed"] == 1]
-    [entry] = pet.compare(study).contests[0].entries
-    assert second["spec"]["optimizer"]["lr"] == max(scores, key=scores.get) == entry.lr
-    assert pet.run(*second["command"][1:]).result == second
-
-    before = stamps(study)
-    assert ", 0 to run.\n" in sweep(*settings).err
-    assert ", 1 to run.\n" in sweep(*settings, "seed=0,1,2", "dry_run=true").out
-    assert stamps(study) == before
-
-
-@pytest.mark.thorough
-def test_a_search_in_which_every_trial_diverges_says_so_and_is_not_repeated(sweep):
-    settings = ["task=stsb", "peft=head", "optimizer=sgd", "optimizer.lr=1e30", "tune=2", "seed=0,1"]
-    assert "No trial of peft=head gave a result" in sweep(*settings, status=1).err
-    assert "4 jobs: 4 already finished, 0 to run.\n" in sweep(*settings, status=1).err
-
-
-@pytest.mark.thorough
-def test_a_model_that_has_moved_keeps_its_trials_and_its_row(sweep, study, model_folder, tmp_path):
-    sweep("tune=1")
-    sweep("tune=1", "seed=0,1", f"model={shutil.copytree(model_folder(), tmp_path / 'moved')}")
-    [contest] = pet.compare(study).contests
-    assert [seeds_of(entry) for entry in contest.entries] == [[0, 1]]
-
-
 @pytest.mark.thorough
 def test_rows_are_named_as_they_were_asked_for_on_every_task(sweep, study):
     sweep("task=rte,stsb", "peft=lora", "budget=3%,9%", "train.epochs=0.1,0.3")
@@ -143,10 +102,6 @@ def test_rows_are_named_as_they_were_asked_for_on_every_task(sweep, study):
 
 def test_starting_from_earlier_weights_can_be_compared_with_not_doing_so(sweep, run):
     assert "2 jobs" in sweep(f"init_from=null,{run('task=stsb').path}", "dry_run=true").out
-
-
-def test_tuning_needs_a_sweep(refusal):
-    assert "Add -m" in refusal("tune=3")
 
 
 @pytest.mark.thorough

@@ -35,6 +35,7 @@ def _row(comparison: Comparison, run: Record, reported: bool, metric_names: list
         "lr": result.lr,
         "status": result.status,
         "reported": reported,
+        "trial": result.is_trial,
         "metric": result.metric,
         **{split: metrics.get(f"{split}/{result.metric}") for split in ("validation", "test")},
         **{name: metrics.get(name) for name in metric_names},

@@ -5,7 +5,7 @@ import unicodedata
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.forms.diagnosis import diagnoses
-from pet.study.forms.table import Table
+from pet.study.forms.table import SIGNATURE, Table
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=2cm]{geometry}
@@ -42,20 +42,34 @@ def render(comparison: Comparison) -> str:
     return "\n\n".join([*parts, r"\end{document}"]) + "\n"
 
 
+def render_for_a_paper(comparison: Comparison) -> str:
+    """A bare tabular, so that the paper gives it its caption and its place."""
+    each = tables.for_a_paper(comparison)
+    note = "Test scores, as the mean and standard deviation over seeds or folds. It needs booktabs."
+    return "\n".join([f"% {SIGNATURE}. {note}", *_tabular(each, slice(None)), ""])
+
+
 def _table(each: Table, start: int) -> str:
-    rows = [[*map(_text, row)] for row in each.rows]
-    if each.marked is not None:
-        rows[each.marked][0] = rf"\textbf{{{rows[each.marked][0]}}}"
     lines = [
         *(r"\begin{table}[htbp]", r"\centering\small"),
         rf"\caption{{{_text(each.title)}. {_text(each.note)}}}",
+        *_tabular(each, slice(start, start + _MOST_ROWS)),
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _tabular(each: Table, shown: slice) -> list[str]:
+    rows = [[*map(_text, row)] for row in each.rows]
+    if each.marked is not None:
+        rows[each.marked][0] = rf"\textbf{{{rows[each.marked][0]}}}"
+    return [
         *(rf"\begin{{tabular}}{{{each.align}}}", r"\toprule"),
         " & ".join(map(_text, each.header)) + r" \\",
         r"\midrule",
-        *(" & ".join(row) + r" \\" for row in rows[start : start + _MOST_ROWS]),
-        *(r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+        *(" & ".join(row) + r" \\" for row in rows[shown]),
+        *(r"\bottomrule", r"\end{tabular}"),
     ]
-    return "\n".join(lines)
 
 
 def _text(plain: str) -> str:

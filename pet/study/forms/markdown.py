@@ -7,15 +7,13 @@ from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.forms.diagnosis import diagnoses
 from pet.study.forms.table import Table
-from pet.study.verdict import across_tasks
 
 
 def render(comparison: Comparison, texts: bool = True) -> str:
     parts = [f"# Study {text(comparison.name)}", tables.overview(comparison), "## Verdict"]
-    for verdict in comparison.verdicts:
+    for verdict in [*comparison.overall, *comparison.verdicts]:
         parts += [f"**{text(verdict.title)}: {text(verdict.headline)}**", _list(verdict.reasons)]
-        parts.append(code(verdict.command))
-    parts += [text(across_tasks(standings)) for standings in comparison.standings]
+        parts += [code(verdict.command)] if verdict.command else []
     if warnings := comparison.warnings + tables.skipped(comparison):
         parts += ["## Warnings", _list(warnings)]
     for contest in comparison.contests:

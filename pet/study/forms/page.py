@@ -1,7 +1,6 @@
 """`report.html`: one file with no script, which asks the network for nothing."""
 
 import re
-import warnings
 from io import StringIO
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,11 +11,11 @@ from pet.study import wording
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.forms.diagnosis import diagnoses
-from pet.study.forms.plots import plots, styles_of
-from pet.study.verdict import across_tasks
+from pet.study.forms.drawing import styled, styles_of
+from pet.study.forms.plots import Plots
 
 
-def render(comparison: Comparison, texts: bool = True) -> str:
+def render(comparison: Comparison, plots: Plots, texts: bool = True) -> str:
     """Without `texts`, the page quotes no row of the data."""
     environment = Environment(
         loader=PackageLoader("pet.study.forms", ""),
@@ -30,7 +29,6 @@ def render(comparison: Comparison, texts: bool = True) -> str:
         styles=styles_of(comparison),
         tables=tables,
         wording=wording,
-        across_tasks=across_tasks,
         plots=plots,
         diagnoses=diagnoses,
         texts=texts,
@@ -41,8 +39,7 @@ def render(comparison: Comparison, texts: bool = True) -> str:
 def _svg(figure: Figure) -> Markup:
     """matplotlib has escaped the text. What goes is what only a file of its own needs."""
     output = StringIO()
-    # The browser sets the text, so it is no matter that matplotlib's own font lacks a letter.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with styled():
         figure.savefig(output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     source = output.getvalue().partition("<svg")[2]
     opening, _, body = source.partition(">")

@@ -1,17 +1,19 @@
 """The report's tables and fixed sentences, as plain text for any form."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import fmean
 
 from pet.metrics import scale_of
 from pet.study.across import Standings, size_series, spread_against_score, thinned
 from pet.study.comparison import Comparison
-from pet.study.contest import Contest, Entry
+from pet.study.contest import Contest
+from pet.study.entry import Entry, by_rate
 from pet.study.forms.table import NONE, Table
-from pet.study.intervals import Spread
 from pet.study.records import Stored
-from pet.study.wording import cure_in_brief, with_interval
+from pet.study.wording import TOO_LITTLE, cure_in_brief, with_interval
 from pet.wording import counted, duration, listed, megabytes
 
 _OF_FOLDS = (
@@ -22,8 +24,10 @@ _OF_FOLDS = (
 
 def overview(comparison: Comparison) -> str:
     failed, skipped = len(comparison.failures), len(comparison.skipped)
-    parts = [f"{counted(len(comparison.labels) - failed, 'run')} finished"]
-    parts += [f"{failed:,} failed"] * bool(failed) + [f"{skipped:,} skipped"] * bool(skipped)
+    trials = sum(run.result.is_trial and not run.result.failed for run in comparison.labels)
+    parts = [f"{counted(len(comparison.labels) - failed - trials, 'run')} finished"]
+    parts += [f"{counted(trials, 'tuning trial')} ran"] if trials else []
+    parts += [f"{count:,} {word}" for word, count in {"failed": failed, "skipped": skipped}.items() if count]
     scales = {contest.result.metric: contest.scale for contest in comparison.contests}
     plain = sorted(name for name, scale in scales.items() if scale.points == 1 and not scale.relative)
     units = ["the metric times 100"] * any(scale.points != 1 for scale in scales.values())
@@ -40,7 +44,9 @@ def method_of_judging(comparison: Comparison) -> str:
     return (
         "Methods are compared on the same seeds and test rows, and an interval counts the noise of both. The "
         "methods of a table pool what they show about the noise of seeds. Within a table, the intervals of "
-        "the chosen method hold together with 95% confidence, and those of other pairs are wider. "
+        "all pairs hold together with 95% confidence, and those of the chosen method are the narrowest. A "
+        "method's own interval counts the same noise. Two of those can overlap though the pair differs, "
+        "because a hard row is hard for both. "
         f"A pair is equivalent if its interval lies within {comparison.margin:g} of zero, one side is better "
         "if the interval excludes zero, and otherwise the pair is unresolved, which is not a tie. "
         f"{_OF_FOLDS * any(contest.result.folds for contest in comparison.contests)}"
@@ -57,10 +63,10 @@ def scores(contest: Contest) -> Table:
         "valid.": lambda e: contest.shown(e.validation.mean),
         "test": lambda e: contest.shown(e.test.mean),
         "sd": lambda e: _sd(contest, e),
-        "95% interval": lambda e: _interval(contest, e.test),
+        "95% interval": lambda e: _interval(contest, e),
         "trainable": lambda e: f"{e.trainable:,}",
         "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
-        "rate": lambda e: f"{e.lr:.3g}" + (f" (best of {len(e.trials)})" if len(e.trials) > 1 else ""),
+        "learning rate": _rate,
         "time": lambda e: NONE if e.seconds is None else duration(e.seconds, fine=True),
         "memory": lambda e: NONE if e.memory_mb is None else megabytes(e.memory_mb),
         "artifact": lambda e: NONE if e.artifact_bytes is None else megabytes(e.artifact_bytes / 1e6),
@@ -73,14 +79,15 @@ def scores(contest: Contest) -> Table:
         for e in contest.failed
     ]
     for row in contest.context:
-        cells = [f"{row.validation.mean:.1f}", f"{row.test.mean:.1f}"]
-        cells += (
-            [f"{row.test.sd:.1f}", _interval(contest, row.test)]
-            if result.folds and row.test.sd is not None
-            else []
-        )
+        cells = [contest.shown(row.validation.mean), contest.shown(row.test.mean)]
+        cells += [contest.shown(row.test.sd)] if result.folds and row.test.sd is not None else []
         rows.append([row.name, NONE, *cells, *[NONE] * (len(columns) - 1 - len(cells))])
-    note = f"{_what_is_scored(contest)} Times are from {contest.hardware}."
+    note = f"{_what_is_scored(contest)} An interval counts {noise_of(contest)}."
+    note += f" Times are from {contest.hardware}."
+    if contest.untimed:
+        note += (
+            f" They leave out {counted(len(contest.untimed), 'run')} on other hardware or under other load."
+        )
     if signature := result.signatures.get(result.metric):
         note += f" sacrebleu's signature is {signature}."
     if len({row.rows for row in contest.context}) > 1:
@@ -154,15 +161,18 @@ def further(comparison: Comparison) -> list[Table]:
 
 def across(standings: Standings) -> Table:
     averaged = standings.rows[0].test_mean is not None
-    rows = [
-        [row.label, f"{row.validation_rank:.2f}", f"{row.test_rank:.2f}"]
-        + ([] if row.test_mean is None else [f"{row.test_mean:.1f}"])
-        for row in standings.rows
-    ]
-    header = ["method", "mean rank on validation", "mean rank on test", *["mean test score"] * averaged]
-    note = f"Over the tasks that all methods have: {', '.join(standings.tasks)}."
-    note += "" if averaged else " Their metrics share no scale, so there is no mean score."
-    return Table(f"Across tasks with {standings.model}", note, header, "lrrr"[: len(header)], rows, 0)
+    rows = [[row.label, f"{row.validation_rank:.2f}", f"{row.test_rank:.2f}"] for row in standings.rows]
+    header = ["method", "rank on valid.", "rank on test"]
+    note = f"Means over the tasks that all methods have: {', '.join(standings.tasks)}."
+    if averaged:
+        header += ["valid.", "test", f"against {standings.rows[0].label}"]
+        for cells, row in zip(rows, standings.rows, strict=True):
+            lead = standings.leads.get(row.label)
+            cells += [f"{row.validation_mean:.1f}", f"{row.test_mean:.1f}"]
+            cells.append(with_interval(-lead) if lead else NONE)
+    else:
+        note += " Their metrics share no scale, so there is no mean score."
+    return Table(f"Across tasks with {standings.model}", note, header, "l" + "r" * len(header[1:]), rows, 0)
 
 
 def _analyses(comparison: Comparison) -> Iterator[Table]:
@@ -204,7 +214,7 @@ def _analyses(comparison: Comparison) -> Iterator[Table]:
         rows += [["mean", "", f"{fmean(rho for rho, _ in found.values()):+.2f}"]] * (len(found) > 1)
         note = (
             "Spearman's rank correlation between a low sd and a good test score. Above zero, the stabler "
-            "methods score better. With few methods or seeds it is mostly noise."
+            "methods score better. With few seeds it is mostly noise."
         )
         yield Table("Spread against score", note, ["table", "methods", "correlation"], "lrr", rows)
 
@@ -230,25 +240,47 @@ def skipped(comparison: Comparison) -> list[str]:
 
 
 def command(entry: Entry) -> str:
-    """That repeats the row's runs."""
-    if not entry.result.command:
-        run = next(iter(entry.runs.values()))
-        arguments = ["--config-path", str(run.folder)]
-    else:
-        arguments = [
-            word for word in entry.result.command[1:] if not word.startswith(("seed=", "data.fold="))
-        ]
+    """That repeats the row's runs. Folds that have chosen different rates each get a line."""
+    by_fold = {run.result.fold: run for run in entry.runs.values()}
+    apart = len({*entry.rates.values()}) > 1
     seeds = sorted({run.result.seed for run in [*entry.runs.values(), *entry.failures]})
-    return shlex.join(["pet", *["-m"] * (len(seeds) > 1), *arguments, f"seed={','.join(map(str, seeds))}"])
+    lines = []
+    for run in [*by_fold.values()][: None if apart else 1]:
+        dropped = ("seed=",) if apart else ("seed=", "data.fold=")
+        arguments = [word for word in run.result.command[1:] if not word.startswith(dropped)]
+        arguments = arguments if run.result.command else ["--config-path", str(run.folder)]
+        sweeps = ["-m"] if len(seeds) > 1 else []
+        lines.append(shlex.join(["pet", *sweeps, *arguments, f"seed={','.join(map(str, seeds))}"]))
+    return "\n".join(lines)
 
 
 def density(entry: Entry) -> float:
     return entry.trainable / entry.result.parameters["backbone"]
 
 
-def _interval(contest: Contest, spread: Spread) -> str:
-    return " to ".join(map(contest.shown, spread.interval)) if spread.interval else NONE
+def _rate(entry: Entry) -> str:
+    rates, tried = sorted(entry.rates.values()), len(by_rate(entry.records))
+    chosen = " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1])))
+    return f"{chosen} (best of {tried})" if tried > 1 else chosen
+
+
+def _interval(contest: Contest, entry: Entry) -> str:
+    return " to ".join(map(contest.shown, entry.interval)) if entry.interval else TOO_LITTLE
 
 
 def _sd(contest: Contest, entry: Entry) -> str:
     return NONE if entry.test.sd is None else contest.shown(entry.test.sd)
+
+
+def for_a_paper(comparison: Comparison) -> Table:
+    """Methods by tasks. Where there are several models, each row names its own."""
+    models = {contest: Path(contest.result.model).name for contest in comparison.contests}
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for contest, model in models.items():
+        task = contest.title.replace(f" with {model}", "", 1)
+        for entry in sorted(contest.entries, key=lambda entry: entry.label):
+            row = f"{model}, {entry.label}" if len({*models.values()}) > 1 else entry.label
+            cells[row][task] = " ± ".join(contest.shown(value) for value in entry.test if value is not None)
+    tasks = list(dict.fromkeys(task for row in cells.values() for task in row))
+    rows = [[row, *(own.get(task, NONE) for task in tasks)] for row, own in cells.items()]
+    return Table("", "", ["method", *tasks], "l" + "r" * len(tasks), rows)

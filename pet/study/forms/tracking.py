@@ -17,9 +17,10 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
     import wandb
     from PIL import Image
 
-    from pet.study.forms import page
-    from pet.study.forms.plots import plots, styles_of, with_legend
+    from pet.study.forms import figures, page
+    from pet.study.forms.plots import plots_of
 
+    plots = plots_of(comparison)
     rows = [
         {
             "table": contest.title,
@@ -30,7 +31,7 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
             "validation": entry.validation.mean,
             "test": entry.test.mean,
             "sd": entry.test.sd,
-            **dict(zip(("low", "high"), entry.test.interval or (None, None), strict=True)),
+            **dict(zip(("low", "high"), entry.interval or (None, None), strict=True)),
             "trainable": entry.trainable,
             "lr": entry.lr,
             "seconds": entry.seconds,
@@ -40,20 +41,22 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
         for contest in comparison.contests
         for entry in contest.entries
     ]
-    verdicts: Any = [[v.title, v.method, " ".join([v.headline, *v.reasons])] for v in comparison.verdicts]
+    verdicts: Any = [
+        [v.title, v.method, " ".join([v.headline, *v.reasons])]
+        for v in [*comparison.overall, *comparison.verdicts]
+    ]
     contents: dict[str, Any] = {
         "study/comparison": wandb.Table(
             [*rows[0]] if rows else ["method"], [[*row.values()] for row in rows]
         ),
         "study/verdicts": wandb.Table(["table", "method", "verdict"], verdicts),
         # The user's texts stay on the user's machine.
-        "study/page": wandb.Html(page.render(comparison, texts=False), inject=False),
+        "study/page": wandb.Html(page.render(comparison, plots, texts=False), inject=False),
     }
-    styles = styles_of(comparison)
-    for contest in comparison.contests:
-        for plot in plots(contest, styles):
-            picture = BytesIO()
-            with_legend(plot).savefig(picture, format="png", dpi=150, bbox_inches="tight")
-            image = wandb.Image(Image.open(picture), caption=f"{contest.title}: {plot.title}")
+    for title, own in plots.items():
+        for plot in own:
+            image = wandb.Image(
+                Image.open(BytesIO(figures.saved(plot, "png"))), caption=f"{title}: {plot.title}"
+            )
             contents.setdefault(f"study/{plot.name}", []).append(image)
     return contents

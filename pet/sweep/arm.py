@@ -1,0 +1,41 @@
+"""The jobs of one setting, which a report will show as one row."""
+
+from dataclasses import dataclass, field
+
+from pet.study.records import Repeat
+from pet.sweep.jobs import Job
+from pet.sweep.tuning import Search, Standing, Trial
+
+Place = tuple[float, Repeat]
+"""The learning rate, seed and fold that tell the jobs of an arm apart."""
+
+
+@dataclass(eq=False)
+class Arm:
+    first: Job
+    asked: list[Place] = field(default_factory=list)  # By the command.
+    jobs: dict[Place, Job] = field(default_factory=dict)  # Those that have been checked.
+    wanted: dict[Place, bool] = field(default_factory=dict)  # As far as is known; true stops at the cut.
+    searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, one for each fold.
+    standings: dict[tuple[Trial, int | None], Standing] = field(default_factory=dict)  # By fold too.
+    waiting: int = 0  # The number of jobs that wait for the searches of their table.
+
+    @property
+    def name(self) -> str:
+        return self.first.request.name("seed", "optimizer.lr", "data.fold")
+
+    @property
+    def tune(self) -> int | None:
+        return self.first.request.config.tune
+
+    @property
+    def is_searching(self) -> bool:
+        return not all(search.is_over for search in self.searches.values())
+
+    @property
+    def given(self) -> list[Place]:
+        """The jobs that were asked for, at the rate that any search has found."""
+        if not self.tune:
+            return self.asked
+        winners = {fold: search.winner for fold, search in self.searches.items()}
+        return [(lr, repeat) for _, repeat in self.asked if (lr := winners[repeat.fold]) is not None]
