@@ -114,6 +114,11 @@ class Contest:
                 found.append(Context(baseline.name, baseline.rows, *map(entry.spread_of, scores)))
         return found
 
+    @property
+    def best_baseline(self) -> Context | None:
+        """Validation chooses it, as it does the method."""
+        return max(self.context, key=lambda row: self.sign * row.validation.mean, default=None)
+
     def baselines(self, baseline: str | None) -> list[Entry]:
         """A row's label names that row, and a method's name all of its rows."""
         named = [entry for entry in self.entries if entry.label == baseline]

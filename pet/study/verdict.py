@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from pet.study.across import Standings
-from pet.study.contest import Contest, Context
+from pet.study.contest import Contest
 from pet.study.entry import Entry
 from pet.study.intervals import Difference, regret_of
 from pet.study.wording import why_unjudged, with_interval
@@ -111,7 +111,7 @@ def _headline(name: str, leads: Leads) -> str:
 def _no_method(contest: Contest) -> str:
     """The headline where none of the methods is worth taking."""
     pick = contest.recommended
-    if (best := _best_baseline(contest)) and all(
+    if (best := contest.best_baseline) and all(
         contest.sign * (best.validation.mean - entry.validation.mean) >= 0 for entry in contest.entries
     ):
         scores = (contest.shown(row.validation.mean) for row in (best, pick))
@@ -122,10 +122,6 @@ def _no_method(contest: Contest) -> str:
     if all(run.test.collapsed for run in pick.runs.values()):
         return f"Take none yet: even {pick.label}, the best on validation, gives each test row one answer."
     return ""
-
-
-def _best_baseline(contest: Contest) -> Context | None:
-    return max(contest.context, key=lambda row: contest.sign * row.validation.mean, default=None)
 
 
 def _score(contest: Contest) -> str:
@@ -142,7 +138,7 @@ def _score(contest: Contest) -> str:
             f"Over {pick.repeats}, {pick.label} has a test {metric} of "
             f"{contest.shown(pick.test.mean)}{interval}"
         )
-    if best := _best_baseline(contest):
+    if best := contest.best_baseline:
         sentence += f"; {best.name} has {contest.shown(best.test.mean)}"
     return f"{sentence}.{_how_chosen(contest)}"
 

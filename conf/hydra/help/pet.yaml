@@ -27,8 +27,9 @@ template: |
     pet task=custom task.train=chats.jsonl model=smollm2 model.quantize=4bit
                                                         QLoRA on your own chats
     pet task=stsb data.dir=glue_data train.epochs=2     data from a folder
+    pet experiment=choose task=mrpc time_limit=1h       which method should I take?
     pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
-                                                        which method is better?
+                                                        which of these is better?
     pet -m task=cb peft=lora,bitfit data.folds=5        the same by cross-validation
     pet task=[rte,mrpc]                                 one delta for several tasks
     pet -m peft=lora,sam seed=0,1,2 jobs=4              four jobs at a time, each on its own GPU or cores

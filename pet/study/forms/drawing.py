@@ -1,5 +1,6 @@
 """How every figure looks. It is narrow enough for a phone or for one column of a paper."""
 
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 GREY = "#8a919c"
 _WIDTH, _HEIGHT = 4.6, 3.0  # Inches.
-_LONGEST_LABEL = 28
+_LONGEST_LABEL, _LONGEST_LINE = 28, 18
 _SETTINGS: Any = {
     **{"font.size": 9.5, "font.family": "sans-serif", "text.parse_math": False, "svg.fonttype": "none"},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": GREY, "axes.axisbelow": True},
@@ -97,10 +98,10 @@ def axes_with_rows(x: str, labels: Sequence[str], least_height: float = _HEIGHT)
         label if len(label) <= _LONGEST_LABEL else f"{label[:12]}…{label[13 - _LONGEST_LABEL :]}"
         for label in labels
     ]
-    figure, axes = new_axes(
-        x, "", 0.25 + max(map(_inches, names)), max(least_height, 0.7 + 0.28 * len(names))
-    )
-    axes.set_yticks(range(len(names)), names)
+    lines = [textwrap.wrap(name, _LONGEST_LINE, break_long_words=False) for name in names]
+    left = 0.25 + max(_inches(line) for own in lines for line in own)
+    figure, axes = new_axes(x, "", left, max(least_height, 0.7 + 0.32 * len(names)))
+    axes.set_yticks(range(len(names)), [*map("\n".join, lines)], linespacing=1)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
     return figure, axes

@@ -43,9 +43,8 @@ def plots_of(comparison: Comparison) -> Plots:
         plots = {verdict.title: [*_differences(verdict, {}, styles)] for verdict in comparison.overall}
         for contest, verdict in zip(comparison.contests, comparison.verdicts, strict=True):
             own, merit = {entry.label: styles[entry.label] for entry in contest.entries}, contest.scale.merit
-            gaps = {
-                c.name: merit(c.test.mean) - merit(contest.recommended.test.mean) for c in contest.context
-            }
+            best, score = contest.best_baseline, contest.recommended.test.mean
+            gaps = {best.name: merit(best.test.mean) - merit(score)} if best else {}
             plots[verdict.title] = [*_differences(verdict, gaps, own)]
             for draw in (_seeds, _curves, _against_size, _against_time, _rates, _densities):
                 plots[verdict.title] += draw(contest, own)
