@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from verdicts import judged
 
 import pet
-from verdicts import judged
 from pet.study.evidence import panel_of
 
 DEALS, SEEDS = 2000, 3

@@ -23,7 +23,6 @@ from pet.models.model import Model
 from pet.plan import Plan
 from pet.preparation import Preparation
 from pet.runs import folder as run_folder
-from pet.runs.attempts import Order
 from pet.runs.environment import environment
 from pet.runs.result import Result, finished_result, write_result
 from pet.scoring import Scorer
@@ -39,12 +38,11 @@ from pet.training.steppers import DataParallel, Stepper
 @quiet("transformers")
 @quiet("accelerate")
 @quiet("bitsandbytes")
-def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, order: Order | None) -> Result:
+def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, in_sweep: bool) -> Result:
     """`stale` is the fingerprint of a result that is to be replaced.
 
     In a sweep, neither the plan nor the validations are shown, and a run that another has raises Busy.
     """
-    in_sweep = order is not None
     if len({*team.everyones(plan.identity)}) > 1:
         raise UserError("The processes differ in their config, model or rows. Give every machine the same.")
     with accelerate(plan.hardware, team.local_rank) as accelerator, ExitStack() as stack:
@@ -89,7 +87,7 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, order: O
             scorer.score(result, plan.folder if team.leads else None)
         else:
             stepper = _stepper(plan, model, micro_batches, accelerator)
-            result = _fresh_result(prepared, planned, stepper, scorer, order)
+            result = _fresh_result(prepared, planned, stepper, scorer, brief=in_sweep)
             if result["status"] == "stopped":
                 return team.leaders(result)
         # After the run has finished, because this can take long and can be made up for later.
@@ -100,9 +98,9 @@ def run_job(plan: Plan, run_log: RunLog, team: Team, stale: str | None, order: O
 
 
 def _fresh_result(
-    prepared: Preparation, planned: Result, stepper: Stepper, scorer: Scorer, order: Order | None
+    prepared: Preparation, planned: Result, stepper: Stepper, scorer: Scorer, brief: bool
 ) -> Result:
-    """Train, score, and keep the artifact. A trial may be ordered to stop before that."""
+    """Train, score, and keep the artifact. A tuning trial only trains, as far as its cut."""
     plan, model, team = prepared.plan, stepper.model, stepper.team
     result: Result = planned | {"packed": model.packed}
     result["environment"] = environment(plan.hardware.name, plan.hardware.threads, team.size)
@@ -113,9 +111,7 @@ def _fresh_result(
         load = LoadMeter(team.local_size)
         history = [partial(run_folder.append_history, folder)] if folder else []
         # The smaller models that the progress might suggest can't write.
-        with training_progress(
-            0 if model.shapes[0].writing else model.backbone_size, bool(order)
-        ) as progress:
+        with training_progress(0 if model.shapes[0].writing else model.backbone_size, brief) as progress:
             trainer = Trainer(
                 model=model,
                 tasks=plan.tasks,
@@ -126,16 +122,12 @@ def _fresh_result(
                 train=prepared.of_each_task("train"),
                 validation=prepared.of_each_task("validation"),
                 watchers=[*history, tracker.notify, progress.notify],
-                stops_at_cut=bool(order and order.stops_at_cut),
             )
             outcome = trainer.fit()
         result["environment"]["load"] = load.read()
-        if trainer.has_stopped:
-            result |= {
-                "status": "stopped",
-                "steps": outcome.steps,
-                "cost": {"train_seconds": outcome.seconds},
-            }
+        if plan.recipe.cut is not None:
+            result |= {"status": "stopped", "steps": outcome.steps}
+            result["cost"] = {"train_seconds": outcome.seconds}
             return result
 
         scorer.score(result, folder, trainer.pause)

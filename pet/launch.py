@@ -16,13 +16,13 @@ from pet.hardware.workers import in_workers
 from pet.logs import job_log, log, quiet
 from pet.plan import Plan, plan_job
 from pet.processes import isolated
-from pet.runs.attempts import Order, read_attempt, record_failure
+from pet.runs.attempts import read_attempt, record_failure
 from pet.runs.locks import Busy
 from pet.runs.result import Run, finished_result
 from pet.terminal.console import MessageHandler, err, silenced
 
-SweepView = Mapping[Path, Order]
-"""What the sweep asks of each run, by its folder."""
+SweepView = Mapping[Path, str]
+"""The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
 
 
 class SeveralFolds(UserError):
@@ -68,9 +68,8 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
             # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
             from pet.job import run_job
 
-            order = (sweep or {}).get(plan.folder, Order(fingerprint([found])))
-            stale = order.found if config.force else None
-            return Run(run_job(plan, run_log, team, stale, None if sweep is None else order), plan.folder)
+            stale = (sweep or {}).get(plan.folder, fingerprint([found])) if config.force else None
+            return Run(run_job(plan, run_log, team, stale, in_sweep=sweep is not None), plan.folder)
         except KeyboardInterrupt as interrupt:
             if team.leads and sweep is None and read_attempt(plan.folder):
                 own = ["--config-dir", str(folder)] if (folder := config_dir_in(plan.arguments)) else []

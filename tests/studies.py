@@ -14,7 +14,8 @@ def write_run(root, method="lora", seed=0, test=0.8, validation=None, rows=400, 
     """Every run gets the same rows wrong first, so that equal scores mean equal predictions.
 
     `changes` are keys of the result, or `lr`, `curve`, `wrong` (the rows), `trainable`, `seconds`,
-    `line` (a function of the row that adds to its prediction), and sections of the spec as in `spec_train={"steps": 20}`.
+    `line` (a function of the row that adds to its prediction), and sections of the spec as in
+    `spec_train={"steps": 20}`.
     """
     lr, task = changes.pop("lr", 1e-3), changes.get("task", "rte")
     wrong = {*changes.pop("wrong", range(round((1 - test) * rows)))}

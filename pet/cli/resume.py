@@ -17,7 +17,7 @@ from pet.logs import log
 from pet.plan import Plan, plan_job
 from pet.runs.attempts import place_of, read_attempt
 from pet.runs.folder import CONFIG
-from pet.runs.result import Result, Run, finished_result
+from pet.runs.result import ENDED, Result, Run, read_result
 from pet.terminal.result import show_result
 
 
@@ -35,9 +35,9 @@ def resume(arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     folder = Path(parsed.run).expanduser()
     planned = read_attempt(folder)
-    if (finished := finished_result(folder)) and not planned:
+    if not planned and (result := read_result(folder)) and result.get("status") in ENDED:
         log.info("This run has already finished.")
-        show_result(Run(finished, folder))
+        show_result(Run(result, folder))
         return
     if not (planned and "spec" in planned and (place_of(folder) / CONFIG).is_file()):
         raise UserError(

@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from pet.config.schema import Config
 from pet.config.stored import read_literal, to_yaml
@@ -18,20 +17,13 @@ from pet.runs.checkpoints import CHECKPOINTS, checkpoints_of
 from pet.runs.folder import CONFIG, HISTORY, LOG
 from pet.runs.locks import LOCK, claimed
 from pet.runs.queue import TICKET
-from pet.runs.result import RESULT, Result, failed, finished_result, read_result, write_result
+from pet.runs.result import ENDED, RESULT, Result, failed, finished_result, read_result, write_result
 from pet.runs.tracking import track_failure
 
 ATTEMPT = "attempt.json"
 _REPEAT = ".repeat"  # Where a finished run is trained again.
 _INCOMING = ".incoming"  # The same, once it has finished and the old files are gone.
 _ALWAYS = {LOCK, LOG, TICKET}
-
-
-class Order(NamedTuple):
-    """What a sweep asks of an attempt, beyond the config."""
-
-    found: str  # The fingerprint of the run's result as the sweep found it. `force` repeats no later one.
-    stops_at_cut: bool = False
 
 
 def place_of(folder: Path) -> Path:
@@ -86,17 +78,10 @@ def tidy(folder: Path) -> None:
         for path in sorted((folder / _INCOMING).iterdir(), key=lambda path: path.name == RESULT):
             path.rename(folder / path.name)
         (folder / _INCOMING).rmdir()
-    if (folder / ATTEMPT).exists() and finished_result(folder):
+    if (folder / ATTEMPT).exists() and (read_result(folder) or {}).get("status") in ENDED:
         if not read_literal(folder / CONFIG, "train.keep_checkpoints"):
             shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
         (folder / ATTEMPT).unlink()
-
-
-def drop_checkpoints(folder: Path) -> None:
-    """Of a trial that has stopped for good."""
-    if checkpoints_of(place_of(folder)):
-        with suppress(PetError, OSError), claimed(folder):
-            shutil.rmtree(place_of(folder) / CHECKPOINTS)
 
 
 def record_failure(folder: Path, config: Config, planned: Result, error: PetError) -> None:

@@ -14,6 +14,7 @@ from pet.logs import log
 # The version of the whole run folder. The artifact has one of its own, because it can travel alone.
 FORMAT = 1
 RESULT = "result.json"
+ENDED = ("finished", "stopped")  # The statuses of a run that has no more training to do.
 
 Result = dict[str, Any]
 

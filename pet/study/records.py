@@ -217,11 +217,9 @@ class Record:
 
     @cached_property
     def at_cut(self) -> Validation | None:
-        """A trial's last validation up to its cut. None if it failed before that."""
+        """A trial's last validation. None if it has failed."""
         with suppress(*FAULTS):
-            cut = self.result.cut or 0
-            last = [each for each in self._validations() if each.step <= cut][-1]
-            return last if last.step == cut or self.result.finished else None
+            return None if self.result.failed else self._validations()[-1]
         return None
 
     def _validations(self) -> list[Validation]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pet.study.records import Repeat
 from pet.sweep.jobs import Job
-from pet.sweep.tuning import Search, Standing, Trial
+from pet.sweep.tuning import Search, Standing
 
 Place = tuple[float, Repeat]
 """The learning rate, seed and fold that tell the jobs of an arm apart."""
@@ -15,9 +15,9 @@ class Arm:
     first: Job
     asked: list[Place] = field(default_factory=list)  # By the command.
     jobs: dict[Place, Job] = field(default_factory=dict)  # Those that have been checked.
-    wanted: dict[Place, bool] = field(default_factory=dict)  # As far as is known; true stops at the cut.
+    wanted: list[Place] = field(default_factory=list)  # As far as is known.
     searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, one for each fold.
-    standings: dict[tuple[Trial, int | None], Standing] = field(default_factory=dict)  # By fold too.
+    standings: dict[Place, Standing] = field(default_factory=dict)  # Of the trials that have ended.
     waiting: int = 0  # The number of jobs that wait for the searches of their table.
 
     @property

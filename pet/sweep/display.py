@@ -52,7 +52,7 @@ def show_plan(console: Console, schedule: Schedule) -> None:
     console.print(f"{counted(schedule.total, 'job')}: {done:,} already finished, {left:,} to run.")
     config = schedule.arms[0].first.request.config
     if any(arm.is_searching for arm in schedule.arms):
-        console.print("Tuning will add trials as these end. Most of them stop after a third of their steps.")
+        console.print("Tuning will add trials as these end. Each stops after a third of their steps.")
     if config.max_seeds and any(arm.first.request.config.data.folds for arm in schedule.arms):
         console.print("max_seeds adds nothing under data.folds, where one fold would steer the others' runs.")
     elif config.max_seeds and left:
@@ -199,5 +199,5 @@ def _work(job: Job) -> float:
     # To score a row takes about a third of what it takes to train on it, and a job may do nothing else.
     scored = sum(rows for name, rows in planned["rows"].items() if role_of(name) != "train") / 3
     length = fmean(each["mean"] for each in planned["lengths"].values())
-    steps = train["cut"] if job.stops_at_cut else train["steps"]
+    steps = train.get("cut", train["steps"])
     return (steps * train["batch_size"] + scored) * length * planned["parameters"]["backbone"]

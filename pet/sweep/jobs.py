@@ -28,7 +28,6 @@ class Job:
     sources: tuple[str, ...]  # Where its model and its rows are.
     earlier: Result | None  # The run's result when the job was checked.
     finished: bool  # Already, and with all that the job asks for.
-    stops_at_cut: bool = False  # Only a tuning trial can.
 
     @property
     def name(self) -> str:
@@ -36,14 +35,14 @@ class Job:
         if not config.is_trial:
             return self.request.name()
         which = "trial" if config.seed == TRIAL_SEEDS[0] else "second trial"
-        return f"{self.request.name('seed')}, {which} to {'its cut' if self.stops_at_cut else 'the end'}"
+        return f"{self.request.name('seed')}, {which}"
 
     @property
     def had_ended(self) -> bool:
         """When it was checked. A failed job is tried again, except a trial that diverged, which has lost."""
         earlier = self.earlier if self.earlier and not self.request.config.force else {}
         has_lost = self.request.config.is_trial and bool(earlier.get("diverged"))
-        return self.finished or has_lost or (self.stops_at_cut and earlier.get("status") == "stopped")
+        return self.finished or has_lost or earlier.get("status") == "stopped"
 
     @property
     def outline(self) -> Stored:

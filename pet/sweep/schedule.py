@@ -75,18 +75,12 @@ class Schedule:
         """Those with a search that has ended with no trial to choose."""
         return [arm for arm in self.arms if not arm.is_searching and len(arm.given) < len(arm.asked)]
 
-    @property
-    def beaten_trials(self) -> list[Job]:
-        """Those that have stopped at their cut, and will not go on."""
-        arms = (arm for arm in self.arms if not arm.is_searching)
-        return [arm.jobs[at] for arm in arms for at, stops in arm.wanted.items() if stops]
-
     def rounds(self) -> list[tuple[list[Path], bool]]:
         """Each table's jobs of one seed and fold: their folders, and whether all have ended."""
         rounds: dict[tuple[int, Repeat], list[Job]] = defaultdict(list)
         for number, table in enumerate(self._tables):
             for arm in table:
-                for at in arm.wanted.keys() & arm.jobs.keys():
+                for at in arm.jobs.keys() & arm.wanted:
                     rounds[number, at[1]] += [] if arm.jobs[at].request.config.is_trial else [arm.jobs[at]]
         return [
             ([j.folder for j in jobs], all(map(self.has_ended, jobs))) for jobs in rounds.values() if jobs
@@ -105,7 +99,7 @@ class Schedule:
         again = {}
         for job, fresh in zip(changed, checked([j.request for j in changed]) if changed else [], strict=True):
             finished = fresh.finished or bool(job.request.config.force and finished_result(job.folder))
-            again[job.folder] = replace(fresh, finished=finished, stops_at_cut=job.stops_at_cut)
+            again[job.folder] = replace(fresh, finished=finished)
         for arm in self.arms:
             arm.jobs = {at: again.get(job.folder, job) for at, job in arm.jobs.items()}
         return [job for job in again.values() if job.had_ended]
@@ -123,7 +117,7 @@ class Schedule:
                 return
             jobs = checked([arm.first.request.at(*at) for arm, at in new])
             for (arm, at), job in zip(new, jobs, strict=True):
-                arm.jobs[at] = replace(job, stops_at_cut=arm.wanted[at])
+                arm.jobs[at] = job
 
     def _runs(self) -> dict[Arm, list[Record]]:
         """All that the study has of each arm's setting, so that the sweep sees what the report will."""
@@ -140,7 +134,7 @@ class Schedule:
         is_searching = any(arm.is_searching for arm in table)
         for arm in table:
             arm.waiting = len(arm.asked) if is_searching else 0
-            arm.wanted |= {} if is_searching else dict.fromkeys(arm.given, False)
+            arm.wanted += [] if is_searching else arm.given
         config = table[0].first.request.config
         has_ended = not is_searching and all(self._ended(arm, at) for arm in table for at in arm.given)
         if has_ended and config.max_seeds and not config.data.folds:
@@ -154,27 +148,22 @@ class Schedule:
                 lambda arm, seed: self._ended(arm, (rates[arm], Repeat(seed))),
             )
             for arm, seeds in further.items():
-                arm.wanted |= {(rates[arm], Repeat(seed)): False for seed in seeds}
+                arm.wanted += [(rates[arm], Repeat(seed)) for seed in seeds]
 
     def _search(self, arm: Arm) -> None:
         """Each fold has a search of its own, which sees none of its test rows."""
-        arm.wanted = {}
+        arm.wanted = []
         for fold in dict.fromkeys(repeat.fold for _, repeat in arm.asked) if arm.tune else []:
             found = search(arm.first.outline.lr, arm.tune or 0, partial(self._standing, arm, fold))
             arm.searches[fold] = found
-            arm.wanted |= {(each.lr, Repeat(each.seed, fold)): each.stops_at_cut for each in found.trials}
+            arm.wanted += [(each.lr, Repeat(each.seed, fold)) for each in found.trials]
 
     def _standing(self, arm: Arm, fold: int | None, trial: Trial) -> Standing | None:
-        """None until the trial has come so far. To ask for its end lets it go on from its cut."""
+        """None until the trial has ended."""
         at = trial.lr, Repeat(trial.seed, fold)
-        if (trial, fold) in arm.standings or not (job := arm.jobs.get(at)):
-            return arm.standings.get((trial, fold))
-        if job.stops_at_cut and not trial.stops_at_cut:
-            self.errors.pop(job.folder, None)
-            job = arm.jobs[at] = replace(job, stops_at_cut=False, earlier=read_result(job.folder))
-        if self.has_ended(job):
-            arm.standings[trial, fold] = standing_of(job.folder, trial)
-        return arm.standings.get((trial, fold))
+        if at not in arm.standings and self._ended(arm, at):
+            arm.standings[at] = standing_of(arm.jobs[at].folder)
+        return arm.standings.get(at)
 
     def _ended(self, arm: Arm, at: Place) -> bool:
         return at in arm.jobs and self.has_ended(arm.jobs[at])

@@ -18,7 +18,7 @@ from pet.files import fingerprint
 from pet.hardware.team import launched
 from pet.logs import job_log
 from pet.runs import folder as run_folder
-from pet.runs.attempts import Order, drop_checkpoints, record_failure
+from pet.runs.attempts import record_failure
 from pet.runs.locks import Busy
 from pet.signals import limited_to
 from pet.study.comparison import compare
@@ -57,7 +57,7 @@ def sweep(
             return
         _check_baseline(requests)
         side_by_side, time_limit = requests[0].config.jobs, requests[0].config.time_limit
-        view: dict[Path, Order] = {}
+        view: dict[Path, str] = {}
         runner, gpus = _runner(context, replace(task_function, sweep=view), node, side_by_side)
         err.print("Checking the jobs.")
         schedule = Schedule(checked([replace(request, cluster_gpus=gpus) for request in requests]))
@@ -112,7 +112,7 @@ def _runner(
 class _Rounds:
     schedule: Schedule
     progress: Progress
-    view: dict[Path, Order]  # The SweepView that goes to each job.
+    view: dict[Path, str]  # The SweepView that goes to each job.
     are_over: bool = False
 
     def run(self, runner: Runner) -> None:
@@ -124,16 +124,13 @@ class _Rounds:
                 self.ended(job, None, None)
             if len(left := schedule.to_run) < len(waiting):
                 schedule.update()
-                for job in schedule.beaten_trials:
-                    if not job.request.config.train.keep_checkpoints:
-                        drop_checkpoints(job.folder)
             elif not any(map(schedule.is_free, left)):
                 self.progress.waiting(len(left))
                 time.sleep(1)
         self.are_over = True
 
     def beginning(self, jobs: Sequence[Job]) -> int:
-        self.view.update({job.folder: Order(fingerprint([job.earlier]), job.stops_at_cut) for job in jobs})
+        self.view.update({job.folder: fingerprint([job.earlier]) for job in jobs})
         return self.progress.beginning(jobs)
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:

@@ -17,6 +17,9 @@ def show_result(run: Run) -> None:
         ending = "No weights were downloaded." if "provisional" in result else folder
         out.print(f"Dry run: nothing was trained. {ending}")
         return
+    if result["status"] == "stopped":
+        out.print(f"This tuning trial has reached its cut, at step {result['steps']:,}. Run its sweep again.")
+        return
     names = list(dict.fromkeys(name for metrics in result["metrics"].values() for name in metrics))
     rows = [["split", *names, "origin"]]
     for split, metrics in result["metrics"].items():

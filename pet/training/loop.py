@@ -56,8 +56,6 @@ class Trainer:
     train: Sequence[Examples]  # Of each task, as is the next.
     validation: Sequence[Examples]
     watchers: Sequence[Callable[[Event], None]]
-    stops_at_cut: bool = False  # Then it saves there, and a later attempt may go on.
-    has_stopped: bool = field(default=False, init=False)
     outcome: Outcome = field(default_factory=Outcome, init=False)
     _running: Running = field(init=False)
     _unread: list[Tensor] = field(default_factory=list, init=False)  # The latest steps' losses.
@@ -89,8 +87,6 @@ class Trainer:
                 saved = None
             with self._prepacked():
                 self._run(self._running)
-            if self.has_stopped:
-                break
             if not phase.selectable:
                 # Its parameters and their optimizer state may be dense, and must not outlive it.
                 del phase, self._running
@@ -154,17 +150,12 @@ class Trainer:
         while True:
             if self._validates(running) and selection.validated < running.step:
                 self._validate(running)
-            if running.step == phase.steps:
+            if running.step == phase.steps or self._is_at_cut(running):
                 break
             if selection.should_stop(running.step):
                 log.info(
                     f"Stopping early at step {running.step}: validation has not improved (train.patience)."
                 )
-                break
-            if self.stops_at_cut and phase.selectable and running.step >= (self.recipe.cut or 0):
-                self.has_stopped = True
-                if not self.checkpoints.has(running.number, running.step):
-                    self._save(running)
                 break
             self._step(running, batches)
             self.pause()
@@ -226,11 +217,12 @@ class Trainer:
         optimizer.zero_grad()
 
     def _validates(self, running: Running) -> bool:
-        is_time = running.step % self.recipe.eval_every == 0 or running.step in (
-            running.phase.steps,
-            self.recipe.cut,
-        )
-        return running.phase.selectable and is_time
+        is_time = running.step % self.recipe.eval_every == 0 or running.step == running.phase.steps
+        return running.phase.selectable and (is_time or self._is_at_cut(running))
+
+    def _is_at_cut(self, running: Running) -> bool:
+        """Whether this is a tuning trial that has come as far as it goes."""
+        return running.phase.selectable and running.step == self.recipe.cut
 
     def _validate(self, running: Running) -> None:
         each = []
@@ -238,7 +230,7 @@ class Trainer:
             names = task.metrics_while_training(running.selection.metric)
             each.append(evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names))
         metrics = self.team.leaders(self.tasks.in_one([found.metrics for found in each]))
-        if running.step == self.recipe.cut:
+        if self.recipe.cut is not None:
             metrics["collapsed"] = float(all(is_collapsed(found.predictions) for found in each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):

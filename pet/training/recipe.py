@@ -17,7 +17,7 @@ _SCRATCH_LR = 3e-4
 # (Yang et al. 2022, "Tensor Programs V"), so they are scaled, though no further than for the `tiny` preset.
 _REFERENCE_WIDTH = 768
 _NARROWEST = 128
-# The share of its steps that every tuning trial takes. `experiments/tuning.py` replays curves to judge it.
+# The share of its steps that a tuning trial takes. `experiments/tuning.py` replays curves to judge it.
 _CUT = 1 / 3
 
 

@@ -151,7 +151,8 @@ def test_the_page_has_every_part_in_order_and_refers_to_nothing_outside(study):
 
 
 MEASURE = """<iframe src="report.html" style="width: {width}px; border: 0" onload="
-const page = contentDocument, boxes = [...page.querySelectorAll('.plots svg')].map(e => e.getBoundingClientRect());
+const page = contentDocument;
+const boxes = [...page.querySelectorAll('.plots svg')].map(e => e.getBoundingClientRect());
 const outside = [...page.querySelectorAll('svg text')].filter(text => {{
   const a = text.getBoundingClientRect(), b = text.closest('svg').getBoundingClientRect();
   return a.left < b.left - 1 || a.right > b.right + 1 || a.top < b.top - 1 || a.bottom > b.bottom + 1;

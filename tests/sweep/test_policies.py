@@ -4,7 +4,6 @@ import shlex
 import shutil
 import signal
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -14,15 +13,15 @@ from pet.config.command import tidy
 from pet.config.compose import compose
 from pet.config.schema import TRIAL_SEEDS, seconds_in
 from pet.launch import run_config
-from pet.runs.attempts import Order
+from pet.runs.folder import read_history
 from pet.study.forms import tables
 from pet.sweep.sweeper import _Rounds
-from tests.samples import outputs, results, seeds_of, stamps
+from tests.samples import results, seeds_of, stamps
 
 IN_THIS_PROCESS = "hydra/launcher=basic"
 
 
-def test_tuning_stops_most_trials_at_the_cut_and_runs_every_seed_with_the_winner(sweep, study, command):
+def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(sweep, study, command):
     # The highest rates diverge.
     settings = ["task=stsb", "optimizer=sgd", "optimizer.lr=0.9", "train.max_grad_norm=null", IN_THIS_PROCESS]
     settings += ["train.epochs=12", "peft=head", "tune=3", "seed=0,1"]
@@ -45,20 +44,14 @@ def test_tuning_stops_most_trials_at_the_cut_and_runs_every_seed_with_the_winner
     assert stamps(study) == before
 
 
-def test_a_trial_that_stops_and_goes_on_is_the_one_that_never_stopped(job):
-    def trial(study, stops):
-        config = compose(
-            tidy([*job, "tune=3", f"seed={TRIAL_SEEDS[0]}", "train.max_steps=9", f"study={study}"])
-        )
-        folder = run_config(replace(config, dry_run=True), [], {}).path
-        return run_config(config, [], {folder: Order("", stops)})
-
-    stopped = trial("halted", True)
-    assert (stopped.result["status"], stopped.result["steps"]) == ("stopped", 3)
-    assert trial("halted", True).result["steps"] == 3
-    again, straight = trial("halted", False), trial("straight", False)
-    assert outputs(again.path) == outputs(straight.path)
-    assert again.result["resumes"] > straight.result["resumes"]
+def test_a_trial_is_the_start_of_a_full_run(job, run):
+    settings = [f"seed={TRIAL_SEEDS[0]}", "train.max_steps=9", "train.eval_every=3", "train.log_every=1"]
+    trial, whole = run_config(compose(tidy([*job, "tune=3", *settings])), [], {}), run(*settings)
+    assert (trial.result["status"], trial.result["steps"], whole.result["steps"]) == ("stopped", 3, 9)
+    begun = [line for line in read_history(whole.path) if line["step"] <= 3]
+    assert [
+        {key: line[key] for key in line if "collapsed" not in key} for line in read_history(trial.path)
+    ] == begun
 
 
 @pytest.mark.thorough

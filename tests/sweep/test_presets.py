@@ -40,6 +40,8 @@ def test_fu2023_has_the_papers_recipe(asked):
         ("experiment=fu2023_density peft=sam task=cb seed=0", 10),
         ("experiment=fu2023_perturbation peft=sam task=cb seed=0", 2),
         ("experiment=fu2023_cpu", 3),
+        ("experiment=choose task=cb seed=0", 3),
+        ("experiment=tuning_curves task=mrpc peft=lora seed=0", 11),
         pytest.param("experiment=compare_cpu", 48, marks=pytest.mark.thorough),
     ],
 )

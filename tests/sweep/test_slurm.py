@@ -41,9 +41,10 @@ def impatient_scheduler(cluster, tmp_path, monkeypatch):
 
 
 def test_tuning_sends_an_array_for_each_round_and_ends_in_a_report(sweep, study):
-    printed = sweep(SLURM, "peft=head,bitfit", "tune=1", "seed=0,1")
-    assert printed.err.count("Slurm has them as") == 2
-    assert [result["status"] for result in results(study)] == ["finished"] * 4
+    printed = sweep(SLURM, "peft=head,bitfit", "tune=2", "seed=0,1")
+    assert printed.err.count("Slurm has them as") >= 3
+    statuses = [result["status"] for result in results(study)]
+    assert ({*statuses}, statuses.count("finished")) == ({"finished", "stopped"}, 4)
     assert "Verdict" in printed.out
 
 

@@ -2,48 +2,57 @@ import math
 
 import pytest
 
-import pet
-from pet.study.records import read_records
-from pet.sweep.tuning import search
-from tests.studies import write_failure, write_run
+from pet.config.schema import TRIAL_SEEDS
+from pet.sweep.tuning import Standing, search
+
+FIRST, SECOND = TRIAL_SEEDS
 
 
-def searched(folder, count, best, diverges_from=math.inf):
-    """Plays a search out, where validation peaks at the rate `best`."""
-    tried = []
-    while not (found := search(9.0, count, tried.__contains__, read_records(folder)[0])).is_over:
-        for lr in sorted({*found.rates} - {*tried}):
-            tried.append(lr)
-            if lr >= diverges_from:
-                write_failure(folder, lr=lr)
-            else:
-                # The test rows like the opposite.
-                validation = 0.9 - abs(math.log(lr / best)) / 100
-                write_run(folder, lr=lr, validation=validation, test=1.5 - validation, rows=20)
-    return tried, found.winner
+def searched(count, standing):
+    """Plays a search around the rate 9 out, one round at a time."""
+    ended = {}
+    while not (found := search(9.0, count, ended.get)).is_over:
+        ended |= {trial: standing(*trial) for trial in found.trials}
+    assert found == search(9.0, count, lambda trial: standing(*trial)), "with all trials there from the start"
+    return [trial.lr for trial in found.trials], found.winner
+
+
+def peak(best, slope=10, diverges_from=math.inf):
+    def standing(lr, _):
+        is_sound = lr < diverges_from
+        return Standing(True, 90 - slope * abs(math.log(lr / best)), -1) if is_sound else Standing(False)
+
+    return standing
 
 
 @pytest.mark.parametrize(
     ("count", "best", "expected", "winner"),
     [
-        (3, 9, [3, 9, 27], 9),
-        (3, 27, [3, 9, 27, 81], 27),
-        (3, 1, [3, 9, 27, 1, 0.3333], 1),
-        (3, 10_000, [3, 9, 27, 81, 243], 243),
-        (5, 27, [1, 3, 9, 27, 81], 27),
-        (2, 9, [3, 9, 27], 9),
-        (1, 1000, [9], 9),
+        (3, 9, [3, 9, 27, 5.196, 15.59], 9),
+        (3, 14, [3, 9, 27, 5.196, 15.59], 15.59),
+        (3, 27, [3, 9, 27, 81, 15.59, 46.77], 27),
+        (3, 1, [3, 9, 27, 1, 0.3333, 0.5774, 1.732], 1),
+        (3, 10_000, [3, 9, 27, 81, 243, 140.3, 420.9], 420.9),
+        (5, 27, [1, 3, 9, 27, 81, 15.59, 46.77], 27),
+        (2, 9, [3, 9, 27, 5.196, 15.59], 9),
+        (1, 1000, [], 9),
     ],
 )
-def test_a_winner_at_the_edge_extends_the_range_at_most_twice(tmp_path, count, best, expected, winner):
-    assert searched(tmp_path, count, best) == (expected, winner)
-    assert pet.compare(tmp_path).contests[0].entries[0].lr == winner
-    assert searched(tmp_path, count, best) == (expected, winner), "with every trial there from the start"
+def test_the_range_grows_at_most_twice_and_then_half_steps_are_tried(count, best, expected, winner):
+    assert searched(count, peak(best)) == (expected, winner)
 
 
-@pytest.mark.parametrize(
-    ("limit", "expected", "winner"),
-    [(27, [3, 9, 27], 9), (3, [3, 9, 27, 1, 0.3333], 1), (0, [3, 9, 27, 1, 0.3333], None)],
-)
-def test_a_trial_that_diverges_just_loses(tmp_path, limit, expected, winner):
-    assert searched(tmp_path, 3, 1000, diverges_from=limit) == (expected, winner)
+@pytest.mark.parametrize(("limit", "winner"), [(27, 15.59), (3, 1.732), (0, None)])
+def test_a_trial_that_diverges_just_loses(limit, winner):
+    assert searched(3, peak(1000, diverges_from=limit))[1] == winner
+
+
+def test_a_trial_that_collapsed_loses_to_a_lower_score():
+    assert searched(3, lambda lr, _: Standing(lr < 20, 60 if lr > 20 else 50 + lr / 10, -1))[1] == 15.59
+
+
+@pytest.mark.parametrize(("on_the_second_seed", "winner"), [(79.9, 9), (80.5, 15.59)])
+def test_a_near_tie_goes_to_the_better_mean_over_two_seeds(on_the_second_seed, winner):
+    scores = {(9, FIRST): 80, (9, SECOND): 80, (15.59, FIRST): 79.8, (15.59, SECOND): on_the_second_seed}
+    found = searched(3, lambda lr, seed: Standing(True, scores.get((lr, seed), 70), -1))
+    assert found == ([3, 9, 27, 5.196, 15.59, 9, 15.59], winner)
