@@ -52,7 +52,7 @@ def show_plan(console: Console, schedule: Schedule) -> None:
     console.print(f"{counted(schedule.total, 'job')}: {done:,} already finished, {left:,} to run.")
     config = schedule.arms[0].first.request.config
     if any(arm.is_searching for arm in schedule.arms):
-        console.print("Tuning will add trials as these end. Each stops after a third of their steps.")
+        console.print("Tuning will add trials as these end. Each stops after a third of its steps.")
     if config.max_seeds and any(arm.first.request.config.data.folds for arm in schedule.arms):
         console.print("max_seeds adds nothing under data.folds, where one fold would steer the others' runs.")
     elif config.max_seeds and left:

@@ -76,7 +76,8 @@ def new_axes(x: str, y: str, left: float = 0.62, height: float = _HEIGHT) -> tup
 def log_x(axes: Axes, values: Sequence[float], name: Callable[[float, Any], str]) -> None:
     low, high = min(values), max(values)
     axes.set_xscale("log")
-    axes.set_xlim(low / 1.6, high * 1.6)
+    room = 1.6 if high > 2 * low else 2.3  # For two ticks at least.
+    axes.set_xlim(low / room, high * room)
     ticks = (1, 2, 5) if high < 15 * low else (1, 3) if high < 150 * low else (1,)
     axes.xaxis.set_major_locator(LogLocator(subs=ticks, numticks=10))
     axes.xaxis.set_minor_locator(NullLocator())

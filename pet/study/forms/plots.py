@@ -77,13 +77,25 @@ def _differences(verdict: Verdict, baselines: Mapping[str, float], styles: Style
         else:
             axes.text(0.02, row - 0.3, TOO_LITTLE, va="center", transform=axes.get_yaxis_transform(), **_NOTE)
         axes.plot([-lead.mean], [row], **look(styles[label], markersize=9))
-    for row, gap in enumerate(baselines.values(), start=len(verdict.leads)):
-        axes.plot([gap], [row], "o", color=GREY, fillstyle="none")
+    _baseline_rows(axes, [(gap, f"{gap:+.1f}") for gap in baselines.values()], len(verdict.leads))
     caption = (
         f"Each rival's test score against that of {verdict.method}. A rival whose interval lies left of the "
         "line is shown to be worse. The band is the margin."
     )
     yield Plot("differences", f"Against {verdict.method}", caption, figure, {})
+
+
+def _baseline_rows(axes: Axes, baselines: Sequence[tuple[float, str]], first_row: int) -> None:
+    """One that is far from the methods is an arrow at the edge, because it would squeeze them together."""
+    low, high = axes.get_xlim()
+    at_edge = {"va": "center", "transform": axes.get_yaxis_transform(), **_NOTE}
+    for row, (value, shown) in enumerate(baselines, start=first_row):
+        if value < low - (high - low):
+            axes.text(0.02, row, f"← {shown}", **at_edge)
+        elif value > high + (high - low):
+            axes.text(0.98, row, f"{shown} →", ha="right", **at_edge)
+        else:
+            axes.plot([value], [row], "o", color=GREY, fillstyle="none")
 
 
 def _draw_baselines(axes: Axes, contest: Contest, split: str) -> None:
@@ -105,8 +117,6 @@ def _draw_baselines(axes: Axes, contest: Contest, split: str) -> None:
 def _seeds(contest: Contest, styles: Styles) -> Iterator[Plot]:
     labels = [*styles, *(baseline.name for baseline in contest.context)]
     figure, axes = axes_with_rows(f"test {contest.result.metric}", labels)
-    for row, baseline in enumerate(contest.context, start=len(styles)):
-        axes.plot([baseline.test.mean], [row], "|", color=GREY, markersize=18, markeredgewidth=2)
     for row, entry in enumerate(contest.entries):
         style, scores = styles[entry.label], [run.result.score("test") for run in entry.runs.values()]
         if entry.interval:
@@ -115,6 +125,9 @@ def _seeds(contest: Contest, styles: Styles) -> Iterator[Plot]:
         # Fanned out a little, so that equal scores don't hide each other.
         fan = np.linspace(-0.1, 0.1, len(scores)) if len(scores) > 1 else np.zeros(1)
         axes.plot(scores, row + fan, **look(style, marker="o", markersize=6.5, linestyle=""))
+    _baseline_rows(
+        axes, [(row.test.mean, contest.shown(row.test.mean)) for row in contest.context], len(styles)
+    )
     caption = "A dot is a seed, the line their mean, and the band its 95% interval, over seeds and test rows."
     if contest.result.folds:
         caption = "A dot is a run on one fold, the line their mean, and the band its 95% interval."
