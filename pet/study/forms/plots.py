@@ -68,7 +68,7 @@ def _differences(verdict: Verdict, baselines: Mapping[str, float], styles: Style
     if not verdict.leads:
         return
     margin = next(iter(verdict.leads.values())).margin
-    figure, axes = axes_with_rows("points worse or better than the choice", [*verdict.leads, *baselines], 1.6)
+    figure, axes = axes_with_rows("points against the choice", [*verdict.leads, *baselines], 1.6)
     axes.axvspan(-margin, margin, color=GREY, alpha=0.15, lw=0)
     axes.axvline(0, color="#333", lw=1)
     for row, (label, lead) in enumerate(verdict.leads.items()):
