@@ -36,6 +36,8 @@ def did_you_mean(word: str, options: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
+    if is_disk_full(error):
+        return f"Can't write {getattr(error, 'filename', None) or 'a file'}: the disk is full. Make room."
     return str(error) if isinstance(error, PetError) else f"{type(error).__name__}: {error}"
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pet.config.command import config_dir_in
 from pet.config.schema import Config
 from pet.errors import PetError, UserError
 from pet.files import fingerprint
@@ -72,7 +71,7 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
             return Run(run_job(plan, run_log, team, stale, in_sweep=sweep is not None), plan.folder)
         except KeyboardInterrupt as interrupt:
             if team.leads and sweep is None and read_attempt(plan.folder):
-                own = ["--config-dir", str(folder)] if (folder := config_dir_in(plan.arguments)) else []
+                own = ["--config-dir", str(plan.config_dir)] if plan.config_dir else []
                 interrupt.__notes__ = [
                     f"To go on, run the same command, or: pet resume {shlex.join([str(plan.folder), *own])}"
                 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +37,7 @@ T = TypeVar("T")
 class Plan:
     config: Config
     arguments: Sequence[str]  # The command line that repeats this job.
+    config_dir: str | None  # From which this command, and no stored one, lets classes be imported.
     method: Method  # At its size.
     fit: Fit | None  # To the budget.
     start: Start | None
@@ -172,7 +174,8 @@ def plan_job(
     config = replace(config, task=material.config)
     tasks, dataset = material.of_run(config.data, config.seed)
     writing = tasks.head_shapes[0].writing
-    start = find_start(config, checkpoint, bool(writing), trusted="--config-dir" in arguments)
+    config_dir = dict(pairwise(arguments)).get("--config-dir")
+    start = find_start(config, checkpoint, bool(writing), trusted=config_dir is not None)
     train = [dataset.splits[name] for name in tasks.splits("train")]
     recipe = make_recipe(config, method, [len(split.rows) for split in train], checkpoint.width(build.config))
     bpe = start.earlier.bpe if start else _bpe(config, train, bool(writing and writing.form == "causal"))
@@ -195,6 +198,7 @@ def plan_job(
     return Plan(
         config,
         arguments,
+        config_dir,
         method,
         fit,
         start,

@@ -142,9 +142,12 @@ class EarlierRun(Earlier):
             return read_tensors(self.folder / HEAD)
 
     def copy_to(self, folder: Path, merged: bool) -> None:
-        source = self.folder if merged else self.folder / INIT
-        if source.exists():
-            shutil.copytree(source, folder)
+        """Only the files that were checked are copied: any other could be a link to anywhere."""
+        prefix = "" if merged else f"{INIT}/"
+        for file in [MANIFEST, *self.artifact.checksums]:
+            if file.startswith(prefix):
+                (copy := folder / file.removeprefix(prefix)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.folder / file, copy)
 
 
 def restore(artifact: Artifact, model: Model, method: Method) -> None:

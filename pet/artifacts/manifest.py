@@ -18,6 +18,7 @@ from pet.files import file_fingerprint, write_json
 from pet.methods import Method, load_method
 from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
+from pet.runs.ownership import ARTIFACT_FILES
 from pet.tasks import Tasks
 
 FORMAT = 1
@@ -83,7 +84,7 @@ class Manifest(Options):
     sources: dict[str, str]  # Fingerprints of the user's own classes.
 
     def write(self, folder: Path) -> None:
-        """With a checksum of each file that is in the folder by now."""
+        """With a checksum of each of pet's files that is in the folder by now."""
         write_json(folder / MANIFEST, {"format": FORMAT, **as_plain(self), "files": _checksums(folder)})
 
 
@@ -156,7 +157,8 @@ def reading(folder: Path) -> Iterator[None]:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    found = [*(folder / name for name in ARTIFACT_FILES if name != MANIFEST), *(folder / INIT).rglob("*")]
+    files = sorted(path for path in found if path.is_file())
     return {path.relative_to(folder).as_posix(): file_fingerprint(path) for path in files}
 
 

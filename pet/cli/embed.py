@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pet.cli.arguments import RowsParser, opened, rows_in
+from pet.shipping.destination import check_output, drafted
 from pet.shipping.opening import OpenedRun
-from pet.shipping.outputs import drafted
 from pet.shipping.vectors import read_vectors
 from pet.terminal.progress import counting, working_on
 
@@ -28,7 +28,9 @@ def embed(arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     if not parsed.decode and not (parsed.output or "").lower().endswith(".npy"):
         parser.error("name a file for the vectors, as in --output vectors.npy; to read one, add --decode")
-    (_decode if parsed.decode else _embed)(opened(parsed), parsed)
+    run = opened(parsed)
+    check_output(parsed.output, parsed.file, run)
+    (_decode if parsed.decode else _embed)(run, parsed)
 
 
 def _embed(run: OpenedRun, parsed: Namespace) -> None:
@@ -36,7 +38,7 @@ def _embed(run: OpenedRun, parsed: Namespace) -> None:
     run.check_embeds(part)
     with (
         rows_in(parsed, run.tasks[part], need_labels=False) as (rows, _),
-        drafted(Path(parsed.output).expanduser(), parsed.file) as file,
+        drafted(Path(parsed.output).expanduser()) as file,
     ):
         from pet.shipping.trained import TrainedModel
 
@@ -46,7 +48,7 @@ def _embed(run: OpenedRun, parsed: Namespace) -> None:
 def _decode(run: OpenedRun, parsed: Namespace) -> None:
     run.autoencoder()
     vectors, to_file = read_vectors(parsed.file), parsed.output not in (None, "-")
-    with drafted(Path(parsed.output).expanduser(), parsed.file) if to_file else nullcontext() as file:
+    with drafted(Path(parsed.output).expanduser()) if to_file else nullcontext() as file:
         from pet.shipping.trained import TrainedModel
 
         with working_on("Decoding"):

@@ -19,7 +19,7 @@ from pet.cli.report import report
 from pet.cli.resume import resume
 from pet.cli.status import status
 from pet.cli.train import train
-from pet.errors import PetError, UserError, did_you_mean
+from pet.errors import PetError, UserError, describe, did_you_mean, is_disk_full
 from pet.logs import job_log
 from pet.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
@@ -46,6 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                     COMMANDS[name](arguments)
             else:
                 train(arguments)
+            sys.stdout.flush()
     except PetError as error:
         for traceback in getattr(error, "__notes__", []):  # Of a fault in another process.
             err.print(traceback)
@@ -59,10 +60,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 err.print("Interrupted.", *advice)
         return 128 + (interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT)
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has had enough, as `head` does.
+        _drop_output()
         return 141
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        err.print(f"Error: {describe(error)}", style="red")
+        _drop_output()
+        return 1
     return 0
+
+
+def _drop_output() -> None:
+    """What can't be written now can't be at exit either, where Python would complain again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _take_command(arguments: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from pet.errors import UserError, first_line
 from pet.files import write_json
 from pet.hardware.devices import accelerate, choose_hardware
 from pet.logs import quiet
-from pet.partition.cuts import FILE
+from pet.partition.cuts import FILE, read_partition
 from pet.plan import plan_job
 from pet.terminal.console import out
 from pet.terminal.partition import show_partition
@@ -52,13 +52,19 @@ def partition(arguments: Sequence[str]) -> None:
         config, as_typed(command, command.overrides), hardware=choose_hardware(config, planning=True)
     )
 
+    path = Path(config.output_dir).expanduser() / FILE
+    if path.exists():
+        try:
+            read_partition(str(path))
+        except UserError:
+            raise UserError(f"{path} is not pet's. Move it, or set output_dir to another folder.") from None
+
     from pet import staging
     from pet.preparation import Preparation
 
     with quiet("transformers"), quiet("accelerate"), accelerate(plan.hardware) as accelerator:
         record = staging.partition(Preparation(plan), accelerator.device)
     show_partition(record, config.hardware, str(plan.hardware))
-    path = Path(config.output_dir).expanduser() / FILE
     try:
         write_json(path, record)
     except OSError as error:

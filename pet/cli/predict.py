@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pet.cli.arguments import RowsParser, opened, rows_in
 from pet.data.formats import FORMATS
+from pet.shipping.destination import check_output
 from pet.shipping.outputs import output_to
 from pet.terminal.progress import counting
 
@@ -28,11 +29,12 @@ def predict(arguments: Sequence[str]) -> None:
     )
     parsed = parser.parse_intermixed_args(arguments)
     run = opened(parsed)
+    check_output(parsed.output, parsed.file, run)
     part = run.tasks.part(parsed.task)
     task = run.tasks[part]
     with (
         rows_in(parsed, task, need_labels=False) as (rows, columns),
-        output_to(parsed.output, parsed.file, columns, task.config.labels or []) as write,
+        output_to(parsed.output, columns, task.config.labels or []) as write,
     ):
         from pet.shipping.trained import TrainedModel
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from pet.cli.arguments import Parser
-from pet.config.command import tidy
+from pet.config.command import SWEEP_KEYS, key_of, tidy
 from pet.config.compose import compose
 from pet.config.schema import Config
 from pet.config.stored import read_config
@@ -36,6 +36,11 @@ def resume(arguments: Sequence[str]) -> None:
     folder = Path(parsed.run).expanduser()
     planned = read_attempt(folder)
     if not planned and (result := read_result(folder)) and result.get("status") in ENDED:
+        if parsed.overrides:
+            raise UserError(
+                f"{folder} has finished, so {parsed.overrides[0]} would change nothing. To train on from it, "
+                "add init_from=RUN to a command. To repeat it with other keys, use `pet --config-path RUN`."
+            )
         log.info("This run has already finished.")
         show_result(Run(result, folder))
         return
@@ -45,7 +50,17 @@ def resume(arguments: Sequence[str]) -> None:
             "command of a sweep goes on with all of them."
         )
     command = tidy([*parsed.overrides, *(["--config-dir", parsed.config_dir] if parsed.config_dir else [])])
-    if moved := {"output_dir", "study"} & {text.partition("=")[0] for text in command.overrides}:
+    keys = {*map(key_of, command.overrides)}
+    if fixed := keys & {
+        *SWEEP_KEYS,
+        "train.epochs",
+        "task.epochs",
+        "train.max_steps",
+        "budget",
+        "method_lrs",
+    }:
+        raise UserError(f"A run goes on as it was planned, and {fixed.pop()} can't change that. Drop it.")
+    if moved := keys & {"output_dir", "study"}:
         raise UserError(f"A run goes on in its own folder. Drop {moved.pop()}, or move the folder first.")
     config = replace(
         read_config(place_of(folder) / CONFIG, command, compose(command)),

@@ -11,6 +11,7 @@ import hydra
 from pet.config.command import CONF, Command, tidy
 from pet.config.diagnosis import explained
 from pet.config.loader import HYDRA_VERSION
+from pet.config.stored import check_config_path
 from pet.launch import SeveralFolds
 from pet.sweep.task_function import TaskFunction
 
@@ -27,6 +28,7 @@ _HYDRA_SETTINGS = [
 
 def train(arguments: Sequence[str], fetching: bool = False) -> None:
     command = tidy(arguments)
+    check_config_path(command)
     try:
         _launch(command, fetching)
     except SeveralFolds:

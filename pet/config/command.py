@@ -39,6 +39,7 @@ _LIST_KEYS = {
 SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", "jobs", "jobs_per_gpu"}
 # The config.yaml of a run of 0.1.0 lacks these. With these values, it does what it did then.
 LATER_KEYS = {"max_seeds": None, "time_limit": None}
+_FOLDER_FLAGS = {"--config-dir": "YOUR_CODE", "--config-path": "RUN"}  # With what stands for their values.
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,19 @@ def as_typed(command: Command, overrides: Sequence[str], policies: Sequence[str]
     return flags + typed + [f"{key}=null" for key in policies if "experiment" in keys or key not in keys]
 
 
-def config_dir_in(arguments: Sequence[str]) -> str | None:
-    """Of arguments that `as_typed` gave."""
-    return arguments[arguments.index("--config-dir") + 1] if "--config-dir" in arguments else None
+def to_suggest(arguments: Sequence[str]) -> list[str]:
+    """Turn a run's stored arguments into ones that can be pasted, since they give no code leave to run.
+
+    The user fills in the folders, and grants any trust again.
+    """
+    kept = []
+    for word in arguments:
+        is_override = re.match(r"[+~]*\w[\w./@-]*=", word) and "${" not in word
+        if word in _FOLDER_FLAGS:
+            kept += [word, _FOLDER_FLAGS[word]]
+        elif is_override and not re.match(r"hydra|model\.trust_remote_code|.*(@|_target_)", key_of(word)):
+            kept.append(word)
+    return kept
 
 
 def left_to_preset(params: Mapping[str, Any], overrides: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from pet.config.command import CONF, LATER_KEYS, Command, left_to_preset
 from pet.config.diagnosis import explained, unknown_choice
 from pet.config.loader import choices, composed
 from pet.config.schema import Config
-from pet.config.stored import escaped
+from pet.config.stored import check_config_path, escaped
 from pet.config.typed import build, import_from
 from pet.errors import UserError, first_line
 
@@ -22,6 +22,7 @@ def compose(command: Command, refusal: str | None = None) -> Config:
     """`refusal` is raised if the command is a sweep, or its experiment sweeps over a key left to it."""
     if refusal and command.multirun:
         raise UserError(refusal)
+    check_config_path(command)
     with explained(command):
         node, params = composed(command, command.overrides)
     if refusal and left_to_preset(params, command.overrides):

@@ -1,16 +1,20 @@
 """A run's `config.yaml`. Its text stays text: reading it resolves no interpolation."""
 
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 from yaml import YAMLError, safe_load
 
-from pet.config.command import LATER_KEYS, Command, key_of
+from pet.config.command import CONF, LATER_KEYS, Command, key_of
 from pet.config.schema import Config
 from pet.config.typed import as_plain, build, check_class
 from pet.errors import UserError, first_line
+
+_SIGNS_OF_A_RUN = ["result.json", "attempt.json", "history.jsonl", "run.log", "artifact", "checkpoints"]
 
 
 def to_yaml(config: Config) -> str:
@@ -36,8 +40,7 @@ def read_config(path: Path, changes: Command, changed: Config) -> Config:
     """
     try:
         values = LATER_KEYS | _unescaped(dict(safe_load(path.read_bytes())))
-        targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
-        targets.append(("methods", values["peft"]["_target_"]))
+        _check_trust(path, values, changes)
         new = as_plain(changed)
         for key in sorted(map(key_of, changes.overrides), key=len):
             *sections, leaf = ("peft" if key == "peft_method" else key).split(".")
@@ -51,15 +54,49 @@ def read_config(path: Path, changes: Command, changed: Config) -> Config:
         raise UserError(
             f"{path} can't be used ({first_line(error)}). Run the first command again."
         ) from error
-    for package, target in targets:
-        if target and not changes.config_dir:
+    return build(Config, values)
+
+
+def check_config_path(command: Command) -> None:
+    """Before Hydra reads a run's folder, make sure that it finds only the plain values that pet writes.
+
+    Hydra would call a file's callbacks, resolve its interpolations, and take launchers from beside it.
+    """
+    folder = command.config_path
+    path = folder / f"{command.config_name.removesuffix('.yaml')}.yaml"
+    if folder == CONF or not path.is_file():
+        return
+    is_run = any(os.path.lexists(folder / name) for name in _SIGNS_OF_A_RUN)
+    if not is_run and read_literal(path, "defaults") is not None:
+        return  # These are the user's own configs, which a command names to have them run.
+    try:
+        values = dict(safe_load(text := path.read_text("utf-8")))
+        faults = {
+            "a folder hydra/ beside it": os.path.lexists(folder / "hydra"),
+            "a @package line": bool(re.search(r"(?m)^\W*#\s*@package", text)),
+            "an interpolation": escaped(_unescaped(values)) != values,
+            **{f"the key {key}": key in values for key in ("hydra", "defaults")},
+        }
+        for fault in filter(faults.get, faults):
+            raise UserError(
+                f"{path} has {fault}, which pet never writes. A run is only data, so remove that."
+            )
+        _check_trust(path, values, command)
+    except (OSError, YAMLError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is no run's config ({first_line(error)}). Copy it again.") from error
+
+
+def _check_trust(path: Path, values: Mapping[str, Any], command: Command) -> None:
+    """Only the command can allow code that is not pet's."""
+    targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
+    for package, target in [*targets, ("methods", values["peft"]["_target_"])]:
+        if target and not command.config_dir:
             check_class(str(target), package, path.parent)
     key = "model.trust_remote_code"
-    if read_literal(path, key) and key not in map(key_of, changes.overrides):
+    if values["model"]["trust_remote_code"] and key not in map(key_of, command.overrides):
         raise UserError(
             f"{path.parent} runs the Python files of its model. If you trust them, add {key}=true."
         )
-    return build(Config, values)
 
 
 def escaped(value: Any) -> Any:

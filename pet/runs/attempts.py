@@ -13,35 +13,30 @@ from pet.config.schema import Config
 from pet.config.stored import read_literal, to_yaml
 from pet.errors import Diverged, PetError
 from pet.files import write_atomically, write_json
-from pet.runs.checkpoints import CHECKPOINTS, checkpoints_of
-from pet.runs.folder import CONFIG, HISTORY, LOG
-from pet.runs.locks import LOCK, claimed
-from pet.runs.queue import TICKET
+from pet.runs.checkpoints import checkpoints_of
+from pet.runs.folder import ATTEMPT, CONFIG, HISTORY, INCOMING, LOG, REPEAT
+from pet.runs.locks import claimed
+from pet.runs.ownership import checkpoint_files, outputs_of, progress_of, remove
 from pet.runs.result import ENDED, RESULT, Result, failed, finished_result, read_result, write_result
 from pet.runs.tracking import track_failure
-
-ATTEMPT = "attempt.json"
-_REPEAT = ".repeat"  # Where a finished run is trained again.
-_INCOMING = ".incoming"  # The same, once it has finished and the old files are gone.
-_ALWAYS = {LOCK, LOG, TICKET}
 
 
 def place_of(folder: Path) -> Path:
     """Where an unfinished attempt has its files."""
-    return folder / _REPEAT if (folder / _REPEAT).is_dir() else folder
+    return folder / REPEAT if (folder / REPEAT).is_dir() else folder
 
 
 @contextmanager
 def attempt(folder: Path) -> Iterator[Path]:
     """The place to write the run. A finished run is replaced only when its repeat has finished too."""
-    place = folder / _REPEAT if finished_result(folder) else place_of(folder)
+    place = folder / REPEAT if finished_result(folder) else place_of(folder)
     place.mkdir(exist_ok=True)
-    _clear(place, keep={*_ALWAYS, ATTEMPT, CONFIG, CHECKPOINTS, "wandb"})
+    remove(place, outputs_of(place))
     try:
         yield place
     except BaseException as error:
         if isinstance(error, Diverged):  # It would only diverge again.
-            shutil.rmtree(place / CHECKPOINTS, ignore_errors=True)
+            remove(place, checkpoint_files(place))
         if place != folder and not checkpoints_of(place) and not finished_result(place):
             shutil.rmtree(place, ignore_errors=True)
         raise
@@ -64,23 +59,20 @@ def read_attempt(folder: Path) -> Result | None:
 
 def is_untidy(folder: Path) -> bool:
     """Whether a finished run was killed as it cleared up."""
-    left = (folder / ATTEMPT).exists() or (folder / _INCOMING).exists()
-    return left or finished_result(folder / _REPEAT) is not None
+    left = (folder / ATTEMPT).exists() or (folder / INCOMING).exists()
+    return left or finished_result(folder / REPEAT) is not None
 
 
 def tidy(folder: Path) -> None:
     """Complete the ending of an attempt that has its result."""
-    if finished_result(folder / _REPEAT):
-        (folder / RESULT).unlink(missing_ok=True)
-        _clear(folder, keep={*_ALWAYS, _REPEAT})
-        (folder / _REPEAT).rename(folder / _INCOMING)
-    if (folder / _INCOMING).exists():
-        for path in sorted((folder / _INCOMING).iterdir(), key=lambda path: path.name == RESULT):
-            path.rename(folder / path.name)
-        (folder / _INCOMING).rmdir()
+    if finished_result(folder / REPEAT):
+        remove(folder, [*outputs_of(folder), *progress_of(folder)])
+        (folder / REPEAT).rename(folder / INCOMING)
+    if (folder / INCOMING).exists():
+        _move_into(folder / INCOMING, folder)
     if (folder / ATTEMPT).exists() and (read_result(folder) or {}).get("status") in ENDED:
         if not read_literal(folder / CONFIG, "train.keep_checkpoints"):
-            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+            remove(folder, checkpoint_files(folder))
         (folder / ATTEMPT).unlink()
 
 
@@ -95,7 +87,12 @@ def record_failure(folder: Path, config: Config, planned: Result, error: PetErro
             track_failure(config, planned, folder)
 
 
-def _clear(folder: Path, keep: set[str]) -> None:
-    for path in folder.iterdir():
-        if path.name not in keep:
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+def _move_into(source: Path, folder: Path) -> None:
+    """The result comes last. A subfolder that has files of the user's takes pet's in beside them."""
+    for path in sorted(source.iterdir(), key=lambda path: path.name == RESULT):
+        there = folder / path.name
+        if path.is_dir() and there.is_dir() and not (path.is_symlink() or there.is_symlink()):
+            _move_into(path, there)
+        else:
+            path.rename(there)
+    source.rmdir()

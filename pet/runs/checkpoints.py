@@ -15,6 +15,7 @@ from pet.runs.folder import HISTORY
 
 FORMAT = 1
 CHECKPOINTS = "checkpoints"
+DRAFT = ".draft"
 TENSORS = "tensors.safetensors"
 _STATE = "checkpoint.json"
 
@@ -30,7 +31,7 @@ def write_checkpoint(
     run: Path, state: Mapping[str, Any], write_tensors: Callable[[Path], None], count: int
 ) -> None:
     """It takes the history so far along. Only when it is on the disk do all but the last `count` go."""
-    draft = run / CHECKPOINTS / ".draft"
+    draft = run / CHECKPOINTS / DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     try:
         draft.mkdir(parents=True)
@@ -66,7 +67,7 @@ def newest_checkpoint(run: Path) -> tuple[Path, dict[str, Any]] | None:
             reason = str(error) if type(error) is ValueError else "a file is missing or can't be read"
             then = f"Falling back to {found[-1].name}." if found else "There is no earlier one."
             log.warning(f"The checkpoint {folder} is damaged ({reason}). {then}")
-            shutil.rmtree(folder) if folder.is_dir() else folder.unlink()
+            shutil.rmtree(folder) if folder.is_dir() and not folder.is_symlink() else folder.unlink()
         except OSError as error:
             raise UserError(f"{folder} can't be read: {error.strerror}.") from error
     return None

@@ -12,6 +12,9 @@ from pet.files import json_line, write_atomically
 from pet.runs.events import Event, history_line
 
 CONFIG, HISTORY, LOG = "config.yaml", "history.jsonl", "run.log"
+ATTEMPT, LOCK = "attempt.json", ".lock"
+REPEAT = ".repeat"  # Where a finished run is trained again.
+INCOMING = ".incoming"  # The same, once it has finished and the old files are gone.
 
 
 def study_folder(config: Config) -> Path:

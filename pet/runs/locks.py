@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pet.errors import PetError, UserError
-
-LOCK = ".lock"
+from pet.runs.folder import LOCK
+from pet.runs.ownership import refuse_links
 
 
 class Busy(PetError):
@@ -18,6 +18,7 @@ class Busy(PetError):
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
+    refuse_links(folder)
     lock = FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pet.errors import UserError
-from pet.runs.attempts import ATTEMPT, place_of, read_attempt
+from pet.runs.attempts import place_of, read_attempt
 from pet.runs.checkpoints import checkpoints_of
-from pet.runs.folder import HISTORY, LOG, read_history, run_folders
-from pet.runs.locks import LOCK, is_claimed
+from pet.runs.folder import ATTEMPT, HISTORY, LOCK, LOG, read_history, run_folders
+from pet.runs.locks import is_claimed
 from pet.runs.queue import TICKET, Queue
 from pet.runs.result import RESULT, read_result
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 from pet.data.spelling import column_key, is_blank
 from pet.errors import UserError
 from pet.files import json_line
-from pet.logs import log
+from pet.shipping.destination import SHEET, drafted
 from pet.spreadsheets import inert
 
 Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
@@ -25,7 +25,7 @@ _MOST_SCORE_COLUMNS = 100
 
 
 @contextmanager
-def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[str]) -> Iterator[Write]:
+def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iterator[Write]:
     """`columns` are those of the user's rows as far as they are known. The first row may add to them."""
     if name == "-":
         yield lambda _, prediction: print(json_line(prediction), end="", file=sys.stdout, flush=True)
@@ -36,7 +36,7 @@ def output_to(name: str, source: str, columns: Sequence[str], classes: Sequence[
         raise UserError(
             f"--output {path}: pet writes .jsonl, .json, .csv, .tsv, .xlsx and .txt. Name one of those."
         )
-    with drafted(path, source) as file:
+    with drafted(path) as file:
         if suffix == ".xlsx":
             with _sheet(file) as append:
                 yield _TableWriter(append, columns, classes)
@@ -131,7 +131,7 @@ def _sheet(file: IO[bytes]) -> Iterator[Callable[[list[Any]], None]]:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     book, rows = Workbook(write_only=True), -1
-    sheet = book.create_sheet("predictions")
+    sheet = book.create_sheet(SHEET)
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
@@ -156,32 +156,3 @@ def _sheet(file: IO[bytes]) -> Iterator[Callable[[list[Any]], None]]:
         yield append
     finally:
         book.save(file)
-
-
-@contextmanager
-def drafted(path: Path, source: str) -> Iterator[IO[bytes]]:
-    """A file gets its name only when it is whole. What was written of one that is not is kept beside it."""
-    if path.is_dir():
-        raise UserError(f"--output {path} is a folder. Name a file.")
-    if source != "-" and path.exists() and path.samefile(Path(source).expanduser()):
-        raise UserError(f"--output {path} would overwrite the rows to predict. Name another file.")
-    # A device, a pipe or a link must stay what it is.
-    in_place = path.is_symlink() or (path.exists() and not path.is_file())
-    draft = path if in_place else path.with_name(f"{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = draft.open("wb")
-    except OSError as error:
-        raise UserError(f"Can't write {path}: {error.strerror}. Choose another --output.") from error
-    try:
-        with file:
-            yield file
-    except BaseException:
-        if not in_place and draft.stat().st_size:
-            log.warning(f"The predictions so far are in {draft}.")
-        elif not in_place:
-            draft.unlink()
-        raise
-    if not in_place:
-        draft.replace(path)
-    log.info(f"Wrote {path}.")

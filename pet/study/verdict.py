@@ -7,6 +7,7 @@ from math import inf
 from pathlib import Path
 from statistics import fmean
 
+from pet.config.command import to_suggest
 from pet.study.across import Standings
 from pet.study.contest import Contest
 from pet.study.entry import Entry
@@ -47,8 +48,7 @@ def verdict_of(contest: Contest, baseline: str | None) -> Verdict:
     shortlist = _shortlist(pick.label, [*rows], leads)
     reasons = [score, _risk(pick.label, shortlist, leads), _cheaper(pick.label, rows, leads)]
 
-    arguments = run.result.command
-    own = arguments[arguments.index("--config-dir") :][:2] if "--config-dir" in arguments else []
+    own = to_suggest([word for word in run.result.command if word == "--config-dir"])
     path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
     own += ["--task", run.result.parts[0].name] if len(run.result.parts) > 1 else []
     command = shlex.join(["pet", "predict", path, "rows.csv" if run.result.columns else "rows.jsonl", *own])

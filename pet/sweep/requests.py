@@ -1,8 +1,10 @@
 """From the command's overrides to one composed config for each combination. Imports no torch."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -17,6 +19,7 @@ from pet.errors import UserError
 from pet.methods import UnknownOption, load_method
 from pet.study.records import Repeat
 
+MOST_JOBS = 20_000
 _OF_METHOD = ("peft", "experiment")
 
 
@@ -63,6 +66,10 @@ def requests_of(
     """`params` are a preset's own sweep, which the arguments override key by key."""
     texts = [*left_to_preset(params, arguments), *arguments]
     parsed = OverridesParser.create(context.config_loader).parse_overrides(texts)
+    values = (
+        islice(each.sweep_string_iterator(), MOST_JOBS + 1) for each in parsed if each.is_sweep_override()
+    )
+    _refuse_too_many(math.prod(sum(1 for _ in each) for each in values))
     [combinations] = BasicSweeper.split_arguments(parsed, max_batch_size=None)
     if not combinations:
         empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
@@ -89,7 +96,17 @@ def requests_of(
         # A preset's key may be for a method that the command has left out.
         if key in map(key_of, arguments) or key not in method_keys(command):
             raise UserError(f"No method in the sweep has {key}. {unused[key]}")
+    _refuse_too_many(
+        sum(request.config.data.folds or 1 for request in requests.values() if request.config.data.all_folds)
+    )
     return [each for request in requests.values() for each in _folds_of(request)]
+
+
+def _refuse_too_many(jobs: int) -> None:
+    if jobs > MOST_JOBS:
+        raise UserError(
+            f"This sweep has more than {MOST_JOBS:,} jobs, which is the limit. Give fewer values."
+        )
 
 
 def _folds_of(request: Request) -> list[Request]:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from itertools import count, islice
 
+import openpyxl
 import pytest
 import torch
 
@@ -103,7 +104,7 @@ def test_a_json_output_is_one_document_even_when_cut_short(
 
 
 def test_no_predictions_are_an_empty_json_list(tmp_path):
-    with output_to(str(tmp_path / "none.json"), "-", [], []):
+    with output_to(str(tmp_path / "none.json"), [], []):
         pass
     assert json.loads((tmp_path / "none.json").read_text()) == []
 
@@ -181,3 +182,38 @@ def test_a_reader_that_stops_early_gets_no_traceback(lora_run, test_file, tmp_pa
         assert json.loads(process.stdout.readline()) == first | {"scores": pytest.approx(first["scores"])}
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_an_output_is_never_the_input_or_a_file_of_the_run(command, copy, test_file, tmp_path, monkeypatch):
+    rows, book = shutil.copy(test_file, tmp_path / "out.jsonl.partial"), openpyxl.Workbook()
+    book.create_sheet("budget")
+    book.save(tmp_path / "book.xlsx")
+    refused = {
+        "the rows to predict": rows,
+        "a file of a run": copy / "result.json",
+        "of a run": copy / "artifact" / "head.safetensors",
+        "the run's own data": test_file.with_name("train.jsonl"),
+        "'budget'": tmp_path / "book.xlsx",
+    }
+    before = {path: path.read_bytes() for path in refused.values()}
+    for reason, path in refused.items():
+        assert reason in command("predict", copy, rows, "-o", path, status=2)
+    with rows.open() as redirected:
+        monkeypatch.setattr("sys.stdin", redirected)
+        assert "the rows to predict" in command("predict", copy, "-o", rows, status=2)
+    command("predict", copy, rows, "-o", tmp_path / "out.jsonl")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_linked_output_changes_only_when_it_is_whole(command, lora_run, test_file, tmp_path, monkeypatch):
+    (target := tmp_path / "target.jsonl").write_text("earlier")
+    (link := tmp_path / "link.jsonl").symlink_to(target)
+    pipe_in(monkeypatch, test_file.read_bytes() + b"{broken\n")
+    command("predict", lora_run.path, "-o", link, status=2)
+    assert target.read_text() == "earlier"
+    command("predict", lora_run.path, test_file, "-o", link)
+    assert (link.is_symlink(), target.read_text()) == (True, saved(lora_run))
+
+
+def test_a_full_disk_is_named(command, lora_run, test_file):
+    assert "the disk is full" in command("predict", lora_run.path, test_file, "-o", "/dev/full", status=1)

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from pet.errors import UserError
-from pet.files import write_atomically
-from pet.logs import log
 from pet.study.comparison import Comparison
-from pet.study.forms.table import SIGNATURE
+from pet.study.forms.files import place_files
 
 
 def write_report(comparison: Comparison, texts: bool = True) -> Path:
@@ -14,25 +12,20 @@ def write_report(comparison: Comparison, texts: bool = True) -> Path:
     from pet.study.forms import csv, figures, latex, markdown, page
     from pet.study.forms.plots import plots_of
 
-    folder, plots = comparison.folder, plots_of(comparison)
-    _write(folder / "results.csv", csv.render(comparison))
-    _write(folder / "report.md", markdown.render(comparison, texts))
-    _write(folder / "report.tex", latex.render(comparison))
-    _write(folder / "report.html", page.render(comparison, plots, texts))
+    plots = plots_of(comparison)
+    files = {
+        "results.csv": csv.render(comparison).encode(),
+        "report.md": markdown.render(comparison, texts).encode(),
+        "report.tex": latex.render(comparison).encode(),
+        "report.html": page.render(comparison, plots, texts).encode(),
+    }
     if comparison.contests:
-        table = latex.render_for_a_paper(comparison).encode()
-        for name, content in {"table.tex": table, **figures.files_of(plots)}.items():
-            _write(folder / "figures" / name, content, is_signed=True)
-    return folder / "report.html"
-
-
-def _write(path: Path, content: str | bytes, is_signed: bool = False) -> None:
+        files["figures/table.tex"] = latex.render_for_a_paper(comparison).encode()
+        files |= {f"figures/{name}": content for name, content in figures.files_of(plots).items()}
     try:
-        if is_signed and path.exists() and SIGNATURE.encode() not in path.read_bytes():
-            log.warning(f"{path} is not pet's, so it stays as it is. Move it to get the report's.")
-            return
-        write_atomically(path, content)
+        return place_files(comparison.folder, files)["report.html"]
     except OSError as error:
         raise UserError(
-            f"Can't write {path}: {error.strerror}. Link or copy the runs into a folder that is writable."
+            f"Can't write the report to {comparison.folder}: {error.strerror}. "
+            "Link or copy the runs into a folder that is writable and has room."
         ) from error

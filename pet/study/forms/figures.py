@@ -10,12 +10,11 @@ from matplotlib.transforms import Bbox
 
 from pet.study.forms.drawing import Plot, look, styled
 from pet.study.forms.plots import Plots
-from pet.study.forms.table import SIGNATURE
 
 # Without a date, the same runs give the same bytes.
 _METADATA: dict[str, dict[str, Any]] = {
-    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
-    "svg": {"Creator": SIGNATURE, "Date": None},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
     "png": {},
 }
 _LONGEST_STEM = 60

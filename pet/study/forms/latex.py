@@ -5,7 +5,7 @@ import unicodedata
 from pet.study.comparison import Comparison
 from pet.study.forms import tables
 from pet.study.forms.diagnosis import diagnoses
-from pet.study.forms.table import SIGNATURE, Table
+from pet.study.forms.table import Table
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=2cm]{geometry}
@@ -46,7 +46,7 @@ def render_for_a_paper(comparison: Comparison) -> str:
     """A bare tabular, so that the paper gives it its caption and its place."""
     each = tables.for_a_paper(comparison)
     note = "Test scores, as the mean and standard deviation over seeds or folds. It needs booktabs."
-    return "\n".join([f"% {SIGNATURE}. {note}", *_tabular(each, slice(None)), ""])
+    return "\n".join([f"% {note}", *_tabular(each, slice(None)), ""])
 
 
 def _table(each: Table, start: int) -> str:

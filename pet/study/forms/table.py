@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 NONE = "-"
-# Each file under `figures/` has these words, by which pet knows that it may replace the file.
-SIGNATURE = "Made by pet report"
 
 
 @dataclass(frozen=True)

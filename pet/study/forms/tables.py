@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 
+from pet.config.command import to_suggest
 from pet.metrics import scale_of
 from pet.study.across import Standings, size_series, spread_against_score, thinned
 from pet.study.comparison import Comparison
@@ -247,8 +248,10 @@ def command(entry: Entry) -> str:
     lines = []
     for run in [*by_fold.values()][: None if apart else 1]:
         dropped = ("seed=",) if apart else ("seed=", "data.fold=")
-        arguments = [word for word in run.result.command[1:] if not word.startswith(dropped)]
-        arguments = arguments if run.result.command else ["--config-path", str(run.folder)]
+        arguments = [word for word in to_suggest(run.result.command) if not word.startswith(dropped)]
+        if not arguments or "--config-path" in arguments:
+            own = to_suggest([word for word in arguments if word == "--config-dir"])
+            arguments = ["--config-path", str(run.folder), *own]
         sweeps = ["-m"] if len(seeds) > 1 else []
         lines.append(shlex.join(["pet", *sweeps, *arguments, f"seed={','.join(map(str, seeds))}"]))
     return "\n".join(lines)

@@ -1,0 +1,90 @@
+"""The file that `--output` names: what it may not be, and how it comes to be whole or left as it was."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from pet.config.stored import read_literal
+from pet.config.task import column_names
+from pet.data.formats.workbook import sheet_titles
+from pet.data.spelling import quoted
+from pet.errors import UserError
+from pet.logs import log
+from pet.runs.folder import CONFIG
+from pet.runs.ownership import is_part_of_a_run
+from pet.shipping.opening import OpenedRun
+
+SHEET = "predictions"
+
+
+def check_output(output: str | None, source: str, run: OpenedRun) -> None:
+    """Refuse to replace a file that the user can't have meant to lose."""
+    if output in (None, "-") or not (path := Path(output or "").expanduser()).is_file():
+        return
+    places = [
+        name for task in run.tasks for place in task.config.places.values() for name in column_names(place)
+    ]
+    places += filter(None, [read_literal(run.path / CONFIG, "data.dir")])
+    losses = {
+        "the rows to predict": _is_standard_input(path) if source == "-" else _has_rows(source, path),
+        "the run's own data": any(_has_rows(str(place), path) for place in places),
+        "a file of a run": is_part_of_a_run(path.resolve()),
+        "a file of the backbone": path.parent.resolve() == run.checkpoint.folder.resolve(),
+    }
+    for what in filter(losses.get, losses):
+        raise UserError(f"--output {path} would overwrite {what}. Name another file.")
+    if (sheets := sheet_titles(path)) not in ([], [SHEET]):
+        raise UserError(f"--output {path} would lose its sheets {quoted(sheets)}. Name another file.")
+
+
+def _is_standard_input(path: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        return os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+    return False
+
+
+def _has_rows(place: str, path: Path) -> bool:
+    """Whether the file is that place, or a split's file in that folder."""
+    given = Path(place).expanduser()
+    if not given.is_dir():
+        return given.exists() and given.samefile(path)
+    is_split = re.match(r"(?i)(train|val|dev|eval|test)\w*[.-]", path.name)
+    return bool(is_split) and given.resolve() in path.resolve().parents
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[IO[bytes]]:
+    """A file gets its name only when it is whole. What was written of one that is not is kept beside it."""
+    if path.is_dir():
+        raise UserError(f"--output {path} is a folder. Name a file.")
+    if (path.exists() and not path.is_file()) or path.absolute().parent in (Path("/dev"), Path("/dev/fd")):
+        with path.open("ab") as stream:
+            yield stream
+        return
+    target = path.resolve() if path.is_symlink() else path  # A link stays one.
+    names = (f"{target.name}.partial{number if number > 1 else ''}" for number in count(1))
+    draft = next(each for each in map(target.with_name, names) if not os.path.lexists(each))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file = draft.open("xb")
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}. Choose another --output.") from error
+    try:
+        with file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+    except BaseException:
+        if draft.stat().st_size:
+            log.warning(f"The predictions so far are in {draft}.")
+        else:
+            draft.unlink()
+        raise
+    draft.replace(target)
+    log.info(f"Wrote {path}.")
