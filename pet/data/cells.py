@@ -4,12 +4,21 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import isfinite
-from typing import Any
+from typing import Any, Literal
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.formats.text import TOO_LONG
-from pet.data.source import MOST_CHARACTERS, Table
-from pet.data.spelling import column_key, decimal_mark, is_blank, is_chat, is_formula_error, quoted, readings
+from pet.data.source import MOST_CHARACTERS, Table, Uncomputed
+from pet.data.spelling import (
+    Mark,
+    column_key,
+    decimal_mark,
+    is_blank,
+    is_chat,
+    is_formula_error,
+    quoted,
+    readings,
+)
 
 # Spellings of the same columns in the hub's copies, the original downloads and common exports.
 SINGLE_SPELLINGS = [("text",), ("sentence",)]
@@ -39,7 +48,7 @@ class Columns:
         self.new = new
         self.remarks: list[str] = []  # On the record that is being read.
         self._table = table
-        self._marks: dict[str, str | None] = {}
+        self._marks: dict[str, Mark | Literal[""] | None] = {}
 
         first, second = column_names(task.text), column_names(task.text_pair)
         spellings: Sequence[tuple[str, ...]] = PAIR_SPELLINGS if second else SINGLE_SPELLINGS
@@ -51,13 +60,21 @@ class Columns:
         known = is_benchmark and len(labels) == 1 and labels[0] in _LABEL_SPELLINGS
         self.labels = [*labels[:1], *(_LABEL_SPELLINGS if known else _LABEL_SPELLINGS[:new])]
 
-    def decimal_mark(self, column: str) -> str | None:
-        """As the task says, or else as any other number in the column shows."""
+    def decimal_mark(self, column: str) -> Mark | Literal[""] | None:
+        """As any number in the column shows, or else as the task says. If neither tells, it is empty
+        where a point can be taken for a decimal one, and else None.
+        """
         if column not in self._marks:
-            records = () if self._table.once or self.task.decimal else self._table.records()
-            values = (flat(record.values).get(column) for record in records)
-            self._marks[column] = self.task.decimal or decimal_mark(values)
+            shown = decimal_mark(self._values(column)) or self.task.decimal
+            # Beside whole numbers, the point in 9.126 may well group thousands.
+            whole = (isinstance(value, str) and value.strip().isdecimal() for value in self._values(column))
+            self._marks[column] = shown or (None if self.task.train and any(whole) else "")
         return self._marks[column]
+
+    def _values(self, column: str) -> Iterator[Any]:
+        return (
+            flat(record.values).get(column) for record in (() if self._table.once else self._table.records())
+        )
 
 
 class Cells:
@@ -75,7 +92,12 @@ class Cells:
         """`key` is the one that names the column."""
         if (column := self.find(name)) is None:
             raise self._missing([name], key)
-        return self._values[column]
+        if isinstance(value := self._values[column], Uncomputed):
+            raise ValueError(
+                f"'{column}' has a formula that was saved without its result. Open the workbook in a "
+                f"spreadsheet and save it again, or change {key}."
+            )
+        return value
 
     def texts(self, verbatim: bool = False) -> tuple[str, str | None]:
         """The text, and the second one if the task has pairs."""
@@ -124,7 +146,7 @@ class Cells:
 
     def label(self) -> Any:
         """The value as the source has it, or None if there is none."""
-        value = self._values[self.label_column]
+        value = self.value(self.label_column, "task.label")
         # The hub writes -1 for a label that it keeps secret. In data from elsewhere, -1 may be a real label.
         is_hidden = not self._own and self._columns.task.source.hub and value in (-1, "-1", "-1.0")
         return None if is_hidden or is_blank(value) or is_formula_error(value) else value
@@ -132,18 +154,14 @@ class Cells:
     def number(self, name: str, key: str) -> float:
         value = self.value(name, key)
         found = readings(value)
-        if (said := self._columns.task.decimal) and found and said not in found:
-            raise ValueError(
-                f"{value!r:.40} has no decimal {said}, which task.decimal says. Mend one of them."
-            )
         if len({*found.values()}) > 1:
             mark = self._columns.decimal_mark(self.find(name) or name)
-            if mark is None and "," in value:
+            if mark is None or (not mark and "," in value):
                 raise ValueError(
                     f"{value!r:.40} may be {found['comma']:g} or {found['point']:g}. "
                     "Set task.decimal=comma for the first, or task.decimal=point for the second."
                 )
-            found = {"": found[mark or "point"]}
+            found = {"point": found[mark or "point"]}
         if not found or not isfinite(number := next(iter(found.values()))):
             raise ValueError(f"{value!r:.60} in '{name}' is not a finite number. Write it like 3.5.")
         return number
@@ -154,6 +172,7 @@ class Cells:
 
     def _joined(self, names: Sequence[str], verbatim: bool) -> str:
         texts = [self.text(self.value(name, "task.text"), name, verbatim) for name in names]
+        texts = ["" if self._own and is_formula_error(text) else text for text in texts]
         if self._own and all(map(is_blank, texts)):
             raise ValueError(f"there is no text in {quoted(names)}. Give the row one, or remove it.")
         return "\n".join(filter(None, texts))

@@ -61,7 +61,7 @@ def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> 
     """By split: of a folder that `datasets` saved, one with a file per split, or a clone from the hub."""
     if is_saved_dataset(folder):
         return saved_tables(folder)
-    if not subset and (tables := tables_in(folder, SUFFIXES, lambda path: open_table(path, dialect))):
+    if not subset and (tables := tables_in(folder, SUFFIXES, lambda path: _in_folder(path, dialect))):
         return tables
     try:
         return hub_tables(str(folder), subset)
@@ -72,6 +72,11 @@ def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> 
         ) from reason
 
 
+def _in_folder(path: Path, dialect: Dialect) -> Table:
+    is_second = dialect.is_second or not path.name.lower().startswith("train")
+    return open_table(path, replace(dialect, is_second=is_second))
+
+
 def _own_source(task: TaskConfig, dialect: Dialect) -> Source:
     assert task.train
     found = _tables("train", task.train, task, dialect)
@@ -79,7 +84,7 @@ def _own_source(task: TaskConfig, dialect: Dialect) -> Source:
     tables |= {name: table for name, table in found.items() if table is not tables["train"]}
     for split, place in (("validation", task.validation), ("test", task.test)):
         if place:
-            tables[split] = _one(_tables(split, place, task, dialect), split, place)
+            tables[split] = _one(_tables(split, place, task, replace(dialect, is_second=True)), split, place)
     places = dict.fromkeys(name for place in task.places.values() for name in column_names(place))
     folder, names = Path(next(iter(places))).expanduser(), {table.name for table in tables.values()}
     files = (

@@ -9,6 +9,10 @@ MOST_CHARACTERS = 1_000_000  # In a row.
 MOST_CLASSES = 5_000
 
 
+class Uncomputed(str):
+    """A spreadsheet's formula that was saved without its result."""
+
+
 class Record(NamedTuple):
     where: str  # Such as `rte/train.jsonl, line 7`.
     values: Mapping[str, Any]  # By column.
@@ -23,6 +27,7 @@ class Table:
     classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     notes: Sequence[str] = ()  # What had to be guessed to read it.
     once: bool = False  # A stream, which can't be read again.
+    has_header: bool = False  # Whether a line was taken for the names of the columns.
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ Mark = Literal["point", "comma"]
 """What stands before a number's decimals. The other one may then group its thousands."""
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_SIGNS: list[tuple[Mark, str, str]] = [("point", ".", ","), ("comma", ",", ".")]
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{sign}]\d*)?|[{sign}]\d+)(e[+-]?\d+)?"
     )
-    for mark, sign, other in (("point", ".", ","), ("comma", ",", "."))
+    for mark, sign, other in _SIGNS
 }
 
 
@@ -68,17 +69,24 @@ def as_list(value: Any) -> list[Any] | None:
     if re.fullmatch(r"[\d.\s]*", text[1:-1]):
         return [item.rstrip(".") for item in text[1:-1].split()]
     with suppress(ValueError, RecursionError):
-        return list(json.loads(text))
+        parsed = json.loads(text)
+        if isinstance(parsed, dict):  # Annotation tools write several labels as {"choices": [...]}.
+            parts = [*parsed.values()]
+            return parts[0] if len(parts) == 1 and isinstance(parts[0], list) else [parsed]
+        return list(parsed)
     items = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""", text[1:-1])
     return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in items]
 
 
-def readings(value: Any) -> dict[str, float]:
+def readings(value: Any) -> dict[Mark, float]:
     """The number that the value is under each decimal mark that can read it."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return dict.fromkeys(_NUMBERS, float(value)) if abs(value) < 1e300 else {}
     text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().replace("\u2212", "-").split())
-    text = text.strip("$€£¥ ")
+    text = (
+        re.sub(r"^\((.*)\)$", r"-\1", text) if "$" in text or "€" in text else text
+    )  # As accountants write.
+    text = re.sub(r"^([+-]?) ?[$€£¥₹] ?| ?[$€£¥₹%]$", r"\1", text)
     return {
         mark: float(re.sub("[, ']" if mark == "point" else "[. ']", "", text).replace(",", "."))
         for mark, pattern in _NUMBERS.items()
@@ -86,7 +94,7 @@ def readings(value: Any) -> dict[str, float]:
     }
 
 
-def decimal_mark(values: Iterable[Any]) -> str | None:
+def decimal_mark(values: Iterable[Any]) -> Mark | None:
     """That of the first value which only one of them can read."""
     return next((mark for found in map(readings, values) if len(found) == 1 for mark in found), None)
 

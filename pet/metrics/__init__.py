@@ -86,9 +86,16 @@ def _f1(rows: Sequence[Prediction]) -> float:
 
 
 def _macro_f1(rows: Sequence[Prediction]) -> float:
+    """Over the classes that the labels have, so that every prediction for a split is judged on the same."""
     from sklearn.metrics import f1_score
 
-    return f1_score(*_classes(rows), average="macro", zero_division=0)
+    labels, predictions = _classes(rows)
+    present = sorted({*labels}) if isinstance(labels, list) else np.flatnonzero(labels.any(axis=0))
+    return (
+        f1_score(labels, predictions, labels=present, average="macro", zero_division=0)
+        if len(present)
+        else 0.0
+    )
 
 
 def _micro_f1(rows: Sequence[Prediction]) -> float:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,16 +18,21 @@ _MOST_TERMS = 2**20
 
 
 class Totals(NamedTuple):
-    terms: Callable[[Predictions], Array]
+    terms: Callable[..., Array]
     value: Callable[[Array], Array]
-    per_class: bool = (
-        False  # Then a row's terms depend on it alone, and those of all rows may not fit in memory.
-    )
+    # Then `terms` also takes the classes, and those of all rows at once may not fit in memory.
+    per_class: bool = False
 
 
 def jackknife(totals: Totals, rows: Predictions) -> tuple[float, Array]:
     """The metric, and each row's influence on it: the metric varies as the mean of these does."""
-    size = max(1, _MOST_TERMS // len(rows[0]["scores"])) if totals.per_class else len(rows)
+    size = len(rows)
+    if totals.per_class:
+        classes = classes_in(rows)
+        size, totals = (
+            max(1, _MOST_TERMS // len(classes)),
+            totals._replace(terms=partial(totals.terms, classes=classes)),
+        )
     parts = [rows[start : start + size] for start in range(0, len(rows), size)]
     first = totals.terms(parts[0])
     sums = sum((totals.terms(part).sum(axis=0) for part in parts[1:]), first.sum(axis=0))
@@ -34,6 +40,11 @@ def jackknife(totals: Totals, rows: Predictions) -> tuple[float, Array]:
         [totals.value(sums - terms) for terms in chain([first], map(totals.terms, parts[1:]))]
     )
     return float(totals.value(sums)), (len(rows) - 1) * (without.mean() - without)
+
+
+def classes_in(rows: Predictions) -> list[str]:
+    """In the task's order, as far as the first row shows it. Of very many classes, a row scores only some."""
+    return [*dict.fromkeys(name for row in rows for name in row["scores"])]
 
 
 def ratio(above: Array, below: Array) -> Array:
@@ -57,17 +68,17 @@ def _loss(row: Mapping[str, Any]) -> float:
     return (row["prediction"] - row["label"]) ** 2
 
 
-def _class_counts(rows: Predictions) -> Array:
+def _class_counts(rows: Predictions, classes: Sequence[str]) -> Array:
     """[rows, 3, classes]: whether each class is the label, the prediction, and both."""
-    numbers = {name: number for number, name in enumerate(rows[0]["scores"])}
+    numbers = {name: number for number, name in enumerate(classes)}
     if isinstance(rows[0]["label"], list):
         label, prediction = flags = np.zeros((2, len(rows), len(numbers)), bool)
         for place, row in enumerate(rows):
             for side, key in enumerate(("label", "prediction")):
                 flags[side, place, [numbers[name] for name in row[key]]] = True
     else:
-        classes = np.array([(numbers[row["label"]], numbers[row["prediction"]]) for row in rows])
-        label, prediction = classes.T[..., None] == np.arange(len(numbers))
+        pairs = np.array([(numbers[row["label"]], numbers[row["prediction"]]) for row in rows])
+        label, prediction = pairs.T[..., None] == np.arange(len(numbers))
     return np.stack([label, prediction, label & prediction], axis=1).astype(float)
 
 
@@ -77,7 +88,7 @@ def _f1_by_class(sums: Array) -> Array:
 
 
 def _macro_f1(sums: Array) -> Array:
-    return ratio(_f1_by_class(sums).sum(-1), sums.any(-2).sum(-1))
+    return ratio(_f1_by_class(sums).sum(-1), (sums[..., 0, :] > 0).sum(-1))
 
 
 def _matthews(sums: Array) -> Array:

@@ -5,7 +5,6 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
@@ -99,7 +98,7 @@ def new_rows(
     table: Table, task: Task, need_labels: bool, skip_invalid: bool = False, warn: bool = True
 ) -> Iterator[tuple[Record, Row | None]]:
     """Each record with its row, or with None if it is skipped."""
-    columns, tally, warned = Columns(table, replace(task.config, decimal=None), new=True), Tally(), not warn
+    columns, tally, warned = Columns(table, task.config, new=True), Tally(), not warn
     for index, record in enumerate(table.records()):
         try:
             row, fault = new_row(record, columns, task)

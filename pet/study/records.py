@@ -290,7 +290,10 @@ def _scored(folder: Path, result: Stored, role: str) -> Scored:
                 raise ValueError(f"it has {len(rows):,} of {result.rows[split]:,} rows")
             value, influence = jackknife(totals_of(part.metric, rows[0]), rows)
             # A task may have a loss that is no function of prediction rows.
-            agrees &= abs(value - result.metrics[split][part.metric]) <= 1e-3 * max(1, abs(value))
+            recorded = result.metrics[split][part.metric]
+            # In 0.1.0, a class that was only predicted counted as a zero in macro-F1.
+            is_earlier = part.metric == "macro_f1" and recorded < value
+            agrees &= is_earlier or abs(value - recorded) <= 1e-3 * max(1, abs(value))
             collapsed &= is_collapsed(rows)
         except FAULTS as error:
             raise _damaged(f"predictions/{split}.jsonl", error) from error

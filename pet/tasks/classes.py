@@ -1,11 +1,15 @@
 """The classes of a task, and the ways in which a source may spell each."""
 
+from collections.abc import Iterable, Sequence
+from heapq import nlargest
 from typing import Any
 
 from pet.config.task import TaskConfig
 from pet.data.source import MOST_CLASSES
 from pet.data.spelling import label_key, quoted, readings
 from pet.errors import UserError, did_you_mean
+
+_ALL_SCORES_UP_TO, _TOP_SCORES = 256, 20
 
 
 class Classes:
@@ -42,6 +46,13 @@ class Classes:
             did_you_mean(value[:200], self.names) if isinstance(value, str) and len(self.names) > 30 else ""
         )
         raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{cure}.")
+
+    def scores(self, chances: Sequence[float], kept: Iterable[int]) -> dict[str, float]:
+        """Of very many classes, only the highest scores are given, and those of the classes in `kept`."""
+        numbers: Iterable[int] = range(len(self.names))
+        if len(self.names) > _ALL_SCORES_UP_TO:
+            numbers = sorted({*nlargest(_TOP_SCORES, numbers, key=chances.__getitem__), *kept})
+        return {self.names[number]: chances[number] for number in numbers}
 
     def head(self, problem: str) -> dict[str, Any]:
         return {

@@ -50,7 +50,9 @@ class Classification(Task):
         return {
             "prediction": self.names[int(logits.argmax())],
             "label": None if label is None else self.names[label],
-            "scores": dict(zip(self.names, logits.double().softmax(-1).tolist(), strict=True)),
+            "scores": self.classes.scores(
+                logits.double().softmax(-1).tolist(), [] if label is None else [label]
+            ),
         }
 
     def submitted(self, prediction: str) -> str | int:

@@ -84,12 +84,12 @@ class MultiLabel(Task):
         return binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(self.names)
 
     def prediction(self, logits: Tensor, label: tuple[int, ...] | None) -> dict[str, Any]:
-        scores = dict(zip(self.names, logits.double().sigmoid().tolist(), strict=True))
-        thresholds = self.fitted.get("thresholds", {})
+        chances, thresholds = logits.double().sigmoid().tolist(), self.fitted.get("thresholds", {})
+        said = tuple(n for n, name in enumerate(self.names) if chances[n] > thresholds.get(name, 0.5))
         return {
-            "prediction": [name for name, score in scores.items() if score > thresholds.get(name, 0.5)],
+            "prediction": self.classes_of(said),
             "label": None if label is None else self.classes_of(label),
-            "scores": scores,
+            "scores": self.classes.scores(chances, [*said, *(label or ())]),
         }
 
     def wrongness(self, prediction: Mapping[str, Any]) -> float | None:

@@ -119,8 +119,9 @@ def test_a_report_knows_earlier_ones_by_their_form_and_drops_its_stale_figures(t
     command("report", tmp_path)
     assert not any(tmp_path.glob("*-pet.*"))
     assert any(tmp_path.glob("figures/*-differences.pdf"))
-    for folder in tmp_path.glob("*sam*"):
-        shutil.rmtree(folder)
+    for run in pet.compare(tmp_path).labels:
+        if run.result.method == "sam":
+            shutil.rmtree(run.folder)
     command("report", tmp_path)
     assert not any(tmp_path.glob("figures/*-differences.pdf"))
 

@@ -133,7 +133,7 @@ def test_the_page_has_every_part_in_order_and_refers_to_nothing_outside(study):
     page = (study / "report.html").read_text()
     parts = [
         "Verdict",
-        "worse or better than the choice",
+        "points against the choice",
         "cut short",
         "Every seed",
         "Learning curves",

@@ -30,10 +30,15 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
         if start.startswith(signature):
             raise UserError(f"{name} is {what}. Save it as {FORMATS}.")
 
-    file = TextFile.open(path, name, dialect.encoding)
+    file = TextFile.open(path, name, dialect.encoding, dialect.is_second)
     opening = file.opening()
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):
         records = partial(json_text.records, file)
+    elif opening and all(line.startswith("__label__") for line in opening) and not dialect.writes:
+        raise UserError(
+            f"{name} is in fastText's format, with __label__ before each text. Save it as {FORMATS}, and name "
+            "the columns in task.text and task.label if they are not text and label."
+        )
     elif facts.fits(opening, dialect):
         return facts.table(file)
     elif aspects.fits(opening):

@@ -12,7 +12,7 @@ from typing import Any
 from pet.data.formats import grid
 from pet.data.formats.dialect import Dialect
 from pet.data.formats.text import TOO_LONG, TextFile
-from pet.data.source import MOST_CHARACTERS, Record, Table
+from pet.data.source import MOST_CHARACTERS, MOST_CLASSES, Record, Table
 from pet.data.spelling import column_key
 from pet.errors import UserError
 
@@ -37,9 +37,13 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
 
     # Excel reads and writes such a first line.
     declared = re.fullmatch(r'"?sep=(.)"?\r?', opening[0], re.IGNORECASE) if opening else None
-    # One key serves all of a task's files, and another may have been saved in another way.
-    given = _given(dialect.delimiter)
-    given = given if given and given in "".join(opening) else None
+    given = dialect.delimiter_mark
+    if given and opening and given not in "".join(opening):
+        if not dialect.is_second:
+            raise UserError(
+                f"{file.name} has no {given!r} in its first lines. Drop or change task.delimiter."
+            )
+        given = None
     delimiter = given or (declared[1] if declared else _delimiter(file, expected, suffix))
     lines = partial(_quoted_lines, file, delimiter)
     cure = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
@@ -48,11 +52,7 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
             (lines if _has_quoting(file) else partial(_bare_lines, file)),
             "Mend or remove the line.",
         )
-    return Table(
-        file.name,
-        lambda: grid.records(islice(lines(), bool(declared), None), dialect, cure),
-        notes=file.notes,
-    )
+    return grid.table(file.name, lambda: islice(lines(), bool(declared), None), dialect, file.notes, cure)
 
 
 def glue_table(file: TextFile, header: Sequence[str] | None) -> Table:
@@ -93,8 +93,15 @@ def _bare_lines(file: TextFile) -> Iterator[grid.Line]:
 
 def _quoted_lines(file: TextFile, delimiter: str) -> Iterator[grid.Line]:
     reader, start = _reader(file.lines(), delimiter), 1
+    seen: set[str] = set()
     try:
         for cells in reader:
+            seen.update(cell for cell in cells if 0 < len(cell) < 50 and len(seen) < MOST_CLASSES)
+            if reader.line_num > start and delimiter != "\t" and _swallows_rows(cells, delimiter, seen):
+                raise UserError(
+                    f"{file.name}, line {start}: a quote opens here and closes on line {reader.line_num}, and the "
+                    'lines between look like rows. Remove it, or quote the text and write it as "".'
+                )
             yield f"{file.name}, line {start}", cells
             start = reader.line_num + 1
     except csv.Error as error:
@@ -104,6 +111,12 @@ def _quoted_lines(file: TextFile, delimiter: str) -> Iterator[grid.Line]:
         elif "new-line" in str(error):
             fault = "a text has a line break, and no quotes around it. Add them."
         raise UserError(f"{file.name}, line {start}: {fault}") from None
+
+
+def _swallows_rows(cells: Sequence[str], delimiter: str, seen: set[str]) -> bool:
+    """Whether most lines inside a record are as wide as it is, and have a cell that other rows have."""
+    *lines, _ = (line.split(delimiter) for line in delimiter.join(cells).splitlines() or [""])
+    return 2 * sum(len(line) == len(cells) > 1 and not seen.isdisjoint(line) for line in lines) > len(lines)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
@@ -120,13 +133,6 @@ def _has_quoting(file: TextFile) -> bool:
         return False
     # If every line is a whole row as it stands, quotes that would join lines are not meant to.
     return rows == widths.total() or len(widths) > 1
-
-
-def _given(delimiter: str | None) -> str | None:
-    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
-    if delimiter and (len(delimiter) > 1 or delimiter in '"\r\n'):
-        raise UserError(f"The delimiter must be one character other than a quote, or tab, not '{delimiter}'.")
-    return delimiter
 
 
 def _delimiter(file: TextFile, expected: set[str], suffix: str) -> str:

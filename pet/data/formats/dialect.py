@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pet.config.task import TaskConfig, column_names
+from pet.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,22 @@ class Dialect:
     # Where the model writes, a further tab may be in either text, and an answer is known by its line.
     writes: bool = False
     new: bool = False  # Whether these are rows to predict for.
+    # One key serves all of a task's files. It must fit the first, and a second may have been saved otherwise.
+    is_second: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise UserError(
+                f"There is no encoding '{self.encoding}'. Set task.encoding to one such as utf-8 or cp1252."
+            ) from None
+        if (mark := self.delimiter_mark) and (len(mark) > 1 or mark in '"\r\n'):
+            raise UserError(f"task.delimiter must be one character other than a quote, or tab, not '{mark}'.")
+
+    @property
+    def delimiter_mark(self) -> str | None:
+        return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
 
     @classmethod
     def of(cls, task: TaskConfig, plain: Sequence[str] = ()) -> Self:

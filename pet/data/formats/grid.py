@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from pet.data.formats.dialect import Dialect
-from pet.data.source import Record
+from pet.data.formats.footer import Footer
+from pet.data.source import Record, Table
 from pet.data.spelling import column_key, is_blank, quoted, spelled
 from pet.errors import UserError
+from pet.wording import counted
 
 SAMPLE_ROWS = 200
 # Further down, what looks like the header is more likely a row.
@@ -18,37 +20,88 @@ COMMON_NAMES = {"id", "text", "sentence", "label", "labels", "category", "class"
 
 Line = tuple[str, Sequence[Any]]
 """Where a row stands, and its cells."""
+_END: Line = ("", ())
+_MEND = "Mend or remove the line."
+
+
+def table(
+    name: str,
+    lines: Callable[[], Iterable[Line]],
+    dialect: Dialect,
+    notes: Sequence[str],
+    too_many: str = _MEND,
+) -> Table:
+    """`too_many` is the cure for a row with more cells than the header."""
+    sample = list(islice(_not_blank(lines()), SAMPLE_ROWS))
+    if (place := _header_of(sample, dialect)) > 0:
+        notes = [
+            *notes,
+            f"Skipped {counted(place, 'line')} above the header, which is at {sample[place][0]}.",
+        ]
+    return Table(name, lambda: records(lines(), dialect, too_many), notes=notes, has_header=place >= 0)
 
 
 def records(
-    lines: Iterable[Line], dialect: Dialect, too_many: str = "Mend or remove the line.", exact: bool = False
+    lines: Iterable[Line], dialect: Dialect, too_many: str = _MEND, exact: bool = False
 ) -> Iterator[Record]:
-    """`too_many` is the cure for a row with more cells than the header. With `exact`, fewer are wrong too."""
-    rest = (line for line in lines if not all(map(is_blank, line[1])))
+    """With `exact`, the file is as a program wrote it: a row can't be short, and none is a total."""
+    rest = _not_blank(lines)
     if not (sample := list(islice(rest, SAMPLE_ROWS))):
         return
-    rows = [cells for _, cells in sample]
-    if dialect.header and not any({*map(_key, dialect.header)} & {*map(_key, row)} for row in rows[:1]):
-        place, header = -1, list(dialect.header)
-    else:
-        place = header_place(rows, dialect.expected)
-        header = _names(*sample[place], rows[place + 1 :])
-    repeated = [str(cell).strip() for cell in rows[place]] if place >= 0 else None
+    place, rows = _header_of(sample, dialect), [cells for _, cells in sample]
+    header = _names(*sample[place], rows[place + 1 :]) if place >= 0 else list(dialect.header or ())
     # A column without a name counts only if it holds anything.
     columns = {
         number: name or f"column {number + 1}"
         for number, name in enumerate(header)
         if name or any(not is_blank(cell) for row in rows[place + 1 :] for cell in row[number : number + 1])
     }
-    for where, cells in chain(sample[place + 1 :], rest):
+    by_key, footer = {_key(name): name for name in header if name}, Footer()
+    for (where, cells), following in pairwise(chain(sample[place + 1 :], rest, [_END])):
         values = {name: cells[n] if n < len(cells) else "" for n, name in columns.items()}
         if (exact and len(cells) < len(header)) or not all(map(is_blank, cells[len(header) :])):
             names = ", ".join(columns.values())
             fault = f"expected {len(header)} fields ({names:.200}), found {len(cells)}. {too_many}"
             yield Record(where, values, fault)
-        # Files that were joined end to end have the header again.
-        elif len(header) == 1 or [str(cell).strip() for cell in cells] != repeated:
+        elif len(by_key) > 1 and (again := _header_again(cells, by_key)):
+            columns = {n: name for n, name in columns.items() if name not in again.values()} | again
+        elif not exact and footer.is_total(cells, is_last=following is _END):
+            yield Record(where, values, "this row looks like the total of those above it. Remove it.")
+        else:
             yield Record(where, values)
+
+
+def _not_blank(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if not all(map(is_blank, line[1])))
+
+
+def _header_again(cells: Sequence[Any], by_key: Mapping[str, str]) -> dict[int, str]:
+    """Files that were joined end to end have the header again, perhaps in another case or order."""
+    found = {}
+    for number, cell in enumerate(cells):
+        if not is_blank(cell):
+            if not isinstance(cell, str) or len(cell) > 200 or (key := _key(cell)) not in by_key:
+                return {}
+            found[number] = by_key[key]
+    return found if {*found.values()} == {*by_key.values()} else {}
+
+
+def _header_of(sample: Sequence[Line], dialect: Dialect) -> int:
+    """Its place, or -1 if there is none. Only a title may stand above it."""
+    rows = [cells for _, cells in sample]
+    if not rows or (dialect.header and {*map(_key, dialect.header)}.isdisjoint(map(_key, rows[0]))):
+        return -1
+    place = header_place(rows, dialect.expected)
+    below = {(column, _key(row[column])) for row in rows[place + 1 :] for column in _filled(row)}
+    for where, cells in sample[:place]:
+        if _filled(cells) >= _filled(rows[place]) and any(
+            (n, _key(cells[n])) in below for n in _filled(cells)
+        ):
+            raise UserError(
+                f"{where} looks like a row, but the header seems to come later, at {sample[place][0]}. "
+                "Move the header to the top, or name the columns in task.source.header."
+            )
+    return place
 
 
 def header_place(rows: Sequence[Sequence[Any]], expected: Sequence[str]) -> int:

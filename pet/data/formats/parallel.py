@@ -11,7 +11,7 @@ from pet.errors import UserError
 
 
 def table(paths: Sequence[Path], columns: Sequence[str], encoding: str | None) -> Table:
-    first, second = files = [TextFile.open(path, str(path), encoding) for path in paths]
+    first, second = files = [TextFile.open(path, str(path), encoding, is_second=True) for path in paths]
     if len({*(counts := [file.last_line() for file in files])}) > 1:
         raise UserError(
             f"{first.name} has {counts[0]:,} lines and {second.name} has {counts[1]:,}. "

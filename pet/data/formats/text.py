@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Self, cast
 
+import chardet
+
 from pet.data.source import MOST_CHARACTERS
 from pet.data.spelling import quoted
 from pet.errors import UserError, first_line
@@ -21,8 +23,10 @@ TOO_LONG = f"the row has more than {MOST_CHARACTERS:,} characters. Shorten or re
 
 # JSON may spend twelve characters on one, and a row has other columns than its text.
 LONGEST_LINE = 16 * MOST_CHARACTERS
-_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "cp950", "gb18030"]
-_SAMPLE_BYTES = 2**16
+_SAMPLE_BYTES = 2**17
+# Text packs to a fifth or so. A file may unpack to this many bytes, or else to this many times its size.
+_FREELY_UNPACKED, _MOST_PACKED = 2**28, 100
+MOST_IN_MEMORY = 10**9  # The bytes of a format that has to be read whole.
 
 
 @contextmanager
@@ -42,6 +46,27 @@ def first_bytes(path: Path, name: str) -> bytes:
         return file.read(_SAMPLE_BYTES)
 
 
+def unpacked_size(path: Path, name: str) -> int:
+    """Refuses a file that unpacks to far more than any table would."""
+    with opened(path, name) as file:
+        size = packed = path.stat().st_size
+        if isinstance(file, gzip.GzipFile):
+            size = file.seek((most := most_unpacked(packed)) + 1)
+            if size > most:
+                raise UserError(too_packed(name))
+    return size
+
+
+def most_unpacked(packed: int) -> int:
+    return max(_FREELY_UNPACKED, _MOST_PACKED * packed)
+
+
+def too_packed(name: str) -> str:
+    return (
+        f"{name} unpacks to over {_MOST_PACKED} times its size, which is the limit. Check it, and unpack it."
+    )
+
+
 @dataclass(frozen=True)
 class TextFile:
     path: Path
@@ -51,26 +76,27 @@ class TextFile:
     notes: list[str]
 
     @classmethod
-    def open(cls, path: Path, name: str, encoding: str | None) -> Self:
-        start = first_bytes(path, name)
-        found, notes = _wide_encoding(start), []
-        foreign, lines_of_utf8 = (b"", 0) if found or encoding == "utf-8" else _foreign_lines(path, name)
-        # One key serves all of a task's files, and those that are plainly Unicode stay so.
-        if encoding and not found and (foreign or not lines_of_utf8):
+    def open(cls, path: Path, name: str, encoding: str | None, is_second: bool = False) -> Self:
+        """With `is_second`, the encoding was named for another file, and this one may be Unicode."""
+        unpacked_size(path, name)
+        sample = _telling_sample(path, name)
+        detected = chardet.detect(
+            sample, prefer_superset=True, encoding_era=_ERAS, exclude_encodings=["utf-7"]
+        )
+        found = codecs.lookup(detected["encoding"] or "utf-8").name
+        is_unicode, notes = found.startswith("utf"), []
+        if encoding and is_unicode and not codecs.lookup(encoding).name.startswith("utf"):
+            if not is_second:
+                raise UserError(f"{name} is {found.upper()} text, and not {encoding}. Drop {_KEY}.")
+        elif encoding:
             found = encoding
-        # With many lines of UTF-8, the others are damage, which no guess would mend.
-        elif foreign and 5 * lines_of_utf8 < max(1, foreign.count(b"\n")):
-            found = _code_page(foreign)
-            words = re.findall(r"\w*[^\x00-\x7f]\S{0,20}", foreign[:2000].decode(found, "replace"))
+        elif not (is_unicode or sample.isascii()):
+            words = re.findall(r"\w{0,20}[^\x00-\x7f]\S{0,20}", sample.decode(found, "replace"))
             notes.append(
                 f"{name} is not UTF-8, and was read as {found}, as in {quoted([*dict.fromkeys(words)][:3])}. "
-                f"If that is wrong, {_CURE}."
+                f"If that is wrong, set {_KEY}."
             )
-        found = found or "utf-8"
-        try:
-            text = start.decode(found, "replace")
-        except LookupError:
-            raise UserError(f"There is no encoding '{found}'. Name one such as utf-8 or cp1252.") from None
+        text = first_bytes(path, name).decode(found, "replace")
         return cls(path, name, found, "\r" if text.count("\r") > 2 * text.count("\n") else "\n", notes)
 
     def lines(self) -> Iterator[str]:
@@ -88,6 +114,8 @@ class TextFile:
         return list(islice(filter(str.strip, text.split(self.newline)), 3))
 
     def read(self) -> str:
+        if unpacked_size(self.path, self.name) > MOST_IN_MEMORY:
+            raise UserError(f"{self.name} is over 1 GB, the limit for one document. Save it as JSON Lines.")
         with opened(self.path, self.name) as file:
             return "".join(decoded(file, self.name, self.encoding, self.newline, longest=-1))
 
@@ -108,51 +136,26 @@ def decoded(
                 raise UserError(f"{name}, line {number}: {TOO_LONG}")
             if _MARK in line:
                 raise UserError(
-                    f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, or {_CURE}."
+                    f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, or set {_KEY}."
                 )
             yield line.removeprefix("\ufeff")
     except UnicodeError as error:
-        raise UserError(f"{name} is not {encoding.upper()} text. Save it as UTF-8, or {_CURE}.") from error
+        raise UserError(f"{name} is not {encoding.upper()} text. Save it as UTF-8, or set {_KEY}.") from error
     finally:
         if not file.closed:
             text.detach()
 
 
-_CURE = "set task.encoding (--encoding to predict)"
+_KEY = "task.encoding (--encoding to predict)"
+_ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
 _MARK = "\udcff"
 codecs.register_error("pet.mark", lambda error: (_MARK, cast(UnicodeDecodeError, error).end))
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    return None if max(even, odd) <= len(start) / 20 else "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _foreign_lines(path: Path, name: str) -> tuple[bytes, int]:
-    """Some that are not UTF-8, and how many among them and before them are that and no plain ASCII."""
-    foreign, lines_of_utf8 = bytearray(), 0
+def _telling_sample(path: Path, name: str) -> bytes:
+    """The first stretch of lines that is not plain ASCII, which nearly all encodings have in common."""
     with opened(path, name) as file:
-        while len(foreign) < _SAMPLE_BYTES and 0 < len(line := file.readline(LONGEST_LINE)) < LONGEST_LINE:
-            try:
-                lines_of_utf8 += not line.decode().isascii()
-            except UnicodeDecodeError:
-                foreign += line
-    return bytes(foreign), lines_of_utf8
-
-
-def _code_page(lines: bytes) -> str:
-    """charset_normalizer tells scripts apart, but on a few accents it takes French and Italian for Czech."""
-    runs = [*map(len, re.findall(rb"[\x80-\xff]+", lines))]
-    if 2 * sum(run for run in runs if run > 2) <= sum(runs):
-        # Inside a word, these bytes are Polish letters and no Western ones.
-        return "cp1250" if re.search(rb"[a-z][\xb3\xb9\xbf][a-z]", lines) else "cp1252"
-    if 20 * len(re.findall(rb"\x82[\x9f-\xf1]", lines)) > sum(runs):  # Hiragana, which it takes for Korean.
-        return "cp932"
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(lines, cp_isolation=_OTHER_SCRIPTS).best()
-    return best.encoding if best else "cp1252"
+        while sample := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES):
+            if not sample.isascii() or b"\0" in sample:
+                return sample
+    return b"plain"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pet.metrics.totals import classes_in
 from pet.runs.mistakes import read_mistakes
 from pet.study.contest import Contest
 from pet.study.forms.table import NONE, Table
@@ -53,7 +54,7 @@ def _classes(rows: Predictions, subject: str) -> Table:
         labels.update(label)
         answers.update(answer)
         hits.update(label & answer)
-    names = [name for name in rows[0]["scores"] if labels[name] or answers[name]]
+    names = [name for name in classes_in(rows) if labels[name] or answers[name]]
     note = "On its test rows, in points."
     if len(names) > _MOST_ROWS:
         note += f" These are the {_MOST_ROWS} of {len(names):,} classes with the most errors."
@@ -76,7 +77,7 @@ def _classes(rows: Predictions, subject: str) -> Table:
 def _confusions(rows: Predictions, subject: str) -> Table | None:
     pairs = Counter((row["label"], row["prediction"]) for row in rows)
     seen = {name for pair in pairs for name in pair}
-    names = [name for name in rows[0]["scores"] if name in seen]
+    names = [name for name in classes_in(rows) if name in seen]
     if len(names) <= _WIDEST_MATRIX:
         cells = [[label, *(f"{pairs[label, answer]:,}" for answer in names)] for label in names]
         note = "Test rows by their label, down the side, and by their prediction, along the top."

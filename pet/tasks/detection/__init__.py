@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.source import Table
-from pet.data.spelling import quoted
+from pet.data.spelling import decimal_mark, quoted
+from pet.errors import UserError
 from pet.tasks.detection.choices import with_places
 from pet.tasks.detection.classes import with_classes
 from pet.tasks.detection.columns import with_columns
 from pet.tasks.detection.kind import check_quantity, kind_of_labels
 from pet.tasks.detection.labels import Labels, labelled_cells
+from pet.tasks.detection.misreadings import refuse_a_second_header, refuse_missing_values, refuse_structures
 from pet.tasks.detection.texts import with_texts, writing_kind
 
 
@@ -43,12 +45,27 @@ def _with_labels(task: TaskConfig, table: Table) -> TaskConfig:
     if not counts:  # Reading the rows will say what is wrong with the first.
         return replace(_of_kind(task, "classification"), labels=task.labels or ["0", "1"])
     labels = Labels(column, f"The column '{column}' of {table.name}", counts, table.classes.get(column))
+    if table.has_header and not task.labels:
+        refuse_a_second_header(labels, next(table.records()).where)
+    refuse_structures(labels)
     if task.kind == "auto":
         task = replace(task, kind=kind_of_labels(task, labels))
     if task.kind == "regression":
         check_quantity(labels, asked=True)
-        return task
+        return _with_decimal(task, labels)
+    if not (task.labels or labels.declared):
+        refuse_missing_values(labels)
     return with_classes(task, labels)
+
+
+def _with_decimal(task: TaskConfig, labels: Labels) -> TaskConfig:
+    """The run keeps the mark that train shows, for any file whose own numbers leave it open."""
+    shown = decimal_mark(labels.texts)
+    if task.decimal and shown not in (None, task.decimal):
+        raise UserError(
+            f"{labels.where} has a decimal {shown}, which is not what task.decimal says. Drop it."
+        )
+    return replace(task, decimal=task.decimal or shown)
 
 
 def _of_kind(task: TaskConfig, kind: str) -> TaskConfig:

@@ -24,12 +24,13 @@ def with_classes(task: TaskConfig, labels: Labels) -> TaskConfig:
     meant = {label_key(spelling): name for spelling, name in task.spellings.items()}
     counts: Counter[str] = Counter()
     for value, count in labels.counts.items():
-        for name in labels_in(value, task.separator) if task.kind == "multilabel" else [value]:
+        named = labels_in(value, task.separator) if task.kind == "multilabel" else [value]
+        for name in dict.fromkeys(map(str, named)):
             counts[meant.get(label_key(name)) or spelled(name)] += count
     if all(readings(name) or label_key(name) in _NO_NUMBER for name in counts):
         counts = Counter({name: count for name, count in counts.items() if readings(name)})
 
-    names = task.labels or list(labels.declared or _classes(counts, labels, task.kind))
+    names = task.labels or list(labels.declared or _classes(counts, labels))
     # Where a table numbers the classes that the user names, or the data set itself does.
     places = {str(number): name for number, name in enumerate(names)}
     is_numbered = labels.declared or {*map(label_key, counts)} <= {*places}
@@ -46,13 +47,13 @@ def _with_flags(task: TaskConfig, labels: Labels, count: int) -> TaskConfig:
     return replace(task, labels=names)
 
 
-def _classes(counts: Counter[str], labels: Labels, kind: str) -> list[str]:
+def _classes(counts: Counter[str], labels: Labels) -> list[str]:
     """Each under its commonest spelling, in the order of their numbers or else of the alphabet."""
     spellings = defaultdict(list)
     for value, count in counts.items():
         spellings[label_key(value)].append((-count, value.swapcase(), value))
     where, found = labels.where, len(spellings)
-    if found > max(5, labels.rows / 2) and kind != "multilabel":
+    if found > max(5, max(labels.rows, counts.total()) / 2):
         raise UserError(
             f"{where} looks like an ID or free text: it has {found:,} different values in {labels.rows:,} "
             f"rows, such as {quoted(list(counts)[:2])}. Set task.label to the column with the label, or if "

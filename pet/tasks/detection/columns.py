@@ -8,7 +8,7 @@ from typing import NoReturn
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import PAIR_SPELLINGS, find_column
 from pet.data.source import Table
-from pet.data.spelling import column_key, label_key, quoted
+from pet.data.spelling import column_key, label_key, quoted, readings
 from pet.errors import UserError, did_you_mean
 from pet.tasks.detection.profiles import Profile, profiles_of
 from pet.tasks.multilabel import FLAGS
@@ -29,15 +29,21 @@ Profiles = Mapping[str, Profile]
 def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     """The task with its columns spelled as the table spells them, and the columns that it does not use."""
     profiles = profiles_of(table)
-    given = task
     if task.source.is_published:
         return task, []
 
+    check_header(task, profiles, table)
     task = as_spelled(task, profiles, table)
-    if not task.choices and task.kind in ("auto", "multiple_choice"):
+    # Where the user has named the text and the label, no other column changes the kind.
+    guessed = [] if task.text and task.label else ["auto"]
+    if not task.choices and task.kind in (*guessed, "multiple_choice"):
         task = replace(task, choices=_choices(free_columns(task, profiles)))
-    if not task.text_pair and not task.choices and task.kind in ("auto", "aspect"):
+        if task.kind == "auto":
+            _ask_of_options(task, profiles, table)
+    if not task.text_pair and not task.choices and task.kind in (*guessed, "aspect"):
         task = replace(task, text_pair=_aspect(task, free_columns(task, profiles)))
+        if task.kind == "auto" and column_key(str(task.text_pair)) == "term":
+            _ask(table, [str(task.text_pair)], "an aspect", "aspect")
     if not task.text:
         task = _with_known_texts(task, free_columns(task, profiles))
     if not task.label:
@@ -46,8 +52,6 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
         task = replace(task, text=_text(free_columns(task, profiles), profiles, table))
     if both := {*column_names(task.label)} & {*column_names(task.text), *column_names(task.text_pair)}:
         raise UserError(f"{quoted(both)} is both a text and the label. Change task.text or task.label.")
-    if not (given.text or given.label):
-        _check_header(task, profiles, table)
     return task, list(free_columns(task, profiles))
 
 
@@ -167,10 +171,31 @@ def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profil
     )
 
 
-def _check_header(task: TaskConfig, profiles: Profiles, table: Table) -> None:
-    text, label = column_names(task.text)[0], profiles[column_names(task.label)[0]]
-    is_value = label_key(label.name) in label.values or re.fullmatch(r"-?\d+[.,]\d+", label.name)
-    if is_value and (len(text.split()) > 1 or label_key(text) in profiles[text].values):
+def _ask_of_options(task: TaskConfig, profiles: Profiles, table: Table) -> None:
+    """Beside a text and a label, options with a few values each may be a product's colour and size."""
+    options = [profiles[name] for name in column_names(task.choices)]
+    is_plain = all(first_named(profiles, [name]) for name in ("text", "label"))
+    if is_plain and len(options) > 1 and all(option.recurs for option in options):
+        _ask(table, [option.name for option in options], "choices", "multiple_choice")
+
+
+def _ask(table: Table, columns: Sequence[str], what: str, kind: str) -> NoReturn:
+    raise UserError(
+        f"{table.name} may have {what} in {quoted(columns)}, or something that the task should not use. "
+        f"Set task.kind={kind} for the first, or task.kind=classification for the second."
+    )
+
+
+def check_header(task: TaskConfig, profiles: Profiles, table: Table) -> None:
+    """Unless the user's names are found in it, a first line that is like the others is none."""
+    named = [name for key in (task.text, task.label) for name in column_names(key)]
+    if not table.has_header or any(find_column(name, tuple(profiles)) for name in named):
+        return
+    values = [
+        n for n, own in profiles.items() if label_key(n) in own.values or (own.is_numeric and readings(n))
+    ]
+    texts = [name for name, own in profiles.items() if len(name.split()) > 1 or label_key(name) in own.values]
+    if any(value != text for value in values for text in texts):
         raise UserError(
             f"{table.name} seems to have no header: its first line is {quoted(profiles)}. "
             "Add a line that names the columns, or name them with task.source.header=[text,label]."
