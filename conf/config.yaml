@@ -45,13 +45,15 @@ task:
   labels: null  # the names of the classes, in order; null takes those in task.train
   spellings: {}  # what a source may write for a class, as in {pos: positive}
   group: null  # rows that agree in this column stay in one split
+  time: null  # a column of dates: the latest rows become the test set, and those before them validation
+  split_by: content  # your own rows stay in their split as the file changes; position cuts as for a benchmark
   choices: null  # multiple_choice: [a,column,each], or one column that holds a list
   connectives: {}  # multiple_choice: the words that stand for values of text_pair
   spans: []  # spans: the columns that say where each is, as in wic.yaml and wsc.yaml
   separator: null  # multilabel: what stands between the labels in a cell; null infers it
   standardize: false  # regression: the head learns the labels less their mean, over their spread
   prompt: null  # seq2seq, causal: the words around each {text}; null is T5's task prefix, or none
-  chat: null  # causal: go through the model's chat template; null does if the rows are lists of messages
+  chat: auto  # causal: go through the model's chat template; auto does for chats, and for prompts if there is one
   label_smoothing: 0.0  # kinds that write: the share of each token's label that training spreads over all tokens
   beams: 1  # kinds that write: the width of beam search; 1 is greedy
   length_penalty: 1.0  # a beam's score is its log-probability over its length to this power
@@ -122,7 +124,7 @@ hardware:
 data:
   dir: ${oc.env:PET_DATA_DIR,null}  # a folder with one subfolder per task; null reads the hub
   cache_dir: null  # the token cache, safe to delete; null is ~/.cache/pet
-  max_length: 256  # tokens per row; longer rows are truncated and counted
+  max_length: auto  # tokens per row, beyond which rows are truncated; auto fits nearly all rows, and every target
   max_train_rows: null  # train on a fixed random sample of this many rows
   max_eval_rows: null  # evaluate on a fixed random sample of this many rows per split
   drop: 0.0  # leave out this share of the training rows, chosen by the seed, to see how stable a method is

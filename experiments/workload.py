@@ -113,7 +113,7 @@ def workload_of(
         gpu=plan.hardware.gpu,
         counts_operations=plan.hardware.gpu and not plan.config.hardware.compile,
         precision=plan.hardware.precision,
-        max_length=plan.config.data.max_length,
+        max_length=plan.config.data.length,
         rows=[(row.text, row.text_pair, row.label) for row in train.rows],
         lengths=lengths,
         written=_written(train.tokens) if plan.tasks.head_shapes[0].writing else [],

@@ -10,6 +10,7 @@ import torch
 from pet.artifacts.manifest import INIT, Backbone, Manifest, Predicting
 from pet.artifacts.store import save_artifact
 from pet.config.typed import as_plain
+from pet.data.copies import keys_of
 from pet.hardware.sharding import gathered
 from pet.hardware.team import Team
 from pet.logs import log
@@ -87,9 +88,11 @@ def keep_artifact(prepared: Preparation, folder: Path | None, model: Model, limi
         method={"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
         task=plan.config.task,
         fitted=plan.tasks.fitted,
-        max_length=plan.config.data.max_length,
+        max_length=plan.config.data.length,
         seed=plan.config.seed,
         predicting=Predicting(hardware.gpu, hardware.precision, model.packed, limits.rows, limits.tokens),
         sources=plan.spec["sources"],
     )
-    return save_artifact(folder, delta, head, added, plan.bpe, manifest)
+    own = keys_of(row for name in plan.tasks.splits("train") for row in plan.dataset.splits[name].rows)
+    seen = {"own": own, "earlier": plan.start.earlier.seen() if plan.start else own[:0]}
+    return save_artifact(folder, delta, head, added, plan.bpe, seen, manifest)

@@ -1,14 +1,19 @@
 """What a job will do in vain, or can't do, that is no reason to refuse it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pet.data.batches import Examples
 from pet.data.tokens import TARGET
+from pet.errors import UserError
 from pet.models.loading import Blueprint
 from pet.plan import Plan
+
+# Shares of the tokens that are unknown ones.
+_NOTABLE, _MOSTLY = 0.01, 0.5
 
 
 def idle_keys(plan: Plan, blueprint: Blueprint) -> Iterator[str]:
@@ -24,13 +29,45 @@ def idle_keys(plan: Plan, blueprint: Blueprint) -> Iterator[str]:
             yield f"train.regime changes after step {leg.after:,}, and the run ends at {recipe.steps:,}."
 
 
-def unwritable_labels(plan: Plan, tokenizer: Any, train: Examples) -> Iterator[str]:
-    # GPT-2 has no unknown token, and names its end token in that place.
-    if plan.tasks.head_shapes[0].writing and tokenizer.unk_token_id != tokenizer.eos_token_id:
-        places = np.flatnonzero(train.tokens.ids == tokenizer.unk_token_id)
-        places = places[train.tokens.marks[places] & TARGET > 0]
-        if len(rows := np.unique(train.tokens.offsets.searchsorted(places, "right") - 1)):
+def lost_in_tokens(plan: Plan, tokenizer: Any, trains: Sequence[Examples]) -> Iterator[str]:
+    """What the tokenizer can't represent. Where that is most of the text, this stops the run."""
+    writes = bool(plan.tasks.head_shapes[0].writing)
+    for train in trains:
+        tokens = train.tokens
+        # GPT-2 has no unknown token, and names its end token in that place.
+        unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+        is_target = tokens.marks & TARGET > 0 if writes else np.zeros(len(tokens.ids), bool)
+        is_unknown, is_special = tokens.ids == unknown, np.isin(tokens.ids, tokenizer.all_special_ids)
+        for side, is_own in {"texts": ~is_target, "labels": is_target}.items():
+            places = np.flatnonzero(is_unknown & is_own)
+            share = len(places) / max(1, len(places) + int((is_own & ~is_special).sum()))
+            if share > _MOSTLY:
+                model = "smollm2 or bart-base" if writes else "roberta-base"
+                raise UserError(
+                    f"The tokenizer of {plan.checkpoint.name} has no token for {share:.0%} of the "
+                    f"training {side}. "
+                    f"Take a model that reads any text, such as model={model}."
+                )
+            if share > (_NOTABLE if side == "texts" else 0):
+                rows = np.unique(tokens.offsets.searchsorted(places, "right") - 1)
+                example, verb = (
+                    (train.rows[rows[0]].text, "read")
+                    if side == "texts"
+                    else (train.rows[rows[0]].label, "write")
+                )
+                yield (
+                    f"The tokenizer lacks characters in {len(rows):,} of {len(train):,} training {side}, "
+                    f"such as {example!r:.80}. The model can't {verb} those."
+                )
+    if writes and "\n" not in tokenizer.decode(tokenizer.encode("a\nb")):
+        breaks = Counter(
+            side
+            for row in trains[0].rows
+            for side, text in {"texts": row.text, "labels": row.label}.items()
+            if "\n" in text.strip()
+        )
+        for side, count in breaks.items():
             yield (
-                f"The tokenizer lacks characters in {len(rows):,} of {len(train):,} training labels, "
-                f"such as {train.rows[rows[0]].label!r:.80}. The model can't write those."
+                f"The tokenizer drops the line breaks in {count:,} training {side}. "
+                "model=bart-base keeps them."
             )

@@ -7,12 +7,17 @@ from typing import Any
 from pet.config.schema import Config
 from pet.config.task import TaskConfig
 from pet.config.typed import as_plain, source_fingerprints
+from pet.files import fingerprint
 from pet.hardware.devices import Hardware
 from pet.methods import Method
 from pet.models.build import Build
-from pet.models.checkpoint import Checkpoint
+from pet.models.checkpoint import GENERATION, Checkpoint
 from pet.tasks import Material, Tasks
 from pet.training.recipe import Recipe
+
+
+def identity_of(spec: dict[str, Any]) -> str:
+    return fingerprint([spec])[:12]
 
 
 def spec_of(
@@ -31,6 +36,9 @@ def spec_of(
     train |= {"max_grad_norms": recipe.max_grad_norms} if recipe.max_grad_norms else {}
     train |= {} if recipe.cut is None else {"cut": recipe.cut}
     train |= {"regime": [*map(as_plain, recipe.legs[1:])]} if recipe.legs[1:] else {}
+    by_content = any(task.splits_by_content for task in config.task.parts)
+    writes = tasks.head_shapes[0].writing
+    overrides = {key: value for key, value in checkpoint.overrides.items() if key != GENERATION or writes}
     return {
         "seed": config.seed,
         "task": _task_spec(config.task),
@@ -42,10 +50,12 @@ def spec_of(
             "max_eval_rows": config.data.max_eval_rows,
             **({"drop": config.data.drop} if config.data.drop else {}),
             **({"folds": config.data.folds, "fold": config.data.fold} if config.data.folds else {}),
+            **({"split_by": "content"} if config.data.folds and by_content else {}),
         },
         "model": {
             "backbone": checkpoint.fingerprint,
             "tokenizer": checkpoint.tokenizer_fingerprint,
+            **({"overrides": fingerprint([overrides])} if overrides else {}),
             "dropout": config.model.dropout,
             **({"head_init": config.model.head_init} if config.model.head_init else {}),
             **Build.of(config).changes(),

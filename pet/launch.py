@@ -22,6 +22,10 @@ from pet.terminal.console import MessageHandler, err, silenced
 
 SweepView = Mapping[Path, str]
 """The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
+CHANGED = (
+    "The rows, the model or your own code have changed since the sweep began, so its runs could not be "
+    "compared. Restore them, or run the command again to start on them as they are now."
+)
 
 
 class SeveralFolds(UserError):
@@ -53,6 +57,8 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
     with job_log(MessageHandler()) as run_log, silenced(not team.leads), team.minding_losses():
         plan = make_plan()
         config = plan.config
+        if sweep and plan.folder not in sweep:
+            raise UserError(CHANGED)
         found = finished_result(plan.folder) if team.leads and not config.dry_run else None
         if result := team.leaders(None if config.force or (found and plan.lacks_outputs(found)) else found):
             for warning in plan.dataset.warnings if sweep is None else []:

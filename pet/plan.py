@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pet.artifacts.start import Start, find_start
 from pet.config.budget import Budget
 from pet.config.schema import Config, Precision
+from pet.config.typed import as_plain
 from pet.data.cache import cached_value
 from pet.data.dataset import Dataset, Split, role_of
-from pet.files import fingerprint
 from pet.hardware.devices import Hardware, choose_hardware
-from pet.identity import spec_of
+from pet.identity import identity_of, spec_of
+from pet.lengths import LEAST, fitting_length
 from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.build import Build, train_bpe
 from pet.models.checkpoint import Checkpoint, find_checkpoint, is_at_hand
@@ -166,19 +168,35 @@ def plan_job(
     build = Build.of(config)
     build.check_libraries()
     asked = config.task, replace(config.data, fold=None), config.write_submission
-    material = memo(lambda: read_material(*asked), "rows", asked)
-    checkpoint = memo(
-        lambda: _checkpoint(config), "checkpoint", config.model, config.dry_run, config.init_from
+    model_key = config.model, config.dry_run, config.init_from
+    find_model = partial(memo, partial(_checkpoint, config), "checkpoint", *model_key)
+    may_chat = config.task.train and config.task.kind in ("auto", "causal")
+    material = memo(
+        lambda: read_material(*asked, lambda: build.pretrained and find_model().has_chat_template),
+        *("rows", asked, may_chat and model_key),
     )
+    checkpoint = find_model()
     material = material.for_model(checkpoint.settings if build.pretrained else {})
     config = replace(config, task=material.config)
-    tasks, dataset = material.of_run(config.data, config.seed)
-    writing = tasks.head_shapes[0].writing
+    writing = Tasks(config.task).head_shapes[0].writing
     config_dir = dict(pairwise(arguments)).get("--config-dir")
     start = find_start(config, checkpoint, bool(writing), trusted=config_dir is not None)
+    material = material.without_seen(start.earlier.seen(), config.data) if start else material
+    tasks, dataset = material.of_run(config.data, config.seed)
     train = [dataset.splits[name] for name in tasks.splits("train")]
     recipe = make_recipe(config, method, [len(split.rows) for split in train], checkpoint.width(build.config))
     bpe = start.earlier.bpe if start else _bpe(config, train, bool(writing and writing.form == "causal"))
+    if config.data.max_length == "auto":
+        blueprint = partial(blueprint_of, config, tasks, checkpoint, bpe, length=LEAST)
+        key = [
+            checkpoint.settings,
+            checkpoint.tokenizer_fingerprint,
+            checkpoint.overrides,
+            as_plain(build),
+            bpe,
+        ]
+        length = fitting_length(material, tasks, method, config, blueprint, key)
+        config = replace(config, data=replace(config.data, max_length=length))
     hardware = hardware or choose_hardware(config)
     fit = None
     if (budget := config.budget) is not None:
@@ -191,7 +209,7 @@ def plan_job(
 
     spec = spec_of(config, method, tasks, material, checkpoint, hardware, recipe)
     spec |= {"init_from": start.spec()} if start else {}
-    identity = fingerprint([spec])[:12]
+    identity = identity_of(spec)
     name = [config.task.name, Path(checkpoint.name).name, method.name, f"seed{config.seed}"]
     name += [f"fold{config.data.fold}"] * bool(config.data.folds)
     folder = find_folder(study_folder(config), name, identity)
@@ -245,20 +263,22 @@ def blueprint_of(
     checkpoint: Checkpoint,
     bpe: str | None = None,
     precision: Precision = "fp32",
+    length: int | None = None,
 ) -> Blueprint:
-    """This imports transformers, which takes seconds."""
+    """This imports transformers, which takes seconds. `length` stands in for an unsettled one."""
     from pet.models.loading import Blueprint, check_length
 
     blueprint = Blueprint(
         checkpoint,
         tasks.head_shapes,
-        config.data.max_length,
+        length or config.data.length,
         Build.of(config),
         bpe,
         config.model.dropout,
         precision,
     )
-    check_length(blueprint.skeleton(), blueprint.tokenizer)
+    if length is None:
+        check_length(blueprint.skeleton(), blueprint.tokenizer)
     return blueprint
 
 

@@ -11,7 +11,7 @@ from accelerate import Accelerator
 
 from pet.artifacts.earlier import attach, restore
 from pet.artifacts.manifest import Artifact
-from pet.cautions import idle_keys, unwritable_labels
+from pet.cautions import idle_keys, lost_in_tokens
 from pet.data.batches import Examples, chunks
 from pet.data.cache import cached_tokens
 from pet.data.cautions import class_counts
@@ -87,7 +87,7 @@ class Preparation:
         self.warnings = [
             *plan.dataset.warnings,
             *idle_keys(plan, self.blueprint),
-            *unwritable_labels(plan, self.blueprint.tokenizer, self.of_each_task("train")[0]),
+            *lost_in_tokens(plan, self.blueprint.tokenizer, self.of_each_task("train")),
         ]
 
     def first_row(self) -> list[tuple[bool, str]]:
@@ -123,14 +123,14 @@ class Preparation:
         task = plan.tasks[split.part]
         key = {
             "rows": split.fingerprint,
-            "tokenizer": plan.checkpoint.tokenizer_fingerprint,
+            "tokenizer": [plan.checkpoint.tokenizer_fingerprint, plan.checkpoint.overrides],
             "tokenizer_class": type(self.blueprint.tokenizer).__name__,
-            "max_length": data.max_length,
+            "max_length": data.length,
             "kind": [task.config.kind_name, task.config.options, plan.spec["sources"]],
             "vocabulary": [plan.build.added_tokens, plan.bpe and fingerprint([plan.bpe])],
             "framing": [task.config.prompt, task.config.chat, bool(task.config.label)],
         }
-        encode = partial(task.encode, self.blueprint.tokenizer, max_length=data.max_length)
+        encode = partial(task.encode, self.blueprint.tokenizer, max_length=data.length)
         tokens = cached_tokens(data.cache_dir, key, lambda: map(encode, chunks(rows, _ROWS_AT_ONCE)))
         return Examples(rows, tokens, split.part)
 

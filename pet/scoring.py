@@ -52,12 +52,12 @@ class Scorer:
                     folder, split, worst_mistakes(tasks[examples.part], examples.rows, evaluation.predictions)
                 )
             metrics[split] = metrics.get(split, {}) | evaluation.metrics
+            if split == "test" and (quoted := signatures(evaluation.metrics, evaluation.predictions)):
+                result["signatures"] = result.get("signatures", {}) | quoted
             if cut_off := sum("cut_off" in row for row in evaluation.predictions):
                 log.warning(
                     f"Cut off at task.max_new_tokens: {cut_off:,} of {len(examples):,} {split} predictions."
                 )
-        if quoted := signatures(name for values in metrics.values() for name in values):
-            result["signatures"] = quoted
         in_order = {name: metrics[name] for name in self.plan.dataset.splits if name in metrics}
         result["metrics"] = tasks.with_overall(in_order)
 

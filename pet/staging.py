@@ -84,7 +84,7 @@ def _planned_for(prepared: Preparation) -> dict[str, Any]:
         "model": plan.checkpoint.name,
         "method": plan.method.options(),
         "task": plan.config.task.name,
-        "max_length": plan.config.data.max_length,
+        "max_length": plan.config.data.length,
         "batch_size": plan.recipe.batch_size,
         "micro_batch_size": plan.pipeline_rows,
         "device": plan.hardware.name,

@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pet.artifacts.manifest import ADDED, DELTA, HEAD, INIT, MANIFEST, Artifact, open_artifact, reading
+import numpy as np
+
+from pet.artifacts.manifest import ADDED, DELTA, HEAD, INIT, MANIFEST, SEEN, Artifact, open_artifact, reading
 from pet.config.task import TaskConfig
 from pet.config.typed import as_plain
+from pet.data.copies import Keys
 from pet.errors import UserError
 from pet.files import fingerprint
 from pet.methods import Method, copy_into
@@ -41,6 +44,14 @@ class Earlier(ABC):
     @property
     def has_merged(self) -> bool:
         """Whether they rest on yet earlier weights."""
+        return False
+
+    def seen(self) -> Keys:
+        """The keys of the rows that they were trained on, as far as those are known."""
+        return np.zeros(0, np.uint64)
+
+    def hides_its_rows(self, task: TaskConfig) -> bool:
+        """Whether they may have been trained on rows that this task's own cut would score."""
         return False
 
     @abstractmethod
@@ -97,6 +108,14 @@ class EarlierRun(Earlier):
     @property
     def has_merged(self) -> bool:
         return any(file.startswith(f"{INIT}/") for file in self.artifact.checksums)
+
+    def seen(self) -> Keys:
+        return self.artifact.seen("own", "earlier")
+
+    def hides_its_rows(self, task: TaskConfig) -> bool:
+        was_own = any(part.train for part in self.artifact.manifest.task.parts)
+        cuts = any(part.splits_by_content and len(part.places) < 3 for part in task.parts)
+        return SEEN not in self.artifact.checksums and was_own and cuts
 
     def continued_by(self, method: Method, skeleton: Model) -> bool:
         earlier = self.artifact.method()

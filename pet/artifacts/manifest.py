@@ -5,28 +5,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
+from safetensors.numpy import load_file
 
 from pet.config.schema import Precision
 from pet.config.task import TaskConfig
 from pet.config.typed import Options, as_plain, build, check_class
 from pet.config.values import Text
+from pet.data.copies import Keys
 from pet.errors import UserError, first_line
-from pet.files import file_fingerprint, write_json
+from pet.files import file_fingerprint, fingerprint, write_json
 from pet.methods import Method, load_method
 from pet.models.build import Build
 from pet.models.checkpoint import Checkpoint
 from pet.runs.ownership import ARTIFACT_FILES
 from pet.tasks import Tasks
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "artifact.json"
 DELTA = "delta.safetensors"
 HEAD = "head.safetensors"
 ADDED = "added_tokens.safetensors"  # If the run has any.
 BPE = "tokenizer.json"  # If the run trained one.
+SEEN = "seen.safetensors"  # Hashes of the rows that it was trained on. Format 1 has none.
 # The earlier weights that were merged into the backbone under `init_from`: an artifact or a peft adapter.
 INIT = "init"
 
@@ -37,11 +41,16 @@ class Backbone(Options):
     revision: Annotated[str, Field(pattern=r"^\w+$")] | None
     fingerprint: Text
     tokenizer_fingerprint: Text
+    overrides: Text | None = None  # The fingerprint of those in `Checkpoint`. Format 1 did not record it.
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
         return cls(
-            checkpoint.name, checkpoint.revision, checkpoint.fingerprint, checkpoint.tokenizer_fingerprint
+            checkpoint.name,
+            checkpoint.revision,
+            checkpoint.fingerprint,
+            checkpoint.tokenizer_fingerprint,
+            fingerprint([checkpoint.overrides]),
         )
 
     def difference(self, checkpoint: Checkpoint) -> str | None:
@@ -49,8 +58,9 @@ class Backbone(Options):
         for part, ours, theirs in (
             ("weights or config", self.fingerprint, checkpoint.fingerprint),
             ("tokenizer", self.tokenizer_fingerprint, checkpoint.tokenizer_fingerprint),
+            ("special tokens", self.overrides, fingerprint([checkpoint.overrides])),
         ):
-            if ours != theirs:
+            if ours and ours != theirs:
                 revision = f" at revision {self.revision}" if self.revision else ""
                 return (
                     f"was trained on the backbone {self.name}{revision}, "
@@ -105,6 +115,12 @@ class Artifact:
     def bpe(self) -> str | None:
         with reading(self.folder):
             return (self.folder / BPE).read_text("utf-8") if self.manifest.build.bpe else None
+
+    def seen(self, *parts: Literal["own", "earlier"]) -> Keys:
+        """The keys of the rows that its own run trained on, or those behind its `init_from`."""
+        with reading(self.folder):
+            arrays = load_file(self.folder / SEEN) if SEEN in self.checksums else {}
+            return np.concatenate([np.zeros(0, np.uint64), *(arrays[part] for part in parts if arrays)])
 
     def tasks(self) -> Tasks:
         for task in self.manifest.task.parts:

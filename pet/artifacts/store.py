@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+from safetensors.numpy import save
 from torch import Tensor
 
-from pet.artifacts.manifest import ADDED, BPE, DELTA, HEAD, Manifest
+from pet.artifacts.manifest import ADDED, BPE, DELTA, HEAD, SEEN, Manifest
+from pet.data.copies import Keys
 from pet.files import write_atomically
 from pet.tensors import write_tensors
 
@@ -13,12 +16,19 @@ Tensors = Mapping[str, Tensor]
 
 
 def save_artifact(
-    folder: Path, delta: Tensors, head: Tensors, added: Tensors, bpe: str | None, manifest: Manifest
+    folder: Path,
+    delta: Tensors,
+    head: Tensors,
+    added: Tensors,
+    bpe: str | None,
+    seen: Mapping[str, Keys],
+    manifest: Manifest,
 ) -> int:
     """Returns its size in bytes."""
     folder.mkdir(exist_ok=True)
     write_tensors(folder / DELTA, delta)
     write_tensors(folder / HEAD, head)
+    write_atomically(folder / SEEN, save({part: np.unique(keys) for part, keys in seen.items()}))
     if added:
         write_tensors(folder / ADDED, added)
     if bpe:

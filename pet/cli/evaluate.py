@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pet.cli.arguments import RowsParser, opened, rows_in
 from pet.errors import UserError, did_you_mean
 from pet.files import json_line
-from pet.shipping.inputs import own_dataset
+from pet.shipping.inputs import own_dataset, unseen
 from pet.shipping.opening import OpenedRun
 from pet.terminal.progress import counting
 
@@ -34,7 +34,9 @@ def _of_file(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
     with rows_in(parsed, run.tasks[part], need_labels=True) as (rows, _):
         from pet.shipping.trained import TrainedModel
 
-        return TrainedModel(run, parsed.device).metrics(counting(row for _, row in rows if row), part)
+        return TrainedModel(run, parsed.device).metrics(
+            counting(unseen((row for _, row in rows if row), run)), part
+        )
 
 
 def _of_split(run: OpenedRun, parsed: Namespace) -> dict[str, float]:

@@ -12,6 +12,7 @@ from pet.config.schema import Config
 from pet.config.stored import read_config
 from pet.config.typed import import_from
 from pet.errors import UserError
+from pet.identity import identity_of
 from pet.launch import run_planned
 from pet.logs import log
 from pet.plan import Plan, plan_job
@@ -77,6 +78,11 @@ def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result
     if config_dir:
         import_from(config_dir)
     plan = plan_job(config, ["--config-dir", str(config_dir)] if config_dir else [])
+    if "has_size" not in planned:  # It is from 0.1.0, which left a model's overrides out of the identity.
+        spec = plan.spec | {
+            "model": {key: value for key, value in plan.spec["model"].items() if key != "overrides"}
+        }
+        plan = replace(plan, spec=spec, identity=identity_of(spec))
     if plan.identity != planned["identity"]:
         changed = sorted(
             key for key in {*plan.spec, *planned["spec"]} if plan.spec.get(key) != planned["spec"].get(key)

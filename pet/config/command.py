@@ -22,7 +22,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 # Paths and names, which stay text even when they look like numbers, lists or functions.
 _TEXT_KEYS = {
     *("study", "output_dir", "data.dir", "data.cache_dir", "model.name", "wandb.project", "wandb.entity"),
-    *("init_from", "baseline"),
+    *("init_from", "baseline", "task.time"),
     *("task.name", "task.train", "task.validation", "task.test", "task.source.hub", "task.source.folder"),
     *("task.text", "task.text_pair", "task.label", "task.choices", "task.group", "task.source.subset"),
     *("task.sheet", "task.separator", "task.delimiter", "task.prompt", "model.revision"),
@@ -166,7 +166,7 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if (key.startswith(_OPEN_KEYS) or key in LATER_KEYS) and not sign:
+    if (key.startswith(_OPEN_KEYS) or key in (*LATER_KEYS, "task.time", "task.split_by")) and not sign:
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))

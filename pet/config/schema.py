@@ -114,7 +114,7 @@ class HardwareConfig(Options):
 class DataConfig(Options):
     dir: str | None
     cache_dir: Text | None
-    max_length: PositiveInt
+    max_length: PositiveInt | Literal["auto"]
     max_train_rows: PositiveInt | None
     max_eval_rows: PositiveInt | None
     drop: Probability
@@ -127,6 +127,12 @@ class DataConfig(Options):
             raise UserError(f"data.fold={self.fold} needs the number of folds. Add data.folds=5, say.")
         if self.fold is not None and self.folds and self.fold >= self.folds:
             raise UserError(f"data.fold={self.fold} is not valid: the folds go from 0 to {self.folds - 1}.")
+
+    @property
+    def length(self) -> int:
+        """`max_length`, once a plan has settled it."""
+        assert self.max_length != "auto"
+        return self.max_length
 
     @property
     def all_folds(self) -> bool:

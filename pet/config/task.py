@@ -85,7 +85,7 @@ class TaskConfig(Options):
     separator: Text | None
     standardize: bool
     prompt: Text | None
-    chat: bool | None
+    chat: bool | Literal["auto"] | None
     label_smoothing: Probability
     beams: PositiveInt
     length_penalty: float
@@ -107,6 +107,9 @@ class TaskConfig(Options):
     variants: list[Annotated[str, Field(pattern=r"^\w+$")]]
     source: SourceConfig
     submission: SubmissionConfig
+    # The runs and artifacts of 0.1.0 lack these. With these values, they do what they did then.
+    time: Name | None = None
+    split_by: Literal["content", "position"] = "position"
 
     def __post_init__(self) -> None:
         if self.prompt is not None and PROMPT_SLOT not in self.prompt:
@@ -117,11 +120,17 @@ class TaskConfig(Options):
     @property
     def kind_keys(self) -> list[str]:
         """Of the keys that only some kinds read, those that are set."""
-        return [key for key, idle in (_ROW_KEYS | _MODEL_KEYS).items() if getattr(self, key) != idle]
+        keys = [key for key, idle in (_ROW_KEYS | _MODEL_KEYS).items() if getattr(self, key) != idle]
+        return [key for key in keys if (key, self.chat) != ("chat", "auto")]
 
     @property
     def kind_spec(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.kind_keys if key in _MODEL_KEYS}
+
+    @property
+    def splits_by_content(self) -> bool:
+        """A benchmark's rows never change, and so keep their cut by position."""
+        return bool(self.train) and self.split_by == "content"
 
     @property
     def kind_name(self) -> str:

@@ -4,11 +4,13 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import CodeType
 from typing import Any, ClassVar, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -25,6 +27,7 @@ _DEMANDS = {
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_imported_from: WeakKeyDictionary[type, str] = WeakKeyDictionary()  # The fingerprint of each class's file.
 
 
 class Options:
@@ -85,7 +88,31 @@ def source_fingerprints(*instances: object) -> dict[str, str]:
     own = [
         cls for cls in classes if cls.__module__.partition(".")[0] not in ("pet", "abc", "builtins", "typing")
     ]
-    return {cls.__name__: file_fingerprint(Path(inspect.getfile(cls))) for cls in own}
+    return {cls.__name__: _source_fingerprint(cls) for cls in own}
+
+
+def _source_fingerprint(cls: type) -> str:
+    """Python keeps the code that it imported, whatever happens to the file."""
+    path = Path(inspect.getfile(cls))
+    found = file_fingerprint(path)
+    if cls not in _imported_from:
+        members = (inspect.unwrap(each) for each in vars(cls).values() if inspect.isfunction(each))
+        running = {each.__code__ for each in members if each.__code__.co_filename == str(path)}
+        is_current = running <= {*_code_in(compile(path.read_bytes(), path, "exec", dont_inherit=True))}
+        _imported_from[cls] = found if is_current else ""
+    if _imported_from[cls] != found:
+        raise UserError(
+            f"{path} has changed since this process imported it, so a run would not be what the file says. "
+            f"Start Python again, or call importlib.reload on {cls.__module__}."
+        )
+    return found
+
+
+def _code_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_in(constant)
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> str:

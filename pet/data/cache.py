@@ -19,7 +19,7 @@ from pet.logs import log
 
 T = TypeVar("T")
 
-FORMAT = 4
+FORMAT = 5
 # Each is a file of bare values, to which one part after another is appended.
 _ARRAYS = {"ids": "<i4", "types": "i1", "marks": "i1", "lengths": "<i8", "truncated": "?"}
 

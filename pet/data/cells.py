@@ -40,6 +40,10 @@ class MissingColumn(ValueError):
     """Unlike a gap in one row, this is likely to hold for them all."""
 
 
+class Ambiguous(ValueError):
+    """Only the user can say how the value is meant. To skip such rows would leave a biased rest."""
+
+
 class Columns:
     """What the records of one table have in common. With `new`, they are rows to predict for."""
 
@@ -157,7 +161,7 @@ class Cells:
         if len({*found.values()}) > 1:
             mark = self._columns.decimal_mark(self.find(name) or name)
             if mark is None or (not mark and "," in value):
-                raise ValueError(
+                raise Ambiguous(
                     f"{value!r:.40} may be {found['comma']:g} or {found['point']:g}. "
                     "Set task.decimal=comma for the first, or task.decimal=point for the second."
                 )

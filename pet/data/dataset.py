@@ -5,18 +5,24 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pet.config.schema import DataConfig
 from pet.data.cautions import overlaps, unsplit_classes
+from pet.data.copies import Keys, keys_of
 from pet.data.folder import expected_files
 from pet.data.rows import Reading, Tally, hides_labels, read_rows, unlabelled_rows
 from pet.data.shelf import Rows
 from pet.data.source import Source
 from pet.data.splits import FEWEST_GROUPS, FEWEST_ROWS, SHARE, cap, folds_of, groups_of, hold_out
+from pet.data.steady_splits import by_content, by_time, numbered, units_of
+from pet.data.times import in_one_reading
 from pet.errors import UserError
 from pet.randomness import permutation
+from pet.wording import counted, listed
 
 AS_GIVEN = "as given"
+_LEAST_SHARE = SHARE / 4  # A split with less is mostly of a few classes or groups, and its score misleads.
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Dataset:
 def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bool) -> Dataset:
     tables, warnings = source.tables, [note for table in source.tables.values() for note in table.notes]
     uses, tallies, given = _uses(source, task, bool(data.folds)), [], {}
+    if task.config.time and (data.folds or {"validation", "test"} <= uses.keys()):
+        raise UserError("task.time has nothing to split under data.folds, or with all splits given. Drop it.")
     for name, (its_tables, origin) in uses.items():
         if missing := [table for table in its_tables if table not in tables]:
             cure = f"data.dir should hold {expected_files(task.config)}"
@@ -56,13 +64,21 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
         given[name] = (Rows.of(chain.from_iterable(read)).renumbered(), origin)
     train, _ = given.pop("train")
     warnings += [warning for tally in tallies for warning in tally.warnings()]
+    column = task.config.time
+    times = np.array(in_one_reading(tallies[0].times, column)) if column else None
+    if task.config.splits_by_content and given:
+        _refuse_one_set_for_both(given)
+        is_new = ~np.isin(keys_of(train), np.concatenate([keys_of(rows) for rows, _ in given.values()]))
+        warnings += _copies_left_out(len(train), int(is_new.sum()), [*given])
+        train, times = train.where(is_new), None if times is None else times[is_new]
     warnings += overlaps(train, {name: rows for name, (rows, _) in given.items()})
 
     if data.folds:
         splits = {"train": Split(train, "all folds", len(train))} | _capped(given, data)
     else:
-        parts = _cut(train, task, [name for name in ("validation", "test") if name not in given], "train")
-        warnings += unsplit_classes(task, *(rows for rows, _ in parts.values()))
+        missing = [name for name in ("validation", "test") if name not in given]
+        parts = _cut(train, task, missing, "train", times)
+        warnings += [] if column else unsplit_classes(task, *(rows for rows, _ in parts.values()))
         parts |= given
         splits = _capped({name: parts[name] for name in ["train", "validation", "test", *given]}, data)
     used = {table for its_tables, _ in uses.values() for table in its_tables}
@@ -72,6 +88,36 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
         warnings.append(f"Not used, for want of labels or of a split's name: {', '.join(unused[:10])}.")
     unlabelled = _unlabelled(source, task, "test" in used, warnings) if submission else {}
     return Dataset(source.description, splits, unlabelled, warnings, sum(tally.skipped for tally in tallies))
+
+
+def _refuse_one_set_for_both(given: "_Parts") -> None:
+    keys = [np.unique(keys_of(given[name][0])) for name in ("validation", "test") if name in given]
+    if len(keys) == 2 and np.isin(keys[1], keys[0]).mean() > 0.5:
+        raise UserError(
+            "The test rows are also the validation rows, which choose the checkpoint, "
+            "so their score would be "
+            "too high. Drop task.validation to have it cut from train, or give other rows in task.test."
+        )
+
+
+def _copies_left_out(before: int, left: int, names: Sequence[str]) -> list[str]:
+    found = f"{before - left:,} of {before:,} training rows are also in {listed(names, last='or')}"
+    if 2 * left < before:
+        raise UserError(f"{found}. Give other rows there, or set task.split_by=position to train on them.")
+    return [f"{found}, and are left out of training."] if left < before else []
+
+
+def without_seen(dataset: Dataset, seen: Keys, folds: bool) -> Dataset:
+    """Keep the rows that earlier weights were trained on out of every score."""
+    splits, warnings = dict(dataset.splits), [*dataset.warnings]
+    for name, split in dataset.splits.items():
+        if (name != "train" or folds) and (is_seen := np.isin(keys_of(split.rows), seen)).any():
+            found = f"init_from was trained on {is_seen.sum():,} of the {len(is_seen):,} {name} rows"
+            if is_seen.all():
+                raise UserError(f"{found}, so none is left to score. Give new rows, or drop init_from.")
+            splits[name] = replace(split, rows=split.rows.take(np.flatnonzero(~is_seen)))
+            warnings.append(f"{found}. Those are left out.")
+    return replace(dataset, splits=splits, warnings=warnings)
 
 
 def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[str], str]]:
@@ -107,7 +153,13 @@ def in_fold(dataset: Dataset, task: Reading, data: DataConfig) -> Dataset:
     if data.folds is None or data.fold is None:
         return dataset
     pool = dataset.splits["train"].rows
-    folds = folds_of(task.strata(pool.labels), groups_of(pool), data.folds)
+    strata = task.strata(pool.labels)
+    if task.config.splits_by_content:  # Dealt in the order of their hashes, which no sorting changes.
+        groups = numbered(units_of(pool))
+        order, folds = np.argsort(groups), np.zeros(len(pool), np.int8)
+        folds[order] = folds_of([strata[n] for n in order], sorted(groups), data.folds)
+    else:
+        folds = folds_of(strata, groups_of(pool), data.folds)
     if (filled := len(np.unique(folds))) < data.folds:
         raise UserError(
             f"{dataset.source} has only {filled} different texts or groups for data.folds={data.folds}. "
@@ -152,21 +204,33 @@ def role_of(split: str) -> str:
 _Parts = dict[str, tuple[Rows, str]]
 
 
-def _cut(rows: Rows, task: Reading, names: Sequence[str], whole: str) -> _Parts:
+def _cut(
+    rows: Rows, task: Reading, names: Sequence[str], whole: str, times: NDArray[np.float64] | None = None
+) -> _Parts:
     """Train, and the splits with these names."""
     if not names:
         return {"train": (rows, AS_GIVEN)}
-    groups = groups_of(rows)
-    places = hold_out(task.strata(rows.labels), groups, len(names))
-    if len(np.unique(places)) <= len(names):
+    strata, is_steady = task.strata(rows.labels), task.config.splits_by_content
+    if is_steady or times is not None:
+        groups = numbered(units := units_of(rows))
+        places = by_content(strata, units, names) if times is None else by_time(times.tolist(), units, names)
+    else:
+        places = hold_out(strata, groups := groups_of(rows), len(names))
+    least = np.bincount(places, minlength=len(names) + 1).min()
+    if times is not None and least < max(1, _LEAST_SHARE * len(rows)):
+        raise UserError(
+            f"The dates in '{task.config.time}' leave a split only {counted(least, 'row')}. Drop task.time."
+        )
+    if least < max(1, _LEAST_SHARE * len(rows) if is_steady else 0):
         raise UserError(
             f"task={task.config.name} has too few rows to spare some for {' and '.join(names)}: "
             f"{len(rows):,}, with {len({*groups}):,} different texts or groups. A class needs {FEWEST_ROWS} "
             f"rows in {FEWEST_GROUPS} of those. Add more, or give task.{' and task.'.join(names)}."
         )
     shares = {"train": 1 - SHARE * len(names)} | dict.fromkeys(names, SHARE)
+    how = "" if times is None else ", by date"
     return {
-        name: (rows.where(places == number), f"{share:.0%} of {whole}")
+        name: (rows.where(places == number), f"{share:.0%} of {whole}{how}")
         for number, (name, share) in enumerate(shares.items())
     }
 

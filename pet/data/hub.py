@@ -57,8 +57,9 @@ def _load(name: str, subset: str | None) -> Mapping[str, Any]:
 
     if not Path(name).is_dir():
         # The cache is asked first, so that a warm start never waits for the network.
+        # Without a subset's name, it would answer with whichever one it has.
         with _datasets(offline=True), suppress(OSError, ValueError):
-            return datasets.load_dataset(name, subset)
+            return datasets.load_dataset(name, subset or "default")
         repository_files(name, "dataset")
     try:
         with _datasets(offline=False):

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from pet.config.task import TaskConfig
-from pet.data.cells import Cells, Columns, MissingColumn
+from pet.data.cells import Ambiguous, Cells, Columns, MissingColumn
 from pet.data.source import Record, Table
 from pet.data.spelling import is_blank, label_key
+from pet.data.times import WrittenTime, written_time
 from pet.errors import UserError
 from pet.wording import counted
 
@@ -51,6 +52,7 @@ class Tally:
     """What was skipped or mended while a table was read."""
 
     skipped: int = 0
+    times: list[WrittenTime] = field(default_factory=list)  # Of each row of train, under task.time.
     _first_skipped: str = ""
     _remarks: Counter[str] = field(default_factory=Counter)
     _first_places: dict[str, str] = field(default_factory=dict)
@@ -82,7 +84,11 @@ def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool, is_
         try:
             if fault:
                 raise ValueError(fault)
-            row = _labelled(Cells(values, columns), task, is_train)
+            row = _labelled(cells := Cells(values, columns), task, is_train)
+            if is_train and (column := task.config.time):
+                tally.times.append(written_time(cells.value(column, "task.time"), column))
+        except Ambiguous as error:
+            raise UserError(f"{where}: {error}") from None
         except ValueError as error:
             if not skip_invalid:
                 is_gap = index > 0 or not isinstance(error, MissingColumn)

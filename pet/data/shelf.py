@@ -26,7 +26,7 @@ class _Shelf:
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
-        self.labels: list[Any] = []
+        self.labels: list[Any] = []  # A label that is a text lies with the others, and is empty here.
 
     def add(self, row: Row) -> None:
         is_text = isinstance(row.label, str)
@@ -73,8 +73,8 @@ class Rows(Sequence[Row]):
 
     @property
     def labels(self) -> list[Any]:
-        """Without reading any text, so that a label that is one comes as empty."""
-        return [self._shelf.labels[place] for place in self._places.tolist()]
+        labels = self._shelf.labels
+        return [self._shelf.read(n, 0).label if labels[n] == "" else labels[n] for n in self._places.tolist()]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,4 +1,4 @@
-"""The one splitter and the one sampler. Neither sees the run's seed, so all runs share their rows."""
+"""Splits by position, folds, and the sampler. None sees the run's seed, so all runs share their rows."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -26,7 +26,12 @@ def text_key(row: Row) -> bytes:
 
 
 def groups_of(rows: Iterable[Row]) -> list[int]:
-    """A number for each row. Rows that share their texts or their group share it, also by way of a third."""
+    """A number for each row, which rows with the same texts or the same group share."""
+    return joined_by((text_key(row), row.group) for row in rows)
+
+
+def joined_by(keys: Iterable[Iterable[Hashable]]) -> list[int]:
+    """A number for each row. Rows that have a key in common share it, also by way of a third."""
     parents: list[int] = []
     firsts: dict[object, int] = {}
 
@@ -36,9 +41,9 @@ def groups_of(rows: Iterable[Row]) -> list[int]:
             position = parents[position]
         return position
 
-    for position, row in enumerate(rows):
+    for position, own in enumerate(keys):
         parents.append(position)
-        for key in filter(None, (text_key(row), row.group)):
+        for key in filter(None, own):
             low, high = sorted((root(firsts.setdefault(key, position)), root(position)))
             parents[high] = low
     return [root(position) for position in range(len(parents))]

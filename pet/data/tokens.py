@@ -80,5 +80,21 @@ def tokenize(tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
 
 
 def encode(tokenizer: Any, rows: Sequence[Row], **options: Any) -> Any:
-    pairs = None if rows[0].text_pair is None else [row.text_pair for row in rows]
-    return tokenizer([row.text for row in rows], pairs, return_attention_mask=False, **options)
+    texts, pairs = [row.text for row in rows], [row.text_pair or "" for row in rows]
+    if not rows[0].spans:  # Those count the characters of the text as it is.
+        texts, pairs = bare(tokenizer, texts), bare(tokenizer, pairs)
+    return tokenizer(
+        texts, None if rows[0].text_pair is None else pairs, return_attention_mask=False, **options
+    )
+
+
+def bare(tokenizer: Any, texts: Sequence[str]) -> list[str]:
+    """Without any tokens that open and end a text, which would be doubled when they are added."""
+    starts = [*filter(None, [tokenizer.bos_token, tokenizer.cls_token])]
+    ends = [*filter(None, [tokenizer.eos_token, tokenizer.sep_token])]
+
+    def stripped(text: str) -> str:
+        text = next((text.removeprefix(start) for start in starts if text.startswith(start)), text)
+        return next((text.rstrip().removesuffix(end) for end in ends if text.rstrip().endswith(end)), text)
+
+    return [*map(stripped, texts)]

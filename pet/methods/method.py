@@ -153,6 +153,10 @@ class Method(Options, ABC):
         """The most that it holds besides those that train, for the estimate of its memory."""
         return 0
 
+    def positions(self, model: Model) -> int:
+        """How many of the model's positions it takes from the rows."""
+        return 0
+
     def ceiling(self, model: Model) -> int:
         """The largest sensible value of the knob on this model, before the method is attached."""
         raise UserError(

@@ -84,11 +84,25 @@ class Other(PeftLayers):
                 )
         return PEFT_TYPE_TO_CONFIG_MAPPING[self.type]  # type: ignore[index]
 
+    def _refuse_what_needs_more(self) -> None:
+        """peft leaves these to a pass over the data, a callback or a further loss."""
+        for key, value in self.settings.items():
+            is_variant = value and (key == "use_asa" or (key.endswith("_config") and key != "loftq_config"))
+            if is_variant or (
+                key == "init_lora_weights" and str(value).lower() in ("eva", "lora_ga", "corda")
+            ):
+                raise UserError(
+                    f"peft.{key}={value} needs steps that peft=other does not take, "
+                    "so the run would be plain "
+                    f"{self.type} under another name. Drop it."
+                )
+
     def attach(self, model: Model) -> None:
         import torch
 
         has_values = model.network.device.type != "meta"
         if not has_values:
+            self._refuse_what_needs_more()
             # Some of these methods decompose the weights as they are built, and so need some.
             for name in model.find_layers(self.targets):
                 for parameter in model.network.get_submodule(name).to_empty(device="cpu").parameters():

@@ -61,6 +61,9 @@ class VirtualTokens(Method):
         room = self._room(model)
         return _MOST_TOKENS if room is None else min(_MOST_TOKENS, room)
 
+    def positions(self, model: Model) -> int:
+        return self.tokens + self.further_positions(model)
+
     def further_positions(self, model: Model) -> int:
         """Taken besides those of the virtual tokens."""
         return 0

@@ -206,6 +206,6 @@ def totals_of(name: str, row: Prediction) -> totals.Totals:
     return METRICS[name].totals
 
 
-def signatures(names: Iterable[str]) -> dict[str, str]:
+def signatures(names: Iterable[str], rows: Sequence[Prediction]) -> dict[str, str]:
     """What a paper must quote with these scores."""
-    return {name: texts.signature(name) for name in names if name in ("bleu", "chrf")}
+    return {name: texts.signature(name, rows) for name in names if name in ("bleu", "chrf")}

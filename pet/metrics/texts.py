@@ -1,5 +1,7 @@
 """The metrics of written text. All are of a whole corpus, and none is a mean of its rows' scores."""
 
+import re
+from collections.abc import Iterable
 from functools import cache, partial
 from math import exp
 from typing import Any
@@ -10,24 +12,39 @@ from pet.metrics.totals import Array, Predictions, Totals, ratio
 
 # Beyond this, a float has no room for the exponential.
 _LARGEST_LOSS = 700.0
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff]")
 
 
 @cache
-def scorer(name: str) -> Any:
-    """sacrebleu's, with its defaults. `force` only silences its guess that the texts are tokenised."""
+def scorer(name: str, tokenize: str = "13a", effective_order: bool = False) -> Any:
+    """sacrebleu's. `force` only silences its guess that the texts are tokenised."""
     from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
-    return BLEU(force=True) if name == "bleu" else CHRF()
+    return BLEU(force=True, tokenize=tokenize, effective_order=effective_order) if name == "bleu" else CHRF()
+
+
+def is_unspaced(texts: Iterable[str]) -> bool:
+    """Whether they are mostly in a script that writes no spaces, as Chinese, Japanese and Thai do."""
+    text = "".join(texts)
+    return 2 * len(_UNSPACED.findall(text)) > len(text)
+
+
+def _scorer_for(name: str, rows: Predictions) -> Any:
+    """With sacrebleu's defaults, unless the labels have no runs of four words for BLEU to count."""
+    labels = [row["label"] for row in rows]
+    if is_unspaced(labels):
+        return scorer(name, "char", max(map(len, labels)) < 4)
+    return scorer(name, "13a", max(len(label.split()) for label in labels) < 4)
 
 
 def corpus_score(name: str, rows: Predictions) -> float:
-    return scorer(name).corpus_score(*_texts(rows)).score
+    return _scorer_for(name, rows).corpus_score(*_texts(rows)).score
 
 
-def signature(name: str) -> str:
-    scorer(name).corpus_score(["a"], [["a"]])  # It counts the references as it scores.
-    return str(scorer(name).get_signature())
+def signature(name: str, rows: Predictions) -> str:
+    (own := _scorer_for(name, rows)).corpus_score(["a"], [["a"]])  # It counts the references as it scores.
+    return str(own.get_signature())
 
 
 def perplexity(rows: Predictions) -> float:
@@ -50,10 +67,10 @@ def _sacrebleu_totals(name: str) -> Totals:
     """By the two methods on which sacrebleu builds its own tests of significance."""
 
     def score(counts: Array) -> float:
-        return scorer(name)._compute_score_from_stats(counts.tolist()).score
+        return scorer(name, effective_order=True)._compute_score_from_stats(counts.tolist()).score
 
     return Totals(
-        lambda rows: np.array(scorer(name)._extract_corpus_statistics(*_texts(rows)), dtype=float),
+        lambda rows: np.array(_scorer_for(name, rows)._extract_corpus_statistics(*_texts(rows)), dtype=float),
         partial(np.apply_along_axis, score, -1),
     )
 

@@ -25,6 +25,7 @@ _WEIGHTS = [
 _VOCABULARY = ["vocab.*", "merges.txt", "*.model", "*.spm", "bpe.codes"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", *_VOCABULARY]
 _CHAT_TEMPLATE, _CODE = "chat_template.jinja", "*.py"
+GENERATION = "generation_config.json"
 _LARGE_FILE_BYTES = 2**26
 
 
@@ -37,11 +38,20 @@ class Checkpoint:
     tokenizer_fingerprint: str
     settings: Mapping[str, Any]  # Its config.json.
     has_weights: bool
+    # By file, the special tokens in which the side files differ from those that the fingerprints cover.
+    overrides: Mapping[str, Any]
     runs_code: bool = False  # Whether the user lets its own Python files run.
 
     def require_tokenizer(self) -> None:
         if lack := _lacks(self.folder, needs_weights=False):
             raise _incomplete(self.folder, lack)
+
+    @property
+    def has_chat_template(self) -> bool:
+        file = self.folder / "tokenizer_config.json"
+        return (self.folder / _CHAT_TEMPLATE).is_file() or (
+            file.is_file() and bool(_settings(file).get("chat_template"))
+        )
 
     @property
     def weight_files(self) -> list[Path]:
@@ -104,7 +114,30 @@ def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) ->
         ),
         settings=settings,
         has_weights=weights,
+        overrides=_overrides(folder),
     )
+
+
+def _overrides(folder: Path) -> dict[str, Any]:
+    """Mostly these files only repeat the others, and then they are no part of an identity."""
+
+    def read(file: str) -> dict[str, Any]:
+        values = _settings(folder / file) if (folder / file).is_file() else {}
+        return {key: v.get("content", v) if isinstance(v, dict) else v for key, v in values.items()}
+
+    tokenizer = read("tokenizer_config.json")
+    added = {token["content"]: int(id) for id, token in (tokenizer.get("added_tokens_decoder") or {}).items()}
+    ids = {key: value for key, value in read(GENERATION).items() if key.endswith("_token_id")}
+    sides = {
+        "special_tokens_map.json": (read("special_tokens_map.json"), tokenizer),
+        "added_tokens.json": (read("added_tokens.json"), added),
+        GENERATION: (ids, read("config.json")),
+    }
+    changes = {
+        file: {key: value for key, value in own.items() if value != covered.get(key)}
+        for file, (own, covered) in sides.items()
+    }
+    return {file: changed for file, changed in changes.items() if changed}
 
 
 def _incomplete(folder: Path, lack: str) -> UserError:
@@ -142,7 +175,7 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
         raise UserError(f"{name} on the hub is not a transformers model with PyTorch weights. {cure}")
     log.info(f"Downloading {name}{'' if weights else ', without its weights'}.")
     # Any code is only fetched, for the user to read.
-    wanted = _matching(files, [*_TOKENIZER, "generation_config.json", _CHAT_TEMPLATE, _CODE])
+    wanted = _matching(files, [*_TOKENIZER, GENERATION, _CHAT_TEMPLATE, _CODE])
     if weights:  # They come last, so that a copy which has them is whole.
         wanted.append(entry)
     try:

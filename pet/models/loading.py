@@ -40,6 +40,7 @@ from pet.models.quantization import (
 )
 from pet.models.storage import DTYPES, loading_as, narrow_layers, stored_dtype
 from pet.models.tokenizer import load_tokenizer
+from pet.models.turns import end_of_turn
 from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
 from pet.randomness import stream_seed
@@ -248,6 +249,8 @@ class Blueprint:
         """A chat model may end its turn with another token than its texts."""
         ids = {key: getattr(own, key) for key in TOKEN_KEYS} | {"pad_token_id": self._config.pad_token_id}
         ends = ids["eos_token_id"] if isinstance(ids["eos_token_id"], list) else [ids["eos_token_id"]]
+        if turn := end_of_turn(self.tokenizer):
+            ends = [*ends, self.tokenizer.convert_tokens_to_ids(turn)]
         ids["eos_token_id"] = [
             end for end in {self.tokenizer.eos_token_id: 0, **dict.fromkeys(ends)} if end is not None
         ]

@@ -15,7 +15,7 @@ from pet.runs.result import RESULT
 
 ARTIFACT_FILES = [
     *("artifact.json", "delta.safetensors", "head.safetensors", "added_tokens.safetensors"),
-    *("tokenizer.json", "init"),
+    *("tokenizer.json", "seen.safetensors", "init"),
 ]
 _FOLDERS = ["predictions", "mistakes", "artifact", "submission", CHECKPOINTS, "wandb"]
 _FILES = [RESULT, ATTEMPT, CONFIG, HISTORY, LOG, LOCK, TICKET]
@@ -79,7 +79,8 @@ def refuse_links(folder: Path) -> None:
         for path in (place / name for name in [REPEAT, INCOMING, *_FILES, *_FOLDERS]):
             if path.is_symlink():
                 raise UserError(
-                    f"{path} is a link, and pet writes only inside a run's folder. Remove it, or put a copy there."
+                    f"{path} is a link, and pet writes only inside a run's folder. Remove it, "
+                    "or put a copy there."
                 )
 
 

@@ -15,6 +15,7 @@ from pet.config.schema import DataConfig
 from pet.config.stored import read_literal
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import Columns
+from pet.data.copies import copy_key
 from pet.data.dataset import Dataset
 from pet.data.finding import folder_tables
 from pet.data.formats import FORMATS, Dialect, open_table, parallel
@@ -121,6 +122,24 @@ def new_rows(
         log.warning(warning)
 
 
+def unseen(rows: Iterable[Row], run: OpenedRun) -> Iterator[Row]:
+    """Leave out and count the rows that the run was trained on, which would flatter its score."""
+    seen, total, left_out = {*run.artifact.seen("own", "earlier").tolist()}, 0, 0
+    for row in rows:
+        total += 1
+        if copy_key(row) in seen:
+            left_out += 1
+        else:
+            yield row
+    found = f"The run was trained on {left_out:,} of these {total:,} rows"
+    if left_out and left_out == total:
+        raise UserError(
+            f"{found}. Give new ones, or score its training rows with `pet evaluate RUN --split train`."
+        )
+    if left_out:
+        log.warning(f"{found}. Those are left out of the score.")
+
+
 def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
     """The splits that the run had. A run stores few of their texts, so they are read from their source."""
     cure = "Give the task's data folder with --data-dir, or a file of labelled rows."
@@ -143,6 +162,8 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
     except UserError as error:
         reason = first_line(error).partition(". ")[0]
         raise UserError(f"The run's rows can't be read. {reason}. {cure}") from error
+    if len(seen := run.artifact.seen("earlier")):
+        material = material.without_seen(seen, data)
     _, dataset = material.of_run(data, run.result["seed"])
     if changed := [name for name, value in material.fingerprints.items() if spec["rows"].get(name) != value]:
         raise UserError(f"The {changed[0]} rows in {dataset.source} are not those that the run had. {cure}")

@@ -25,7 +25,7 @@ from pet.logs import log, quiet
 from pet.models.loading import Blueprint
 from pet.models.storage import DTYPES
 from pet.models.writers import EncoderDecoder
-from pet.shipping.inputs import new_rows, python_table
+from pet.shipping.inputs import new_rows, python_table, unseen
 from pet.shipping.opening import OpenedRun
 from pet.shipping.vectors import checked_vectors
 from pet.training.evaluation import WINDOW, for_each_row, prediction_rows
@@ -87,10 +87,10 @@ class TrainedModel:
         return (prediction for _, prediction in self.predictions(read, part))
 
     def evaluate(self, rows: Iterable[Any], task: str | None = None) -> dict[str, float]:
-        """The task's metrics and the mean loss, for rows that have labels."""
+        """The task's metrics and the mean loss, for rows that have labels and that it was not trained on."""
         part = self.run.tasks.part(task)
         read = new_rows(python_table(rows), self.run.tasks[part], need_labels=True)
-        return self.metrics((row for _, row in read if row), part)
+        return self.metrics(unseen((row for _, row in read if row), self.run), part)
 
     def embed(self, rows: Iterable[Any], task: str | None = None) -> NDArray[np.float32]:
         """[rows, width]. For an autoencoder, these are the vectors that `decode` turns back into text."""

@@ -68,6 +68,7 @@ def table_key(result: Stored) -> tuple[str, ...]:
             "data.max_eval_rows",
         ]
     rows = [setting.get(key) for key in tested] + [part[2:] for part in result.parts]
+    rows += [setting["data.split_by"]] if "data.split_by" in setting else []
     if result.metric in _PER_TOKEN:
         rows += filter(None, map(setting.get, ["model.bpe", "model.added_tokens"]))
     chosen_on = [value for key, value in setting.items() if key.startswith("data.rows.validation")]

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pet.errors import Diverged, PetError, UserError
+from pet.launch import CHANGED
 from pet.runs.locks import is_claimed
 from pet.runs.queue import Queue
 from pet.runs.result import finished_result, read_result
@@ -117,6 +118,8 @@ class Schedule:
                 return
             jobs = checked([arm.first.request.at(*at) for arm, at in new])
             for (arm, at), job in zip(new, jobs, strict=True):
+                if job.planned["spec"]["data"]["rows"] != arm.first.planned["spec"]["data"]["rows"]:
+                    raise UserError(CHANGED)
                 arm.jobs[at] = job
 
     def _runs(self) -> dict[Arm, list[Record]]:

@@ -7,12 +7,20 @@ from typing import Any, ClassVar
 from pet.data.cells import Cells
 from pet.data.rows import Row
 from pet.data.spelling import is_chat
-from pet.data.tokens import ANSWER, TARGET, Tokens
+from pet.data.tokens import ANSWER, TARGET, Tokens, bare
 from pet.models.head_shape import Writing
-from pet.tasks.chat import ASSISTANT, Message, encode_chat, read_messages
+from pet.tasks.chat import (
+    ASSISTANT,
+    UNTRAINED,
+    Message,
+    encode_chat,
+    read_messages,
+    refuse_bad_replies,
+    with_row_settings,
+)
 from pet.tasks.writing import WritingTask
 
-# Of a row's tokens, a prompt gets no more than this share, so that there is room for what follows.
+# Of a row that is too long, a prompt gets no more than this share, so that there is room for what follows.
 _PROMPT_SHARE = 0.75
 
 
@@ -45,6 +53,7 @@ class Causal(WritingTask):
     def find_label(self, cells: Cells) -> str | None:
         if self.is_plain_text:
             return self.read_inputs(cells).text
+        refuse_bad_replies(cells, self.config)
         if self.config.label:
             if is_chat(value := cells.label()):
                 if len(replies := read_messages(cells, value)) > 1:
@@ -59,9 +68,11 @@ class Causal(WritingTask):
 
     def _chat(self, cells: Cells) -> tuple[list[Message], str | None]:
         if (given := cells.chat()) is None:
-            return [{"role": "user", "content": self.prompted(cells.texts(verbatim=True)[0])}], None
-        *before, last = messages = read_messages(cells, given)
+            given = [{"role": "user", "content": self.prompted(cells.texts(verbatim=True)[0])}]
+        *before, last = messages = with_row_settings(cells, read_messages(cells, given), self.config)
         has_reply = last["role"] == ASSISTANT and not self.config.label
+        if has_reply and UNTRAINED in last and not cells.is_new:
+            raise ValueError("the last reply is marked as not to be trained on. Remove it, or the row.")
         return (before, last["content"]) if has_reply else (messages, None)
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
@@ -72,17 +83,21 @@ class Causal(WritingTask):
             return Tokens.of([_joined(*chat, max_length) for chat in chats])
         # The first token of a row is never predicted.
         start = _opening(tokenizer)
-        texts = _ids(tokenizer, [self.prompted(row.text) for row in rows])
+        prompts = [self.prompted(row.text) for row in rows]
+        texts = _ids(tokenizer, bare(tokenizer, prompts) if self.is_plain_text else prompts)
         if self.is_plain_text:
             return Tokens.of(
                 [_plain([*(start or _boundary(tokenizer)), *text], end, max_length) for text in texts]
             )
-        prompts = [[*start, *text] or _boundary(tokenizer) for text in texts]
-        answers = _ids(tokenizer, [row.label or "" for row in rows])
+        texts = [
+            (text if text[: len(start)] == start else [*start, *text]) or _boundary(tokenizer)
+            for text in texts
+        ]
+        answers = _ids(tokenizer, bare(tokenizer, [row.label or "" for row in rows]))
         return Tokens.of(
             [
                 _joined(prompt, [False] * len(prompt), [*answer, *end], max_length)
-                for prompt, answer in zip(prompts, answers, strict=True)
+                for prompt, answer in zip(texts, answers, strict=True)
             ]
         )
 
@@ -91,10 +106,10 @@ _Encoded = tuple[list[int], list[int], bool]
 
 
 def _joined(prompt: list[int], own: list[bool], answer: list[int], max_length: int) -> _Encoded:
-    """A long prompt loses its middle, whatever the answer's length: its ends say what is asked."""
+    """Of a row that is too long, a long prompt loses its middle: its ends say what is asked."""
     most = int(_PROMPT_SHARE * max_length)
     marks = [0, *(TARGET * flag for flag in own[1:])]
-    if is_cut := len(prompt) > most:
+    if is_cut := len(prompt) > max(most, max_length - len(answer)):
         head = max(1, most // 4)
         prompt, marks = (each[:head] + each[head - most :] for each in (prompt, marks))
     kept = answer[: max_length - len(prompt)]

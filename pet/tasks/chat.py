@@ -3,13 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pet.config.task import TaskConfig, column_names
 from pet.data.cells import Cells
+from pet.data.spelling import is_blank, label_key
+from pet.data.tokens import bare
 from pet.errors import UserError, first_line
+from pet.models.turns import end_of_turn
 
 Message = dict[str, str]
 
 ASSISTANT = "assistant"
-_ROLES = {"human": "user", "gpt": ASSISTANT}  # As in ShareGPT's files.
+UNTRAINED = "untrained"  # A message has this key if it is to get no labels.
+SYSTEM_COLUMNS = ["system", "system_prompt", "system_message"]
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "tool")},
+    **{"human": "user", "observation": "tool"},
+    **dict.fromkeys([ASSISTANT, "gpt", "model", "bot", "chatbot"], ASSISTANT),
+}
+# Under these keys, a file says whether a turn is to be learnt, or whether a reply is a good one.
+_WEIGHTS = ["weight", "train", "training", "train_on_turn", "trainable", "loss", "loss_mask", "label"]
+_VERDICTS = ["label", "kto_tag", "weight"]
+_THOUGHTS = ["reasoning", "reasoning_content", "thinking"]
 
 
 def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
@@ -17,7 +31,11 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
     for number, message in enumerate(given, start=1):
         found = message if isinstance(message, dict) else {}
         role, content = found.get("role", found.get("from")), found.get("content", found.get("value"))
-        if found.get("tool_calls") or found.get("function_call"):
+        if thought := next(filter(found.get, _THOUGHTS), None):
+            raise ValueError(
+                f"message {number} has '{thought}'. Write that into its content, or remove the key."
+            )
+        if found.get("tool_calls") or found.get("function_call") or role in ("function_call", "tool_call"):
             raise ValueError(
                 f"message {number} calls a tool. Write the call as its content, or remove the row."
             )
@@ -31,8 +49,41 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
                 f'message {number} lacks a role or a text. Write it as {{"role": "user", "content": "..."}}.'
             )
         role = cells.text(role, "role").lower()
-        messages.append({"role": _ROLES.get(role, role), "content": cells.text(content, "content", True)})
+        if role not in _ROLES:
+            raise ValueError(
+                f"message {number} has the role {role!r:.40}. Make it system, user or assistant."
+            )
+        messages.append({"role": _ROLES[role], "content": cells.text(content, "content", True)})
+        if _ROLES[role] == ASSISTANT:
+            weights = [found[key] for key in _WEIGHTS if found.get(key) is not None]
+            if not all(weight in (0, 1) for weight in weights):
+                raise ValueError(f"message {number} has a weight other than 0 or 1. Make it one of those.")
+            if 0 in weights or found.get("masked"):
+                messages[-1][UNTRAINED] = ""
     return messages
+
+
+def with_row_settings(cells: Cells, messages: list[Message], task: TaskConfig) -> list[Message]:
+    """Some files keep the system prompt and the tools in columns beside the messages."""
+    for column in filter(None, map(cells.find, ["tools", "functions"])):
+        if not is_blank(tools := cells.value(column, "task.text")) and tools not in ([], "[]"):
+            raise ValueError(
+                f"the row has '{column}'. Describe them in a system message, or remove the column."
+            )
+    for column in filter(None, map(cells.find, SYSTEM_COLUMNS)):
+        if column not in column_names(task.text) and not is_blank(value := cells.value(column, "task.text")):
+            system = {"role": "system", "content": cells.text(value, column, True)}
+            if messages[0]["role"] == "system" and messages[0] != system:
+                raise ValueError(f"the row has a system message, and another in '{column}'. Remove one.")
+            return messages if messages[0] == system else [system, *messages]
+    return messages
+
+
+def refuse_bad_replies(cells: Cells, task: TaskConfig) -> None:
+    for column in filter(None, map(cells.find, _VERDICTS)):
+        is_bad = label_key(cells.value(column, "task.label")) in ("false", "0")
+        if is_bad and column != task.label and (task.chat or task.label == "completion"):
+            raise ValueError(f"'{column}' marks the reply as a bad one. Remove the row, or the column.")
 
 
 def encode_chat(
@@ -40,8 +91,9 @@ def encode_chat(
 ) -> tuple[list[int], list[bool], list[int]]:
     """The tokens up to the reply, which of those are the assistant's own earlier ones, and the reply's."""
     question, turns = _rendered(tokenizer, context, asks=True), []
+    reply = bare(tokenizer, [reply.removesuffix(end_of_turn(tokenizer) or "")])[0]
     for place, message in enumerate(context):
-        if place and message["role"] == ASSISTANT:
+        if place and message["role"] == ASSISTANT and UNTRAINED not in message:
             before = _rendered(tokenizer, context[:place], asks=True)
             turn = _turn(tokenizer, before, context[: place + 1])
             # Some templates write earlier turns in another way than the last. Those then have no labels.

@@ -1,13 +1,14 @@
 """A run's tasks together with their rows: what is inferred from them, and which of them the run gets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pet.config.schema import DataConfig
 from pet.config.task import TaskConfig
-from pet.data.dataset import Dataset, Split, in_fold, joined, load_dataset, thinned
+from pet.data.copies import Keys
+from pet.data.dataset import Dataset, Split, in_fold, joined, load_dataset, thinned, without_seen
 from pet.data.finding import find_source
 from pet.data.shelf import Rows
 from pet.tasks.detection import inferred
@@ -31,6 +32,14 @@ class Material:
         parts = [kind_of(part).for_model(part, settings) for part in self.config.parts]
         return replace(self, config=self.config.with_parts(parts))
 
+    def without_seen(self, seen: Keys, data: DataConfig) -> "Material":
+        """Of the user's own rows. A benchmark's test set stays whole, so that its scores can be compared."""
+        wholes = [
+            without_seen(whole, seen, bool(data.folds)) if task.splits_by_content else whole
+            for task, whole in zip(self.config.parts, self.wholes, strict=True)
+        ]
+        return replace(self, wholes=wholes)
+
     def of_run(self, data: DataConfig, seed: int) -> tuple[Tasks, Dataset]:
         tasks, parts = Tasks(self.config), []
         for task, whole in zip(tasks, self.wholes, strict=True):
@@ -49,7 +58,10 @@ class Material:
         return joined(dict(zip(names, parts, strict=True))) if names else parts[0]
 
 
-def read_material(config: TaskConfig, data: DataConfig, submission: bool = False) -> Material:
+def read_material(
+    config: TaskConfig, data: DataConfig, submission: bool = False, has_template: Callable[[], bool] = bool
+) -> Material:
+    """`has_template` tells whether the model has one for chats. It is asked last, since it may download."""
     check_mixture(config)
     parts, wholes, columns = [], [], []
     for part in config.parts:
@@ -58,14 +70,18 @@ def read_material(config: TaskConfig, data: DataConfig, submission: bool = False
         # First, so that a mistake in the config waits for no download.
         plain = kind_of(part).plain_columns if part.kind != "auto" else []
         if part.text and part.label and not part.train:
-            load_task(_with_metrics(part))
+            load_task(_with_metrics(_settled(part)))
         source = find_source(part, data, submission, plain)
         if part.train:
-            part, sentence = inferred(part.with_places(_full_path), source.tables["train"])
+            part, sentence = inferred(part.with_places(_full_path), source.tables["train"], has_template)
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
-        parts.append(_with_metrics(part))
+        parts.append(_with_metrics(_settled(part)))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
-    return Material(config.with_parts(parts), wholes, columns)
+    return Material(_settled(config).with_parts(parts), wholes, columns)
+
+
+def _settled(task: TaskConfig) -> TaskConfig:
+    return replace(task, chat=None) if task.chat == "auto" else task
 
 
 def _full_path(place: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pet.config.task import PROMPT_SLOT, TaskConfig
 from pet.data.rows import Row
-from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens
+from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens, bare
 from pet.errors import UserError
 from pet.models.head_shape import Writing
 from pet.tasks.writing import WritingTask
@@ -47,6 +47,8 @@ class Seq2Seq(WritingTask):
 
 
 def _truncated(tokenizer: Any, side: str, texts: list[str], most: int) -> list[tuple[list[int], bool]]:
+    texts = bare(tokenizer, texts)
+
     def ids(some: list[str], limit: int) -> list[list[int]]:
         return tokenizer(**{side: some}, truncation=True, max_length=limit)["input_ids"]
 

@@ -33,6 +33,7 @@ class Answer(NamedTuple):
     correct: int
     loss: float  # Their sum, without smoothing.
     written: Written | None
+    unwritten: Sequence[str]  # The special tokens, which no prediction has, and a label may.
 
 
 class WritingTask(Task):
@@ -103,7 +104,7 @@ class WritingTask(Task):
         writes = metrics is None or any(name in metrics for name in _OF_TEXTS)
         texts = model.write(batch, self.search) if writes else [None] * len(hits)
         return [
-            Answer(len(hit), int(hit.sum()), float(loss.double().sum()), text)
+            Answer(len(hit), int(hit.sum()), float(loss.double().sum()), text, model.special_tokens)
             for hit, loss, text in zip(hits, losses, texts, strict=True)
         ]
 
@@ -115,6 +116,8 @@ class WritingTask(Task):
 
     def prediction(self, answer: Answer, label: str | None) -> dict[str, Any]:
         written = answer.written
+        for token in answer.unwritten:
+            label = label and label.replace(token, "")
         line: dict[str, Any] = {"prediction": written and written.text, "label": label and label.strip()}
         if label is not None:
             line |= {"tokens": answer.tokens, "correct": answer.correct, "loss": answer.loss}

@@ -36,7 +36,8 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
         records = partial(json_text.records, file)
     elif opening and all(line.startswith("__label__") for line in opening) and not dialect.writes:
         raise UserError(
-            f"{name} is in fastText's format, with __label__ before each text. Save it as {FORMATS}, and name "
+            f"{name} is in fastText's format, with __label__ before each text. Save it as {FORMATS}, "
+            "and name "
             "the columns in task.text and task.label if they are not text and label."
         )
     elif facts.fits(opening, dialect):

@@ -45,7 +45,10 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
             )
         given = None
     delimiter = given or (declared[1] if declared else _delimiter(file, expected, suffix))
-    lines = partial(_quoted_lines, file, delimiter)
+    # Where a text goes on from another, the space that it begins with counts, unless the header has one too.
+    first = "".join(opening[:1])
+    is_verbatim = (dialect.writes or "completion" in first.lower()) and f"{delimiter} " not in first
+    lines = partial(_quoted_lines, file, delimiter, is_verbatim)
     cure = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
     if delimiter == "\t":
         lines, cure = (
@@ -91,15 +94,16 @@ def _bare_lines(file: TextFile) -> Iterator[grid.Line]:
         yield f"{file.name}, line {number}", line.rstrip("\r\n").split("\t")
 
 
-def _quoted_lines(file: TextFile, delimiter: str) -> Iterator[grid.Line]:
-    reader, start = _reader(file.lines(), delimiter), 1
+def _quoted_lines(file: TextFile, delimiter: str, is_verbatim: bool = False) -> Iterator[grid.Line]:
+    reader, start = _reader(file.lines(), delimiter, is_verbatim=is_verbatim), 1
     seen: set[str] = set()
     try:
         for cells in reader:
             seen.update(cell for cell in cells if 0 < len(cell) < 50 and len(seen) < MOST_CLASSES)
             if reader.line_num > start and delimiter != "\t" and _swallows_rows(cells, delimiter, seen):
                 raise UserError(
-                    f"{file.name}, line {start}: a quote opens here and closes on line {reader.line_num}, and the "
+                    f"{file.name}, line {start}: "
+                    f"a quote opens here and closes on line {reader.line_num}, and the "
                     'lines between look like rows. Remove it, or quote the text and write it as "".'
                 )
             yield f"{file.name}, line {start}", cells
@@ -119,9 +123,11 @@ def _swallows_rows(cells: Sequence[str], delimiter: str, seen: set[str]) -> bool
     return 2 * sum(len(line) == len(cells) > 1 and not seen.isdisjoint(line) for line in lines) > len(lines)
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = True, is_verbatim: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
-    return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " ")
+    return csv.reader(
+        lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " " and not is_verbatim
+    )
 
 
 def _has_quoting(file: TextFile) -> bool:

@@ -10,7 +10,8 @@ from typing import Any
 from pet.data.spelling import is_blank, readings
 
 _WORDS = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|count|average|mean|avg|gesamt|summe|somme|suma|totaa?le?|итого|合计|合計)\W*"
+    r"((grand|sub) ?)?(totals?|sum|count|average|mean|avg|"
+    r"gesamt|summe|somme|suma|totaa?le?|итого|合计|合計)\W*"
 )
 
 

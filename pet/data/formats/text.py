@@ -136,7 +136,8 @@ def decoded(
                 raise UserError(f"{name}, line {number}: {TOO_LONG}")
             if _MARK in line:
                 raise UserError(
-                    f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, or set {_KEY}."
+                    f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, "
+                    f"or set {_KEY}."
                 )
             yield line.removeprefix("\ufeff")
     except UnicodeError as error:

@@ -89,7 +89,7 @@ def _contents(path: Path, name: str) -> bytes:
 
 
 def _fill_merged_cells(rows: Sheet, contents: bytes, name: str, title: str) -> None:
-    """A cell that is merged down a column holds for each of its rows. Only openpyxl's slow mode shows those."""
+    """A cell that is merged down a column holds for each of its rows. Read-only mode hides those."""
     import openpyxl
 
     with _reading(name):

@@ -67,6 +67,13 @@ class Writer(Model, ABC):
         return Written(text.strip(), len(kept) < len(ids))
 
     @cached_property
+    def special_tokens(self) -> list[str]:
+        """Those that decoding leaves out, but for the unknown token, which stands for text."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        special = {*self.tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
+        return sorted(special - ({self.tokenizer.unk_token} - {self.tokenizer.eos_token}))
+
+    @cached_property
     def _unspaced(self) -> re.Pattern[str] | None:
         """T5's tokenizer forgets the spaces around an added token. They are then set as around a word."""
         tokenizer, ids = self.tokenizer, self.added_rows.ids.tolist() if self.added_rows else []

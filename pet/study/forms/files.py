@@ -17,7 +17,7 @@ _LEDGER = ".report.json"
 _FORMS = {
     "results.csv": r"task,model,method,label,seed,fold,lr,status,reported,[^\n]*,error,folder,command\n.*",
     "report.md": r"# Study .*\n## How differences are judged\n\n[^\n]*\n",
-    "report.tex": r"\\documentclass\{article\}\n.*\nMethods are compared on the same seeds.*\\end\{document\}\n",
+    "report.tex": r"\\documentclass.*\nMethods are compared on the same seeds.*\\end\{document\}\n",
     "report.html": r"\s*<!DOCTYPE html>.*<title>Study .*<h2>How differences are judged</h2>.*",
 }
 

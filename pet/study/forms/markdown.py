@@ -14,7 +14,7 @@ def render(comparison: Comparison, texts: bool = True) -> str:
     for verdict in [*comparison.overall, *comparison.verdicts]:
         parts += [f"**{text(verdict.title)}: {text(verdict.headline)}**", _list(verdict.reasons)]
         parts += [code(verdict.command)] if verdict.command else []
-    if warnings := comparison.warnings + tables.skipped(comparison):
+    if warnings := tables.warnings(comparison, texts):
         parts += ["## Warnings", _list(warnings)]
     for contest in comparison.contests:
         parts += [*_section(tables.scores(contest)), *_section(tables.other_tests(contest), "###")]

@@ -1,5 +1,6 @@
 """The report's tables and fixed sentences, as plain text for any form."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -234,6 +235,14 @@ def failures(comparison: Comparison) -> Table | None:
     ]
     header = ["task", "method", "seed", "rate", "error", "folder"]
     return Table("Failed runs", "", header, "llrrll", rows) if rows else None
+
+
+def warnings(comparison: Comparison, texts: bool) -> list[str]:
+    """Without `texts`, each ends where it would begin to quote the user's rows."""
+    quote = re.compile(r"""(?<!\w)['"].*""", re.DOTALL)
+    return [text if texts else quote.sub("(left out).", text) for text in comparison.warnings] + skipped(
+        comparison
+    )
 
 
 def skipped(comparison: Comparison) -> list[str]:

@@ -1,6 +1,7 @@
 """What a user's table says of its task. What is clear is inferred, and what is not is asked."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from pet.config.task import TaskConfig, column_names
@@ -13,22 +14,24 @@ from pet.tasks.detection.columns import with_columns
 from pet.tasks.detection.kind import check_quantity, kind_of_labels
 from pet.tasks.detection.labels import Labels, labelled_cells
 from pet.tasks.detection.misreadings import refuse_a_second_header, refuse_missing_values, refuse_structures
-from pet.tasks.detection.texts import with_texts, writing_kind
+from pet.tasks.detection.texts import with_framing, with_texts, writing_kind
 
 
-def inferred(task: TaskConfig, table: Table) -> tuple[TaskConfig, str]:
+def inferred(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> tuple[TaskConfig, str]:
     """The task with its columns, its kind and its classes; and a sentence that says how it is read."""
     if kind := writing_kind(task, table):
         task, unused = with_texts(replace(task, kind=kind), table)
+        task = with_framing(task, table, has_template)
     else:
         task, unused = with_columns(task, table)
         task = task if task.target else _with_labels(task, table)
     used = {
-        key: column_names(getattr(task, key)) for key in ("text", "text_pair", "choices", "label", "group")
+        key: column_names(getattr(task, key))
+        for key in ("text", "text_pair", "choices", "label", "group", "time")
     }
     words = [task.kind_name, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
     words += [f"labels split at {task.separator!r}"] * bool(task.separator)
-    words += ["through the model's chat template"] * bool(task.chat)
+    words += ["through the model's chat template"] * (task.chat is True)
     return task, "; ".join([*words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)])
 
 

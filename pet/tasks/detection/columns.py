@@ -56,7 +56,7 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
 
 
 def as_spelled(task: TaskConfig, profiles: Profiles, table: Table) -> TaskConfig:
-    for key in ("text", "text_pair", "label", "choices", "group"):
+    for key in ("text", "text_pair", "label", "choices", "group", "time"):
         if names := column_names(getattr(task, key)):
             found = [_existing(name, key, profiles, table) for name in names]
             task = replace(task, **{key: found if len(found) > 1 else found[0]})  # type: ignore[arg-type]
@@ -76,7 +76,7 @@ def _aspect(task: TaskConfig, free: Profiles) -> str | None:
 
 
 def free_columns(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
-    keys = [task.text, task.text_pair, task.label, task.choices, task.group]
+    keys = [task.text, task.text_pair, task.label, task.choices, task.group, task.time]
     keys += [getattr(span, key) for span in task.spans for key in ("start", "end", "word", "phrase")]
     used = {find_column(name, tuple(profiles)) for key in keys for name in column_names(key)}
     return {name: profile for name, profile in profiles.items() if name not in used and profile.filled}

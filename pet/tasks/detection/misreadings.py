@@ -22,7 +22,8 @@ def refuse_a_second_header(labels: Labels, first_row: str) -> None:
     parts = as_list(first) or re.split(r"[\n;|,]", first)
     if {*map(label_key, parts)}.isdisjoint(map(label_key, rest)):
         raise UserError(
-            f"{first_row} has the only {first!r:.60} in '{labels.column}', and so may be a second line of the "
+            f"{first_row} has the only {first!r:.60} in '{labels.column}', "
+            "and so may be a second line of the "
             "header. Remove it, or if that is a class, list the classes in task.labels."
         )
 
@@ -32,7 +33,8 @@ def refuse_structures(labels: Labels) -> None:
     lists = {value: items for value in labels.counts if (items := as_list(value))}
     if any(str(item).startswith("{") for items in lists.values() for item in items):
         raise UserError(
-            f"{labels.where} holds nested objects, and no plain labels. Write each row's classes into a column "
+            f"{labels.where} holds nested objects, and no plain labels. "
+            "Write each row's classes into a column "
             "of their own, and set task.label to that."
         )
     is_flags = len({*map(len, lists.values())}) == 1 and all(map(are_flags, lists.values()))
@@ -43,7 +45,8 @@ def refuse_structures(labels: Labels) -> None:
         tagged += count * (repeats or (len(items) > 1 and all(map(_TAG.fullmatch, items))))
     if tagged > labels.rows / 2:
         raise UserError(
-            f"{labels.where} holds sequences, such as a tag for each word or a question's answers, and no kind "
+            f"{labels.where} holds sequences, such as a tag for each word or a question's answers, "
+            "and no kind "
             "of task reads those. Set task.label to a column with the classes of the whole row."
         )
 

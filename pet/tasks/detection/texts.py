@@ -1,13 +1,18 @@
 """The columns of a task in which the model writes: what it is given, and what it is to write."""
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
-from pet.config.task import TaskConfig
+from pet.config.task import PROMPT_SLOT, TaskConfig, column_names
+from pet.data.cells import flat
 from pet.data.source import Table
 from pet.data.spelling import column_key, quoted
 from pet.errors import UserError
+from pet.metrics.texts import is_unspaced
 from pet.tasks.autoencoder import Autoencoder
 from pet.tasks.causal import Causal
+from pet.tasks.chat import SYSTEM_COLUMNS
 from pet.tasks.detection.columns import Profiles, as_spelled, first_named, free_columns, unclear
 from pet.tasks.detection.profiles import profiles_of
 from pet.tasks.kinds import kind_of
@@ -15,6 +20,7 @@ from pet.tasks.writing import WritingTask
 
 _GIVEN = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
 _WRITTEN = ["completion", "response", "target", "tgt", "output", "answer", "summary", "translation", "label"]
+_TEMPLATE_TOKEN = re.compile(r"<\|(im_start|start_header_id|user|system)\|>|\[INST\]|<start_of_turn>")
 
 
 def writing_kind(task: TaskConfig, table: Table) -> str | None:
@@ -56,10 +62,36 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     elif alone:
         task = replace(task, text=task.text or _column(task, profiles, table, ["text"], "text"))
     else:
-        task = _with_both(task, profiles, table, needs_label=not issubclass(kind, Causal) or bool(task.chat))
-    if issubclass(kind, Causal) and not (task.label or task.chat or task.metrics):
+        task = _with_both(
+            task, profiles, table, needs_label=not issubclass(kind, Causal) or task.chat is True
+        )
+    if issubclass(kind, Causal) and not (task.label or task.chat is True or task.metrics):
         task = replace(task, metrics=["perplexity", "token_accuracy"])
-    return task, list(free_columns(task, profiles))
+    target = profiles.get(str(task.label))
+    # BLEU counts runs of up to four words.
+    lacks_words = target and (target.words < 4 * target.filled or is_unspaced(target.values))
+    if task.metric == "auto" and kind.usual_metrics[0] == "bleu" and lacks_words:
+        task = replace(task, metric="chrf")
+    unused = free_columns(task, profiles)
+    return task, [name for name in unused if not (task.chat and column_key(name) in SYSTEM_COLUMNS)]
+
+
+def with_framing(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> TaskConfig:
+    """Under task.chat=auto, a prompt goes through the model's template, unless it has been through one."""
+    if task.chat != "auto" or not (issubclass(kind_of(task), Causal) and task.label):
+        return task
+    first = flat(next((values for _, values, fault in table.records() if not fault), {}))
+    if _TEMPLATE_TOKEN.search(f"{task.prompt} {[first.get(name) for name in column_names(task.text)]}"):
+        return task
+    if has_template():
+        return replace(task, chat=True)
+    system = [
+        name for name in first if column_key(name) in SYSTEM_COLUMNS and name not in column_names(task.text)
+    ]
+    task = replace(task, text=[*system, *column_names(task.text)]) if system else task
+    # A completion goes on from its prompt as typed. An answer would otherwise be glued to its question.
+    is_answer = task.prompt is None and column_key(str(task.label)) != "completion"
+    return replace(task, prompt=f"{PROMPT_SLOT}\n") if is_answer else task
 
 
 def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: bool) -> TaskConfig:

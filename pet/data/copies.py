@@ -1,0 +1,42 @@
+"""Rows that are copies of each other but for trifles, and so must not be trained on and scored alike."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pet.data.rows import Row
+
+Keys = NDArray[np.uint64]
+
+# What mail and social media put around a text that they pass on.
+_WRAPPING = re.compile(
+    r"^(\W*((re|fwd?|aw|wg|sv|tr) ?:|rt\b|\[[^]]{1,30}\]))+|https?://\S+|(?<!\w)@\w+|sent from my \w+\W*$"
+)
+_NO_LETTER = re.compile(
+    r"[\x00-/:-@\[-`{-\xbf\u0300-\u036f\u2000-\u2bff\u3000-\u303f\ufe0f\U0001f000-\U0001faff]+"
+)
+
+
+def copy_key(row: Row) -> int:
+    """The same for rows that differ only in case, spaces, accents, punctuation, links or a reply's prefix."""
+    return hashed([_gist(text) for text in (row.text, row.text_pair or "", *row.choices)])
+
+
+def keys_of(rows: Iterable[Row]) -> Keys:
+    return np.fromiter(map(copy_key, rows), np.uint64)
+
+
+def hashed(value: object) -> int:
+    """Splits rest on this, so it must never change."""
+    return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest())
+
+
+def _gist(text: str) -> str:
+    """Where the trifles are most of a text, as in code or among emoji, they count."""
+    plain = unicodedata.normalize("NFKD", text).casefold()
+    letters, whole = _NO_LETTER.sub("", _WRAPPING.sub("", plain)), "".join(plain.split())
+    return letters if 4 * len(letters) >= len(whole) and re.search(r"\D", letters) else whole
