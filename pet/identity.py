@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from pet.config.schema import Config
+from pet.config.sources import source_fingerprints
 from pet.config.task import TaskConfig
-from pet.config.typed import as_plain, source_fingerprints
+from pet.config.typed import as_plain
 from pet.files import fingerprint
 from pet.hardware.devices import Hardware
 from pet.methods import Method

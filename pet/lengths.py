@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pet.config.schema import Config
-from pet.config.typed import as_plain, source_fingerprints
+from pet.config.sources import source_fingerprints
+from pet.config.typed import as_plain
 from pet.data.cache import cached_value
 from pet.data.rows import Row
 from pet.data.splits import cap

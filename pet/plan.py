@@ -187,7 +187,7 @@ def plan_job(
     recipe = make_recipe(config, method, [len(split.rows) for split in train], checkpoint.width(build.config))
     bpe = start.earlier.bpe if start else _bpe(config, train, bool(writing and writing.form == "causal"))
     if config.data.max_length == "auto":
-        blueprint = partial(blueprint_of, config, tasks, checkpoint, bpe, length=LEAST)
+        blueprint = partial(blueprint_of, config, tasks, checkpoint, bpe)
         key = [
             checkpoint.settings,
             checkpoint.tokenizer_fingerprint,
@@ -263,21 +263,21 @@ def blueprint_of(
     checkpoint: Checkpoint,
     bpe: str | None = None,
     precision: Precision = "fp32",
-    length: int | None = None,
 ) -> Blueprint:
-    """This imports transformers, which takes seconds. `length` stands in for an unsettled one."""
+    """This imports transformers, which takes seconds."""
     from pet.models.loading import Blueprint, check_length
 
+    is_settled = config.data.max_length != "auto"
     blueprint = Blueprint(
         checkpoint,
         tasks.head_shapes,
-        length or config.data.length,
+        config.data.length if is_settled else LEAST,
         Build.of(config),
         bpe,
         config.model.dropout,
         precision,
     )
-    if length is None:
+    if is_settled:
         check_length(blueprint.skeleton(), blueprint.tokenizer)
     return blueprint
 

@@ -47,6 +47,7 @@ class Scorer:
             evaluation = self._evaluate(split, examples, pause)
             if folder:
                 run_folder.write_predictions(folder, split, evaluation.predictions)
+                run_folder.write_groups(folder, split, (row.group for row in examples.rows))
             if folder and role_of(split) == "test":
                 write_mistakes(
                     folder, split, worst_mistakes(tasks[examples.part], examples.rows, evaluation.predictions)

@@ -115,6 +115,12 @@ def test_any_data_set_is_a_task_by_its_name(hub, tmp_path, model_folder):
         "classification; text 'sentence1'; text_pair 'sentence2'; label 'label'; not used: 'idx' "
         "['entailment', 'not_entailment']"
     ), done.stderr
+    own.remove("task.source.subset=rte")
+    environment["HF_ENDPOINT"] = os.environ["HF_ENDPOINT"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *own], env=environment, capture_output=True, text=True
+    )
+    assert "choose one with task.source.subset" in done.stderr, "the cached subset must not stand in"
 
 
 def test_a_download_gives_the_same_run_as_local_files_and_is_then_never_repeated(hub, tmp_path, model_folder):

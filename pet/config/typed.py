@@ -1,21 +1,18 @@
 """Turning plain config values into dataclasses, with errors that name the key."""
 
-import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import CodeType
 from typing import Any, ClassVar, TypeVar
-from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from pet.config.sources import current_class
 from pet.errors import UserError, first_line
-from pet.files import file_fingerprint
 
 T = TypeVar("T")
 
@@ -27,7 +24,6 @@ _DEMANDS = {
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-_imported_from: WeakKeyDictionary[type, str] = WeakKeyDictionary()  # The fingerprint of each class's file.
 
 
 class Options:
@@ -62,7 +58,7 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
     """The subclass of `base` that the config names in `key`."""
     module, _, name = target.rpartition(".")
     try:
-        cls = getattr(import_module(module), name)
+        cls = current_class(import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise UserError(
             f"{key}={target} can't be imported ({first_line(error)}). "
@@ -80,39 +76,6 @@ def check_class(target: str, package: str, folder: Path) -> None:
             f"{folder} needs the class {target}, which is not pet's own. "
             "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
         )
-
-
-def source_fingerprints(*instances: object) -> dict[str, str]:
-    """Of the files of the user's own classes among the instances' classes and their bases."""
-    classes = [cls for instance in instances for cls in type(instance).__mro__]
-    own = [
-        cls for cls in classes if cls.__module__.partition(".")[0] not in ("pet", "abc", "builtins", "typing")
-    ]
-    return {cls.__name__: _source_fingerprint(cls) for cls in own}
-
-
-def _source_fingerprint(cls: type) -> str:
-    """Python keeps the code that it imported, whatever happens to the file."""
-    path = Path(inspect.getfile(cls))
-    found = file_fingerprint(path)
-    if cls not in _imported_from:
-        members = (inspect.unwrap(each) for each in vars(cls).values() if inspect.isfunction(each))
-        running = {each.__code__ for each in members if each.__code__.co_filename == str(path)}
-        is_current = running <= {*_code_in(compile(path.read_bytes(), path, "exec", dont_inherit=True))}
-        _imported_from[cls] = found if is_current else ""
-    if _imported_from[cls] != found:
-        raise UserError(
-            f"{path} has changed since this process imported it, so a run would not be what the file says. "
-            f"Start Python again, or call importlib.reload on {cls.__module__}."
-        )
-    return found
-
-
-def _code_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_in(constant)
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> str:

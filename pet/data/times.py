@@ -27,7 +27,7 @@ def written_time(value: Any, column: str) -> WrittenTime:
         if numbers and (int(numbers[3 if day_first else 1]) > 12 or (numbers[2] == "." and not day_first)):
             continue
         with suppress(ValueError, OverflowError):
-            time = parse(text[:100], _START, dayfirst=day_first and bool(numbers))
+            time = parse(text[:100], default=_START, dayfirst=day_first and bool(numbers))
             found[day_first] = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     if not found:
         raise ValueError(f"{value!r:.40} in '{column}' is no date. Write it like 2024-05-31.")

@@ -59,6 +59,14 @@ def write_predictions(folder: Path, split: str, predictions: Iterable[Mapping[st
     write_atomically(folder / "predictions" / f"{split}.jsonl", "".join(map(json_line, predictions)))
 
 
+def write_groups(folder: Path, split: str, groups: Iterable[str | None]) -> None:
+    """For each row the number of its group, which quotes nothing. Rows without any groups need no file."""
+    numbers: dict[str | int, int] = {}
+    rows = [numbers.setdefault(group or place, len(numbers)) for place, group in enumerate(groups)]
+    if len(numbers) < len(rows):
+        write_atomically(folder / "groups" / f"{split}.jsonl", "".join(map(json_line, rows)))
+
+
 def submission_path(folder: Path, file: str) -> Path:
     return folder / "submission" / file
 

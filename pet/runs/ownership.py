@@ -17,7 +17,8 @@ ARTIFACT_FILES = [
     *("artifact.json", "delta.safetensors", "head.safetensors", "added_tokens.safetensors"),
     *("tokenizer.json", "seen.safetensors", "init"),
 ]
-_FOLDERS = ["predictions", "mistakes", "artifact", "submission", CHECKPOINTS, "wandb"]
+_BY_SPLIT = ["predictions", "mistakes", "groups"]
+_FOLDERS = [*_BY_SPLIT, "artifact", "submission", CHECKPOINTS, "wandb"]
 _FILES = [RESULT, ATTEMPT, CONFIG, HISTORY, LOG, LOCK, TICKET]
 _WANDB = ["run-*", "offline-run-*", "latest-run", "debug*.log"]
 
@@ -30,12 +31,7 @@ def outputs_of(folder: Path) -> list[Path]:
     return [
         *(folder / RESULT, folder / HISTORY),
         *(folder / "artifact" / name for name in ARTIFACT_FILES),
-        *(
-            p
-            for kind in ("predictions", "mistakes")
-            for p in folder.glob(f"{kind}/*.jsonl")
-            if p.stem in splits
-        ),
+        *(p for kind in _BY_SPLIT for p in folder.glob(f"{kind}/*.jsonl") if p.stem in splits),
         *(path for path in folder.glob("submission/*") if path.name in submitted),
     ]
 

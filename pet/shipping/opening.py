@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pet.artifacts.manifest import Artifact, open_artifact
+from pet.config.sources import source_fingerprints
 from pet.config.task import TaskConfig
-from pet.config.typed import as_plain, build, import_from, source_fingerprints
+from pet.config.typed import as_plain, build, import_from
 from pet.errors import UserError
 from pet.logs import log
 from pet.models.checkpoint import Checkpoint, cached_checkpoint, find_checkpoint

@@ -186,7 +186,7 @@ class Scored:
 
     # Of each row on the score, in points. It is empty where the predictions don't give the recorded score.
     influence: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
-    groups: NDArray[np.intp] | None = None  # Of each row, from 0. None if the predictions name none.
+    groups: NDArray[np.intp] | None = None  # Of each row, from 0. None if no two rows share one.
     collapsed: bool = False
     cut_off: int = 0
 
@@ -281,7 +281,7 @@ def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
 
 def _scored(folder: Path, result: Stored, role: str) -> Scored:
     influences, agrees, collapsed, cut_off = [], True, True, 0
-    keys: list[tuple[str, str | int]] = []
+    keys: list[tuple[str, int]] = []
     for part in result.parts:
         split = part.split_for(role)
         try:
@@ -298,18 +298,28 @@ def _scored(folder: Path, result: Stored, role: str) -> Scored:
         except FAULTS as error:
             raise _damaged(f"predictions/{split}.jsonl", error) from error
         cut_off += sum("cut_off" in row for row in rows)
-        keys += [(split, str(row["group"]) if "group" in row else place) for place, row in enumerate(rows)]
+        keys += [(split, group) for group in _groups(folder, split, len(rows))]
         influences.append((influence - influence.mean()) * part.weight / len(rows))
     # The score varies as the mean over the rows of all tasks does.
     slope = scale_of(result.metric).slope(result.metrics[role][result.metric])
     influence = (np.concatenate(influences) * len(keys) * slope).astype(np.float32)
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    is_grouped = any(isinstance(key, str) for _, key in numbers)
-    groups = np.array([*map(numbers.__getitem__, keys)]) if is_grouped else None
+    groups = np.array([*map(numbers.__getitem__, keys)]) if len(numbers) < len(keys) else None
     return Scored(influence if agrees else influence[:0], groups, collapsed, cut_off)
 
 
-def _lines(path: Path) -> list[dict[str, Any]]:
+def _groups(folder: Path, split: str, rows: int) -> list[int]:
+    path = folder / "groups" / f"{split}.jsonl"
+    try:
+        groups = [*map(int, _lines(path))] if path.exists() else [*range(rows)]
+        if len(groups) != rows:
+            raise ValueError(f"it has {len(groups):,} of {rows:,} rows")
+    except FAULTS as error:
+        raise _damaged(f"groups/{split}.jsonl", error) from error
+    return groups
+
+
+def _lines(path: Path) -> list[Any]:
     """Parsed as one array, which is several times faster than line by line."""
     return json.loads(b"[" + b",".join(line for line in path.read_bytes().splitlines() if line) + b"]")
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from pet.config.typed import source_fingerprints
+from pet.config.sources import source_fingerprints
 from pet.data.cache import cached_value
 from pet.data.dataset import Dataset, Split, role_of
 from pet.data.rows import Row

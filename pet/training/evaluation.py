@@ -75,11 +75,6 @@ def scored(
     predictions = prediction_rows(task, rows, answers)
     if None in labels:
         return Evaluation(predictions, {})
-    # A report counts rows that share a group as one sample. A number tells them apart, and quotes nothing.
-    groups: dict[str, int] = {}
-    for row, prediction in zip(rows, predictions, strict=True):
-        if row.group:
-            prediction["group"] = groups.setdefault(row.group, len(groups))
     loss, count = task.total_loss(answers, labels)
     found = metrics.score(task.metrics if names is None else names, predictions)
     return Evaluation(predictions, {**found, "loss": loss / count})

@@ -10,7 +10,7 @@ from pet import UserError
 from pet.data.formats import Dialect, open_table
 from pet.data.source import MOST_CHARACTERS
 from tests.samples import dataset_of, tasks_and_dataset, write_jsonl
-from tests.tables import custom, grid, tickets, write_csv, write_xlsx
+from tests.tables import custom, grid, priced, tickets, write_csv, write_xlsx
 
 TEXTS = [
     "NA",
@@ -81,6 +81,14 @@ SAVED = {
     "title.csv": edited(lambda text: f"Tickets, all teams\nExported:;May\n;\n{text}", delimiter=";"),
     "empty rows.csv": edited(lambda text: "\n" + text.replace("calm\n", "calm\n,\n\n")),
     "joined.csv": edited(lambda text: text.replace("urgent\n", "urgent\ntext,label\n", 1)),
+    "joined in capitals.csv": edited(lambda text: text.replace("urgent\n", "urgent\nText,LABEL\n", 1)),
+    "joined and swapped.csv": lambda path: path.write_text(
+        write_csv(path, ROWS[:20]).read_text()
+        + write_csv(path, [{"label": row["label"], "text": row["text"]} for row in ROWS[20:]]).read_text()
+    ),
+    "far.xlsx": lambda path: write_xlsx(
+        path, Data=[*grid(ROWS)[:-1], [*grid(ROWS)[-1], *[None] * 16_000, "x"]]
+    ),
     "respelled.csv": respelled,
     "index.csv": lambda path: write_csv(path, [{"": n} | row | {" ": ""} for n, row in enumerate(ROWS)]),
     "rows.jsonl": lambda path: write_jsonl(path, ROWS),
@@ -118,7 +126,7 @@ def test_every_way_of_saving_gives_the_same_rows_gzipped_or_not(tmp_path, name):
     ("encoding", "text"),
     [
         ("cp1252", "The caf\u00e9 isn\u2019t open"),
-        ("cp1252", "Perché è così caro?"),
+        ("cp1252", "Perché il pacco non è ancora arrivato in città? Così non va"),
         ("cp1250", "Przesyłka dotarła późno"),
         ("gb18030", "快递晚了三天我要退款"),
         ("cp1251", "Доставка опоздала на три дня"),
@@ -222,8 +230,38 @@ UNREADABLE = {
     "headless.csv": (lambda path: path.write_text("w1 w2 w3,calm\nw2 w3 w4,calm\nw4 w5 w6,x\n"), "no header"),
     "either.csv": (lambda path: path.write_text("a,b;c\n" + "1,2;3\n" * 9), "with ',' or with ';'"),
     "mixed.csv": (
-        lambda path: path.write_bytes("text,label\né,a\n".encode() + b"\xe9,b\n"),
-        "line 3: not UTF-8",
+        lambda path: path.write_bytes(("text,label\n" + "é,a\n" * 90_000).encode() + b"\xe9,b\n"),
+        "line 90002: not UTF-8",
+    ),
+    "total.csv": (edited(lambda text: f"{text}Total,30\n"), "line 33: this row looks like the total"),
+    "sum.csv": (
+        lambda path: write_csv(
+            path, [*(rows := priced(9)), {"text": "Yhteensä", "price": sum(r["price"] for r in rows)}]
+        ),
+        "line 11: this row looks like the total",
+    ),
+    "two headers.csv": (
+        edited(lambda text: text.replace("label\n", "label\nThe message,Its tone\n", 1)),
+        "line 2 has the only 'Its tone' in 'label'",
+    ),
+    "late header.csv": (edited(lambda text: f"w1 w2,calm\n{text}"), "line 1 looks like a row"),
+    "numbered.csv": (
+        lambda path: path.write_text("".join(f"{n},w1 w{n},w2 w3 w{n}\n" for n in range(20))),
+        "task.source.header",
+    ),
+    "stray.csv": (
+        edited(lambda text: f'{text}"w1,calm\nw2,urgent\nw3",calm\n'),
+        "line 33: a quote opens here",
+    ),
+    "error.csv": (edited(lambda text: f"{text}#REF!,calm\n"), "line 33: there is no text"),
+    "fasttext.txt": (lambda path: path.write_text("__label__a w1\n" * 9), "fastText's format"),
+    "formula.xlsx": (
+        lambda path: write_xlsx(path, Data=[["text", "label"], ["w1", "=UPPER(A2)"]]),
+        "row 2: 'label' has a formula that was saved without its result",
+    ),
+    "bomb.json.gz": (
+        lambda path: path.write_bytes(gzip.compress(b" " * 2**20) * 4096),
+        "unpacks to over 100 times",
     ),
     "cut.json": (lambda path: path.write_text(json.dumps(ROWS)[:-9]), "may have been cut short"),
     "cut.csv.gz": (lambda path: path.write_bytes(gzip.compress(b"text,label\n" * 9)[:-9]), "is damaged"),
@@ -316,3 +354,27 @@ def test_a_sheet_gives_what_it_shows(tmp_path):
     assert [record.values for record in open_table(path, Dialect()).records()] == [
         {"text": "007", "label": "a\rb"}
     ]
+
+
+def test_merged_cells_hold_for_each_of_their_rows(tmp_path):
+    from openpyxl import load_workbook
+
+    book = load_workbook(write_xlsx(path := tmp_path / "t.xlsx", Data=grid(ROWS)))
+    book.active.merge_cells("B2:B8")
+    book.save(path)
+    assert read(path) == EXPECTED
+
+
+def test_a_title_is_counted_and_a_key_that_does_not_fit_is_refused(tmp_path):
+    edited(lambda text: f"Tickets\n{text}")(path := tmp_path / "t.csv")
+    assert dataset_of(*custom(path)).warnings[0].startswith("Skipped 1 line above the header")
+    assert "There is no encoding 'klingon'" in refusal(path, "task.encoding=klingon")
+    assert "is UTF-8 text, and not cp1250" in refusal(path, "task.encoding=cp1250")
+    assert "has no '~' in its first lines" in refusal(path, "task.delimiter=~")
+
+
+def test_the_decimal_mark_of_train_holds_for_every_other_file(tmp_path):
+    rows = [{"text": row["text"], "price": f"1.{n:03},5"} for n, row in enumerate(tickets(20))]
+    test = write_csv(tmp_path / "test.csv", [{"text": "w1", "price": "7.861"}])
+    tasks, dataset = tasks_and_dataset(*custom(write_csv(tmp_path / "t.csv", rows)), f"task.test={test}")
+    assert (tasks.config.decimal, dataset.splits["test"].rows.labels) == ("comma", [7861])

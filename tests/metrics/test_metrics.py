@@ -31,3 +31,15 @@ def test_correlations_follow_their_closed_forms():
 def test_constant_predictions_score_zero(count):
     rows = [{"label": float(label), "prediction": 2.0} for label in range(count)]
     assert score(["pearson", "spearman"], rows) == {"pearson": 0.0, "spearman": 0.0}
+
+
+def test_macro_f1_is_over_the_classes_of_the_labels_whatever_is_predicted():
+    rows = [{"label": label, "prediction": said} for label, said in ("aa", "aa", "bb", "bc")]
+    assert score(["macro_f1"], rows)["macro_f1"] == pytest.approx((1 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize("texts", [["我的包裹还没有到。", "请给我退款。"], ["yes", "two days"]])
+def test_perfect_output_has_full_bleu_without_runs_of_four_words(texts):
+    rows = [{"label": text, "prediction": text} for text in texts]
+    assert score(["bleu"], rows)["bleu"] == pytest.approx(100)
+    assert 0 < score(["bleu"], [*rows, rows[1] | {"prediction": texts[1][:3]}])["bleu"] < 100

@@ -21,7 +21,8 @@ def test_a_run_leaves_a_complete_folder(run, tmp_path, model_folder):
     assert finished.path.name == f"rte-{model_folder().name}-lora-seed0-{finished.result['identity']}"
     assert (finished.path / "run.log").exists()
     assert sorted(contents(finished.path)) == [
-        *(f"artifact/{file}" for file in ("artifact.json", "delta.safetensors", "head.safetensors")),
+        "artifact/artifact.json",
+        *(f"artifact/{name}.safetensors" for name in ("delta", "head", "seen")),
         *(
             "config.yaml",
             "history.jsonl",
@@ -105,9 +106,11 @@ def test_the_saved_config_repeats_the_run_from_anywhere(run, tmp_path, data_fold
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
 
-def test_text_stays_text_in_the_saved_config_and_the_folders_name(run, tmp_path):
+def test_text_stays_text_in_the_saved_config_and_the_folders_name(run, tmp_path, data_folder):
     finished = run(
-        r"task.about='costs \${oc.env:HOME} [bold]'", "task=demo", "task.name=../x y", "train.max_steps=1"
+        r"task.about='costs \${oc.env:HOME} [bold]'",
+        f"task.train={data_folder / 'rte' / 'train.jsonl'}",
+        "task.name=../x y",
     )
     assert config_of("--config-path", str(finished.path)).task.about == "costs ${oc.env:HOME} [bold]"
     assert finished.path.parent == tmp_path / "runs" / "default"

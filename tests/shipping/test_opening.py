@@ -60,7 +60,7 @@ def test_a_backbone_that_differs_in_one_value_or_in_its_words_is_refused(lora_ru
         ("artifact.json", lambda data: b"[1]", "is damaged"),
         ("artifact.json", lambda data: data.replace(b'"max_length"', b'"length"'), "is damaged"),
         ("artifact.json", lambda data: data.replace(b'"r": 8', b'"r": 4'), "does not fit the model"),
-        ("artifact.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer.*Upgrade pet"),
+        ("artifact.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "newer.*Upgrade pet"),
     ],
 )
 def test_a_damaged_or_newer_artifact_is_refused_with_the_reason(copy, file, damage, expected):

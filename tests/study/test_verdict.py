@@ -6,7 +6,7 @@ from scipy import stats
 import pet
 from pet.config.schema import TRIAL_SEEDS
 from pet.study.forms import tables
-from tests.samples import read_jsonl
+from tests.samples import dataset_of, read_jsonl, write_jsonl
 from tests.studies import write_run, write_runs
 from tests.tables import custom, tickets, write_csv
 
@@ -32,10 +32,12 @@ def test_too_little_data_is_said_in_words(tmp_path):
 
 def test_ten_copies_of_each_row_in_one_group_are_no_more_evidence_than_the_rows(tmp_path):
     studies = {"once": {"rows": 100}, "copied": {"rows": 1000}}
-    studies["grouped"] = {"rows": 1000, "line": lambda row: {"group": row // 10}}
+    studies["grouped"] = {"rows": 1000}
     for name, rows in studies.items():
         write_runs(tmp_path / name, "lora", [0.8] * 3, **rows)
         write_runs(tmp_path / name, "sam", [0.77] * 3, **rows)
+    for folder in (tmp_path / "grouped").iterdir():
+        write_jsonl(folder / "groups" / "test.jsonl", [row // 10 for row in range(1000)])
     once, copied, grouped = (pet.compare(tmp_path / name).verdicts[0].leads["sam"] for name in studies)
     assert grouped.interval == pytest.approx(once.interval, abs=1e-4)
     assert (copied.outcome, grouped.outcome) == ("better", "unresolved")
@@ -44,8 +46,9 @@ def test_ten_copies_of_each_row_in_one_group_are_no_more_evidence_than_the_rows(
 def test_a_run_numbers_the_groups_of_its_rows(run, tmp_path):
     rows = [row | {"customer": f"c{place // 3}"} for place, row in enumerate(tickets(90))]
     finished = run(*custom(write_csv(tmp_path / "t.csv", rows)), "task.group=customer", "train.epochs=0")
-    lines = read_jsonl(finished.path / "predictions" / "test.jsonl")
-    pairs = {(line["group"], rows[line["index"]]["customer"]) for line in lines}
+    lines = read_jsonl(finished.path / "groups" / "test.jsonl")
+    tested = dataset_of(*custom(tmp_path / "t.csv"), "task.group=customer").splits["test"].rows
+    pairs = {*zip(lines, (row.group for row in tested), strict=True)}
     assert len(pairs) == len(dict(pairs)) == len(lines) / 3
 
 

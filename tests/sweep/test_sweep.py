@@ -78,7 +78,7 @@ def test_jobs_that_fail_or_crash_are_recorded_listed_reported_and_retried(sweep,
     assert [logs.count(f'raise RuntimeError("{text}")') for text in ("too early", "out of luck")] == [1, 1]
     assert "out of luck" in printed.out
     assert "was killed" in (study / "report.html").read_text()
-    assert f"--config-dir {odd[1]}" in pet.compare(study).verdicts[0].command
+    assert "--config-dir YOUR_CODE" in pet.compare(study).verdicts[0].command
     assert "1 already finished, 3 to run" in sweep(*settings, "dry_run=true").out
 
 

@@ -21,7 +21,7 @@ FACTS = (
 def of_texts(folder):
     (folder / "texts.txt").write_text("\n".join(TEXTS))
     files = [f"task.{split}={folder / 'texts.txt'}" for split in ("train", "validation", "test")]
-    return ["task=custom", "task.kind=autoencoder", *files, "task.max_new_tokens=5"]
+    return ["task=custom", "task.kind=autoencoder", *files, "task.split_by=position", "task.max_new_tokens=5"]
 
 
 @pytest.fixture(scope="module")
@@ -144,8 +144,9 @@ def test_each_marker_is_one_token_and_comes_back_as_it_was(tmp_path):
     assert tokenizer.batch_decode(rows, skip_special_tokens=True) == texts
 
 
-def test_a_run_on_facts_predicts_for_columns_and_for_whole_texts(run, writing, tmp_path):
+def test_a_run_on_facts_predicts_for_columns_and_for_whole_texts(run, writing, tmp_path, monkeypatch):
     facts_of(tmp_path, FACTS)
+    monkeypatch.setattr("pet.cautions._MOSTLY", 1)  # This model knows few of the facts' words.
     finished = run(*writing("bart"), "task=atomic2020", f"data.dir={tmp_path}", "train.max_steps=1")
     assert finished.result["parameters"]["trainable"] == 26 * 32 + 12 * 8 * 64
     rows = [{"head": "PersonX waters ___", "relation": "xNeed", "tail": "to fill a can"}]

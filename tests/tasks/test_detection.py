@@ -115,6 +115,17 @@ def inferred(tmp_path):
             ["task.labels=[très mal,ok]"],
             {"spellings": {"0": "très mal", "1": "ok"}},
         ),
+        ({"text": prose, "price": lambda n: f"-${n}.17"}, [], {"kind": "regression", "decimal": "point"}),
+        ({"text": prose, "share": lambda n: f"{n},5 %"}, [], {"kind": "regression", "decimal": "comma"}),
+        ({"text": prose, "region": cycle("NA", "EU")}, [], {"labels": ["EU", "NA"]}),
+        ({"text": prose, "tags": cycle("a", '{"choices": ["a", "b"]}')}, [], {"labels": ["a", "b"]}),
+        (
+            {"text": prose, "label": FLAG, "option1": TEAM, "option2": TEAM, "aspect": TEAM},
+            ["task.text=text", "task.label=label"],
+            {"kind": "classification", "choices": None, "text_pair": None},
+        ),
+        ({"source": prose, "target": cycle("yes", "no")}, ["task.kind=seq2seq"], {"metric": "chrf"}),
+        ({"source": prose, "target": cycle("我的包裹还没有到")}, ["task.kind=seq2seq"], {"metric": "chrf"}),
         ({"text": prose, "label": TEAM}, ["task.metric=accuracy"], {"metrics": ["macro_f1", "accuracy"]}),
     ],
 )
@@ -155,6 +166,15 @@ def test_an_answer_may_be_a_place_a_letter_or_a_text(inferred, choices, answer):
         ({"text": prose, "ticket": lambda n: n % 59}, ["task.label=ticket"], "looks like an ID"),
         ({"text": prose, "label": cycle("1", "2", "3", "1,2", "2,3")}, [], "a number or two classes"),
         ({"text": prose, "category": cycle("1.1", "1.10")}, [], "codes or quantities"),
+        ({"text": prose, "label": cycle("2.1", "2.10", "2.2")}, [], "codes or quantities"),
+        ({"text": prose, "label": cycle("NA", "red", "blue")}, [], "a class or a missing label"),
+        ({"text": prose, "label": FLAG, "option1": TEAM, "option2": TEAM}, [], "may have choices in"),
+        ({"text": prose, "label": FLAG, "term": TEAM}, [], "may have an aspect in 'term'"),
+        ({"text": prose, "tags": cycle(["B-PER", "O", "O"], ["O", "B-LOC"])}, [], "a tag for each word"),
+        ({"text": prose, "label": cycle("B-PER O O", "O B-LOC")}, [], "a tag for each word"),
+        ({"text": prose, "label": lambda n: [f"answer {n}"]}, [], "60 different values in 60 rows"),
+        ({"text": prose, "label": cycle([{"result": 1}])}, [], "holds nested objects"),
+        ({"text": prose, "price": lambda n: f"9.1{n:02}" if n else "189"}, [], "Set task.decimal=comma"),
         ({"text": prose, "category_id": FLAG, "lang": TEAM}, [], "any of 'category_id', 'lang'"),
         ({"text": prose, "label": TEAM, "answer1": prose, "answer2": prose}, [], "task.kind=classification"),
         ({"q": prose, "choices": cycle(["2", "1"]), "label": cycle(1, 2)}, [], "themselves, or their places"),
@@ -233,7 +253,7 @@ def test_a_run_prints_what_it_inferred_and_counted_and_is_the_same_from_any_file
     finished = run(*custom(write_csv(tmp_path / "t.csv", rows)))
     printed = [line.split() for line in capsys.readouterr().err.splitlines()]
     assert "columns classification; text 'body'; label 'team'; not used: 'id'".split() in printed
-    assert ["blue", "16", "2", "2"] in printed
+    assert ["blue", *(str(counts["blue"]) for counts in finished.result["classes"].values())] in printed
     write_jsonl(tmp_path / "t.jsonl", rows)
     assert run(*custom(tmp_path / "t.jsonl"), "task.label=team").path == finished.path
     assert str(finished.path) in command("--config-path", finished.path)

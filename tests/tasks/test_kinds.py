@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 import pet
 from pet.tasks.multilabel import best_threshold
 from tests.samples import METHODS, PACKABLE, losses, model_of, quick_job, quickly, read_jsonl, scores, weights
-from tests.tables import KINDS, custom, of_kind, tagged, write_csv
+from tests.tables import KINDS, custom, of_kind, tagged, tickets, write_csv
 
 CPU = torch.device("cpu")
 LEARNING = ["peft=full", "optimizer.lr=3e-3", "train.epochs=8", "train.eval_every=32", "model.dropout=0"]
@@ -39,7 +39,7 @@ def test_it_learns_and_its_artifact_and_report_give_the_same_again(trained, comm
     assert result["metrics"]["test"][result["metric"]] > 0.85 > majority
     assert json.loads(command("evaluate", finished.path)) == pytest.approx(result["metrics"]["test"])
     [contest] = pet.compare(finished.path.parent).contests
-    assert contest.recommended_run.influence is not None
+    assert len(contest.recommended_run.test.influence)
 
 
 def test_regression_predicts_in_the_labels_own_unit_and_scales_by_train_alone(trained):
@@ -51,7 +51,9 @@ def test_regression_predicts_in_the_labels_own_unit_and_scales_by_train_alone(tr
         for row in read_jsonl(finished.path / "predictions" / f"{name}.jsonl")
     ]
     total = 80 * (9000.5 + 5000) + sum(range(160))
-    assert finished.result["fitted"][0]["mean"] == pytest.approx((total - sum(held)) / 128, rel=1e-9)
+    assert finished.result["fitted"][0]["mean"] == pytest.approx(
+        (total - sum(held)) / (160 - len(held)), rel=1e-9
+    )
 
 
 @given(st.lists(st.tuples(st.integers(1, 19), st.booleans()), min_size=1, max_size=12))
@@ -190,3 +192,29 @@ def test_the_heads_initialiser_reaches_its_new_layers_and_spares_a_pretrained_po
     assert [key for key in plain if not torch.equal(plain[key], chosen[key])] == ["classifier.weight"] * (
         name != "normal"
     )
+
+
+def test_of_very_many_classes_a_prediction_keeps_the_top_scores_and_its_labels(run, command, tmp_path):
+    names = ",".join(["urgent", "calm", *(f"c{number}" for number in range(998))])
+    finished = run(*custom(write_csv(tmp_path / "t.csv", tickets(40))), f"task.labels=[{names}]")
+    for row in read_jsonl(finished.path / "predictions" / "test.jsonl"):
+        assert len(row["scores"]) <= 21
+        assert (max(row["scores"], key=row["scores"].get), row["label"] in row["scores"]) == (
+            row["prediction"],
+            True,
+        )
+    assert "can't be judged:" not in command("report", finished.path.parent)
+
+
+def test_texts_that_the_tokenizer_cannot_read_are_refused(refusal, tmp_path):
+    rows = [row | {"text": f"{chr(0x1F600 + n)} 🎉 🎉 🎉 🎉 🎉 🎉 🎉"} for n, row in enumerate(tickets(40))]
+    assert "no token for 80% of the training texts" in refusal(*custom(write_csv(tmp_path / "t.csv", rows)))
+
+
+def test_a_report_without_texts_quotes_no_row_in_its_warnings(run, command, tmp_path):
+    study = run(
+        *custom(write_csv(tmp_path / "t.csv", [*tickets(40), {"text": "w1", "label": "Anna is ill"}]))
+    ).path.parent
+    for flags in ([], ["--no-texts"]):
+        command("report", study, *flags)
+        assert any("Anna" in path.read_text() for path in study.glob("re*.*")) != bool(flags)

@@ -14,7 +14,8 @@ from tests.tables import tickets, write_csv
 @pytest.fixture
 def both(tmp_path):
     """One epoch is 6 steps of rte and 24 of tickets."""
-    return f"task=[rte,{write_csv(tmp_path / 'tickets.csv', tickets(240))}]"
+    path = write_csv(tmp_path / "tickets.csv", tickets(240))
+    return f"task=[rte,{{name:tickets,train:'{path}',split_by:position}}]"
 
 
 def test_each_task_has_its_head_and_metrics_and_their_weighted_mean_selects(run, command, both, data_folder):

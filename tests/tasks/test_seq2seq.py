@@ -85,9 +85,10 @@ def test_the_plan_shows_a_row_and_what_the_model_will_not_get_as_meant(job, comm
     assert f"reads  'w1 {pairs('train')[0]['en']} <unk> </s>'\n           writes 'yes </s>'" in command(
         *settings
     )
-    prompt, labels = pet.run(*settings).result["warnings"][-2:]
+    prompt, texts, labels = pet.run(*settings).result["warnings"][-3:]
+    assert "can't read those" in texts
     assert "a backslash and an n" in prompt
-    assert "1 of 44 training labels, such as 'žluť'" in labels
+    assert "1 of 43 training labels, such as 'žluť'" in labels
 
 
 def test_a_line_without_its_translation_is_named(corpus):

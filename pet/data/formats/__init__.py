@@ -30,6 +30,9 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
         if start.startswith(signature):
             raise UserError(f"{name} is {what}. Save it as {FORMATS}.")
 
+    if suffix in (".conll", ".conllu", ".iob", ".bio"):
+        raise UserError(f"{name} has a tag for each word, and no kind of task reads those.")
+
     file = TextFile.open(path, name, dialect.encoding, dialect.is_second)
     opening = file.opening()
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):

@@ -80,9 +80,7 @@ class TextFile:
         """With `is_second`, the encoding was named for another file, and this one may be Unicode."""
         unpacked_size(path, name)
         sample = _telling_sample(path, name)
-        detected = chardet.detect(
-            sample, prefer_superset=True, encoding_era=_ERAS, exclude_encodings=["utf-7"]
-        )
+        detected = chardet.detect(sample, prefer_superset=True, include_encodings=_ENCODINGS)
         found = codecs.lookup(detected["encoding"] or "utf-8").name
         is_unicode, notes = found.startswith("utf"), []
         if encoding and is_unicode and not codecs.lookup(encoding).name.startswith("utf"):
@@ -148,15 +146,36 @@ def decoded(
 
 
 _KEY = "task.encoding (--encoding to predict)"
-_ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
+_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp125{number}" for number in range(9)),
+    *(
+        "cp850",
+        "cp866",
+        "cp874",
+        "cp932",
+        "cp949",
+        "big5",
+        "gb18030",
+        "euc-jp",
+        "iso8859-2",
+        "koi8-r",
+        "mac-roman",
+    ),
+]
 _MARK = "\udcff"
 codecs.register_error("pet.mark", lambda error: (_MARK, cast(UnicodeDecodeError, error).end))
 
 
 def _telling_sample(path: Path, name: str) -> bytes:
-    """The first stretch of lines that is not plain ASCII, which nearly all encodings have in common."""
+    """The first lines that are not plain ASCII, which nearly all encodings have in common."""
+    sample = bytearray()
     with opened(path, name) as file:
-        while sample := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES):
-            if not sample.isascii() or b"\0" in sample:
-                return sample
-    return b"plain"
+        while len(sample) < _SAMPLE_BYTES and (
+            block := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
+        ):
+            if b"\0" in block and not sample:  # UTF-16 can't be cut at a byte.
+                return block
+            if not block.isascii():
+                sample += b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
+    return bytes(sample) or b"plain"

@@ -75,7 +75,7 @@ def _kind_of_numbers(labels: Labels, numbers: Sequence[str]) -> str | None:
     if fractions:
         if kinds <= _MOST_GRADES:
             _ask_if_few(labels, fractions, "regression")
-            has_twins = len({min(readings(text).values()) for text in fractions}) < len({*fractions})
+            has_twins = any(f"{text}0" in fractions for text in fractions) and name not in SCORE_NAMES
             if has_twins or (name in CLASS_NAMES and name != "label"):
                 _ask(
                     labels, f"values such as {fractions[0]!r}, which may be codes or quantities", "regression"

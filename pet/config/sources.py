@@ -1,0 +1,63 @@
+"""The files of the user's own classes. Python keeps the code that it imported, whatever happens to those."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pet.errors import UserError
+from pet.files import file_fingerprint
+
+# The fingerprint that each class's file had when the class was first seen, or nothing if that was too late.
+_made_from: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+
+
+def current_class(module: ModuleType, name: str) -> Any:
+    """Return the module's class, after running the files again if its own or a base's has been edited."""
+    classes = _own_classes(getattr(module, name))
+    if not all(map(_is_current, classes)):
+        for each in dict.fromkeys([*(sys.modules[cls.__module__] for cls in reversed(classes)), module]):
+            if each.__name__ != "__main__":
+                # As `importlib.reload`, which may take a stale file of bytecode for the source.
+                exec(_compiled(Path(inspect.getfile(each))), vars(each))
+    return getattr(module, name)
+
+
+def source_fingerprints(*instances: object) -> dict[str, str]:
+    """Of the files of the user's own classes among the instances' classes and their bases."""
+    classes = [cls for instance in instances for cls in _own_classes(type(instance))]
+    for cls in classes:
+        if not _is_current(cls):
+            raise UserError(f"{inspect.getfile(cls)} has changed since it was run. Start Python again.")
+    return {cls.__name__: _made_from[cls] for cls in classes}
+
+
+def _own_classes(cls: object) -> list[type]:
+    libraries = ("pet", "abc", "builtins", "typing")
+    return [
+        each for each in getattr(cls, "__mro__", ()) if each.__module__.partition(".")[0] not in libraries
+    ]
+
+
+def _is_current(cls: type) -> bool:
+    path = Path(inspect.getfile(cls))
+    found = file_fingerprint(path)
+    if cls not in _made_from:
+        members = (inspect.unwrap(each) for each in vars(cls).values() if inspect.isfunction(each))
+        running = {each.__code__ for each in members if each.__code__.co_filename == str(path)}
+        _made_from[cls] = found if running <= {*_code_in(_compiled(path))} else ""
+    return _made_from[cls] == found
+
+
+def _compiled(path: Path) -> CodeType:
+    return compile(path.read_bytes(), path, "exec", dont_inherit=True)
+
+
+def _code_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_in(constant)
