@@ -50,9 +50,9 @@ class Earlier(ABC):
         """The keys of the rows that they were trained on, as far as those are known."""
         return np.zeros(0, np.uint64)
 
+    @abstractmethod
     def hides_its_rows(self, task: TaskConfig) -> bool:
-        """Whether they may have been trained on rows that this task's own cut would score."""
-        return False
+        """Whether they may have been trained on this task's rows in another cut, and can't tell which."""
 
     @abstractmethod
     def continued_by(self, method: Method, skeleton: Model) -> bool:
@@ -114,8 +114,7 @@ class EarlierRun(Earlier):
 
     def hides_its_rows(self, task: TaskConfig) -> bool:
         was_own = any(part.train for part in self.artifact.manifest.task.parts)
-        cuts = any(part.splits_by_content and len(part.places) < 3 for part in task.parts)
-        return SEEN not in self.artifact.checksums and was_own and cuts
+        return SEEN not in self.artifact.checksums and was_own
 
     def continued_by(self, method: Method, skeleton: Model) -> bool:
         earlier = self.artifact.method()

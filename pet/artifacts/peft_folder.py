@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pet.artifacts.earlier import Earlier, attach
+from pet.artifacts.earlier import Earlier, attach, task_identity
+from pet.config.task import TaskConfig
 from pet.errors import UserError, first_line
 from pet.files import file_fingerprint, fingerprint
 from pet.logs import log
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
-# What pet's own exports add: their format, their task, their backbone's fingerprint and any added tokens.
+# What pet's own exports add: their format, task and split, their backbone's fingerprint and any added tokens.
 NOTES = "pet.json"
 NOTES_FORMAT = 1
 PREFIX = "base_model.model."
@@ -58,6 +59,9 @@ class PeftFolder(Earlier):
             )
         self.task = self._notes.get("task")
         self.fingerprint = fingerprint([file_fingerprint(folder / WEIGHTS), _defining(self._values)])
+
+    def hides_its_rows(self, task: TaskConfig) -> bool:
+        return self.task == task_identity(task) and self._notes.get("split_by") != "content"
 
     def check_backbone(self, checkpoint: Checkpoint, build: Build, writes: bool) -> None:
         if self._notes.get("added_tokens"):

@@ -55,12 +55,13 @@ def find_start(config: Config, checkpoint: Checkpoint, writes: bool, trusted: bo
         )
     earlier = open_earlier(path, trusted)
     earlier.check_backbone(checkpoint, Build.of(config), writes)
-    if earlier.hides_its_rows(config.task):
+    cuts = any(part.splits_by_content and len(part.places) < 3 for part in config.task.parts)
+    if cuts and earlier.hides_its_rows(config.task):
         raise UserError(
-            f"{path} is from pet 0.1.0, and can't tell whether it was trained on this run's test rows. "
-            "If its "
-            "file is unchanged or this one is new, set task.split_by=position. "
-            "Else give task.validation and task.test."
+            f"{path} does not record the rows that it was trained on, "
+            "which may be among this run's test rows. "
+            "If its file is unchanged or this one is new, set task.split_by=position. "
+            "Otherwise give new rows in task.validation and task.test."
         )
     same_task = earlier.task == task_identity(config.task)
     keeps_head = same_task if config.init_head == "auto" else config.init_head == "keep"

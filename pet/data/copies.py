@@ -15,6 +15,7 @@ Keys = NDArray[np.uint64]
 # What mail and social media put around a text that they pass on.
 _WRAPPING = re.compile(
     r"^(\W*((re|fwd?|aw|wg|sv|tr) ?:|rt\b|\[[^]]{1,30}\]))+|https?://\S+|(?<!\w)@\w+|sent from my \w+\W*$"
+    r"|</?\w{1,6} ?/?>"
 )
 _NO_LETTER = re.compile(
     r"[\x00-/:-@\[-`{-\xbf\u0300-\u036f\u2000-\u2bff\u3000-\u303f\ufe0f\U0001f000-\U0001faff]+"
@@ -38,5 +39,9 @@ def hashed(value: object) -> int:
 def _gist(text: str) -> str:
     """Where the trifles are most of a text, as in code or among emoji, they count."""
     plain = unicodedata.normalize("NFKD", text).casefold()
-    letters, whole = _NO_LETTER.sub("", _WRAPPING.sub("", plain)), "".join(plain.split())
+    # Between digits, a sign is no trifle.
+    core = re.sub(
+        r"(?<=\d)\W+(?=\d)", lambda sign: f"x{sign[0].strip().encode().hex()}", _WRAPPING.sub("", plain)
+    )
+    letters, whole = _NO_LETTER.sub("", core), "".join(plain.split())
     return letters if 4 * len(letters) >= len(whole) and re.search(r"\D", letters) else whole

@@ -104,6 +104,7 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
     if writing:
         model.network.generation_config.save_pretrained(folder)
     notes = {"task": task_identity(manifest.task), "backbone_fingerprint": manifest.backbone.fingerprint}
+    notes["split_by"] = manifest.task.split_by
     notes |= {"added_tokens": manifest.build.added_tokens} if model.added_rows else {}
     write_json(folder / peft_folder.NOTES, {"format": peft_folder.NOTES_FORMAT, **notes})
 

@@ -43,11 +43,24 @@ def test_every_class_is_in_every_split_and_train_has_the_most(sizes, salt):
 
 
 def test_near_copies_stay_together(splits):
-    forms = ["{}", "RE: {}", "Fwd: RE: {}!", "[EXTERNAL] {} 🙂", "@anna {} https://example.com/x", "“{}”"]
+    forms = [
+        "{}",
+        "RE: {}",
+        "Fwd: RE: {}!",
+        "[EXTERNAL] {} 🙂",
+        "@anna {} https://example.com/x",
+        "“{}”",
+        "<b>{}</b>",
+    ]
     rows = tickets(60)
     found = splits([row | {"text": form.format(row["text"])} for row in rows for form in forms])
     for row in rows:
         assert any({form.format(row["text"]) for form in forms} <= own for own in found.values())
+
+
+def test_numbers_and_symbols_that_carry_the_meaning_make_other_rows():
+    texts = ["What is 12+3?", "What is 12-3?", "What is 1+23?", "What is 123?", "🙂", "😡", "1+1", "11"]
+    assert len(units_of([Row(0, text, None, None) for text in texts])) == len(texts)
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y 10:30", "%b %d, %Y"])
@@ -100,3 +113,16 @@ def test_init_from_and_evaluate_keep_trained_rows_out_of_a_score(run, command, t
     assert json.loads(command("evaluate", second.path)) == pytest.approx(second.result["metrics"]["test"])
     with pytest.raises(pet.UserError, match="trained on 5 of these 5 rows"):
         pet.load(second).evaluate(copies)
+
+
+def test_weights_that_were_cut_otherwise_and_do_not_record_their_rows_are_refused(run, command, tmp_path):
+    own = custom(write_csv(tmp_path / "t.csv", tickets(40)))
+    first = run(*own, "task.split_by=position")
+    command("export", first.path, tmp_path / "adapter")
+    manifest = json.loads((path := first.path / "artifact" / "artifact.json").read_text())
+    del manifest["files"]["seen.safetensors"]
+    path.write_text(json.dumps(manifest))
+    for earlier in (first.path, tmp_path / "adapter"):
+        with pytest.raises(pet.UserError, match="does not record the rows"):
+            run(*own, f"init_from={earlier}")
+        run(*own, f"init_from={earlier}", "task.split_by=position", "dry_run=true")
