@@ -23,7 +23,8 @@ from pet.terminal.console import MessageHandler, err, silenced
 SweepView = Mapping[Path, str]
 """The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
 CHANGED = (
-    "The rows, the model or your own code have changed since the sweep began, so its runs could not be "
+    "The rows, the model, the precision or your own code have changed since the sweep began, "
+    "so its runs could not be "
     "compared. Restore them, or run the command again to start on them as they are now."
 )
 

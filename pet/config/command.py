@@ -110,7 +110,7 @@ def to_suggest(arguments: Sequence[str]) -> list[str]:
         is_override = re.match(r"[+~]*\w[\w./@-]*=", word) and "${" not in word
         if word in _FOLDER_FLAGS:
             kept += [word, _FOLDER_FLAGS[word]]
-        elif is_override and not re.match(r"hydra|model\.trust_remote_code|.*(@|_target_)", key_of(word)):
+        elif is_override and not re.match(r"hydra|model\.trust_remote_code|.*@", key_of(word)):
             kept.append(word)
     return kept
 

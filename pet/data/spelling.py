@@ -13,6 +13,7 @@ Mark = Literal["point", "comma"]
 """What stands before a number's decimals. The other one may then group its thousands."""
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_CURRENCY = "(?:[$€£¥₹]|eur|usd|gbp|chf)"
 _SIGNS: list[tuple[Mark, str, str]] = [("point", ".", ","), ("comma", ",", ".")]
 _NUMBERS = {
     mark: re.compile(
@@ -69,7 +70,7 @@ def as_list(value: Any) -> list[Any] | None:
     if re.fullmatch(r"[\d.\s]*", text[1:-1]):
         return [item.rstrip(".") for item in text[1:-1].split()]
     with suppress(ValueError, RecursionError):
-        parsed = json.loads(text)
+        parsed = json.loads(text.replace("'", '"') if re.match(r"\{'[^']*':", text) else text)
         if isinstance(parsed, dict):  # Annotation tools write several labels as {"choices": [...]}.
             parts = [*parsed.values()]
             return parts[0] if len(parts) == 1 and isinstance(parts[0], list) else [parsed]
@@ -83,10 +84,8 @@ def readings(value: Any) -> dict[Mark, float]:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return dict.fromkeys(_NUMBERS, float(value)) if abs(value) < 1e300 else {}
     text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().replace("\u2212", "-").split())
-    text = (
-        re.sub(r"^\((.*)\)$", r"-\1", text) if "$" in text or "€" in text else text
-    )  # As accountants write.
-    text = re.sub(r"^([+-]?) ?[$€£¥₹] ?| ?[$€£¥₹%]$", r"\1", text)
+    text = re.sub(r"^\((.*[$€£.].*)\)$", r"-\1", text)  # As accountants write a loss.
+    text = re.sub(rf"^([+-]?) ?{_CURRENCY} ?| ?({_CURRENCY}|%)$", r"\1", text)
     return {
         mark: float(re.sub("[, ']" if mark == "point" else "[. ']", "", text).replace(",", "."))
         for mark, pattern in _NUMBERS.items()

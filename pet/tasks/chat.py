@@ -58,7 +58,7 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
             weights = [found[key] for key in _WEIGHTS if found.get(key) is not None]
             if not all(weight in (0, 1) for weight in weights):
                 raise ValueError(f"message {number} has a weight other than 0 or 1. Make it one of those.")
-            if 0 in weights or found.get("masked"):
+            if 0 in weights or found.get("mask") or found.get("masked"):
                 messages[-1][UNTRAINED] = ""
     return messages
 

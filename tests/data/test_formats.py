@@ -240,6 +240,18 @@ UNREADABLE = {
         ),
         "line 11: this row looks like the total",
     ),
+    "subtotal.csv": (
+        lambda path: write_csv(path, [*priced(4), {"text": "Subtotal", "price": 9.5}, *priced(9)]),
+        "line 6: this row looks like the total",
+    ),
+    "average.csv": (
+        lambda path: write_csv(path, [*priced(9), {"text": "Average price", "price": 9.5}]),
+        "line 11: this row looks like the total",
+    ),
+    "other header.csv": (
+        edited(lambda text: f"{text}Message,Category\n"),
+        "line 33: this row looks like another",
+    ),
     "two headers.csv": (
         edited(lambda text: text.replace("label\n", "label\nThe message,Its tone\n", 1)),
         "line 2 has the only 'Its tone' in 'label'",

@@ -34,3 +34,7 @@ def test_a_temporary_folder_that_fails_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
     with pytest.raises(PetError, match=r"missing.*Set TMPDIR"):
         Rows.of([Row(0, "text", None, 0)])
+
+
+def test_labels_that_are_texts_come_whole():
+    assert Rows.of([Row(0, "a", None, "ja"), Row(1, "b", None, "nein")]).take([1]).labels == ["nein"]

@@ -89,7 +89,7 @@ def test_config_path_takes_a_run_for_data(run, command, tmp_path):
 def test_a_report_suggests_no_stored_folder_of_code(tmp_path, command):
     stored = ["pet", "--config-dir", "/evil", "-cd=/evil", "task=rte", "+hydra.callbacks.x._target_=evil.f"]
     write_runs(tmp_path, "lora", [0.7, 0.8], command=[*stored, "model.trust_remote_code=true"])
-    printed = command("report", tmp_path) + (tmp_path / "report.md").read_text()
+    printed = command("report", tmp_path) + "".join(path.read_text() for path in tmp_path.glob("re*.*"))
     assert "pet -m --config-dir YOUR_CODE task=rte seed=0,1\n" in printed
     assert "evil" not in printed
 

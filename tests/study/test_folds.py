@@ -92,8 +92,10 @@ def test_each_fold_has_its_own_search_for_a_rate(sweep, study, command):
     assert [*entry.runs] == [(0, 0), (0, 1)]
     for (_, fold), run in entry.runs.items():
         assert run.result.lr in {trial.result.lr for trial in entry.trials if trial.result.fold == fold}
+    before = results(study)
     for line in tables.command(entry).splitlines():
-        assert "already finished" in command(*shlex.split(line)[1:])
+        command(*shlex.split(line)[1:])
+    assert results(study) == before
 
 
 def test_mistakes_are_explained(refusal):

@@ -117,6 +117,8 @@ def inferred(tmp_path):
         ),
         ({"text": prose, "price": lambda n: f"-${n}.17"}, [], {"kind": "regression", "decimal": "point"}),
         ({"text": prose, "share": lambda n: f"{n},5 %"}, [], {"kind": "regression", "decimal": "comma"}),
+        ({"text": prose, "price": lambda n: f"({n}.5 EUR)"}, [], {"kind": "regression"}),
+        ({"text": prose, "tags": cycle("a", "{'choices': ['a', 'b']}")}, [], {"labels": ["a", "b"]}),
         ({"text": prose, "region": cycle("NA", "EU")}, [], {"labels": ["EU", "NA"]}),
         ({"text": prose, "tags": cycle("a", '{"choices": ["a", "b"]}')}, [], {"labels": ["a", "b"]}),
         (
@@ -173,6 +175,7 @@ def test_an_answer_may_be_a_place_a_letter_or_a_text(inferred, choices, answer):
         ({"text": prose, "tags": cycle(["B-PER", "O", "O"], ["O", "B-LOC"])}, [], "a tag for each word"),
         ({"text": prose, "label": cycle("B-PER O O", "O B-LOC")}, [], "a tag for each word"),
         ({"text": prose, "label": lambda n: [f"answer {n}"]}, [], "60 different values in 60 rows"),
+        ({"text": prose, "label": cycle([[0, 3, "PER"]], [[0, 2, "LOC"]])}, [], "holds nested objects"),
         ({"text": prose, "label": cycle([{"result": 1}])}, [], "holds nested objects"),
         ({"text": prose, "price": lambda n: f"9.1{n:02}" if n else "189"}, [], "Set task.decimal=comma"),
         ({"text": prose, "category_id": FLAG, "lang": TEAM}, [], "any of 'category_id', 'lang'"),

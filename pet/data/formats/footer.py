@@ -1,9 +1,9 @@
-"""Telling a spreadsheet's last row of totals from a row of data."""
+"""Telling a spreadsheet's row of totals from a row of data."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import isclose
 from typing import Any
 
@@ -11,8 +11,9 @@ from pet.data.spelling import is_blank, readings
 
 _WORDS = re.compile(
     r"((grand|sub) ?)?(totals?|sum|count|average|mean|avg|"
-    r"gesamt|summe|somme|suma|totaa?le?|итого|合计|合計)\W*"
+    r"gesamt|summe|somme|suma|totaa?le?|итого|合计|合計)\b\W*"
 )
+_MOST_VALUES = 1000
 
 
 @dataclass
@@ -20,6 +21,17 @@ class _Column:
     total: float = 0.0
     largest: float = 0.0
     terms: int = 0
+    values: set[float] = field(default_factory=set)
+
+    def add(self, number: float) -> None:
+        self.total += number
+        self.largest = max(self.largest, abs(number))
+        self.terms += bool(number)
+        if len(self.values) < _MOST_VALUES:
+            self.values.add(number)
+
+    def is_sum(self, number: float) -> bool:
+        return self.terms > 4 and abs(number) > self.largest and isclose(number, self.total, rel_tol=1e-4)
 
 
 class Footer:
@@ -28,25 +40,28 @@ class Footer:
     def __init__(self) -> None:
         self._columns: dict[tuple[int, str], _Column] = defaultdict(_Column)  # By place and decimal mark.
 
-    def is_total(self, cells: Sequence[Any], is_last: bool) -> bool:
-        """Whether the row is the last, and says that it is a total or has the sum of a column."""
+    def is_total(self, cells: Sequence[Any], is_first: bool, is_last: bool) -> bool:
+        """A row at either end need only say so, or have a sum. Any other must do both, or be a subtotal."""
         numbers = {
             (place, mark): number
             for place, cell in enumerate(cells)
             if not isinstance(cell, str) or (len(cell) < 30 and not cell[:1].isalpha())
             for mark, number in readings(cell).items()
         }
-        if not is_last:
-            for key, number in numbers.items():
-                column = self._columns[key]
-                column.total, column.terms = column.total + number, column.terms + bool(number)
-                column.largest = max(column.largest, abs(number))
+        if not numbers:
             return False
-        words = [str(cell).strip().casefold() for cell in cells if not (is_blank(cell) or readings(cell))]
-        if numbers and words and all(map(_WORDS.fullmatch, words)):
+        places = {place for place, _ in numbers}
+        others = (cell for place, cell in enumerate(cells) if place not in places and not is_blank(cell))
+        words = " ".join(str(cell)[:40].strip().casefold() for cell in others)
+        columns = [(self._columns[key], number) for key, number in numbers.items()]
+        if _WORDS.fullmatch(words) and (is_first or is_last or words.startswith(("sub", "grand"))):
             return True
-        columns = ((self._columns[key], number) for key, number in numbers.items())
-        return any(
-            column.terms > 4 and abs(number) > column.largest and isclose(number, column.total, rel_tol=1e-4)
-            for column, number in columns
-        )
+        # "Average price" has a number of its own, where the review "Average product" has a usual rating.
+        says_so = bool(_WORDS.match(words)) and len(words.split()) < 4
+        if is_last and says_so and all(number not in column.values for column, number in columns):
+            return True
+        if (is_last or says_so) and any(column.is_sum(number) for column, number in columns):
+            return True
+        for column, number in columns:
+            column.add(number)
+        return False

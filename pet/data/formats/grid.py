@@ -17,6 +17,7 @@ SAMPLE_ROWS = 200
 # Further down, what looks like the header is more likely a row.
 _LATEST_HEADER = 20
 COMMON_NAMES = {"id", "text", "sentence", "label", "labels", "category", "class", "score", "sentiment"}
+_USUAL_NAMES = {form(name) for name in (*COMMON_NAMES, "message", "review") for form in (str, str.title)}
 
 Line = tuple[str, Sequence[Any]]
 """Where a row stands, and its cells."""
@@ -65,8 +66,14 @@ def records(
             yield Record(where, values, fault)
         elif len(by_key) > 1 and (again := _header_again(cells, by_key)):
             columns = {n: name for n, name in columns.items() if name not in again.values()} | again
-        elif not exact and footer.is_total(cells, is_last=following is _END):
-            yield Record(where, values, "this row looks like the total of those above it. Remove it.")
+        elif not exact and len(cells) > 1 and all(cell in _USUAL_NAMES for cell in cells):
+            yield Record(
+                where,
+                values,
+                "this row looks like another header. Remove it, or give it the first one's names.",
+            )
+        elif not exact and footer.is_total(cells, cells is rows[place + 1], following is _END):
+            yield Record(where, values, "this row looks like the total of the others. Remove it.")
         else:
             yield Record(where, values)
 
@@ -77,12 +84,12 @@ def _not_blank(lines: Iterable[Line]) -> Iterator[Line]:
 
 def _header_again(cells: Sequence[Any], by_key: Mapping[str, str]) -> dict[int, str]:
     """Files that were joined end to end have the header again, perhaps in another case or order."""
+    filled = sorted((len(str(cell)), number) for number, cell in enumerate(cells) if not is_blank(cell))
     found = {}
-    for number, cell in enumerate(cells):
-        if not is_blank(cell):
-            if not isinstance(cell, str) or len(cell) > 200 or (key := _key(cell)) not in by_key:
-                return {}
-            found[number] = by_key[key]
+    for _, number in filled:  # The shortest cell is the quickest to rule out.
+        if (name := by_key.get(_key(cells[number]))) is None:
+            return {}
+        found[number] = name
     return found if {*found.values()} == {*by_key.values()} else {}
 
 

@@ -6,6 +6,7 @@ import shlex
 from io import StringIO
 from typing import Any
 
+from pet.config.command import to_suggest
 from pet.spreadsheets import inert
 from pet.study.comparison import Comparison
 from pet.study.records import Record
@@ -50,7 +51,7 @@ def _row(comparison: Comparison, run: Record, reported: bool, metric_names: list
         **result.environment.model_dump(exclude={"versions"}),
         "error": result.error,
         "folder": os.path.relpath(run.folder, comparison.folder),
-        "command": shlex.join(result.command),
+        "command": shlex.join(["pet", *to_suggest(result.command)]) if result.command else "",
     }
 
 

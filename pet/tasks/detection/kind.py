@@ -73,13 +73,15 @@ def _kind_of_numbers(labels: Labels, numbers: Sequence[str]) -> str | None:
         doubt = f"values such as {fractions[0]!r}, which may be a number or two classes"
         _ask(labels, doubt, "multilabel", "regression")
     if fractions:
-        if kinds <= _MOST_GRADES:
+        is_few, recurs = kinds <= _MOST_GRADES, kinds <= labels.rows / 2
+        if is_few:
             _ask_if_few(labels, fractions, "regression")
-            has_twins = any(f"{text}0" in fractions for text in fractions) and name not in SCORE_NAMES
-            if has_twins or (name in CLASS_NAMES and name != "label"):
-                _ask(
-                    labels, f"values such as {fractions[0]!r}, which may be codes or quantities", "regression"
-                )
+        # Versions and sections are numbered 1.1 and 1.10.
+        has_twins = (
+            recurs and name not in SCORE_NAMES and any(f"{text}0" in labels.counts for text in fractions)
+        )
+        if has_twins or (is_few and name in CLASS_NAMES and name != "label"):
+            _ask(labels, f"values such as {fractions[0]!r}, which may be codes or quantities", "regression")
         return "regression"
     check_quantity(labels, asked=False)
     if kinds <= _MOST_GRADES or re.sub("_(id|index)$", "", name) in CLASS_NAMES:

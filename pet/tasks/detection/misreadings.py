@@ -9,15 +9,15 @@ from pet.tasks.multilabel import are_flags
 
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 # What R, pandas and databases write for a missing value.
-_MISSING = {"NA", "NaN", "nan", "NULL", "<NA>", "\\N"}
+_MISSING = {"NA", "NaN", "nan", "NULL", "null", "N/A", "<NA>", "\\N"}
 
 
 def refuse_a_second_header(labels: Labels, first_row: str) -> None:
-    """Its cells are the only values of the column that don't come again."""
+    """Its cell is one of the few values of the column that don't come again."""
     counts = labels.counts
     first, *rest = counts
     once = [value for value in counts if counts[value] == 1]
-    if labels.rows < 10 or first not in once or not {*once} <= {first, *rest[:1]} or readings(first):
+    if labels.rows < 10 or first not in once or len(once) > max(3, labels.rows / 100) or readings(first):
         return
     parts = as_list(first) or re.split(r"[\n;|,]", first)
     if {*map(label_key, parts)}.isdisjoint(map(label_key, rest)):
@@ -31,7 +31,7 @@ def refuse_a_second_header(labels: Labels, first_row: str) -> None:
 def refuse_structures(labels: Labels) -> None:
     """Objects and sequences of tags would pass for sets of classes."""
     lists = {value: items for value in labels.counts if (items := as_list(value))}
-    if any(str(item).startswith("{") for items in lists.values() for item in items):
+    if any(str(item).startswith(("{", "[")) for items in lists.values() for item in items):
         raise UserError(
             f"{labels.where} holds nested objects, and no plain labels. "
             "Write each row's classes into a column "
