@@ -41,7 +41,8 @@ def lost_in_tokens(plan: Plan, tokenizer: Any, trains: Sequence[Examples]) -> It
         for side, is_own in {"texts": ~is_target, "labels": is_target}.items():
             places = np.flatnonzero(is_unknown & is_own)
             share = len(places) / max(1, len(places) + int((is_own & ~is_special).sum()))
-            if share > _MOSTLY:
+            # The demo also serves to try pet out on a toy model.
+            if share > _MOSTLY and not plan.tasks[train.part].config.source.generated:
                 model = "smollm2 or bart-base" if writes else "roberta-base"
                 raise UserError(
                     f"The tokenizer of {plan.checkpoint.name} has no token for {share:.0%} of the "
