@@ -17,7 +17,7 @@ from tables import markdown, ratios
 from turns import Clock, in_turns
 from workload import chunks, plan_of
 
-from pet.files import json_line
+from pet.system.files import json_line
 
 ROUNDS, TURNS_PER_ROUND, STEPS_PER_TURN = 5, 4, 3
 
@@ -37,7 +37,7 @@ def write_rows(folder: Path, count: int) -> None:
 
 def job(folder: Path, overrides: list[str], clock: Clock) -> list[int]:
     """Returns the tokens so far at each turn's start, and at the end. The token cache starts empty."""
-    import pet.job
+    import pet.job.run
     from pet.runs.events import Event, Stepped
     from pet.terminal.progress import TrainingProgress
 
@@ -53,7 +53,7 @@ def job(folder: Path, overrides: list[str], clock: Clock) -> list[int]:
     places = [f"data.dir={folder}", f"data.cache_dir={clock.scratch}", f"output_dir={clock.scratch}"]
     settings = ["task=rte", "model=minilm", f"train.max_steps={steps}", "data.max_eval_rows=100"]
     # The peak is to include reading and splitting the rows.
-    with patch.object(TrainingProgress, "notify", notify), patch("pet.job.reset_peak_memory"):
+    with patch.object(TrainingProgress, "notify", notify), patch("pet.job.run.reset_peak_memory"):
         clock.start()
         pet.run(*settings, *places, "wandb.mode=disabled", *overrides)
     return tokens

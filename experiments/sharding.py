@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from tables import markdown
 
 import pet
-from pet.processes import isolated
+from pet.system.processes import isolated
 
 JOB = ["task=rte", "train.max_steps=2", "train.batch_size=4", "data.max_eval_rows=4", "wandb.mode=disabled"]
 # The same rows at once in every layout, so that only the weights and their state differ.

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from pet.files import json_line
+from pet.system.files import json_line
 
 PET = [sys.executable, "-m", "pet"]
 JOB = ["task=demo", "model=tiny", "train.max_steps=2", "data.max_eval_rows=16", "wandb.mode=disabled"]

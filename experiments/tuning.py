@@ -18,10 +18,10 @@ from typing import NamedTuple
 from pet.config.schema import TRIAL_SEEDS
 from pet.runs.folder import read_history
 from pet.study.choice import EXTENSIONS
-from pet.study.records import Record, read_records
-from pet.sweep.tuning import Standing, Trial, search
+from pet.study.records import RunRecord, read_records
+from pet.sweep.tuning import Trial, TrialScore, search
 
-Curves = Mapping[tuple[float, int], Record]
+Curves = Mapping[tuple[float, int], RunRecord]
 """One method's runs on one task, by learning rate and seed."""
 
 
@@ -32,24 +32,24 @@ class Outcome(NamedTuple):
     lost: float = 0.0  # How much better on validation another rate that it tried would have ended.
 
 
-def nearest(curves: Curves, lr: float, seed: int) -> Record:
+def nearest(curves: Curves, lr: float, seed: int) -> RunRecord:
     """A rate beyond the grid counts as the grid's last."""
     return curves[min((rate for rate, _ in curves), key=lambda rate: abs(log(rate / lr))), seed]
 
 
-def final(run: Record, split: str) -> float:
+def final(run: RunRecord, split: str) -> float:
     return run.result.score(split) if run.result.finished else -inf
 
 
-def at_cut(run: Record) -> Standing:
+def at_cut(run: RunRecord) -> TrialScore:
     """A full run does not record a collapse, which shows as the score of the majority class."""
     result = run.result
     key, cut = f"validation/{result.metric}", result.spec["train"]["steps"] // 3
     for line in read_history(run.folder):
         if line["step"] == cut and key in line:
             majority = result.baselines["majority"].metrics["validation"][result.metric]
-            return Standing(not isclose(line[key], majority), 100 * line[key], -line["validation/loss"])
-    return Standing(False)
+            return TrialScore(not isclose(line[key], majority), 100 * line[key], -line["validation/loss"])
+    return TrialScore(False)
 
 
 def by_full_trials(curves: Curves, centre: float, seed: int) -> tuple[float, int]:
@@ -67,13 +67,13 @@ def replayed(curves: Curves) -> Iterator[tuple[Outcome, Outcome]]:
     """Yield the outcome of `tune` and that of full trials, for each centre and each order of the seeds."""
     rates, seeds = (sorted({*column}) for column in zip(*curves, strict=True))
     best, best_lr = max((fmean(final(curves[lr, seed], "test") for seed in seeds), lr) for lr in rates)
-    standings = {run: at_cut(run) for run in curves.values()}
+    trial_scores = {run: at_cut(run) for run in curves.values()}
     for centre, (*seen, unseen) in product(rates[2:-2], permutations(seeds, 3)):
 
-        def standing(trial: Trial, seen: list[int] = seen) -> Standing:
-            return standings[nearest(curves, trial.lr, seen[TRIAL_SEEDS.index(trial.seed)])]
+        def score(trial: Trial, seen: list[int] = seen) -> TrialScore:
+            return trial_scores[nearest(curves, trial.lr, seen[TRIAL_SEEDS.index(trial.seed)])]
 
-        trials, _, winner = search(centre, 3, standing)
+        trials, _, winner = search(centre, 3, score)
         assert winner
         ends = {lr: final(nearest(curves, lr, seen[0]), "validation") for lr, _ in trials}
         theirs, runs = by_full_trials(curves, centre, seen[0])
@@ -83,7 +83,7 @@ def replayed(curves: Curves) -> Iterator[tuple[Outcome, Outcome]]:
 
 
 def main() -> None:
-    settings: dict[tuple[str, str], dict[tuple[float, int], Record]] = defaultdict(dict)
+    settings: dict[tuple[str, str], dict[tuple[float, int], RunRecord]] = defaultdict(dict)
     for run in read_records(Path(sys.argv[1]))[0]:
         settings[run.result.task, run.result.method][run.result.lr, run.result.seed] = run
     tuned, full = zip(*(pair for curves in settings.values() for pair in replayed(curves)), strict=True)

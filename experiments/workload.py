@@ -14,7 +14,7 @@ from turns import Clock, Record
 
 if TYPE_CHECKING:
     from pet.data.tokens import Tokens
-    from pet.plan import Plan
+    from pet.job.plan import Plan
 
 Row = tuple[str, str | None, Any]  # Text, second text and label.
 
@@ -86,11 +86,11 @@ def workload_of(
     import torch
     from transformers.trainer_pt_utils import get_length_grouped_indices
 
-    from pet.preparation import Preparation
+    from pet.job.preparation import Preparation
 
     plan = plan_of(overrides)
     steps_per_turn = steps_per_turn or (_STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_on_a_cpu)
-    train, size = Preparation(plan).examples["train"], plan.recipe.batch_size
+    train, size = Preparation(plan).examples["train"], plan.schedule.batch_size
     lengths = train.tokens.lengths.tolist()
     order = get_length_grouped_indices(lengths, size, generator=torch.Generator().manual_seed(0))
     whole = [batch for batch in chunks(order, size) if len(batch) == size]
@@ -107,7 +107,7 @@ def workload_of(
         shuffled += chunks(chance.sample(list(chain(*batches)), len(batches) * size), size)
     return Workload(
         overrides=overrides,
-        model=str(plan.checkpoint.folder),
+        model=str(plan.pretrained.folder),
         head=plan.tasks[0].head(),
         hardware=f"{plan.hardware.name}, {plan.hardware.threads} threads, {plan.hardware.precision}",
         gpu=plan.hardware.gpu,
@@ -137,7 +137,7 @@ def plan_of(overrides: list[str]) -> Plan:
     from pet import UserError
     from pet.config.command import tidy
     from pet.config.compose import compose
-    from pet.plan import plan_job
+    from pet.job.plan import plan_job
 
     try:
         return plan_job(compose(tidy(overrides)))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from pet.config.command import as_typed, tidy
 from pet.config.compose import compose
-from pet.launch import refuse_sweeps, run_config
-from pet.logs import job_log
+from pet.job.launch import refuse_sweeps, run_config
 from pet.runs.result import Run
 from pet.shipping.opening import open_run
+from pet.system.logs import job_log
 from pet.terminal.console import MessageHandler
 
 if TYPE_CHECKING:

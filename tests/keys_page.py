@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pet.config.command import CONF
 from pet.config.schema import Config
-from pet.markdown import table, text
+from pet.formatting.markdown import table, text
 
 OPENING = """\
 # Keys

@@ -38,7 +38,7 @@ class Odd(BitFit):
             raise MemoryError
         deadline = time.monotonic() + 120
         while self.does.startswith("wait") and step == 3 and time.monotonic() < deadline:
-            from pet.signals import requested
+            from pet.system.signals import requested
 
             if requested() or file.with_name("go").exists():
                 break

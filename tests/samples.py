@@ -8,8 +8,8 @@ import pytest
 
 from pet.config.command import CONF, tidy
 from pet.config.compose import compose
-from pet.plan import plan_job
-from pet.tasks import read_material
+from pet.job.plan import plan_job
+from pet.tasks.task_data import read_task_data
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
 METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
@@ -169,13 +169,13 @@ def dataset_of(*overrides):
 
 def tasks_and_dataset(*overrides):
     config = config_of(*overrides)
-    return read_material(config.task, config.data, config.write_submission).of_run(config.data, config.seed)
+    return read_task_data(config.task, config.data, config.write_submission).of_run(config.data, config.seed)
 
 
 def model_of(*overrides):
     """The job's preparation, and its model as it is before the first step."""
     from pet.hardware.devices import accelerate
-    from pet.preparation import Preparation
+    from pet.job.preparation import Preparation
 
     prepared = Preparation(plan_of(*overrides))
     with accelerate(prepared.plan.hardware) as accelerator:

@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pet.cli.main import main
-from pet.processes import Children, Crashed
 from pet.runs.checkpoints import checkpoints_of
+from pet.system.processes import Children, Crashed
 from tests import samples
 
 MOMENTS = ["at any time", "in a save", "after a save", "as it ends"]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from pet.files import fingerprint
+from pet.system.files import fingerprint
 from tests.samples import write_jsonl
 
 _CLASSES = ["no", "yes"]

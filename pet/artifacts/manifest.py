@@ -17,11 +17,11 @@ from pet.config.typed import Options, as_plain, build, check_class
 from pet.config.values import Text
 from pet.data.copies import Keys
 from pet.errors import UserError, first_line
-from pet.files import file_fingerprint, fingerprint, write_json
 from pet.methods import Method, load_method
-from pet.models.build import Build
-from pet.models.checkpoint import Checkpoint
+from pet.models.options import ModelOptions
+from pet.models.pretrained import PretrainedSource
 from pet.runs.ownership import ARTIFACT_FILES
+from pet.system.files import file_fingerprint, fingerprint, write_json
 from pet.tasks import Tasks
 
 FORMAT = 2
@@ -41,30 +41,32 @@ class Backbone(Options):
     revision: Annotated[str, Field(pattern=r"^\w+$")] | None
     fingerprint: Text
     tokenizer_fingerprint: Text
-    overrides: Text | None = None  # The fingerprint of those in `Checkpoint`. Format 1 did not record it.
+    overrides: Text | None = (
+        None  # The fingerprint of those in `PretrainedSource`. Format 1 did not record it.
+    )
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> Self:
+    def of(cls, pretrained: PretrainedSource) -> Self:
         return cls(
-            checkpoint.name,
-            checkpoint.revision,
-            checkpoint.fingerprint,
-            checkpoint.tokenizer_fingerprint,
-            fingerprint([checkpoint.overrides]),
+            pretrained.name,
+            pretrained.revision,
+            pretrained.fingerprint,
+            pretrained.tokenizer_fingerprint,
+            fingerprint([pretrained.overrides]),
         )
 
-    def difference(self, checkpoint: Checkpoint) -> str | None:
+    def difference(self, pretrained: PretrainedSource) -> str | None:
         """How the checkpoint fails to be this backbone, if it does."""
         for part, ours, theirs in (
-            ("weights or config", self.fingerprint, checkpoint.fingerprint),
-            ("tokenizer", self.tokenizer_fingerprint, checkpoint.tokenizer_fingerprint),
-            ("special tokens", self.overrides, fingerprint([checkpoint.overrides])),
+            ("weights or config", self.fingerprint, pretrained.fingerprint),
+            ("tokenizer", self.tokenizer_fingerprint, pretrained.tokenizer_fingerprint),
+            ("special tokens", self.overrides, fingerprint([pretrained.overrides])),
         ):
             if ours and ours != theirs:
                 revision = f" at revision {self.revision}" if self.revision else ""
                 return (
                     f"was trained on the backbone {self.name}{revision}, "
-                    f"and {checkpoint.name} is a different "
+                    f"and {pretrained.name} is a different "
                     f"one: the fingerprint of its {part} is {theirs[:12]}, not {ours[:12]}"
                 )
         return None
@@ -84,7 +86,7 @@ class Predicting(Options):
 @dataclass(frozen=True)
 class Manifest(Options):
     backbone: Backbone
-    build: Build
+    build: ModelOptions
     method: dict[str, Any]  # `_target_` and the options.
     task: TaskConfig
     fitted: list[dict[str, Any]]  # For each task, what it drew from the rows, such as thresholds.

@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pet.artifacts.earlier import Earlier, attach, task_identity
+from pet.artifacts.saved_weights import SavedWeights, attach, task_identity
 from pet.config.task import TaskConfig
 from pet.errors import UserError, first_line
-from pet.files import file_fingerprint, fingerprint
-from pet.logs import log
 from pet.methods import Method
-from pet.models.build import Build
-from pet.models.checkpoint import Checkpoint
+from pet.models.options import ModelOptions
+from pet.models.pretrained import PretrainedSource
+from pet.system.files import file_fingerprint, fingerprint
+from pet.system.logs import log
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,7 +39,7 @@ _INCIDENTAL = {
 }
 
 
-class PeftFolder(Earlier):
+class PeftFolder(SavedWeights):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not (folder / WEIGHTS).is_file():
@@ -63,7 +63,7 @@ class PeftFolder(Earlier):
     def hides_its_rows(self, task: TaskConfig) -> bool:
         return self.task == task_identity(task) and self._notes.get("split_by") != "content"
 
-    def check_backbone(self, checkpoint: Checkpoint, build: Build, writes: bool) -> None:
+    def check_backbone(self, pretrained: PretrainedSource, build: ModelOptions, writes: bool) -> None:
         if self._notes.get("added_tokens"):
             raise UserError(
                 f"{self.folder} has added tokens, which init_from takes only from a run's folder."
@@ -72,24 +72,24 @@ class PeftFolder(Earlier):
             raise UserError(f"{self.folder} adapts pretrained weights. Drop model.pretrained=false.")
         base = str(self._values.get("base_model_name_or_path") or "")
         if "backbone_fingerprint" in self._notes:
-            if self._notes["backbone_fingerprint"] != checkpoint.fingerprint:
+            if self._notes["backbone_fingerprint"] != pretrained.fingerprint:
                 raise UserError(
                     f"{self.folder} was trained on the backbone {base}, "
-                    f"and {checkpoint.name} is a different one. "
+                    f"and {pretrained.name} is a different one. "
                     "Set model to the backbone that it was trained on."
                 )
-        elif Path(base).name != Path(checkpoint.name).name:
+        elif Path(base).name != Path(pretrained.name).name:
             log.warning(
-                f"{self.folder} names its backbone '{base}'. Check that {checkpoint.name} is the same."
+                f"{self.folder} names its backbone '{base}'. Check that {pretrained.name} is the same."
             )
 
-    def continued_by(self, method: Method, skeleton: Model) -> bool:
+    def continued_by(self, method: Method, meta_model: Model) -> bool:
         if not method.has_peft_adapter:
             return False
-        saved = {name: tensor.shape for name, tensor in self._tensors(skeleton, head=False).items()}
+        saved = {name: tensor.shape for name, tensor in self._tensors(meta_model, head=False).items()}
         trial = replace(method)
-        trial.attach(skeleton)
-        ours = trial.peft_adapter(skeleton)
+        trial.attach(meta_model)
+        ours = trial.peft_adapter(meta_model)
         assert ours
         if {PREFIX + name: shape for name, shape in saved.items()} != {
             n: t.shape for n, t in ours.tensors.items()
@@ -137,7 +137,7 @@ class PeftFolder(Earlier):
 
     def _tensors(self, model: Model, head: bool) -> dict[str, Tensor]:
         """Those of the head, or the others, named as in the model."""
-        from pet.tensors import read_tensors
+        from pet.system.tensors import read_tensors
 
         with self._reading():
             saved = read_tensors(self.folder / WEIGHTS)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pet.artifacts.manifest import ADDED, BPE, DELTA, HEAD, SEEN, Manifest
 from pet.data.copies import Keys
-from pet.files import write_atomically
-from pet.tensors import write_tensors
+from pet.system.files import write_atomically
+from pet.system.tensors import write_tensors
 
 Tensors = Mapping[str, Tensor]
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NoReturn
 
 from pet.data.rows import Row
-from pet.data.source import Record, Table
+from pet.data.sources.tables import Record, Table
 from pet.errors import UserError
-from pet.logs import log
 from pet.shipping.inputs import dialect_for, new_rows, parallel_table, table_in
 from pet.shipping.opening import OpenedRun, open_run
+from pet.system.logs import log
 from pet.tasks import Task
 
 

@@ -7,7 +7,7 @@ from pet.cli.arguments import Parser
 from pet.config.stored import read_literal
 from pet.errors import UserError
 from pet.runs.tracking import online
-from pet.study.forms.dashboard import workspace
+from pet.study.renderers.dashboard import workspace
 from pet.terminal.console import err, out
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from pet.cli.arguments import RowsParser, opened, rows_in
 from pet.errors import UserError, did_you_mean
-from pet.files import json_line
 from pet.shipping.inputs import own_dataset, unseen
 from pet.shipping.opening import OpenedRun
+from pet.system.files import json_line
 from pet.terminal.progress import counting
 
 

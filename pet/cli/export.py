@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pet.cli.arguments import RunParser, opened
 from pet.errors import UserError
-from pet.shipping.forms import check_form
+from pet.shipping.exportable import check_form
 from pet.terminal.console import out
 from pet.terminal.progress import working_on
 

@@ -20,8 +20,8 @@ from pet.cli.resume import resume
 from pet.cli.status import status
 from pet.cli.train import train
 from pet.errors import PetError, UserError, describe, did_you_mean, is_disk_full
-from pet.logs import job_log
-from pet.signals import Interrupted, interruptible
+from pet.system.logs import job_log
+from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
 
 COMMANDS = {

@@ -12,17 +12,19 @@ from pet.config.compose import compose
 from pet.config.loader import choices
 from pet.config.schema import Config
 from pet.errors import UserError
-from pet.logs import log
+from pet.job.plan import loader_for_job
 from pet.methods import Method, fit_to_budget, load_method
-from pet.models.checkpoint import Checkpoint, find_checkpoint
-from pet.plan import blueprint_of
+from pet.models.pretrained import PretrainedSource, find_pretrained
+from pet.system.logs import log
 from pet.tasks import Tasks
 from pet.terminal.console import out
 from pet.terminal.methods import Listing, show_methods
 from pet.terminal.progress import working_on
 
 if TYPE_CHECKING:
-    from pet.models.loading import Blueprint
+    from pet.models.loading import ModelLoader
+
+    pass
 
 _HELP = """\
 usage: pet methods [--config-dir DIR] [KEY=VALUE ...]
@@ -52,7 +54,7 @@ def methods(arguments: Sequence[str]) -> None:
 
     model = config.model
     try:
-        checkpoint = find_checkpoint(model.name, model.revision, False, model.trust_remote_code)
+        pretrained = find_pretrained(model.name, model.revision, False, model.trust_remote_code)
     except UserError as error:
         if any(key.startswith("model") for key in keys):
             raise
@@ -60,26 +62,26 @@ def methods(arguments: Sequence[str]) -> None:
         show_methods([Listing(method, _idea(method)) for method in loaded])
         return
     with working_on("Sizing the methods"):
-        blueprint = blueprint_of(config, _any_task(checkpoint), checkpoint)
-        listings = [_sized(method, config, blueprint, strict=one) for method in loaded]
-    show_methods(listings, checkpoint.name, blueprint.skeleton().backbone_size)
+        loader = loader_for_job(config, _any_task(pretrained), pretrained)
+        listings = [_sized(method, config, loader, strict=one) for method in loaded]
+    show_methods(listings, pretrained.name, loader.meta_model().backbone_size)
 
 
-def _any_task(checkpoint: Checkpoint) -> Tasks:
+def _any_task(pretrained: PretrainedSource) -> Tasks:
     """No size depends on the head, and the user's own task may have to be read to know that."""
-    return Tasks(compose(tidy(["task=multi30k"] * bool(checkpoint.settings.get("is_encoder_decoder")))).task)
+    return Tasks(compose(tidy(["task=multi30k"] * bool(pretrained.settings.get("is_encoder_decoder")))).task)
 
 
 def _with_method(command: Command, name: str) -> Config:
     return compose(replace(command, overrides=[*command.overrides, f"peft_method={name}"]))
 
 
-def _sized(method: Method, config: Config, blueprint: "Blueprint", strict: bool) -> Listing:
+def _sized(method: Method, config: Config, loader: "ModelLoader", strict: bool) -> Listing:
     try:
         fit = None
         if config.budget is not None:
-            method, fit = fit_to_budget(method, Budget.parse(config.budget), blueprint.skeleton)
-        size = method.size_on(blueprint.skeleton())
+            method, fit = fit_to_budget(method, Budget.parse(config.budget), loader.meta_model)
+        size = method.size_on(loader.meta_model())
     except UserError as error:
         if strict:
             raise

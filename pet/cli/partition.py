@@ -8,11 +8,11 @@ from pathlib import Path
 from pet.config.command import as_typed, key_of, parse_override, tidy
 from pet.config.compose import compose
 from pet.errors import UserError, first_line
-from pet.files import write_json
 from pet.hardware.devices import accelerate, choose_hardware
-from pet.logs import quiet
-from pet.partition.cuts import FILE, read_partition
-from pet.plan import plan_job
+from pet.job.plan import plan_job
+from pet.pipeline.cuts import FILE, read_partition
+from pet.system.files import write_json
+from pet.system.logs import quiet
 from pet.terminal.console import out
 from pet.terminal.partition import show_partition
 
@@ -59,11 +59,11 @@ def partition(arguments: Sequence[str]) -> None:
         except UserError:
             raise UserError(f"{path} is not pet's. Move it, or set output_dir to another folder.") from None
 
-    from pet import staging
-    from pet.preparation import Preparation
+    from pet.job.preparation import Preparation
+    from pet.pipeline import planning
 
     with quiet("transformers"), quiet("accelerate"), accelerate(plan.hardware) as accelerator:
-        record = staging.partition(Preparation(plan), accelerator.device)
+        record = planning.partition(Preparation(plan), accelerator.device)
     show_partition(record, config.hardware, str(plan.hardware))
     try:
         write_json(path, record)

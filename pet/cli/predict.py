@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from pet.cli.arguments import RowsParser, opened, rows_in
-from pet.data.formats import FORMATS
+from pet.data.sources.formats import FORMATS
 from pet.shipping.destination import check_output
 from pet.shipping.outputs import output_to
 from pet.terminal.progress import counting

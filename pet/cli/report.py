@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pet.api import compare
 from pet.cli.arguments import Parser
-from pet.study.forms import write_report
+from pet.study.renderers import write_report
 from pet.terminal.progress import working_on
 from pet.terminal.report import show_report
 

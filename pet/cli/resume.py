@@ -12,13 +12,13 @@ from pet.config.schema import Config
 from pet.config.stored import read_config
 from pet.config.typed import import_from
 from pet.errors import UserError
-from pet.identity import identity_of
-from pet.launch import run_planned
-from pet.logs import log
-from pet.plan import Plan, plan_job
+from pet.job.identity import identity_of
+from pet.job.launch import run_planned
+from pet.job.plan import Plan, plan_job
 from pet.runs.attempts import place_of, read_attempt
 from pet.runs.folder import CONFIG
 from pet.runs.result import ENDED, Result, Run, read_result
+from pet.system.logs import log
 from pet.terminal.result import show_result
 
 
@@ -91,5 +91,5 @@ def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result
             f"This would be another run than {folder}: it differs in its {' and '.join(changed)}. "
             "Restore the files that it began with, and change no key of its identity."
         )
-    recipe = replace(plan.recipe, head_follows_lr=planned["head_follows_lr"])
-    return replace(plan, folder=folder, arguments=planned["command"][1:], recipe=recipe)
+    schedule = replace(plan.schedule, head_follows_lr=planned["head_follows_lr"])
+    return replace(plan, folder=folder, arguments=planned["command"][1:], schedule=schedule)

@@ -12,7 +12,7 @@ from pet.config.command import CONF, Command, tidy
 from pet.config.diagnosis import explained
 from pet.config.loader import HYDRA_VERSION
 from pet.config.stored import check_config_path
-from pet.launch import SeveralFolds
+from pet.job.launch import SeveralFolds
 from pet.sweep.task_function import TaskFunction
 
 # pet makes its own folders and logs. These are overrides, so that they also hold for a run's config.yaml.

@@ -14,7 +14,7 @@ from pet.errors import UserError
 
 Initialiser = Literal["xavier", "kaiming", "orthogonal", "normal"]
 Sampler = Literal["random", "sequential", "balanced"]
-Schedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
+LrSchedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
 PipelineSchedule = Literal["1f1b", "gpipe"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Quantization = Literal["4bit", "8bit"]
@@ -153,7 +153,7 @@ class RegimeEntry(Options):
     betas: tuple[Probability, Probability] | None = None
     eps: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
-    schedule: Schedule | None = None
+    schedule: LrSchedule | None = None
     warmup: NonNegativeFloat | None = None
 
     def __post_init__(self) -> None:
@@ -181,7 +181,7 @@ class TrainConfig(Options):
     max_tokens: PositiveInt | None
     duplicates: PositiveInt
     activation_checkpointing: bool
-    schedule: Schedule
+    schedule: LrSchedule
     warmup: NonNegativeFloat
     max_grad_norm: PositiveFloat | None
     max_grad_norms: PartNorms

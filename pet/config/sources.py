@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pet.errors import UserError
-from pet.files import file_fingerprint
+from pet.system.files import file_fingerprint
 
 # The fingerprint that each class's file had when the class was first seen, or nothing if that was too late.
 _made_from: WeakKeyDictionary[type, str] = WeakKeyDictionary()

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from pet.data.tokens import Tokens
 from pet.errors import first_line
-from pet.files import cache_folder, file_fingerprint, fingerprint, write_json
-from pet.logs import log
+from pet.system.files import cache_folder, file_fingerprint, fingerprint, write_json
+from pet.system.logs import log
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from math import isfinite
 from typing import Any, Literal
 
 from pet.config.task import TaskConfig, column_names
-from pet.data.formats.text import TOO_LONG
-from pet.data.source import MOST_CHARACTERS, Table, Uncomputed
+from pet.data.sources.formats.text import TOO_LONG
+from pet.data.sources.tables import MOST_CHARACTERS, Table, Uncomputed
 from pet.data.spelling import (
     Mark,
     column_key,
@@ -182,9 +182,9 @@ class Cells:
         return "\n".join(filter(None, texts))
 
     def _missing(self, wanted: Sequence[str], keys: str) -> MissingColumn:
-        cure = "Rename or add them." if self._columns.new else f"Mend the line, or set {keys}."
+        hint = "Rename or add them." if self._columns.new else f"Mend the line, or set {keys}."
         names = " and ".join(map(repr, wanted))
-        return MissingColumn(f"expected {names} as columns, found {quoted(self._values) or 'none'}. {cure}")
+        return MissingColumn(f"expected {names} as columns, found {quoted(self._values) or 'none'}. {hint}")
 
 
 def flat(values: Mapping[str, Any]) -> Mapping[str, Any]:

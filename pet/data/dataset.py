@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pet.config.schema import DataConfig
-from pet.data.cautions import overlaps, unsplit_classes
 from pet.data.copies import Keys, keys_of
-from pet.data.folder import expected_files
+from pet.data.row_store import Rows
 from pet.data.rows import Reading, Tally, hides_labels, read_rows, unlabelled_rows
-from pet.data.shelf import Rows
-from pet.data.source import Source
+from pet.data.sources.folder import expected_files
+from pet.data.sources.tables import Source
 from pet.data.splits import FEWEST_GROUPS, FEWEST_ROWS, SHARE, cap, folds_of, groups_of, hold_out
 from pet.data.steady_splits import by_content, by_time, numbered, units_of
 from pet.data.times import in_one_reading
+from pet.data.warnings import overlaps, unsplit_classes
 from pet.errors import UserError
-from pet.randomness import permutation
-from pet.wording import counted, listed
+from pet.formatting.wording import counted, listed
+from pet.system.randomness import permutation
 
 AS_GIVEN = "as given"
 _LEAST_SHARE = SHARE / 4  # A split with less is mostly of a few classes or groups, and its score misleads.
@@ -54,8 +54,8 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
         raise UserError("task.time has nothing to split under data.folds, or with all splits given. Drop it.")
     for name, (its_tables, origin) in uses.items():
         if missing := [table for table in its_tables if table not in tables]:
-            cure = f"data.dir should hold {expected_files(task.config)}"
-            raise UserError(f"{source.description} has no {missing[0]} set. {cure}.")
+            hint = f"data.dir should hold {expected_files(task.config)}"
+            raise UserError(f"{source.description} has no {missing[0]} set. {hint}.")
         tallies += (own := [Tally() for _ in its_tables])
         read = (
             read_rows(tables[t], task, tally, data.skip_invalid, t == "train")

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 from pet.config.task import TaskConfig
 from pet.data.cells import Ambiguous, Cells, Columns, MissingColumn
-from pet.data.source import Record, Table
+from pet.data.sources.tables import Record, Table
 from pet.data.spelling import is_blank, label_key
 from pet.data.times import WrittenTime, written_time
 from pet.errors import UserError
-from pet.wording import counted
+from pet.formatting.wording import counted
 
 Span = tuple[int, int, int]
 """0 for the text or 1 for its pair, and the first character and the one after the last."""

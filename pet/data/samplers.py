@@ -8,7 +8,7 @@ from itertools import chain, count, islice
 import numpy as np
 
 from pet.config.schema import Sampler
-from pet.randomness import permutation
+from pet.system.randomness import permutation
 
 Batches = Iterator[Sequence[int]]
 """Each step's positions, without end. An epoch has as many as there are rows, so its last may be short."""

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pet.data.row_store import Rows
 from pet.data.rows import Row
-from pet.data.shelf import Rows
-from pet.randomness import permutation
+from pet.system.randomness import permutation
 
 SHARE = 0.1  # Of the rows, for each split that is cut from train.
 # A class with fewer rows, or in fewer groups, is too rare to split.

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from pet.config.schema import Config, HardwareConfig, Precision
 from pet.errors import UserError
+from pet.formatting.wording import counted
 from pet.hardware.gpus import DeviceType, cuda_name, find_device, has_bf16
-from pet.hardware.team import Team, launched
-from pet.partition.cuts import given_cuts
-from pet.processes import own_cores
-from pet.wording import counted
+from pet.hardware.process_group import ProcessGroup, group_from_environment
+from pet.pipeline.cuts import given_cuts
+from pet.system.processes import own_cores
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
@@ -69,28 +69,28 @@ def choose_hardware(config: Config, planning: bool = False) -> Hardware:
     """For one job, beside `config.jobs` - 1 others. To plan its stages, one of its devices is enough."""
     import torch
 
-    asked, team = config.hardware, launched()
+    asked, group = config.hardware, group_from_environment()
     way_to_cpu = "hardware=cpu" if asked.strategy == "auto" else _WAY_TO_CPU
     device = find_device("gpu" if asked.gpus and asked.device == "auto" else asked.device, way_to_cpu)
-    if device == "mps" and (planning or _processes(config, team, 0) > 1):
+    if device == "mps" and (planning or _processes(config, group, 0) > 1):
         if asked.device != "auto":
             raise UserError(f"Apple's GPU runs a job in one process. Use hardware=mps, or {_WAY_TO_CPU}.")
         device = "cpu"
     gpu = device != "cpu"
     gpus = _gpus(asked, device) if gpu else ()
-    processes = _processes(config, team, len(gpus))
+    processes = _processes(config, group, len(gpus))
     processes = (
         max(processes, 2)
         if planning and not (asked.processes or given_cuts(asked) is not None)
         else processes
     )
-    here = team.local_size if team.size > 1 else processes
+    here = group.local_size if group.size > 1 else processes
     if gpu and not planning:
         _require_gpus(config, here, device, gpus)
-    name = _name(device, gpus[team.local_rank] if gpu else 0, way_to_cpu)
+    name = _name(device, gpus[group.local_rank] if gpu else 0, way_to_cpu)
 
     available: list[Precision] = ["fp32"]
-    if device != "cuda" or has_bf16(gpus[team.local_rank]):
+    if device != "cuda" or has_bf16(gpus[group.local_rank]):
         available.append("bf16")
     if gpu:
         available.append("fp16")
@@ -182,22 +182,22 @@ def _strategy(asked: HardwareConfig) -> str:
     return "ddp" if asked.strategy == "auto" else asked.strategy
 
 
-def _processes(config: Config, team: Team, gpus: int) -> int:
+def _processes(config: Config, group: ProcessGroup, gpus: int) -> int:
     asked = config.hardware
     if (cuts := given_cuts(asked)) is not None:
-        stages, there = len(cuts) + 1, team.size if team.size > 1 else asked.processes
+        stages, there = len(cuts) + 1, group.size if group.size > 1 else asked.processes
         if there not in (None, stages):
             raise UserError(
                 f"{asked.partition or 'hardware.cuts'} makes {stages} stages, for {there} processes. "
                 f"Use {stages} processes, or give {counted(there - 1, 'cut')}."
             )
         return stages
-    if team.size > 1:
-        if asked.processes not in (None, team.size):
+    if group.size > 1:
+        if asked.processes not in (None, group.size):
             raise UserError(
-                f"hardware.processes={asked.processes}, but {team.size} were launched. Drop the key."
+                f"hardware.processes={asked.processes}, but {group.size} were launched. Drop the key."
             )
-        return team.size
+        return group.size
     if asked.processes or asked.strategy == "auto":
         return asked.processes or 1
     return max(1, min(gpus, gpus * config.jobs_per_gpu // config.jobs)) if gpus else 2

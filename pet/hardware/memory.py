@@ -12,7 +12,7 @@ import torch
 
 from pet.hardware.devices import Hardware
 from pet.hardware.gpus import DeviceType
-from pet.hardware.team import launched
+from pet.hardware.process_group import group_from_environment
 
 
 class Room(NamedTuple):
@@ -50,6 +50,6 @@ def room_on_gpu(hardware: Hardware) -> Room | None:
         if hardware.device == "mps":
             return Room(*[torch.mps.recommended_max_memory() / 2**20] * 2)
         torch.cuda.empty_cache()
-        free, total = torch.cuda.mem_get_info(hardware.gpus[launched().local_rank])
+        free, total = torch.cuda.mem_get_info(hardware.gpus[group_from_environment().local_rank])
         return Room(free / 2**20, total / 2**20)
     return None

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from pet.hardware.allocator import page_out
-from pet.models.hollow import is_hollow
 from pet.models.model import Model
+from pet.models.placeholders import is_placeholder
 from pet.models.storage import leave_to_autocast
 
 
@@ -21,7 +21,7 @@ class Placement:
         self.device = device
         self._model = model
         self._trained = {*trained}
-        self._narrow = narrow_parameters(model, self._trained)
+        self._narrow = low_precision_parameters(model, self._trained)
 
     def dtype_of(self, tensor: Tensor) -> torch.dtype:
         if not tensor.is_floating_point() or tensor.itemsize not in (2, 4):
@@ -31,7 +31,7 @@ class Placement:
     def convert(self, tensors: Iterable[Tensor]) -> None:
         """Give them their types, where they are."""
         for tensor in tensors:
-            if (dtype := self.dtype_of(tensor)) != tensor.dtype and not is_hollow(tensor):
+            if (dtype := self.dtype_of(tensor)) != tensor.dtype and not is_placeholder(tensor):
                 stored, tensor.data = tensor.data, tensor.data.to(dtype)
                 self._release(stored)
 
@@ -52,7 +52,7 @@ class Placement:
         tensor.data = tensor.data.to(self.device)
 
     def move_model(self) -> None:
-        for layer in self._model.narrow_layers:
+        for layer in self._model.low_precision_layers:
             if getattr(layer, "weight", None) in self._trained:
                 leave_to_autocast(layer)
         self._move_module(self._model)
@@ -64,9 +64,9 @@ class Placement:
         module.to(self.device)
 
 
-def narrow_parameters(model: Model, trained: Iterable[Tensor]) -> set[Tensor]:
+def low_precision_parameters(model: Model, trained: Iterable[Tensor]) -> set[Tensor]:
     """Those that are held in `model.storage`. All others are in fp32."""
-    return {p for layer in model.narrow_layers for p in _own_parameters(layer)} - {*trained}
+    return {p for layer in model.low_precision_layers for p in _own_parameters(layer)} - {*trained}
 
 
 def _own_parameters(layer: nn.Module) -> list[Tensor]:

@@ -14,16 +14,16 @@ from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from pet.hardware.placement import Placement
-from pet.hardware.team import Team
-from pet.models.hollow import is_hollow
+from pet.hardware.process_group import ProcessGroup
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
+from pet.models.placeholders import is_placeholder
 from pet.models.writers import Writer
 
 
-def shard(model: Model, team: Team, placement: Placement) -> None:
+def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
     """Moves the model to the device. No more than a block of it is ever whole, there or on the host."""
-    mesh = DeviceMesh.from_group(team.devices, placement.device.type)
+    mesh = DeviceMesh.from_group(group.devices, placement.device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
     matrices -= {id(words) for words in model.architecture.word_weights if not words.requires_grad}
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
@@ -62,43 +62,45 @@ def by_kind(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 def own_part(tensor: Tensor) -> Tensor:
     """A view of the values that this process has. Of another pipeline stage's it has none."""
     tensor = tensor.detach()
-    if is_hollow(tensor):
+    if is_placeholder(tensor):
         return tensor.new_empty(0)
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def from_own_part(part: Tensor, like: Tensor) -> Tensor:
     if not isinstance(like, DTensor):
-        return like if is_hollow(like) else part
+        return like if is_placeholder(like) else part
     return DTensor.from_local(part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
 
 def sharded_like(whole: Tensor, like: Tensor) -> Tensor:
     if not isinstance(like, DTensor) or whole.shape != like.shape:
-        return like if is_hollow(like) else whole
+        return like if is_placeholder(like) else whole
     return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
 
 
-def gathered(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
+def gathered(tensors: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, Tensor]:
     """The whole tensors for the leader, and none for the others, which must call this all the same."""
-    if team.staged:
-        return _from_stages(tensors, team)
+    if group.staged:
+        return _from_stages(tensors, group)
     wholes = {}
     for name, tensor in tensors.items():
         whole = tensor.detach()
         whole = whole.full_tensor().cpu() if isinstance(whole, DTensor) else whole
-        if team.leads:
+        if group.is_main:
             wholes[name] = whole
     return wholes
 
 
-def _from_stages(tensors: Mapping[str, Tensor], team: Team) -> dict[str, Tensor]:
-    own = {name: tensor.detach() for name, tensor in tensors.items() if not is_hollow(tensor)}
-    senders = {name: rank for rank, names in reversed([*enumerate(team.everyones([*own]))]) for name in names}
+def _from_stages(tensors: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, Tensor]:
+    own = {name: tensor.detach() for name, tensor in tensors.items() if not is_placeholder(tensor)}
+    senders = {
+        name: rank for rank, names in reversed([*enumerate(group.all_gather([*own]))]) for name in names
+    }
     wholes = {}
     for name, sender in senders.items():
-        whole = team.to_leader(own[name].cpu() if sender == team.rank else Tensor(), sender)
-        if team.leads:
+        whole = group.send_to_main(own[name].cpu() if sender == group.rank else Tensor(), sender)
+        if group.is_main:
             wholes[name] = whole
     return wholes
 

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from pet.errors import PetError
-from pet.hardware.team import LostRank, meet
-from pet.processes import Children, Crashed
+from pet.hardware.process_group import RankFailure, init_process_group
+from pet.system.processes import Children, Crashed
 
 T = TypeVar("T")
 
@@ -35,12 +35,12 @@ def in_workers(function: Callable[[], T], count: int) -> T:
     failures = {rank: answer for rank, answer in answers.items() if isinstance(answer, PetError)}
     if not failures:
         return answers[0]
-    rank = min(failures, key=lambda rank: isinstance(failures[rank], LostRank))
+    rank = min(failures, key=lambda rank: isinstance(failures[rank], RankFailure))
     if isinstance(failures[rank], Crashed):
         raise Crashed(f"Rank {rank} of {count} died. {failures[rank]}")
     raise failures[rank]
 
 
 def _work(function: Callable[[], T], rendezvous: str) -> T:
-    meet(rendezvous)
+    init_process_group(rendezvous)
     return function()

@@ -31,10 +31,10 @@ class Fit:
         return {"asked": self.asked, "limit": self.limit, "share_used": trainable / self.limit, "fit": fit}
 
 
-def fit_to_budget(method: Method, budget: Budget, skeleton: Callable[[], Model]) -> tuple[Method, Fit]:
+def fit_to_budget(method: Method, budget: Budget, meta_model: Callable[[], Model]) -> tuple[Method, Fit]:
     """The rows of added tokens are paid for first."""
-    model, at_ceiling = skeleton(), False
+    model, at_ceiling = meta_model(), False
     limit = budget.limit(model.backbone_size)
     if method.knob:
-        method, at_ceiling = method.sized_to(max(1, limit - count(model.added_parameters())), skeleton)
+        method, at_ceiling = method.sized_to(max(1, limit - count(model.added_parameters())), meta_model)
     return method, Fit(str(budget), limit, bool(method.knob), at_ceiling)

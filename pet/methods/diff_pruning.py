@@ -73,7 +73,7 @@ class DiffPruning(Sparse):
                 prelude_steps(self.dense_steps, steps_per_epoch),
                 selectable=False,
                 lr_share=self.dense_lr_share,
-                own_rates=dict.fromkeys(gates, self.gate_lr),
+                own_lrs=dict.fromkeys(gates, self.gate_lr),
             )
         self._noise.clear()
 

@@ -28,7 +28,7 @@ class L2SP(Full):
         self._pretrained = {name: weight.detach().clone() for name, weight in self.parameters(model).items()}
         return super().phases(model, steps, steps_per_epoch)
 
-    def further_values(self, model: Model) -> int:
+    def extra_parameters(self, model: Model) -> int:
         """The pretrained weights."""
         return model.backbone_size
 

@@ -45,7 +45,7 @@ class Phase:
     # The share of `optimizer.lr` at which `parameters` train.
     lr_share: float = 1.0
     # Those of `parameters` that are no weights, such as gates, with a rate of their own and no weight decay.
-    own_rates: Mapping[str, float] = field(default_factory=dict)
+    own_lrs: Mapping[str, float] = field(default_factory=dict)
 
 
 class Size(NamedTuple):
@@ -149,7 +149,7 @@ class Method(Options, ABC):
         values = count(self.parameters(model))
         return Size(values, values, values)
 
-    def further_values(self, model: Model) -> int:
+    def extra_parameters(self, model: Model) -> int:
         """The most that it holds besides those that train, for the estimate of its memory."""
         return 0
 
@@ -168,24 +168,24 @@ class Method(Options, ABC):
         assert self.knob
         return replace(self, **{self.knob: value})  # type: ignore[arg-type]
 
-    def sized_to(self, limit: int, skeleton: Callable[[], Model]) -> tuple[Self, bool]:
+    def sized_to(self, limit: int, meta_model: Callable[[], Model]) -> tuple[Self, bool]:
         """The largest with at most `limit` values, or else the smallest; and whether it is at its ceiling."""
-        low, ceiling = 1, self.ceiling(skeleton())
+        low, ceiling = 1, self.ceiling(meta_model())
         high = ceiling
         while low < high:
             # Doubling first, because the answer is mostly small, and a trial builds layers of its size.
             value = min(2 * low, (low + high + 1) // 2)
-            if self.resized(value).size_on(skeleton()).trainable <= limit:
+            if self.resized(value).size_on(meta_model()).trainable <= limit:
                 low = value
             else:
                 high = value - 1
         return self.resized(low), low >= ceiling
 
-    def size_on(self, skeleton: Model) -> Size:
+    def size_on(self, meta_model: Model) -> Size:
         """The size on a model that is used up by this. The method itself stays unattached."""
         trial = replace(self)
-        trial.attach(skeleton)
-        return trial.size(skeleton)
+        trial.attach(meta_model)
+        return trial.size(meta_model)
 
     # Shipping
 

@@ -39,7 +39,7 @@ class Mixout(Full):
         with substituted(model.network, weights, mixed):
             yield Phase("training", weights, steps)
 
-    def further_values(self, model: Model) -> int:
+    def extra_parameters(self, model: Model) -> int:
         """The pretrained weights, and those of a step."""
         return 2 * model.backbone_size
 

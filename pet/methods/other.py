@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pet.config.values import Text
 from pet.errors import UserError, did_you_mean, first_line
-from pet.logs import log
 from pet.methods.method import UnknownOption
 from pet.methods.peft_layers import PeftLayers
+from pet.system.logs import log
 
 if TYPE_CHECKING:
     from peft import PeftConfig

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from pet.errors import UserError, did_you_mean
-from pet.models.checkpoint import Checkpoint
+from pet.models.pretrained import PretrainedSource
 
 _SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 
 
-def changed(config: Any, checkpoint: Checkpoint, changes: Mapping[str, Any]) -> Any:
+def changed(config: Any, pretrained: PretrainedSource, changes: Mapping[str, Any]) -> Any:
     """With the values of `model.config`."""
     if not changes:
         return config
@@ -25,7 +25,7 @@ def changed(config: Any, checkpoint: Checkpoint, changes: Mapping[str, Any]) -> 
             f"Its sizes are {sizes_in(config.to_dict())}."
         )
     # BART's file says its depth twice, under two names.
-    others = {k: v for k, v in checkpoint.settings.items() if config.attribute_map.get(k) not in changes}
+    others = {k: v for k, v in pretrained.settings.items() if config.attribute_map.get(k) not in changes}
     return type(config).from_dict(others | changes)
 
 

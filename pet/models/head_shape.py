@@ -15,7 +15,7 @@ class Writing:
 
 
 @dataclass(frozen=True)
-class Search:
+class GenerationSettings:
     """For the text that a model writes."""
 
     beams: int

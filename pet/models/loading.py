@@ -22,61 +22,61 @@ from transformers.utils import logging as transformers_logging
 
 from pet.config.schema import Initialiser, Precision
 from pet.errors import PetError, UserError, first_line
-from pet.logs import log
 from pet.models.added_rows import AddedRows, add_tokens, make_room
 from pet.models.architectures import describe
-from pet.models.build import Build
-from pet.models.checkpoint import Checkpoint
 from pet.models.classifier import Classifier
 from pet.models.configs import changed, for_vocabulary, is_dropout_rate, sizes_in
 from pet.models.head_shape import HeadShape, are_own
 from pet.models.heads import initialise, replace_head
 from pet.models.model import Model
+from pet.models.options import ModelOptions
+from pet.models.pretrained import PretrainedSource
 from pet.models.quantization import (
     import_bitsandbytes,
     in_full_precision,
     prepare_quantized_layers,
     quantization,
 )
-from pet.models.storage import DTYPES, loading_as, narrow_layers, stored_dtype
+from pet.models.storage import DTYPES, loading_as, low_precision_layers, stored_dtype
 from pet.models.tokenizer import load_tokenizer
 from pet.models.turns import end_of_turn
 from pet.models.writers import Causal, EncoderDecoder
 from pet.models.writers.writer import TOKEN_KEYS
-from pet.randomness import stream_seed
+from pet.system.logs import log
+from pet.system.randomness import stream_seed
 
 _CPU = torch.device("cpu")
 
 
-class Blueprint:
+class ModelLoader:
     """A checkpoint's tokenizer and config, set up for a task. No weights are read before `load`."""
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        pretrained: PretrainedSource,
         shapes: Sequence[HeadShape],
         max_length: int,
-        build: Build,
+        build: ModelOptions,
         bpe: str | None = None,
         dropout: float | None = None,
         precision: Precision = "fp32",
     ) -> None:
         """`bpe` is the text of a tokenizer.json that takes the place of the checkpoint's."""
         import_bitsandbytes()
-        self._checkpoint = checkpoint
+        self._pretrained_source = pretrained
         self._shapes = shapes
         self._max_length = max_length
         self._build = build
         self._dropout = dropout
         self._precision = precision
         with self._reading("config"):
-            own = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
-            self._config = changed(own, checkpoint, build.config)
+            own = AutoConfig.from_pretrained(pretrained.folder, trust_remote_code=pretrained.runs_code)
+            self._config = changed(own, pretrained, build.config)
         self.auto_class, self._class = self._classes()
         if build.config and build.pretrained:
             self._check_that_weights_fit(own)
         with self._reading("tokenizer"):
-            self.tokenizer = load_tokenizer(checkpoint, bpe, any(shape.pairs for shape in shapes))
+            self.tokenizer = load_tokenizer(pretrained, bpe, any(shape.pairs for shape in shapes))
             self._spellings = add_tokens(self.tokenizer, build.added_tokens)
         self._config.update(dict(shapes[0].settings))
         if bpe:
@@ -88,14 +88,14 @@ class Blueprint:
             self._config.pad_token_id = self.tokenizer.pad_token_id or 0
         if shapes[0].writing and self.tokenizer.eos_token_id is None:
             raise UserError(
-                f"The tokenizer of {checkpoint.name} has no token that ends a text. Give it an eos_token."
+                f"The tokenizer of {pretrained.name} has no token that ends a text. Give it an eos_token."
             )
 
     @property
     def has_dropout(self) -> bool:
         return any(value for key, value in self._config.to_dict().items() if is_dropout_rate(key, value))
 
-    def skeleton(self) -> Model:
+    def meta_model(self) -> Model:
         """The model with shapes and no values: enough to check and size a job."""
         with self._reading("config"), torch.device("meta"):
             return self._model(self._from_config())
@@ -154,13 +154,13 @@ class Blueprint:
             )
         if lacking := sorted(needed - there):
             raise UserError(
-                f"{self._checkpoint.name} has no {lacking[0][0]} of the size that model.config asks for. "
+                f"{self._pretrained_source.name} has no {lacking[0][0]} of the size that model.config asks for. "
                 "Other sizes need model.pretrained=false."
             )
 
     def _classes(self) -> tuple[Any, type[Model]]:
         """transformers' and pet's."""
-        shape, kind, name = self._shapes[0], type(self._config), self._checkpoint.name
+        shape, kind, name = self._shapes[0], type(self._config), self._pretrained_source.name
         if not shape.writing:
             # Without a class for multiple choice, a classifier with one output scores each choice.
             chooses = (
@@ -168,7 +168,7 @@ class Blueprint:
             )
             return AutoModelForMultipleChoice if chooses else AutoModelForSequenceClassification, Classifier
         is_known = kind in MODEL_FOR_CAUSAL_LM_MAPPING and kind not in MODEL_FOR_MASKED_LM_MAPPING
-        is_decoder = is_known or self._checkpoint.runs_code
+        is_decoder = is_known or self._pretrained_source.runs_code
         if shape.writing.form == "seq2seq":
             if self._config.is_encoder_decoder:
                 return AutoModelForSeq2SeqLM, EncoderDecoder
@@ -189,7 +189,7 @@ class Blueprint:
         return self.auto_class.from_config(
             deepcopy(config or self._config),
             dtype=torch.float32,
-            trust_remote_code=self._checkpoint.runs_code,
+            trust_remote_code=self._pretrained_source.runs_code,
         )
 
     def _random(self) -> Any:
@@ -205,9 +205,9 @@ class Blueprint:
         """With the names of the tensors that the checkpoint lacks."""
         with self._reading("weights"), self._as_stored() if as_stored else nullcontext():
             network, report = self.auto_class.from_pretrained(
-                self._checkpoint.folder,
+                self._pretrained_source.folder,
                 config=deepcopy(self._config),
-                trust_remote_code=self._checkpoint.runs_code,
+                trust_remote_code=self._pretrained_source.runs_code,
                 # On a GPU, transformers would fetch layers from the hub, and swap them at each validation.
                 use_kernels=False,
                 ignore_mismatched_sizes=True,
@@ -217,7 +217,7 @@ class Blueprint:
         not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if random := sorted(name for name in not_loaded if not describe(network).is_head(name)):
             raise UserError(
-                f"{self._checkpoint.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
+                f"{self._pretrained_source.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
                 "or has them in another shape than config.json says. Save or download the model again."
             )
         prepare_quantized_layers(network, DTYPES[self._precision])
@@ -226,8 +226,8 @@ class Blueprint:
     def _as_stored(self) -> AbstractContextManager[None]:
         with torch.device("meta"):
             network = self._from_config()
-        layers = narrow_layers(describe(network))
-        return loading_as(stored_dtype(self._checkpoint.weight_files[0]), type(network), layers)
+        layers = low_precision_layers(describe(network))
+        return loading_as(stored_dtype(self._pretrained_source.weight_files[0]), type(network), layers)
 
     def _model(self, network: Any, exact: bool = False) -> Model:
         if self._spellings:
@@ -262,7 +262,9 @@ class Blueprint:
         last = list(layers)[-1]
         new = [name for name in layers if own or (head_init and f"{name}.weight" in missing)]
         if not own and f"{last}.weight" not in missing:
-            log.info(f"{self._checkpoint.name} has a classifier of its own; this run starts from a new one.")
+            log.info(
+                f"{self._pretrained_source.name} has a classifier of its own; this run starts from a new one."
+            )
             new.append(last)
         torch.manual_seed(stream_seed(seed, "head"))
         for name in new:
@@ -278,19 +280,19 @@ class Blueprint:
             raise
         except Exception as error:  # Each file format's reader has errors of its own.
             raise UserError(
-                f"Can't use the {part} of {self._checkpoint.name} ({first_line(error)}). {self._cure(error)}"
+                f"Can't use the {part} of {self._pretrained_source.name} ({first_line(error)}). {self._hint(error)}"
             ) from error
 
-    def _cure(self, error: Exception) -> str:
+    def _hint(self, error: Exception) -> str:
         if "trust_remote_code" in str(error):
             return (
-                f"Read the Python files of {self._checkpoint.name}, and if you trust them, add "
+                f"Read the Python files of {self._pretrained_source.name}, and if you trust them, add "
                 "model.trust_remote_code=true (to use a run, --trust-remote-code)."
             )
         if self._build.config:
-            return f"Check the values under model.config, with {sizes_in(self._checkpoint.settings)}."
+            return f"Check the values under model.config, with {sizes_in(self._pretrained_source.settings)}."
         verb = "write" if self._shapes[0].writing else "classify"
-        return f"Check that {self._checkpoint.folder} holds a whole model that can {verb} text."
+        return f"Check that {self._pretrained_source.folder} holds a whole model that can {verb} text."
 
 
 @contextmanager

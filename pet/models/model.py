@@ -17,18 +17,18 @@ from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean
 from pet.models.added_rows import AddedRows
 from pet.models.architectures import Encoder, Packable, describe
-from pet.models.build import Build
-from pet.models.chain import Chain
 from pet.models.compiling import compiled
-from pet.models.fast.products import prepacked, use_onednn_if_faster
+from pet.models.fast.matmuls import prepacked, use_onednn_if_faster
 from pet.models.head_shape import HeadShape
 from pet.models.layout import Layout
 from pet.models.masks import without_reading_masks
+from pet.models.options import ModelOptions
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
-from pet.models.quantization import values_in
-from pet.models.stages import Stages
-from pet.models.storage import DTYPES, accept_any_dtype, kept_wide, narrow_layers, widen
+from pet.models.quantization import parameters_in
+from pet.models.storage import DTYPES, accept_any_dtype, kept_in_fp32, low_precision_layers, upcast
+from pet.pipeline.chain import Chain
+from pet.pipeline.stages import Stages
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
 # Among the parameters that train under every method, those of added tokens have names that start so.
@@ -58,7 +58,7 @@ class Model(nn.Module, ABC):
         self.pads_attention = False  # Whether even the packed pass pads the rows for that one call.
         self.sharded = False
         self.storage = torch.float32  # The type of these layers' frozen parameters, once they are placed.
-        self.narrow_layers: list[nn.Module] = []
+        self.low_precision_layers: list[nn.Module] = []
         self.stages: Stages | None = None  # In a pipeline.
         self._packed_pass = PackedPass(self.architecture) if isinstance(self.architecture, Packable) else None
         self._call_network: Callable[..., Any] = network.__call__
@@ -67,9 +67,9 @@ class Model(nn.Module, ABC):
         self.prompt_length = 0  # The tokens that it puts in front of each row, with any start token.
         self.prefix_length = 0  # The positions that keys and values in front of each row take.
         self.padded_because: str | None = None
-        self.rate_factors: dict[Tensor, float] = {}  # See `train_like_rows_of`.
+        self.lr_factors: dict[Tensor, float] = {}  # See `train_like_rows_of`.
         # Both are taken now, before a method adds layers and parameters of its own.
-        self.backbone_size = sum(map(values_in, self.backbone_parameters().values()))
+        self.backbone_size = sum(map(parameters_in, self.backbone_parameters().values()))
         self._linear_layers = {
             name: module
             for name, module in network.named_modules()
@@ -83,15 +83,17 @@ class Model(nn.Module, ABC):
             if parameter.dim() > 1 and not self.architecture.is_head(f"{path}.{name}")
         ]
 
-    def hold(self, build: Build, precision: Precision) -> None:
+    def hold(self, build: ModelOptions, precision: Precision) -> None:
         """Set the layers up for the type that they will be held in, and for that in which they compute."""
-        layers, wide = narrow_layers(self.architecture), kept_wide(self.network, build)
+        layers, wide = low_precision_layers(self.architecture), kept_in_fp32(self.network, build)
         self.storage = DTYPES[build.storage(precision)]
-        self.narrow_layers = [*dict.fromkeys(m for name, m in layers.items() if not name.endswith(wide))]
+        self.low_precision_layers = [
+            *dict.fromkeys(m for name, m in layers.items() if not name.endswith(wide))
+        ]
         if self.storage != torch.float32 or precision != "fp32":
             accept_any_dtype(dict.fromkeys(layers.values()))
-        held = {parameter for layer in self.narrow_layers for parameter in layer.parameters()}
-        widen(tensor for tensor in (*self.parameters(), *self.buffers()) if tensor not in held)
+        held = {parameter for layer in self.low_precision_layers for parameter in layer.parameters()}
+        upcast(tensor for tensor in (*self.parameters(), *self.buffers()) if tensor not in held)
         if self._packed_pass:
             # Only encoders have kernels that gain by states in fp32.
             linear = [*self._linear_layers.values(), self.architecture.output_layer]
@@ -131,7 +133,7 @@ class Model(nn.Module, ABC):
         """Adam's steps have one size, and T5's embeddings are over a hundred times as large as others'."""
         if not table.is_meta:
             spread = float(table.detach()[:: 1 + len(table) // 1024].float().std())
-            self.rate_factors[parameter] = max(1, round(spread / _USUAL_SPREAD))
+            self.lr_factors[parameter] = max(1, round(spread / _USUAL_SPREAD))
 
     def parameters_of(self, modules: Iterable[nn.Module]) -> dict[str, nn.Parameter]:
         """Those of the backbone that lie in these modules."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Packable, Read, narrow
+from pet.models.architectures.base import Packable, Read, select_tokens
 from pet.models.attention import attend
 from pet.models.compiling import compiled
 from pet.models.layout import Layout
@@ -61,8 +61,8 @@ class PackedPass:
         if how.causal or how.window is not None:
             # What a query sees then depends on its place, which the kernels know only if every token asks.
             query, key, value = self._project(layer, hidden, terms, None)
-            context = narrow(attend(query, key, value, layout, layout, how), wanted)
+            context = select_tokens(attend(query, key, value, layout, layout, how), wanted)
         else:
             query, key, value = self._project(layer, hidden, terms, wanted)
             context = attend(query, key, value, outputs, layout, how)
-        return self._complete(layer, context, narrow(hidden, wanted))
+        return self._complete(layer, context, select_tokens(hidden, wanted))

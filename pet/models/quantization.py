@@ -15,8 +15,8 @@ from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
 from pet.config.schema import Quantization
-from pet.logs import quiet
 from pet.models.architectures import Architecture
+from pet.system.logs import quiet
 
 # Activations beyond this are multiplied in 16 bits (Dettmers et al. 2022, "LLM.int8()").
 _OUTLIER_THRESHOLD = 6.0
@@ -106,7 +106,7 @@ def is_quantized(tensor: Tensor) -> bool:
     return type(tensor).__module__.startswith("bitsandbytes")
 
 
-def values_in(parameter: Any) -> int:
+def parameters_in(parameter: Any) -> int:
     """A byte of a 4-bit weight holds two."""
     state = getattr(parameter, "quant_state", None)
     return math.prod(state.shape if state else parameter.shape)

@@ -18,19 +18,19 @@ from transformers.modeling_utils import load_state_dict
 from transformers.pytorch_utils import Conv1D
 
 from pet.models.architectures import Architecture
-from pet.models.build import Build
 from pet.models.linear import linear
+from pet.models.options import ModelOptions
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def narrow_layers(architecture: Architecture) -> dict[str, nn.Module]:
+def low_precision_layers(architecture: Architecture) -> dict[str, nn.Module]:
     """The backbone's layers that can be held in 16 bits, by each of their names."""
     modules = architecture.network.named_modules(remove_duplicate=False)
     return {name: m for name, m in modules if _can_be_narrow(m) and not architecture.is_head(f"{name}.")}
 
 
-def kept_wide(network: Any, build: Build) -> tuple[str, ...]:
+def kept_in_fp32(network: Any, build: ModelOptions) -> tuple[str, ...]:
     """The endings of the layers that transformers loads in fp32 whatever is asked, such as T5's `wo`."""
     return (*(network._keep_in_fp32_modules or ()),) if build.quantize or build.dtype == "fp16" else ()
 
@@ -91,17 +91,17 @@ def leave_to_autocast(layer: nn.Module) -> None:
         del vars(layer)["forward"]
 
 
-def widen(tensors: Iterable[Tensor]) -> None:
+def upcast(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         if tensor.is_floating_point() and tensor.itemsize == 2:
             tensor.data = tensor.data.float()
 
 
 @contextmanager
-def widened(tensors: Iterable[Tensor]) -> Iterator[None]:
+def upcasting(tensors: Iterable[Tensor]) -> Iterator[None]:
     """For weights that get a gradient for a while, and no update."""
     dtypes = {tensor: tensor.dtype for tensor in tensors}
-    widen(dtypes)
+    upcast(dtypes)
     yield
     for tensor, dtype in dtypes.items():
         tensor.data = tensor.data.to(dtype)

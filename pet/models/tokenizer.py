@@ -5,19 +5,19 @@ from typing import Any
 from tokenizers import Tokenizer, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from pet.models.build import BPE_TOKENS
-from pet.models.checkpoint import Checkpoint
+from pet.models.options import BPE_TOKENS
+from pet.models.pretrained import PretrainedSource
 
 
-def load_tokenizer(checkpoint: Checkpoint, bpe: str | None, pairs: bool) -> Any:
+def load_tokenizer(pretrained: PretrainedSource, bpe: str | None, pairs: bool) -> Any:
     if bpe:
         return PreTrainedTokenizerFast(
             tokenizer_object=Tokenizer.from_str(bpe),
             model_input_names=["input_ids", "attention_mask"],
             **BPE_TOKENS,
         )
-    checkpoint.require_tokenizer()
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.runs_code)
+    pretrained.require_tokenizer()
+    tokenizer = AutoTokenizer.from_pretrained(pretrained.folder, trust_remote_code=pretrained.runs_code)
     if pairs:
         _keep_pairs_apart(tokenizer)
     if tokenizer.pad_token is None and tokenizer.eos_token:

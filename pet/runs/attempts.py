@@ -12,13 +12,13 @@ from pathlib import Path
 from pet.config.schema import Config
 from pet.config.stored import read_literal, to_yaml
 from pet.errors import Diverged, PetError
-from pet.files import write_atomically, write_json
 from pet.runs.checkpoints import checkpoints_of
 from pet.runs.folder import ATTEMPT, CONFIG, HISTORY, INCOMING, LOG, REPEAT
 from pet.runs.locks import claimed
 from pet.runs.ownership import checkpoint_files, outputs_of, progress_of, remove
 from pet.runs.result import ENDED, RESULT, Result, failed, finished_result, read_result, write_result
 from pet.runs.tracking import track_failure
+from pet.system.files import write_atomically, write_json
 
 
 def place_of(folder: Path) -> Path:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pet.errors import PetError, UserError, first_line, is_disk_full
-from pet.files import file_fingerprint, fingerprint
-from pet.logs import log
 from pet.runs.folder import HISTORY
+from pet.system.files import file_fingerprint, fingerprint
+from pet.system.logs import log
 
 FORMAT = 1
 CHECKPOINTS = "checkpoints"

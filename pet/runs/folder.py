@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pet.config.schema import Config
-from pet.files import json_line, write_atomically
 from pet.runs.events import Event, history_line
+from pet.system.files import json_line, write_atomically
 
 CONFIG, HISTORY, LOG = "config.yaml", "history.jsonl", "run.log"
 ATTEMPT, LOCK = "attempt.json", ".lock"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pet.files import json_line, write_atomically
+from pet.system.files import json_line, write_atomically
 
 MOST_MISTAKES = 20
 _MOST_CHARACTERS = 1000

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from pet.files import write_json
+from pet.system.files import write_json
 
 FORMAT = 1
 TICKET = "slurm.json"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pet.errors import Diverged, PetError, UserError, describe, is_disk_full
-from pet.files import write_json
-from pet.logs import log
+from pet.system.files import write_json
+from pet.system.logs import log
 
 # The version of the whole run folder. The artifact has one of its own, because it can travel alone.
 FORMAT = 1

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pet.config.schema import Config, WandbConfig
 from pet.config.typed import as_plain
 from pet.errors import PetError, UserError, first_line
-from pet.logs import log
 from pet.runs.events import Event, history_line
+from pet.system.logs import log
 
 CONNECT_SECONDS = 15.0
 UPLOAD_SECONDS = 60.0

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
-from pet.markdown import code, table, text
+from pet.formatting.markdown import code, table, text
 from pet.shipping.opening import OpenedRun
 from pet.tasks import WritingTask
-from pet.terminal.settings import build_facts, method_options
+from pet.terminal.settings import method_options, option_facts
 
 _MERGED = """\
 from transformers import pipeline
@@ -70,7 +70,7 @@ _ABOVE_THRESHOLDS = (
 
 
 def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
-    manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.checkpoint
+    manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.pretrained
     task, build, writes = manifest.task, manifest.build, isinstance(run.tasks[0], WritingTask)
     tokens = build.added_tokens
     header: dict[str, Any] = {
@@ -87,7 +87,7 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
         "Method": " ".join([method.name, *method_options(method)]),
         "Longest row": f"{manifest.max_length} tokens",
     }
-    facts |= {"Model": "; ".join(changes)} if (changes := build_facts(build)) else {}
+    facts |= {"Model": "; ".join(changes)} if (changes := option_facts(build)) else {}
     facts |= {"Added tokens, which a text must spell just so": " ".join(tokens)} if tokens else {}
     facts |= {"Prompt": repr(task.prompt)} if task.prompt else {}
     if run.result:
@@ -111,7 +111,7 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
 
 def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
     task, shape = run.tasks[0], run.tasks[0].head_shape()
-    trust = ", trust_remote_code=True" * run.checkpoint.runs_code
+    trust = ", trust_remote_code=True" * run.pretrained.runs_code
     imports, storage = [auto_class], trust
     if not merged:
         build = run.artifact.manifest.build
@@ -138,8 +138,8 @@ def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
         folder=folder,
         imports=", ".join(imports),
         auto_class=auto_class,
-        backbone=run.checkpoint.name,
-        revision=run.checkpoint.revision,
+        backbone=run.pretrained.name,
+        revision=run.pretrained.revision,
         trust=trust,
         storage=storage,
         row=dict(zip(["text", "text_pair"], texts, strict=True)) if shape.pairs else texts[0],

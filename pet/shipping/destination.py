@@ -12,13 +12,13 @@ from typing import IO
 
 from pet.config.stored import read_literal
 from pet.config.task import column_names
-from pet.data.formats.workbook import sheet_titles
+from pet.data.sources.formats.workbook import sheet_titles
 from pet.data.spelling import quoted
 from pet.errors import UserError
-from pet.logs import log
 from pet.runs.folder import CONFIG
 from pet.runs.ownership import is_part_of_a_run
 from pet.shipping.opening import OpenedRun
+from pet.system.logs import log
 
 SHEET = "predictions"
 
@@ -35,7 +35,7 @@ def check_output(output: str | None, source: str, run: OpenedRun) -> None:
         "the rows to predict": _is_standard_input(path) if source == "-" else _has_rows(source, path),
         "the run's own data": any(_has_rows(str(place), path) for place in places),
         "a file of a run": is_part_of_a_run(path.resolve()),
-        "a file of the backbone": path.parent.resolve() == run.checkpoint.folder.resolve(),
+        "a file of the backbone": path.parent.resolve() == run.pretrained.folder.resolve(),
     }
     for what in filter(losses.get, losses):
         raise UserError(f"--output {path} would overwrite {what}. Name another file.")

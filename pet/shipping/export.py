@@ -11,18 +11,18 @@ from uuid import uuid4
 import torch
 
 from pet.artifacts import peft_folder
-from pet.artifacts.earlier import task_identity
+from pet.artifacts.saved_weights import task_identity
 from pet.errors import UserError, first_line
-from pet.files import write_atomically, write_json
 from pet.models.loading import silent_transformers
 from pet.models.writers import Writer
 from pet.shipping.card import model_card
-from pet.shipping.forms import other_way
+from pet.shipping.exportable import other_way
 from pet.shipping.opening import OpenedRun
 from pet.shipping.plain import check_rows, plain_logits
 from pet.shipping.trained import TrainedModel
+from pet.system.files import write_atomically, write_json
+from pet.system.tensors import share_like_folder, write_tensors
 from pet.tasks import WritingTask
-from pet.tensors import share_like_folder, write_tensors
 
 _TOLERANCE = 1e-3
 _PEFT_TASKS = {"causal": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", None: "SEQ_CLS"}
@@ -32,7 +32,7 @@ _PEFT_TASKS = {"causal": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", None: "SEQ_CLS"
 def export(run: OpenedRun, folder: Path, merge: bool) -> float:
     """Write `folder` if the plain library reproduces pet's logits. Returns the largest difference."""
     trained = TrainedModel(run, device="cpu", exact=True)
-    task, model, blueprint = run.tasks[0], trained.model, trained.blueprint
+    task, model, loader = run.tasks[0], trained.model, trained.loader
     rows = check_rows(run)
 
     library = "transformers" if merge else "peft"
@@ -49,7 +49,7 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             (_write_merged if merge else _write_adapter)(trained, draft)
             _write_tokenizer(trained, draft)
             del trained, model
-            theirs = plain_logits(run, blueprint, draft, merge, rows)
+            theirs = plain_logits(run, loader, draft, merge, rows)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # Whatever the library raises here, it would raise for the user.
@@ -61,7 +61,7 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             raise UserError(
                 f"In plain {library}, this model's logits differ from pet's by {difference:.2g}. {refusal}"
             )
-        card = model_card(run, blueprint.auto_class.__name__, merge, str(folder))
+        card = model_card(run, loader.auto_class.__name__, merge, str(folder))
         write_atomically(draft / "README.md", card)
     return difference
 
@@ -83,8 +83,8 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
     config: Any = adapter.config
     config.task_type, config.inference_mode = _PEFT_TASKS[writing.form if writing else None], True
     config.base_model_name_or_path, config.revision = (
-        trained.run.checkpoint.name,
-        trained.run.checkpoint.revision,
+        trained.run.pretrained.name,
+        trained.run.pretrained.revision,
     )
     whole = model.head_parameters()
     if model.added_rows:
@@ -111,7 +111,7 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
 
 def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
     """With the run's length, so that `truncation=True` cuts where pet does."""
-    tokenizer = deepcopy(trained.blueprint.tokenizer)
+    tokenizer = deepcopy(trained.loader.tokenizer)
     tokenizer.model_max_length = trained.model.max_length
     tokenizer.save_pretrained(folder)
 

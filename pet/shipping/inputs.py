@@ -17,17 +17,18 @@ from pet.config.task import TaskConfig, column_names
 from pet.data.cells import Columns
 from pet.data.copies import copy_key
 from pet.data.dataset import Dataset
-from pet.data.finding import folder_tables
-from pet.data.formats import FORMATS, Dialect, open_table, parallel
-from pet.data.formats.json_text import is_row, line_records
-from pet.data.formats.text import LONGEST_LINE, decoded
 from pet.data.rows import Row, Tally, new_row
-from pet.data.source import Record, Table
+from pet.data.sources.finding import folder_tables
+from pet.data.sources.formats import FORMATS, Dialect, open_table, parallel
+from pet.data.sources.formats.json_text import is_row, line_records
+from pet.data.sources.formats.text import LONGEST_LINE, decoded
+from pet.data.sources.tables import Record, Table
 from pet.data.spelling import is_chat, quoted
 from pet.errors import UserError, first_line
-from pet.logs import log
 from pet.shipping.opening import OpenedRun
-from pet.tasks import Task, read_material
+from pet.system.logs import log
+from pet.tasks import Task
+from pet.tasks.task_data import read_task_data
 
 
 def python_table(rows: Iterable[Any]) -> Table:
@@ -142,7 +143,7 @@ def unseen(rows: Iterable[Row], run: OpenedRun) -> Iterator[Row]:
 
 def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
     """The splits that the run had. A run stores few of their texts, so they are read from their source."""
-    cure = "Give the task's data folder with --data-dir, or a file of labelled rows."
+    hint = "Give the task's data folder with --data-dir, or a file of labelled rows."
     if run.result is None:
         raise UserError(
             f"{run.path} has no result.json to say which rows it had. Give a file of labelled rows."
@@ -158,15 +159,15 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
     # Whatever is skipped, the fingerprints tell whether the rows are the same.
     data = DataConfig(data_dir, None, **sizes, drop=spec.get("drop", 0), skip_invalid=True)
     try:
-        material = read_material(task, data)
+        task_data = read_task_data(task, data)
     except UserError as error:
         reason = first_line(error).partition(". ")[0]
-        raise UserError(f"The run's rows can't be read. {reason}. {cure}") from error
+        raise UserError(f"The run's rows can't be read. {reason}. {hint}") from error
     if len(seen := run.artifact.seen("earlier")):
-        material = material.without_seen(seen, data)
-    _, dataset = material.of_run(data, run.result["seed"])
-    if changed := [name for name, value in material.fingerprints.items() if spec["rows"].get(name) != value]:
-        raise UserError(f"The {changed[0]} rows in {dataset.source} are not those that the run had. {cure}")
+        task_data = task_data.without_seen(seen, data)
+    _, dataset = task_data.of_run(data, run.result["seed"])
+    if changed := [name for name, value in task_data.fingerprints.items() if spec["rows"].get(name) != value]:
+        raise UserError(f"The {changed[0]} rows in {dataset.source} are not those that the run had. {hint}")
     return dataset
 
 

@@ -9,9 +9,9 @@ from pet.config.sources import source_fingerprints
 from pet.config.task import TaskConfig
 from pet.config.typed import as_plain, build, import_from
 from pet.errors import UserError
-from pet.logs import log
-from pet.models.checkpoint import Checkpoint, cached_checkpoint, find_checkpoint
+from pet.models.pretrained import PretrainedSource, cached_pretrained, find_pretrained
 from pet.runs.result import Result, finished_result
+from pet.system.logs import log
 from pet.tasks import Tasks, WritingTask
 
 
@@ -21,7 +21,7 @@ class OpenedRun:
     artifact: Artifact
     result: Result | None  # None for an artifact without its run.
     tasks: Tasks
-    checkpoint: Checkpoint
+    pretrained: PretrainedSource
 
     def check_embeds(self, part: int) -> None:
         if self.tasks[part].head_shape().choices:
@@ -70,24 +70,24 @@ def open_run(
             f"The source of {', '.join(artifact.manifest.sources)} has changed since this run was trained."
         )
     # What a run's own files say of trust counts for nothing.
-    checkpoint = replace(_backbone(artifact, model), runs_code=trust_remote_code)
-    return OpenedRun(path, artifact, result, tasks, checkpoint)
+    pretrained = replace(_backbone(artifact, model), runs_code=trust_remote_code)
+    return OpenedRun(path, artifact, result, tasks, pretrained)
 
 
-def _backbone(artifact: Artifact, model: str | Path | None) -> Checkpoint:
+def _backbone(artifact: Artifact, model: str | Path | None) -> PretrainedSource:
     backbone, weights = artifact.manifest.backbone, artifact.manifest.build.pretrained
-    cure = "Give the folder or the hub name of that backbone with --model (model= in Python)."
+    hint = "Give the folder or the hub name of that backbone with --model (model= in Python)."
     if model is None and backbone.revision:
         # The cache may hold the same files under a later commit, and then the hub need not be asked.
         with suppress(UserError):
-            if (cached := cached_checkpoint(backbone.name, weights)) and not backbone.difference(cached):
+            if (cached := cached_pretrained(backbone.name, weights)) and not backbone.difference(cached):
                 return cached
     try:
         name, revision = (str(model), None) if model else (backbone.name, backbone.revision)
-        checkpoint = find_checkpoint(name, revision, weights)
+        pretrained = find_pretrained(name, revision, weights)
     except UserError as error:
         reason = str(error).rpartition(". ")[0]
-        raise UserError(f"{artifact.folder} needs its backbone, {backbone.name}. {reason}. {cure}") from error
-    if difference := backbone.difference(checkpoint):
-        raise UserError(f"{artifact.folder} {difference}. {cure}")
-    return checkpoint
+        raise UserError(f"{artifact.folder} needs its backbone, {backbone.name}. {reason}. {hint}") from error
+    if difference := backbone.difference(pretrained):
+        raise UserError(f"{artifact.folder} {difference}. {hint}")
+    return pretrained

@@ -12,9 +12,9 @@ from typing import IO, Any
 
 from pet.data.spelling import column_key, is_blank
 from pet.errors import UserError
-from pet.files import json_line
+from pet.formatting.spreadsheets import inert
 from pet.shipping.destination import SHEET, drafted
-from pet.spreadsheets import inert
+from pet.system.files import json_line
 
 Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
 """Takes a row as the user gave it, and its prediction."""

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForMultipleChoice, AutoTokenizer
 
 from pet.data.batches import Examples
 from pet.data.rows import Row
-from pet.models.loading import Blueprint
+from pet.models.loading import ModelLoader
 from pet.models.quantization import in_full_precision
 from pet.models.writers.encoder_decoder import decoder_inputs
 from pet.shipping.opening import OpenedRun
@@ -38,20 +38,20 @@ def check_rows(run: OpenedRun) -> list[Row]:
     return rows
 
 
-def plain_logits(run: OpenedRun, blueprint: Blueprint, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
-    trust = {"trust_remote_code": run.checkpoint.runs_code}
+def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
+    trust = {"trust_remote_code": run.pretrained.runs_code}
     tokenizer, task = AutoTokenizer.from_pretrained(folder, **trust), run.tasks[0]
     if merge:
-        model = blueprint.auto_class.from_pretrained(folder, **trust)
+        model = loader.auto_class.from_pretrained(folder, **trust)
     else:
         from peft import PeftModel
 
         config = AutoConfig.from_pretrained(folder, **trust)
-        backbone = blueprint.auto_class.from_pretrained(
-            run.checkpoint.folder,
+        backbone = loader.auto_class.from_pretrained(
+            run.pretrained.folder,
             config=config,
             ignore_mismatched_sizes=True,
-            **blueprint.storage_options(),
+            **loader.storage_options(),
             **trust,
         )
         model = PeftModel.from_pretrained(in_full_precision(backbone), folder)
@@ -62,7 +62,7 @@ def plain_logits(run: OpenedRun, blueprint: Blueprint, folder: Path, merge: bool
     for row in rows:
         for pair in row.choices or [row.text_pair]:
             inputs = tokenizer(row.text, pair, truncation=True, return_tensors="pt")
-            if blueprint.auto_class is AutoModelForMultipleChoice:
+            if loader.auto_class is AutoModelForMultipleChoice:
                 inputs = {name: tensor[None] for name, tensor in inputs.items()}
             logits.append(model.eval()(**inputs).logits)
     return torch.cat(logits).reshape(len(rows), -1)

@@ -11,23 +11,23 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from pet import metrics
-from pet.artifacts.earlier import EarlierRun, restore
+from pet.artifacts.saved_weights import RunWeights, restore
 from pet.data.batches import Batch, Examples, chunks
 from pet.data.rows import Row
-from pet.data.source import Record
+from pet.data.sources.tables import Record
 from pet.errors import UserError
 from pet.hardware.allocator import reusing_memory
 from pet.hardware.devices import without_cudnn_attention
 from pet.hardware.gpus import cuda_name, find_device, has_bf16
 from pet.hardware.placement import Placement
-from pet.hardware.team import ALONE
-from pet.logs import log, quiet
-from pet.models.loading import Blueprint
+from pet.hardware.process_group import SINGLE_PROCESS
+from pet.models.loading import ModelLoader
 from pet.models.storage import DTYPES
 from pet.models.writers import EncoderDecoder
 from pet.shipping.inputs import new_rows, python_table, unseen
 from pet.shipping.opening import OpenedRun
 from pet.shipping.vectors import checked_vectors
+from pet.system.logs import log, quiet
 from pet.training.evaluation import WINDOW, for_each_row, prediction_rows
 from pet.training.micro_batches import MicroBatches
 
@@ -58,16 +58,16 @@ class TrainedModel:
         if kind == "cuda" and precision == "bf16" and not has_bf16(torch.cuda.current_device()):
             precision = "fp16"
         self._dtype = DTYPES[precision]
-        self._limits = MicroBatches(before.batch_size, False, gpu, ALONE, before.max_tokens)
+        self._limits = MicroBatches(before.batch_size, False, gpu, SINGLE_PROCESS, before.max_tokens)
         # The caller's random numbers are not ours to reseed.
         with torch.random.fork_rng(None if kind == "cuda" else []), quiet("transformers"):
             build, shapes, bpe = manifest.build, run.tasks.head_shapes, run.artifact.bpe()
-            self.blueprint = Blueprint(
-                run.checkpoint, shapes, manifest.max_length, build, bpe, None, precision
+            self.loader = ModelLoader(
+                run.pretrained, shapes, manifest.max_length, build, bpe, None, precision
             )
-            rewritten, merges = self.method.rewrites_weights, EarlierRun(run.artifact).has_merged
+            rewritten, merges = self.method.rewrites_weights, RunWeights(run.artifact).has_merged
             as_stored = not exact and build.loads_as_stored(precision, False, rewritten, merges)
-            self.model = self.blueprint.load(manifest.seed, True, None, self._device, exact, as_stored)
+            self.model = self.loader.load(manifest.seed, True, None, self._device, exact, as_stored)
             restore(run.artifact, self.model, self.method)
         Placement(self.model, self.method.parameters(self.model).values(), self._device).move_model()
         self.model.eval().requires_grad_(False)
@@ -148,7 +148,7 @@ class TrainedModel:
         return np.array(found, np.float32).reshape(-1, len(gap))
 
     def encode(self, rows: Sequence[Row], part: int = 0) -> Examples:
-        tokens = self.run.tasks[part].encode(self.blueprint.tokenizer, rows, self.model.max_length)
+        tokens = self.run.tasks[part].encode(self.loader.tokenizer, rows, self.model.max_length)
         return Examples(rows, tokens, part)
 
     @contextmanager

@@ -10,15 +10,15 @@ from pet.errors import UserError, first_line
 
 
 def read_vectors(file: str) -> NDArray[Any]:
-    cure = "Give a .npy file such as `pet embed` writes."
+    hint = "Give a .npy file such as `pet embed` writes."
     try:
         with (path := Path(file).expanduser()).open("rb") as opened:
             np.lib.format.read_magic(opened)
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except OSError as error:
-        raise UserError(f"Can't read {file}: {error.strerror}. {cure}") from error
+        raise UserError(f"Can't read {file}: {error.strerror}. {hint}") from error
     except ValueError as error:
-        raise UserError(f"{file} holds no array of numbers ({first_line(error)[:60]}). {cure}") from error
+        raise UserError(f"{file} holds no array of numbers ({first_line(error)[:60]}). {hint}") from error
 
 
 def checked_vectors(vectors: ArrayLike, width: int) -> NDArray[Any]:

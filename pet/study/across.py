@@ -8,9 +8,9 @@ from statistics import correlation, fmean
 
 import numpy as np
 
-from pet.study.contest import Contest
-from pet.study.entry import Entry
 from pet.study.intervals import Difference, Level, over_tasks
+from pet.study.result_row import ResultRow
+from pet.study.results_table import ResultsTable
 
 # A rank correlation over fewer rows is mostly noise.
 _FEWEST_TO_CORRELATE = 5
@@ -23,7 +23,7 @@ class Standing:
     test_rank: float
     validation_mean: float | None  # None where the tasks' metrics have different scales, as is the next.
     test_mean: float | None
-    entries: list[Entry]  # One for each task.
+    entries: list[ResultRow]  # One for each task.
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,12 @@ class Standings:
     model: str
     tasks: list[str]
     rows: list[Standing]  # From the best on validation down.
-    leads: dict[str, Difference]  # Of the first row over each other, in the mean over tasks, if there is one.
+    is_main: dict[
+        str, Difference
+    ]  # Of the first row over each other, in the mean over tasks, if there is one.
 
 
-def standings_of(contests: Sequence[Contest]) -> Standings | None:
+def standings_of(contests: Sequence[ResultsTable]) -> Standings | None:
     """For one model's tables: over the tasks that have all of its methods, and the rows that those share."""
     methods = {entry.method for contest in contests for entry in contest.entries}
     complete = [contest for contest in contests if {entry.method for entry in contest.entries} == methods]
@@ -67,14 +69,14 @@ def standings_of(contests: Sequence[Contest]) -> Standings | None:
 
     first, *rivals = standings = sorted(standings, key=strength, reverse=True)
     level = Level.of_folds(len(names)) if any(c.nested for c in whole) else Level.of_choice(len(names))
-    leads = {}
+    is_main = {}
     for rival in rivals if is_averaged else []:
         pairs = zip(whole, first.entries, rival.entries, strict=True)
-        leads[rival.label] = over_tasks([c.evidence.difference(a, b, level) for c, a, b in pairs], level)
-    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings, leads)
+        is_main[rival.label] = over_tasks([c.evidence.difference(a, b, level) for c, a, b in pairs], level)
+    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings, is_main)
 
 
-def size_series(contest: Contest) -> dict[str, list[Entry]]:
+def size_series(contest: ResultsTable) -> dict[str, list[ResultRow]]:
     """The methods that ran at several sizes and in one setting otherwise, each from its smallest up."""
     series = defaultdict(list)
     for entry in sorted(contest.entries, key=lambda entry: entry.trainable):
@@ -89,7 +91,7 @@ def size_series(contest: Contest) -> dict[str, list[Entry]]:
     return {name: row for name, row in series.items() if 1 < len({e.trainable for e in row}) == len(row)}
 
 
-def thinned(contest: Contest) -> list[tuple[Entry, Entry | None]]:
+def thinned(contest: ResultsTable) -> list[tuple[ResultRow, ResultRow | None]]:
     """The rows under `data.drop`, each with its like on the whole training set."""
     by_label = {entry.label: entry for entry in contest.entries}
     return [
@@ -101,7 +103,7 @@ def thinned(contest: Contest) -> list[tuple[Entry, Entry | None]]:
     ]
 
 
-def spread_against_score(contest: Contest) -> tuple[float, int] | None:
+def spread_against_score(contest: ResultsTable) -> tuple[float, int] | None:
     """Spearman's correlation between being stable and scoring well, and the number of rows behind it."""
     points = [(-e.test.sd, contest.sign * e.test.mean) for e in contest.entries if e.test.sd is not None]
     ranks = [_ranks(column) for column in zip(*points, strict=True)]

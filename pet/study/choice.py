@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from pet.metrics import merit
-from pet.study.records import Record, Repeat
+from pet.study.records import Repeat, RunRecord
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 EXTENSIONS = 2
 
 
-def choose(candidates: Mapping[T, Iterable[Record]]) -> T | None:
+def choose(candidates: Mapping[T, Iterable[RunRecord]]) -> T | None:
     """The best by mean validation score, on the seeds and folds that all have. None if none has finished.
 
     A run that diverged loses, and one that failed otherwise says nothing. Ties go to the lower loss, and

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from pet.errors import UserError, did_you_mean
 from pet.study.across import Standings, standings_of
-from pet.study.cautions import cautions
-from pet.study.contest import Contest
-from pet.study.entry import Entry, by_rate
-from pet.study.records import Record, read_records
+from pet.study.records import RunRecord, read_records
+from pet.study.result_row import ResultRow, by_rate
+from pet.study.results_table import ResultsTable
 from pet.study.settings import Setting, as_asked, labels, model_key, row_key, table_key
 from pet.study.verdict import Verdict, overall_verdict, verdict_of
+from pet.study.warnings import cautions
 
 T = TypeVar("T")
 
@@ -26,12 +26,12 @@ class Comparison:
     folder: Path
     baseline: str | None
     margin: float
-    contests: list[Contest]  # One for each task and model on which a run has finished.
+    contests: list[ResultsTable]  # One for each task and model on which a run has finished.
     verdicts: list[Verdict]  # One for each contest.
     standings: list[Standings]  # One for each model that has several tasks.
     overall: list[Verdict]  # One for each of those, over its tasks.
     warnings: list[str]
-    labels: dict[Record, str]  # Every run, with the label of its row.
+    labels: dict[RunRecord, str]  # Every run, with the label of its row.
     skipped: dict[Path, str]  # Folders that could not be used, with the reason.
 
     @property
@@ -39,7 +39,7 @@ class Comparison:
         return self.folder.resolve().name
 
     @property
-    def failures(self) -> list[Record]:
+    def failures(self) -> list[RunRecord]:
         return [run for run in self.labels if run.result.failed]
 
     def __repr__(self) -> str:
@@ -90,7 +90,7 @@ def compare(
     )
 
 
-def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list[Record]:
+def without_repeats(records: Sequence[RunRecord], skipped: dict[Path, str]) -> list[RunRecord]:
     """The same run in two studies is one observation. The others are added to `skipped`."""
     kept = []
     for same in _grouped(records, lambda run: (row_key(run.result), run.result.lr, run.result.repeat)):
@@ -102,7 +102,7 @@ def without_repeats(records: Sequence[Record], skipped: dict[Path, str]) -> list
     return kept
 
 
-def _contests(records: Sequence[Record], margin: float) -> list[Contest]:
+def _contests(records: Sequence[RunRecord], margin: float) -> list[ResultsTable]:
     in_order = sorted(records, key=lambda run: (run.result.task, run.result.model, table_key(run.result)))
     tables = _grouped(in_order, lambda run: table_key(run.result))
     rows = [_grouped(table, lambda run: row_key(run.result)) for table in tables]
@@ -114,14 +114,16 @@ def _contests(records: Sequence[Record], margin: float) -> list[Contest]:
 
     contests = []
     for title, table, its_settings, model in zip(_titles(tables), rows, settings, models, strict=True):
-        entries = [*map(Entry, labels(its_settings, by_model[model]), table)]
+        entries = [*map(ResultRow, labels(its_settings, by_model[model]), table)]
         failed = [entry for entry in entries if not entry.runs and entry.failures]
         tuning = [entry for entry in entries if not entry.runs and not entry.failures]
-        contests.append(Contest(title, [entry for entry in entries if entry.runs], failed, tuning, margin))
+        contests.append(
+            ResultsTable(title, [entry for entry in entries if entry.runs], failed, tuning, margin)
+        )
     return contests
 
 
-def _titles(tables: Sequence[Sequence[Record]]) -> list[str]:
+def _titles(tables: Sequence[Sequence[RunRecord]]) -> list[str]:
     """Where a task and a model have several tables, each title says what sets it apart."""
     results = [max(table, key=lambda run: run.result.finished).result for table in tables]
     titles = [

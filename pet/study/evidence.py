@@ -9,10 +9,10 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from pet.metrics import scale_of
-from pet.study.entry import Entry, samples_of
 from pet.study.intervals import VAGUE, Difference, Level, over_folds
 from pet.study.panel import Panel, Sample, by_group
-from pet.study.records import Record, Stored
+from pet.study.records import RunRecord, Stored
+from pet.study.result_row import ResultRow, samples_of
 
 T = TypeVar("T")
 
@@ -21,14 +21,14 @@ T = TypeVar("T")
 class Evidence:
     """What the test rows of one table show."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[ResultRow]
     margin: float
 
     @cached_property
-    def _panel(self) -> Panel[Entry]:
+    def _panel(self) -> Panel[ResultRow]:
         return panel_of({entry: [*entry.runs.values()] for entry in self.entries}, "test", self.margin)
 
-    def difference(self, first: Entry, second: Entry, level: Level) -> Difference:
+    def difference(self, first: ResultRow, second: ResultRow, level: Level) -> Difference:
         """On the seeds and folds that both have."""
         result, shared = first.result, sorted(first.runs.keys() & second.runs.keys())
         gaps = {key: _merit(first.runs[key].result) - _merit(second.runs[key].result) for key in shared}
@@ -44,7 +44,7 @@ class Evidence:
             return self._panel.difference(first, second, level)
         return Difference(float(np.mean([*gaps.values()])), len(shared), self.margin)
 
-    def interval(self, entry: Entry) -> tuple[float, float] | None:
+    def interval(self, entry: ResultRow) -> tuple[float, float] | None:
         """Of a row's own test score, with the same noise that its differences count."""
         result, scale = entry.result, scale_of(entry.result.metric)
         if result.folds:
@@ -62,7 +62,7 @@ class Evidence:
 
 
 def panel_of(
-    runs: Mapping[T, Sequence[Record]], split: Literal["validation", "test"], margin: float
+    runs: Mapping[T, Sequence[RunRecord]], split: Literal["validation", "test"], margin: float
 ) -> Panel[T]:
     """Of those that have two seeds or more, with predictions for the same rows."""
     scored = {name: [run.on(split) for run in own] for name, own in runs.items()}

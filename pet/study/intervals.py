@@ -123,9 +123,9 @@ class Difference:
         return replace(self, mean=-self.mean)
 
 
-def regret_of(leads: Iterable[Difference]) -> float | None:
+def regret_of(is_main: Iterable[Difference]) -> float | None:
     """The most that a method could lose to any rival, from its leads over them. None if one is unjudged."""
-    intervals = [lead.interval for lead in leads]
+    intervals = [lead.interval for lead in is_main]
     return None if None in intervals else max([0.0, *(-interval[0] for interval in intervals if interval)])
 
 

@@ -192,7 +192,7 @@ class Scored:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class RunRecord:
     folder: Path
     result: Stored
     test: Scored = Scored()
@@ -236,7 +236,7 @@ class Record:
         ]
 
 
-def read_records(root: Path) -> tuple[list[Record], dict[Path, str]]:
+def read_records(root: Path) -> tuple[list[RunRecord], dict[Path, str]]:
     """The runs, and for each folder that was skipped the reason."""
     records, skipped = [], {}
     for folder in run_folders(root, _is_run):
@@ -251,7 +251,7 @@ def _is_run(files: set[str]) -> bool:
     return RESULT in files or {CONFIG, LOG} <= files or HISTORY in files
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> RunRecord:
     if (values := read_result(folder)) is None:
         raise UserError("It is unfinished: still running, or interrupted. The command that began it ends it.")
     try:
@@ -263,7 +263,7 @@ def read_record(folder: Path) -> Record:
         if not (result.finished or result.failed or result.is_trial):
             raise ValueError("it has stopped, and is no tuning trial")
         if not result.finished:
-            return Record(folder, result)
+            return RunRecord(folder, result)
         for split in ("validation", "test"):
             merit(result.metrics[split], result.metric)
             if scale_of(result.metric).relative and result.metrics[split][result.metric] <= 0:
@@ -272,7 +272,7 @@ def read_record(folder: Path) -> Record:
             raise ValueError("its sizes are no counts")
     except FAULTS as error:
         raise _damaged(RESULT, error) from error
-    return Record(folder, result, _scored(folder, result, "test"))
+    return RunRecord(folder, result, _scored(folder, result, "test"))
 
 
 def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pet.files import fingerprint
 from pet.study.records import Stored
+from pet.system.files import fingerprint
 
 Setting = dict[str, Any]
 """A run's spec with dotted keys, without its seed, its fold, its rate and a trial's cut."""

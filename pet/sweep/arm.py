@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pet.study.records import Repeat
 from pet.sweep.jobs import Job
-from pet.sweep.tuning import Search, Standing
+from pet.sweep.tuning import Search, TrialScore
 
 Place = tuple[float, Repeat]
 """The learning rate, seed and fold that tell the jobs of an arm apart."""
@@ -17,7 +17,7 @@ class Arm:
     jobs: dict[Place, Job] = field(default_factory=dict)  # Those that have been checked.
     wanted: list[Place] = field(default_factory=list)  # As far as is known.
     searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, one for each fold.
-    standings: dict[Place, Standing] = field(default_factory=dict)  # Of the trials that have ended.
+    trial_scores: dict[Place, TrialScore] = field(default_factory=dict)  # Of the trials that have ended.
     waiting: int = 0  # The number of jobs that wait for the searches of their table.
 
     @property

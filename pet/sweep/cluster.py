@@ -21,11 +21,11 @@ from pet.errors import PetError, UserError, first_line
 from pet.runs.attempts import record_failure
 from pet.runs.locks import Busy
 from pet.runs.queue import TICKET, Queue, Ticket, read_ticket, write_ticket
-from pet.signals import Interrupted, interruptible
 from pet.study.comparison import compare
-from pet.study.forms import write_report
+from pet.study.renderers import write_report
 from pet.sweep.jobs import Job
 from pet.sweep.runner import Watcher, error_of
+from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import err
 
 _LARGEST_ARRAY = 1000  # Slurm's default.

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from pet.data.dataset import role_of
 from pet.errors import PetError
+from pet.formatting.wording import counted, duration
 from pet.runs.folder import read_history
 from pet.runs.locks import Busy
 from pet.runs.result import Result, read_result
@@ -18,7 +19,6 @@ from pet.sweep.schedule import Schedule
 from pet.terminal.console import err, out, table
 from pet.terminal.rows import show_classes
 from pet.terminal.settings import FIT_NOTES
-from pet.wording import counted, duration
 
 
 def show_plan(console: Console, schedule: Schedule) -> None:

@@ -8,14 +8,14 @@ from pathlib import Path
 from pet.config.schema import TRIAL_SEEDS
 from pet.config.typed import as_plain
 from pet.errors import PetError
-from pet.files import fingerprint
 from pet.hardware.devices import Hardware, assume_hardware
-from pet.logs import job_log, log, quiet
-from pet.plan import Memo, Plan, plan_job
-from pet.processes import Crashed, isolated
+from pet.job.plan import Memo, Plan, plan_job
 from pet.runs.result import Result, read_result
 from pet.study.records import Stored
 from pet.sweep.requests import Request, blaming
+from pet.system.files import fingerprint
+from pet.system.logs import job_log, log, quiet
+from pet.system.processes import Crashed, isolated
 from pet.terminal.console import MessageHandler
 
 
@@ -59,7 +59,7 @@ def checked(requests: Sequence[Request]) -> list[Job]:
 
 
 def _check(requests: Sequence[Request]) -> list[Job]:
-    from pet.preparation import Preparation
+    from pet.job.preparation import Preparation
 
     jobs, memo = [], Memo()
     prepared: dict[str, Result] = {}
@@ -87,8 +87,8 @@ def _check(requests: Sequence[Request]) -> list[Job]:
 
 
 def _job(request: Request, plan: Plan, planned: Result) -> Job:
-    config, checkpoint, earlier = request.config, plan.checkpoint, read_result(plan.folder)
+    config, pretrained, earlier = request.config, plan.pretrained, read_result(plan.folder)
     stands = {} if config.force else earlier or {}
     finished = stands.get("status") == "finished" and not plan.lacks_outputs(stands)
-    sources = f"{checkpoint.name}: {checkpoint.folder}", f"{config.task.name}: {plan.dataset.source}"
+    sources = f"{pretrained.name}: {pretrained.folder}", f"{config.task.name}: {plan.dataset.source}"
     return Job(request, plan.folder, planned, plan.hardware, sources, earlier, finished)

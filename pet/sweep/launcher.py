@@ -15,9 +15,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from pet.errors import PetError
-from pet.processes import Children, Crashed, isolated, own_cores
 from pet.sweep.jobs import Job
 from pet.sweep.runner import Watcher, error_of
+from pet.system.processes import Children, Crashed, isolated, own_cores
 from pet.terminal.console import JOB_NAME
 
 

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from pet.errors import Diverged, PetError, UserError
-from pet.launch import CHANGED
+from pet.job.launch import CHANGED
 from pet.runs.locks import is_claimed
 from pet.runs.queue import Queue
 from pet.runs.result import finished_result, read_result
 from pet.study.comparison import without_repeats
-from pet.study.entry import Entry
-from pet.study.records import Record, Repeat, read_records
+from pet.study.records import Repeat, RunRecord, read_records
+from pet.study.result_row import ResultRow
 from pet.study.settings import row_key, table_key
 from pet.sweep.arm import Arm, Place
 from pet.sweep.jobs import Job, checked
 from pet.sweep.seeds import further_seeds
-from pet.sweep.tuning import Standing, Trial, search, standing_of
+from pet.sweep.tuning import Trial, TrialScore, search, trial_score_of
 
 
 class Schedule:
@@ -122,7 +122,7 @@ class Schedule:
                     raise UserError(CHANGED)
                 arm.jobs[at] = job
 
-    def _runs(self) -> dict[Arm, list[Record]]:
+    def _runs(self) -> dict[Arm, list[RunRecord]]:
         """All that the study has of each arm's setting, so that the sweep sees what the report will."""
         by_row = defaultdict(list)
         for study in {arm.first.folder.parent for arm in self.arms}:
@@ -130,7 +130,7 @@ class Schedule:
                 by_row[study, row_key(run.result)].append(run)
         return {arm: by_row[arm.first.folder.parent, row_key(arm.first.outline)] for arm in self.arms}
 
-    def _plan(self, table: Sequence[Arm], runs: Mapping[Arm, list[Record]]) -> None:
+    def _plan(self, table: Sequence[Arm], runs: Mapping[Arm, list[RunRecord]]) -> None:
         """The searches of a table come first, then the given seeds, and then any further ones."""
         for arm in table:
             self._search(arm)
@@ -141,7 +141,7 @@ class Schedule:
         config = table[0].first.request.config
         has_ended = not is_searching and all(self._ended(arm, at) for arm in table for at in arm.given)
         if has_ended and config.max_seeds and not config.data.folds:
-            entries = {arm: Entry(arm.name, runs[arm]) for arm in table}
+            entries = {arm: ResultRow(arm.name, runs[arm]) for arm in table}
             rates = {arm: entry.lr for arm, entry in entries.items() if entry.lr is not None}
             further = further_seeds(
                 {arm: {repeat.seed: run for repeat, run in entries[arm].runs.items()} for arm in rates},
@@ -157,16 +157,16 @@ class Schedule:
         """Each fold has a search of its own, which sees none of its test rows."""
         arm.wanted = []
         for fold in dict.fromkeys(repeat.fold for _, repeat in arm.asked) if arm.tune else []:
-            found = search(arm.first.outline.lr, arm.tune or 0, partial(self._standing, arm, fold))
+            found = search(arm.first.outline.lr, arm.tune or 0, partial(self._trial_score, arm, fold))
             arm.searches[fold] = found
             arm.wanted += [(each.lr, Repeat(each.seed, fold)) for each in found.trials]
 
-    def _standing(self, arm: Arm, fold: int | None, trial: Trial) -> Standing | None:
+    def _trial_score(self, arm: Arm, fold: int | None, trial: Trial) -> TrialScore | None:
         """None until the trial has ended."""
         at = trial.lr, Repeat(trial.seed, fold)
-        if at not in arm.standings and self._ended(arm, at):
-            arm.standings[at] = standing_of(arm.jobs[at].folder)
-        return arm.standings.get(at)
+        if at not in arm.trial_scores and self._ended(arm, at):
+            arm.trial_scores[at] = trial_score_of(arm.jobs[at].folder)
+        return arm.trial_scores.get(at)
 
     def _ended(self, arm: Arm, at: Place) -> bool:
         return at in arm.jobs and self.has_ended(arm.jobs[at])

@@ -6,13 +6,13 @@ from typing import TypeVar
 from pet.study.choice import choose
 from pet.study.evidence import panel_of
 from pet.study.panel import contenders
-from pet.study.records import Record
+from pet.study.records import RunRecord
 
 T = TypeVar("T")
 
 
 def further_seeds(
-    runs: Mapping[T, Mapping[int, Record]],
+    runs: Mapping[T, Mapping[int, RunRecord]],
     given: Sequence[int],
     most: int,
     margin: float,
@@ -36,7 +36,7 @@ def further_seeds(
     return further
 
 
-def _still_close(runs: Mapping[T, Sequence[Record]], active: list[T], margin: float) -> list[T]:
+def _still_close(runs: Mapping[T, Sequence[RunRecord]], active: list[T], margin: float) -> list[T]:
     if len(active) < 2:
         return []
     if len(runs[active[0]]) < 2:

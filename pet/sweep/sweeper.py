@@ -14,17 +14,14 @@ from omegaconf import DictConfig
 
 from pet.config.schema import Config, seconds_in
 from pet.errors import PetError, UserError, did_you_mean
-from pet.files import fingerprint
-from pet.hardware.team import launched
-from pet.logs import job_log
+from pet.hardware.process_group import group_from_environment
 from pet.runs import folder as run_folder
 from pet.runs.attempts import record_failure
 from pet.runs.locks import Busy
-from pet.signals import limited_to
 from pet.study.comparison import compare
-from pet.study.forms import write_report
-from pet.study.forms.tracking import track_summary
 from pet.study.records import read_records
+from pet.study.renderers import write_report
+from pet.study.renderers.tracking import track_summary
 from pet.sweep.display import Progress, show_fetched, show_plan, show_time_is_up, what_failed
 from pet.sweep.jobs import Job, checked
 from pet.sweep.launcher import Local
@@ -32,6 +29,9 @@ from pet.sweep.requests import Request, requests_of
 from pet.sweep.runner import AnyLauncher, Runner
 from pet.sweep.schedule import Schedule
 from pet.sweep.task_function import TaskFunction
+from pet.system.files import fingerprint
+from pet.system.logs import job_log
+from pet.system.signals import limited_to
 from pet.terminal.console import MessageHandler, err, out
 from pet.terminal.progress import working_on
 from pet.terminal.report import show_report
@@ -47,7 +47,7 @@ def sweep(
     params: Mapping[str, Any],
     arguments: Sequence[str],
 ) -> None:
-    if launched().size > 1:
+    if group_from_environment().size > 1:
         raise UserError("A sweep starts its own processes. Run it without torchrun, and with hardware=ddp.")
     began = time.monotonic()
     with job_log(MessageHandler()):

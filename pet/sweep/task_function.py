@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from pet.config.command import Command, as_typed
 from pet.config.compose import to_config
 from pet.errors import PetError, portable
-from pet.launch import SweepView, refuse_sweeps, run_config
+from pet.job.launch import SweepView, refuse_sweeps, run_config
 from pet.terminal.result import show_result
 
 

@@ -24,7 +24,7 @@ class Trial(NamedTuple):
     seed: int
 
 
-class Standing(NamedTuple):
+class TrialScore(NamedTuple):
     """How a trial did on validation at its cut. Of two, the greater is the better."""
 
     is_sound: bool  # It has neither failed nor collapsed.
@@ -42,16 +42,16 @@ class _Waiting(Exception):
     """The search needs a trial that has not ended."""
 
 
-def search(centre: float, count: int, standing: Callable[[Trial], Standing | None]) -> Search:
+def search(centre: float, count: int, score: Callable[[Trial], TrialScore | None]) -> Search:
     """Return where the search stands. It keeps no state, so an interrupted sweep finds its place again.
 
-    `standing` is None for a trial that has not ended.
+    `score` is None for a trial that has not ended.
     """
     trials: list[Trial] = []
 
-    def run(rates: Iterable[float], seed: int) -> dict[float, Standing]:
+    def run(rates: Iterable[float], seed: int) -> dict[float, TrialScore]:
         trials.extend(new := [Trial(lr, seed) for lr in rates])
-        found = {trial.lr: each for trial in new if (each := standing(trial))}
+        found = {trial.lr: each for trial in new if (each := score(trial))}
         if len(found) < len(new):
             raise _Waiting
         return found
@@ -63,7 +63,7 @@ def search(centre: float, count: int, standing: Callable[[Trial], Standing | Non
 
 
 def _winner(
-    centre: float, count: int, run: Callable[[Iterable[float], int], dict[float, Standing]]
+    centre: float, count: int, run: Callable[[Iterable[float], int], dict[float, TrialScore]]
 ) -> float | None:
     def rate(power: float) -> float:
         return float(f"{centre * _FACTOR**power:.4g}") if power else centre
@@ -88,12 +88,12 @@ def _winner(
     return max(again, key=lambda lr: [*map(sum, zip(tried[lr], again[lr], strict=True))])
 
 
-def standing_of(folder: Path) -> Standing:
+def trial_score_of(folder: Path) -> TrialScore:
     """Read a trial's standing from its last validation."""
     try:
         run = read_record(folder)
     except UserError:  # It has failed before it could say so.
-        return Standing(False)
+        return TrialScore(False)
     if last := run.at_cut:
-        return Standing(not last.collapsed, scale_of(run.result.watched).merit(last.score), -last.loss)
-    return Standing(False)
+        return TrialScore(not last.collapsed, scale_of(run.result.watched).merit(last.score), -last.loss)
+    return TrialScore(False)

@@ -2,8 +2,8 @@
 
 from pet.config.task import TaskConfig
 from pet.data.cells import Cells
-from pet.data.formats.aspects import PLACEHOLDER
 from pet.data.rows import Row
+from pet.data.sources.formats.aspects import PLACEHOLDER
 from pet.data.splits import text_key
 from pet.errors import UserError
 from pet.tasks.classification import Classification

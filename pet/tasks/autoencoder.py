@@ -12,7 +12,7 @@ import numpy as np
 from pet.data.cells import Cells
 from pet.data.rows import Row
 from pet.models.head_shape import Writing
-from pet.randomness import permutation
+from pet.system.randomness import permutation
 from pet.tasks.seq2seq import Seq2Seq
 from pet.tasks.writing import WritingTask
 

@@ -5,7 +5,7 @@ from heapq import nlargest
 from typing import Any
 
 from pet.config.task import TaskConfig
-from pet.data.source import MOST_CLASSES
+from pet.data.sources.tables import MOST_CLASSES
 from pet.data.spelling import label_key, quoted, readings
 from pet.errors import UserError, did_you_mean
 
@@ -36,7 +36,7 @@ class Classes:
     def number_of(self, value: Any) -> int:
         if (number := self._numbers.get(label_key(value))) is not None:
             return number
-        cure = (
+        hint = (
             f", or its number from 0 to {len(self.names) - 1}"
             if self._numbered
             else ", or train with it in task.labels"
@@ -45,7 +45,7 @@ class Classes:
         hint = (
             did_you_mean(value[:200], self.names) if isinstance(value, str) and len(self.names) > 30 else ""
         )
-        raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{cure}.")
+        raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{hint}.")
 
     def scores(self, chances: Sequence[float], kept: Iterable[int]) -> dict[str, float]:
         """Of very many classes, only the highest scores are given, and those of the classes in `kept`."""

@@ -10,7 +10,7 @@ from pet.config.task import PROMPT_SLOT
 from pet.data.cells import Cells
 from pet.data.tokens import Sizes
 from pet.errors import UserError
-from pet.models.head_shape import HeadShape, Search, Writing
+from pet.models.head_shape import GenerationSettings, HeadShape, Writing
 from pet.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pet.config.task import TaskConfig
     from pet.data.batches import Batch
     from pet.models.model import Model
-    from pet.models.writers import Written
+    from pet.models.writers.writer import Generated
 
 # These read the text that the model writes, which takes a pass for each token. The others take one in all.
 _OF_TEXTS = ["bleu", "chrf", "exact_match"]
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     tokens: int
     correct: int
     loss: float  # Their sum, without smoothing.
-    written: Written | None
+    written: Generated | None
     unwritten: Sequence[str]  # The special tokens, which no prediction has, and a label may.
 
 
@@ -43,16 +43,16 @@ class WritingTask(Task):
         super().__init__(config)
         for key in ("labels", "text_pair"):
             if getattr(config, key):
-                cure = "Join columns with task.text=[a,b]" if key == "text_pair" else "Drop it"
-                raise UserError(f"task.{key} means nothing to task.kind={config.kind}. {cure}.")
+                hint = "Join columns with task.text=[a,b]" if key == "text_pair" else "Drop it"
+                raise UserError(f"task.{key} means nothing to task.kind={config.kind}. {hint}.")
 
     @property
     @abstractmethod
     def writing(self) -> Writing: ...
 
     @property
-    def search(self) -> Search:
-        return Search(self.config.beams, self.config.length_penalty, self.config.max_new_tokens)
+    def search(self) -> GenerationSettings:
+        return GenerationSettings(self.config.beams, self.config.length_penalty, self.config.max_new_tokens)
 
     def possible_metrics(self) -> list[str]:
         return ["perplexity", "token_accuracy", *_OF_TEXTS]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pet.config.schema import HardwareConfig
-from pet.partition.costs import MB
-from pet.partition.cuts import spelt
+from pet.pipeline.costs import MB
+from pet.pipeline.cuts import spelt
 from pet.terminal.console import columns, out
 
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from pet.logs import log
+from pet.formatting.wording import duration
 from pet.runs.events import Event, Stepped, Validated
+from pet.system.logs import log
 from pet.terminal.console import err, may_draw, say
-from pet.wording import duration
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.text import Text
 
 from pet.study.comparison import Comparison
-from pet.study.forms import tables
-from pet.study.forms.table import Table
+from pet.study.renderers import tables
+from pet.study.renderers.table import ReportTable
 from pet.terminal.console import columns, out
 
 _WIDEST = 110
@@ -55,7 +55,7 @@ def _paragraph(text: str, bullet: str = "", style: str | None = None) -> None:
         out.print(line, style=style)
 
 
-def _table(each: Table) -> None:
+def _table(each: ReportTable) -> None:
     _heading(each.title)
     _paragraph(each.note, style="dim")
     columns(out, [each.header, *each.rows], each.align, each.marked)

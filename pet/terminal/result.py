@@ -2,15 +2,15 @@
 
 from rich.text import Text
 
-from pet.hardware.team import launched
+from pet.formatting.wording import duration
+from pet.hardware.process_group import group_from_environment
 from pet.runs.result import Run
 from pet.terminal.console import out, table
-from pet.wording import duration
 
 
 def show_result(run: Run) -> None:
     result = run.result
-    if not launched().leads:
+    if not group_from_environment().is_main:
         return
     if result["status"] == "planned":
         folder = f"The run's folder would be {run.path}"

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from pet.formatting.wording import counted
 from pet.methods import Method
-from pet.models.build import Build
-from pet.wording import counted
+from pet.models.options import ModelOptions
 
 FIT_NOTES = {
     "fits": "",
@@ -19,7 +19,7 @@ def method_options(method: Method) -> list[str]:
     return [f"{key}={_plain(value)}" for key, value in method.options().items() if key != "name"]
 
 
-def build_facts(build: Build) -> list[str]:
+def option_facts(build: ModelOptions) -> list[str]:
     facts = {
         "from scratch": not build.pretrained,
         " ".join(f"{key}={_plain(value)}" for key, value in build.config.items()): build.config,

@@ -11,11 +11,11 @@ from torch import Tensor
 from pet.config.schema import TrainConfig
 from pet.hardware.devices import Hardware
 from pet.hardware.memory import peak_memory_mb
+from pet.hardware.process_group import ProcessGroup
 from pet.hardware.sharding import gathered
-from pet.hardware.team import Team
-from pet.logs import log
 from pet.runs.checkpoints import TENSORS, newest_checkpoint, write_checkpoint
-from pet.tensors import read_tensors, write_tensors
+from pet.system.logs import log
+from pet.system.tensors import read_tensors, write_tensors
 
 
 class Snapshot(NamedTuple):
@@ -30,7 +30,7 @@ class Checkpoints:
     folder: Path | None
     config: TrainConfig
     hardware: Hardware
-    team: Team
+    group: ProcessGroup
 
     def __post_init__(self) -> None:
         newest = newest_checkpoint(self.folder) if self.folder else None
@@ -42,7 +42,7 @@ class Checkpoints:
 
     def load(self) -> Snapshot | None:
         """The one to go on from."""
-        if not (values := self.team.leaders(self._values)):
+        if not (values := self.group.broadcast(self._values)):
             return None
         self._place, self._earlier_peak_mb = (values["phase"], values["step"]), values["peak_memory_mb"]
         log.info(f"Resuming after step {values['step']:,} of the {values['name']}.")
@@ -51,8 +51,8 @@ class Checkpoints:
         # Copies, because the file is mapped, and will be deleted.
         tensors = read_tensors(self.source / TENSORS) if self.source else {}
         own = {name: tensor.clone() for name, tensor in tensors.items()}
-        names = self.team.leaders([*own])
-        return Snapshot(values, {name: self.team.leaders(own.get(name, Tensor())) for name in names})
+        names = self.group.broadcast([*own])
+        return Snapshot(values, {name: self.group.broadcast(own.get(name, Tensor())) for name in names})
 
     def is_due(self, step: int) -> bool:
         """By this process's clock."""
@@ -65,13 +65,13 @@ class Checkpoints:
 
     def save(self, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         state = {**values, "hardware": str(self.hardware), "peak_memory_mb": self.peak_memory_mb()}
-        whole = gathered(tensors, self.team)
+        whole = gathered(tensors, self.group)
         if self.folder:
             count = self.config.checkpoint_count
             write_checkpoint(self.folder, state, lambda path: write_tensors(path, whole), count)
-        self.team.highest(0)  # None may leave on a signal while the leader still writes.
+        self.group.all_max(0)  # None may leave on a signal while the leader still writes.
         self._place, self._saved_at = (values["phase"], values["step"]), time.monotonic()
 
     def peak_memory_mb(self) -> int:
         """Of any one process, in any attempt."""
-        return max(self._earlier_peak_mb, *self.team.highest(peak_memory_mb(self.hardware.device)))
+        return max(self._earlier_peak_mb, *self.group.all_max(peak_memory_mb(self.hardware.device)))

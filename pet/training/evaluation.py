@@ -50,14 +50,14 @@ def evaluate(
 
     `pause` is called every so many rows. `names` are those of the metrics, if not all are wanted.
     """
-    team, names = micro_batches.team, task.metrics if names is None else names
+    group, names = micro_batches.group, task.metrics if names is None else names
     answer = partial(task.answers, model, metrics=names)
     parts: list[_Part] = []
-    for rows in chunks(range(len(examples)), WINDOW * (1 if team.staged else team.size)):
+    for rows in chunks(range(len(examples)), WINDOW * (1 if group.staged else group.size)):
         if pause and parts:
             pause()
         own = micro_batches.attempt(partial(_own_parts, model, answer, examples, rows, micro_batches))
-        parts += chain(*team.everyones(own if not model.stages or model.stages.is_last else []))
+        parts += chain(*group.all_gather(own if not model.stages or model.stages.is_last else []))
     return scored(task, examples.rows, _in_order(parts), calibrates, names)
 
 
@@ -111,13 +111,13 @@ def _own_parts(
     micro_batches: MicroBatches,
 ) -> list[_Part]:
     model.eval()
-    team, device = micro_batches.team, next(model.parameters()).device
+    group, device = micro_batches.group, next(model.parameters()).device
     steps = [
         batch for window in chunks(rows, WINDOW) for batch in _batches(model, examples, window, micro_batches)
     ]
-    own = steps if team.staged else steps[team.rank :: team.size]
+    own = steps if group.staged else steps[group.rank :: group.size]
     # A sharded pass needs every process, so one that has run out of batches scores a row for nothing.
-    filler = [steps[0][:1]] * (len(own) * team.size < len(steps))
+    filler = [steps[0][:1]] * (len(own) * group.size < len(steps))
     answers = [*map(answer, prefetched(examples.batch(positions, device) for positions in [*own, *filler]))]
     on_host = (each.cpu() if isinstance(each, Tensor) else each for each in answers)
     return [*zip(own, on_host, strict=False)]

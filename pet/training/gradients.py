@@ -6,22 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from pet.hardware.process_group import ProcessGroup
 from pet.hardware.sharding import by_kind, is_sharded
-from pet.hardware.team import Team
 from pet.models.model import Model
 
 
-def add_up(parameters: Sequence[Tensor], team: Team, *others: Tensor) -> None:
+def all_reduce(parameters: Sequence[Tensor], group: ProcessGroup, *others: Tensor) -> None:
     """Over the processes, in place. The backward pass has done so already for sharded parameters."""
-    if team.size == 1:
+    if group.size == 1:
         return
     whole = [parameter for parameter in parameters if not is_sharded(parameter)]
     # One that no process has used stays without a gradient, and so without weight decay, as in one process.
-    used = team.highest(*(parameter.grad is not None for parameter in whole))
+    used = group.all_max(*(parameter.grad is not None for parameter in whole))
     for parameter, is_used in zip(whole, used, strict=True):
         if is_used and parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)
-    team.add_up([*others, *of(whole)])
+    group.all_reduce([*others, *of(whole)])
 
 
 def clip(

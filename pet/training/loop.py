@@ -14,26 +14,26 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from pet import signals
 from pet.data.batches import Examples
 from pet.errors import Diverged, PetError
 from pet.hardware.allocator import give_back_memory, reusing_memory
-from pet.logs import log
 from pet.methods import Method, Phase
 from pet.metrics import is_collapsed, load_libraries
 from pet.models.model import Model
-from pet.randomness import stream_seed
 from pet.runs.events import Event, Logged, Stepped, Validated
+from pet.system import signals
+from pet.system.logs import log
+from pet.system.randomness import stream_seed
 from pet.tasks import Tasks
 from pet.training import gradients
+from pet.training.batching import RankBatch, steps_of
 from pet.training.checkpoints import Checkpoints, Snapshot
 from pet.training.evaluation import evaluate
 from pet.training.optimizers import make_optimizer
-from pet.training.recipe import Recipe
-from pet.training.running import Running, prefixed, under
+from pet.training.phase_state import PhaseState, prefixed, under
+from pet.training.schedule import TrainingSchedule
 from pet.training.selection import Selection
-from pet.training.shares import Share, steps_of
-from pet.training.steppers import Stepper
+from pet.training.strategies import Stepper
 
 
 @dataclass
@@ -50,20 +50,20 @@ class Trainer:
     model: Model
     tasks: Tasks
     method: Method
-    recipe: Recipe
+    schedule: TrainingSchedule
     stepper: Stepper
     checkpoints: Checkpoints
     train: Sequence[Examples]  # Of each task, as is the next.
     validation: Sequence[Examples]
     watchers: Sequence[Callable[[Event], None]]
     outcome: Outcome = field(default_factory=Outcome, init=False)
-    _running: Running = field(init=False)
+    _running: PhaseState = field(init=False)
     _unread: list[Tensor] = field(default_factory=list, init=False)  # The latest steps' losses.
     _clock: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
         self.micro_batches, self.accelerator = self.stepper.micro_batches, self.stepper.accelerator
-        self.team = self.stepper.team
+        self.group = self.stepper.group
 
     @reusing_memory()
     def fit(self) -> Outcome:
@@ -73,7 +73,7 @@ class Trainer:
         if saved := self.checkpoints.load():
             self.method.load_state(self.model, under("method", saved.tensors))
         self._clock = time.perf_counter()
-        phases = self.method.phases(self.model, self.recipe.steps, self.recipe.steps_per_epoch)
+        phases = self.method.phases(self.model, self.schedule.steps, self.schedule.steps_per_epoch)
         for number in count(1):
             self._draw_from("method", number - 1)
             if (phase := next(phases, None)) is None:
@@ -97,14 +97,14 @@ class Trainer:
     def pause(self) -> None:
         """Save a checkpoint if one is due, and stop if asked to. Safe between steps, and after `fit`."""
         running = self._running
-        stop, is_due = self.team.highest(signals.requested(), self.checkpoints.is_due(running.step))
+        stop, is_due = self.group.all_max(signals.requested(), self.checkpoints.is_due(running.step))
         if (stop or is_due) and not self.checkpoints.has(running.number, running.step):
             self._save(running)
         if stop:
             log.info(f"Saved after step {running.step:,} of the {running.phase.name}.")
             raise signals.Interrupted(stop)
 
-    def _begin(self, number: int, phase: Phase) -> Running:
+    def _begin(self, number: int, phase: Phase) -> PhaseState:
         head = self.model.always_trained()
         trained = {**phase.parameters, **head}
         self.model.train_only(trained.values())
@@ -112,37 +112,37 @@ class Trainer:
         changed = [*self.method.parameters(self.model).items(), *(trained if phase.updates else head).items()]
         # While a phase stands in for a weight, that has two names.
         names = {id(parameter): name for name, parameter in changed}
-        recipe = self.recipe if phase.selectable else self.recipe.without_regime()
-        return Running(
+        schedule = self.schedule if phase.selectable else self.schedule.without_regime()
+        return PhaseState(
             number,
             phase,
             trained,
             {names[id(parameter)]: parameter for _, parameter in changed},
-            recipe,
-            recipe.legs[0],
-            self.accelerator.prepare(make_optimizer(recipe.optimizer, self.model, phase)),
-            Selection(trained, self.tasks.config.metric, recipe),
+            schedule,
+            schedule.segments[0],
+            self.accelerator.prepare(make_optimizer(schedule.optimizer, self.model, phase)),
+            Selection(trained, self.tasks.config.metric, schedule),
         )
 
-    def _follow_regime(self, running: Running, step: int) -> None:
+    def _follow_regime(self, running: PhaseState, step: int) -> None:
         """An optimizer keeps its state through any change but that to another one."""
-        if (leg := running.recipe.leg_at(step)) is not running.leg:
-            optimizer = self.accelerator.prepare(make_optimizer(leg.optimizer, self.model, running.phase))
-            if leg.optimizer.name == running.leg.optimizer.name:
+        if (segment := running.schedule.segment_at(step)) is not running.segment:
+            optimizer = self.accelerator.prepare(make_optimizer(segment.optimizer, self.model, running.phase))
+            if segment.optimizer.name == running.segment.optimizer.name:
                 optimizer.state.update(running.optimizer.state)
             running.optimizer.state.clear()
-            running.leg, running.optimizer = leg, optimizer
+            running.segment, running.optimizer = segment, optimizer
 
     def _prepacked(self) -> AbstractContextManager[None]:
-        rows = self.stepper.rows_per_pass(self.recipe.batch_size * self.recipe.duplicates)
+        rows = self.stepper.rows_per_pass(self.schedule.batch_size * self.schedule.duplicates)
         if rows is None or self.method.acts_between_steps:
             return nullcontext()
         mean = fmean(examples.tokens.lengths.mean() for examples in self.train) + self.model.prompt_length
         return self.model.prepacked(round(mean * rows))
 
-    def _run(self, running: Running) -> None:
+    def _run(self, running: PhaseState) -> None:
         phase, selection = running.phase, running.selection
-        order = islice(steps_of(self.tasks, self.train, self.recipe), running.step, None)
+        order = islice(steps_of(self.tasks, self.train, self.schedule), running.step, None)
         batches = self.stepper.shares(self.train, order)
         self.model.train()
 
@@ -163,19 +163,19 @@ class Trainer:
         selection.restore()
         self.outcome.steps, self.outcome.best_step = running.step, selection.step
 
-    def _step(self, running: Running, batches: Iterator[Share]) -> None:
+    def _step(self, running: PhaseState, batches: Iterator[RankBatch]) -> None:
         self._follow_regime(running, running.step + 1)
         phase, optimizer, step, share = running.phase, running.optimizer, running.step + 1, next(batches)
-        for group in optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * running.recipe.lr_factor(step, phase.steps)
+        for settings in optimizer.param_groups:
+            settings["lr"] = settings["peak_lr"] * running.schedule.lr_factor(step, phase.steps)
         total = self.micro_batches.attempt(partial(self._backward, phase, step, share, optimizer))
-        self.stepper.add_up([*running.trained.values()], total)
+        self.stepper.all_reduce([*running.trained.values()], total)
         self._update(running, step)
         self._unread.append(total)
         self.outcome.tokens += share.tokens
         running.step = step
 
-        logs = step % self.recipe.log_every == 0 or step == phase.steps
+        logs = step % self.schedule.log_every == 0 or step == phase.steps
         # Reading a loss makes the host wait for a GPU, so there it is done only when needed.
         reads = logs or self._validates(running) or self.accelerator.device.type == "cpu"
         loss = _read(self._unread, step) if reads else None
@@ -184,7 +184,7 @@ class Trainer:
         if logs and phase.selectable and loss is not None:
             self._notify(Logged(step, loss, optimizer.param_groups[0]["lr"]))
 
-    def _backward(self, phase: Phase, step: int, share: Share, optimizer: Optimizer) -> Tensor:
+    def _backward(self, phase: Phase, step: int, share: RankBatch, optimizer: Optimizer) -> Tensor:
         """Leave this process's part of the gradient of the batch's mean loss, and return its part of that."""
         optimizer.zero_grad()  # Of an attempt that ran out of memory.
         self._draw_from("method noise", step)
@@ -197,16 +197,20 @@ class Trainer:
             partial(self._draw_from, "dropout", step),
         )
         self._draw_from("penalty", step)
-        if self.team.leads and (penalty := self.method.penalty(self.model, phase)) is not None:
+        if self.group.is_main and (penalty := self.method.penalty(self.model, phase)) is not None:
             self.accelerator.backward(penalty)
         return total
 
-    def _update(self, running: Running, step: int) -> None:
-        phase, optimizer, recipe = running.phase, running.optimizer, self.recipe
+    def _update(self, running: PhaseState, step: int) -> None:
+        phase, optimizer, schedule = running.phase, running.optimizer, self.schedule
         self.accelerator.unscale_gradients(optimizer)
         if phase.updates:
             gradients.clip(
-                running.trained, self.model, recipe.max_grad_norm, recipe.max_grad_norms, self.stepper.norm
+                running.trained,
+                self.model,
+                schedule.max_grad_norm,
+                schedule.max_grad_norms,
+                self.stepper.norm,
             )
             optimizer.step()
         elif self.accelerator.scaler:
@@ -216,21 +220,21 @@ class Trainer:
         self.method.after_step(self.model, phase, step)
         optimizer.zero_grad()
 
-    def _validates(self, running: Running) -> bool:
-        is_time = running.step % self.recipe.eval_every == 0 or running.step == running.phase.steps
+    def _validates(self, running: PhaseState) -> bool:
+        is_time = running.step % self.schedule.eval_every == 0 or running.step == running.phase.steps
         return running.phase.selectable and (is_time or self._is_at_cut(running))
 
-    def _is_at_cut(self, running: Running) -> bool:
+    def _is_at_cut(self, running: PhaseState) -> bool:
         """Whether this is a tuning trial that has come as far as it goes."""
-        return running.phase.selectable and running.step == self.recipe.cut
+        return running.phase.selectable and running.step == self.schedule.cut
 
-    def _validate(self, running: Running) -> None:
+    def _validate(self, running: PhaseState) -> None:
         each = []
         for task, examples in zip(self.tasks, self.validation, strict=True):
             names = task.metrics_while_training(running.selection.metric)
             each.append(evaluate(self.model, task, examples, self.micro_batches, self.pause, True, names))
-        metrics = self.team.leaders(self.tasks.in_one([found.metrics for found in each]))
-        if self.recipe.cut is not None:
+        metrics = self.group.broadcast(self.tasks.in_one([found.metrics for found in each]))
+        if self.schedule.cut is not None:
             metrics["collapsed"] = float(all(is_collapsed(found.predictions) for found in each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
@@ -241,7 +245,7 @@ class Trainer:
         self._notify(Validated(running.step, metrics, is_best))
         self._clock = time.perf_counter()
 
-    def _save(self, running: Running) -> None:
+    def _save(self, running: PhaseState) -> None:
         if self._unread:
             _read(self._unread, running.step)  # No checkpoint may hold a run that has diverged.
             self._lap()
@@ -249,7 +253,7 @@ class Trainer:
         scaler = self.accelerator.scaler
         values |= {
             # In a pipeline, each process has those of its own stage.
-            "optimizer": dict(ChainMap(*self.team.everyones(values["optimizer"]))),
+            "optimizer": dict(ChainMap(*self.group.all_gather(values["optimizer"]))),
             "outcome": asdict(self.outcome),
             "scaler": scaler.state_dict() if scaler else None,
             "micro_batch_size": self.micro_batches.rows,
@@ -275,7 +279,7 @@ class Trainer:
 
     def _draw_from(self, *stream: str | int) -> None:
         """As `torch.manual_seed`, which takes a millisecond over the devices that are not in use."""
-        seed = stream_seed(self.recipe.seed, *stream)
+        seed = stream_seed(self.schedule.seed, *stream)
         torch.default_generator.manual_seed(seed)
         if self.accelerator.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pet.config.schema import Config, Quantization
 from pet.hardware.allocator import free_memory
 from pet.hardware.memory import Room, room_on_gpu
-from pet.hardware.team import launched
+from pet.hardware.process_group import group_from_environment
 from pet.training.memory_estimate import MemoryEstimate
 
 _MOST_TOKENS = 2**15
@@ -28,8 +28,8 @@ class Shortage(NamedTuple):
 def shortage(
     estimate: MemoryEstimate, config: Config, as_stored: bool, can_quantize: bool
 ) -> Shortage | None:
-    hardware, team = estimate.hardware, launched()
-    neighbours = config.jobs * (team.local_size if team.size > 1 else hardware.processes)
+    hardware, group = estimate.hardware, group_from_environment()
+    neighbours = config.jobs * (group.local_size if group.size > 1 else hardware.processes)
     on_host = free_memory() / 2**20 / neighbours
     room = room_on_gpu(hardware) if hardware.gpu else Room(on_host, math.inf)
     if estimate.limits.auto:  # It goes down to one row by itself.
@@ -38,15 +38,15 @@ def shortage(
     free = room.free_mb / (min(config.jobs, config.jobs_per_gpu) if hardware.gpu else 1) if room else math.inf
     if room and (needed := sum(parts.values())) > free:
         if keys := _keys_that_fit(estimate, _SHARE_TO_FILL * free, can_quantize):
-            cure = f"It would fit with {' '.join(keys)}."
+            hint = f"It would fit with {' '.join(keys)}."
         elif parts["training"] > parts["weights"] / 2:
-            cure = "No key that saves memory is enough. Choose a method that trains less, such as peft=lora."
+            hint = "No key that saves memory is enough. Choose a method that trains less, such as peft=lora."
         else:
-            cure = "No key that saves memory is enough. Choose a smaller model, or a larger device."
+            hint = "No key that saves memory is enough. Choose a smaller model, or a larger device."
         message = (
             f"This job needs about {needed:,} MB in each process, and {hardware.name} has {free:,.0f} free."
         )
-        return Shortage(f"{message} {cure}", parts["weights"] + parts["training"] > room.total_mb)
+        return Shortage(f"{message} {hint}", parts["weights"] + parts["training"] > room.total_mb)
     if hardware.gpu and (needed := estimate.on_host(as_stored)) > on_host:
         message = (
             f"This job needs about {needed:,} MB on the host in each process, which has {on_host:,.0f} free."
@@ -85,9 +85,9 @@ def _ways_to_hold(estimate: MemoryEstimate, can_quantize: bool) -> Iterator[Vari
 
 def _ways_to_pass(estimate: MemoryEstimate) -> Iterator[Variant]:
     variants = [Variant([], estimate)]
-    network = estimate.skeleton.network
+    network = estimate.meta_model.network
     if (
-        not (estimate.recomputes or estimate.skeleton.padded_because)
+        not (estimate.recomputes or estimate.meta_model.padded_because)
         and network.supports_gradient_checkpointing
     ):
         variants.append(Variant(["train.activation_checkpointing=true"], replace(estimate, recomputes=True)))

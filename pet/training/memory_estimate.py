@@ -9,15 +9,15 @@ from torch import Tensor
 
 from pet.data.batches import Examples
 from pet.hardware.devices import Hardware
-from pet.hardware.placement import narrow_parameters
+from pet.hardware.placement import low_precision_parameters
 from pet.methods import Method, count
-from pet.models.build import Build
 from pet.models.model import Model
-from pet.models.storage import kept_wide
+from pet.models.options import ModelOptions
+from pet.models.storage import kept_in_fp32
 from pet.tasks import Tasks
+from pet.training.batching import balance, steps_of
 from pet.training.micro_batches import MicroBatches
-from pet.training.recipe import Recipe
-from pet.training.shares import deal, steps_of
+from pet.training.schedule import TrainingSchedule
 
 # With 4 bits, each 64 weights have a scale of 8.
 _BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "8bit": 1, "4bit": 0.516}
@@ -29,11 +29,11 @@ _MB = 2**20
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    skeleton: Model  # With the method attached, and set to the way forward that the job will take.
+    meta_model: Model  # With the method attached, and set to the way forward that the job will take.
     method: Method
-    build: Build
+    build: ModelOptions
     hardware: Hardware
-    recipe: Recipe
+    schedule: TrainingSchedule
     tasks: Tasks
     train: Sequence[Examples]
     limits: MicroBatches
@@ -46,7 +46,7 @@ class MemoryEstimate:
 
     def on_host(self, as_stored: bool) -> int:
         """In MB, beside a GPU. Pages that are mapped from the model's files need no memory of their own."""
-        matrices = {*self.skeleton.pretrained_matrices()}
+        matrices = {*self.meta_model.pretrained_matrices()}
         if self.build.quantize:
             loading = 4.0 * max(map(Tensor.numel, matrices))
         elif as_stored:  # transformers has to stack a mixture's experts, and so to read them all.
@@ -54,29 +54,30 @@ class MemoryEstimate:
                 2 * m.numel() for m in matrices if m.dim() > 2
             )
         else:
-            loading = _BYTES[self.build.storage("fp32")] * self.skeleton.backbone_size
+            loading = _BYTES[self.build.storage("fp32")] * self.meta_model.backbone_size
         # A checkpoint has the trained values, the best so far, and the optimizer's and the method's state.
         saved = (
-            self._trained_values * (2 + _states(self.recipe)) + self.method.further_values(self.skeleton) / 2
+            self._trained_values * (2 + _states(self.schedule))
+            + self.method.extra_parameters(self.meta_model) / 2
         )
         return math.ceil(max(loading, 4 * saved) / _MB)
 
     def weights(self) -> float:
-        skeleton, build = self.skeleton, self.build
-        narrow = narrow_parameters(skeleton, self.method.parameters(skeleton).values())
+        meta_model, build = self.meta_model, self.build
+        narrow = low_precision_parameters(meta_model, self.method.parameters(meta_model).values())
         storage = _BYTES[build.storage(self.hardware.precision)]
-        each: dict[Tensor, float] = {p: storage if p in narrow else 4 for p in skeleton.parameters()}
+        each: dict[Tensor, float] = {p: storage if p in narrow else 4 for p in meta_model.parameters()}
         if build.quantize:
-            wide = kept_wide(skeleton.network, build)
-            for name in (name for name in skeleton.find_layers(["all"]) if not name.endswith(wide)):
-                layer = skeleton.network.get_submodule(name)
+            wide = kept_in_fp32(meta_model.network, build)
+            for name in (name for name in meta_model.find_layers(["all"]) if not name.endswith(wide)):
+                layer = meta_model.network.get_submodule(name)
                 each[getattr(layer, "base_layer", layer).weight] = _BYTES[build.quantize]
         sizes = {parameter: size * parameter.numel() for parameter, size in each.items()}
         total = sum(sizes.values())
         if self.hardware.sharded:
-            cut = {*skeleton.pretrained_matrices()} - ({*skeleton.architecture.word_weights} & narrow)
+            cut = {*meta_model.pretrained_matrices()} - ({*meta_model.architecture.word_weights} & narrow)
             blocks = [
-                sum(sizes[p] for p in cut & {*unit.parameters()}) for unit in skeleton.architecture.units
+                sum(sizes[p] for p in cut & {*unit.parameters()}) for unit in meta_model.architecture.units
             ]
             # The block in use is whole, and so is the next, which is gathered meanwhile.
             total += 2 * max(blocks, default=0) - sum(map(sizes.__getitem__, cut)) * (
@@ -85,29 +86,31 @@ class MemoryEstimate:
         return total / _MB
 
     def training(self) -> float:
-        skeleton, hardware, values = self.skeleton, self.hardware, self._trained_values
-        size = values * bytes_per_trained(self.recipe, hardware) + 4 * self.method.further_values(skeleton)
+        meta_model, hardware, values = self.meta_model, self.hardware, self._trained_values
+        size = values * bytes_per_trained(self.schedule, hardware) + 4 * self.method.extra_parameters(
+            meta_model
+        )
         if hardware.sharded:
-            return size / (hardware.processes if values > skeleton.backbone_size / 2 else 1) / _MB
+            return size / (hardware.processes if values > meta_model.backbone_size / 2 else 1) / _MB
         # Autocast keeps a copy in 16 bits of what trains.
         return (size + (0 if hardware.precision == "fp32" else 2 * values)) / _MB
 
     def activations(self) -> float:
         """Of the first steps' largest pass."""
-        skeleton, output = self.skeleton, self.skeleton.architecture.output_layer
+        meta_model, output = self.meta_model, self.meta_model.architecture.output_layer
         steps = islice(
-            steps_of(self.tasks, self.train, self.recipe), min(self.recipe.steps, _STEPS_LOOKED_AT)
+            steps_of(self.tasks, self.train, self.schedule), min(self.schedule.steps, _STEPS_LOOKED_AT)
         )
         per_token, per_key = self._bytes_kept()
         largest = 0.0
         for part, positions in steps:
             tokens = self.train[part].tokens
-            hand = deal(positions, tokens.lengths, self.hardware.processes, skeleton.pads)[0]
-            rows = iter(sizes := [*map(tokens.sizes_of, hand)])
-            for size in self.limits.cut(skeleton, [row.sequences for row in sizes]):
+            shard = balance(positions, tokens.lengths, self.hardware.processes, meta_model.pads)[0]
+            rows = iter(sizes := [*map(tokens.sizes_of, shard)])
+            for size in self.limits.cut(meta_model, [row.sequences for row in sizes]):
                 some = [*islice(rows, size)]
                 kept = per_token + per_key * max(max(row.sequences) for row in some)
-                states = kept * skeleton.tokens_in([row.sequences for row in some])
+                states = kept * meta_model.tokens_in([row.sequences for row in some])
                 # The logits, their logarithms and their gradient.
                 logits = 3 * 4 * output.out_features * sum(row.targets for row in some) if output else 0
                 largest = max(largest, states + logits)
@@ -115,14 +118,14 @@ class MemoryEstimate:
 
     def _bytes_kept(self) -> tuple[float, float]:
         """For a token, and for each of its keys. It keeps about what its linear layers take and give."""
-        skeleton, size = self.skeleton, _BYTES[self.hardware.precision]
-        blocks, heads, _ = skeleton.architecture.key_shape
-        width = skeleton.network.get_input_embeddings().embedding_dim
-        values = sum(map(sum, map(skeleton.sides, skeleton.find_layers(["all"]))))
+        meta_model, size = self.meta_model, _BYTES[self.hardware.precision]
+        blocks, heads, _ = meta_model.architecture.key_shape
+        width = meta_model.network.get_input_embeddings().embedding_dim
+        values = sum(map(sum, map(meta_model.sides, meta_model.find_layers(["all"]))))
         # A token goes through the encoder or the decoder.
-        per_token = size * values / (1 + skeleton.network.config.is_encoder_decoder)
+        per_token = size * values / (1 + meta_model.network.config.is_encoder_decoder)
         # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
-        keeps_weights = not (self.hardware.gpu or (skeleton.packed and skeleton.architecture.is_causal))
+        keeps_weights = not (self.hardware.gpu or (meta_model.packed and meta_model.architecture.is_causal))
         per_key = size * blocks * heads if keeps_weights else 0
         if self.recomputes:  # The blocks' inputs are in fp32.
             return per_token / blocks + 4 * blocks * width, per_key / blocks
@@ -130,13 +133,13 @@ class MemoryEstimate:
 
     @property
     def _trained_values(self) -> int:
-        return self.method.size(self.skeleton).trained + count(self.skeleton.always_trained())
+        return self.method.size(self.meta_model).trained + count(self.meta_model.always_trained())
 
 
-def bytes_per_trained(recipe: Recipe, hardware: Hardware) -> int:
+def bytes_per_trained(schedule: TrainingSchedule, hardware: Hardware) -> int:
     """A value's gradient, the optimizer's state, and on a CPU the copy of the best weights."""
-    return 4 * (1 + _states(recipe) + (not hardware.gpu and recipe.select != "last"))
+    return 4 * (1 + _states(schedule) + (not hardware.gpu and schedule.select != "last"))
 
 
-def _states(recipe: Recipe) -> int:
-    return max(_OPTIMIZER_STATES.get(leg.optimizer.name, 2) for leg in recipe.legs)
+def _states(schedule: TrainingSchedule) -> int:
+    return max(_OPTIMIZER_STATES.get(segment.optimizer.name, 2) for segment in schedule.segments)

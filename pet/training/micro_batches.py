@@ -13,9 +13,9 @@ from pet.config.schema import TrainConfig
 from pet.data.batches import chunks
 from pet.errors import PetError
 from pet.hardware.allocator import give_back_memory, within_free_memory
-from pet.hardware.team import Team
-from pet.logs import log
+from pet.hardware.process_group import ProcessGroup
 from pet.models.model import Model
+from pet.system.logs import log
 
 T = TypeVar("T")
 
@@ -31,15 +31,15 @@ class MicroBatches:
     rows: int
     auto: bool  # Whether `rows` is halved whenever memory runs out.
     gpu: bool
-    team: Team  # Whose processes all keep the same `rows`.
+    group: ProcessGroup  # Whose processes all keep the same `rows`.
     tokens: int | None = None
 
     @classmethod
-    def of(cls, train: TrainConfig, gpu: bool, team: Team) -> Self:
+    def of(cls, train: TrainConfig, gpu: bool, group: ProcessGroup) -> Self:
         whole = train.batch_size * train.duplicates
         if train.micro_batch_size == "auto":
-            return cls(whole, True, gpu, team, train.max_tokens)
-        return cls(min(train.micro_batch_size or whole, whole), False, gpu, team, train.max_tokens)
+            return cls(whole, True, gpu, group, train.max_tokens)
+        return cls(min(train.micro_batch_size or whole, whole), False, gpu, group, train.max_tokens)
 
     def take_whole(self, rows: float) -> bool:
         """Whether so many rows are sure to go through at once, as they do unless memory is being saved."""
@@ -58,15 +58,15 @@ class MicroBatches:
             done: list[T] = []
             try:
                 with (
-                    within_free_memory(self.team.local_size) if self.auto and not self.gpu else nullcontext()
+                    within_free_memory(self.group.local_size) if self.auto and not self.gpu else nullcontext()
                 ):
                     done.append(work())
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 if not self.auto or self.rows == 1:
-                    raise PetError(self._cure()) from error
-            if not self.auto or self.team.highest(not done) == [False]:
+                    raise PetError(self._hint()) from error
+            if not self.auto or self.group.all_max(not done) == [False]:
                 return done[0]
             # Only now, when the error and the tensors of its frames are let go.
             gc.collect()
@@ -77,7 +77,7 @@ class MicroBatches:
                 f"Out of memory. Going on with the same batches, and train.micro_batch_size={self.rows}."
             )
 
-    def _cure(self) -> str:
+    def _hint(self) -> str:
         if self.rows > 1:
             return (
                 f"Out of memory with {self.rows} rows at once. "

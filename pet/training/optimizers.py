@@ -22,10 +22,10 @@ def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch
     ):
         alike: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
         for name, parameter in named.items():
-            exempt = name.endswith(".bias") or id(parameter) in norms or name in phase.own_rates
-            factor = model.rate_factors.get(parameter, 1)
+            exempt = name.endswith(".bias") or id(parameter) in norms or name in phase.own_lrs
+            factor = model.lr_factors.get(parameter, 1)
             decay = 0.0 if exempt else config.weight_decay / factor
-            alike.setdefault((phase.own_rates.get(name, rate * factor), decay), []).append(parameter)
+            alike.setdefault((phase.own_lrs.get(name, rate * factor), decay), []).append(parameter)
         groups += [
             {"params": kind, "lr": lr, "peak_lr": lr, "weight_decay": decay}
             for (lr, decay), members in alike.items()

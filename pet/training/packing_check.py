@@ -16,13 +16,13 @@ from pet.training.micro_batches import MicroBatches, is_out_of_memory, within
 
 
 @torch.no_grad()
-def packing_fault(model: Model, train: Sequence[Examples], limits: MicroBatches) -> str | None:
+def packing_mismatch(model: Model, train: Sequence[Examples], limits: MicroBatches) -> str | None:
     """How the two ways differ on the shortest, a middling and the longest row of a task, if they do."""
     model.eval()
     with computing_exactly(model), _without_tf32():
         faults = [limits.attempt(partial(_faults, model, examples, limits)) for examples in train]
-    everyones = limits.team.everyones(next((fault for some in faults for fault in some if fault), None))
-    return next(filter(None, everyones), None)
+    all_gather = limits.group.all_gather(next((fault for some in faults for fault in some if fault), None))
+    return next(filter(None, all_gather), None)
 
 
 def _faults(model: Model, examples: Examples, limits: MicroBatches) -> list[str | None]:
@@ -64,12 +64,12 @@ def _logits(model: Model, batch: Batch, packed: bool) -> Tensor:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """Some containers turn it on for all fp32 products, and its rounding would pass for a fault."""
-    products = torch.backends.cuda.matmul
+    matmuls = torch.backends.cuda.matmul
     # Of torch's two switches, the newer can always be read, and the older sets both.
-    if was_on := products.fp32_precision == "tf32":
-        products.allow_tf32 = False
+    if was_on := matmuls.fp32_precision == "tf32":
+        matmuls.allow_tf32 = False
     try:
         yield
     finally:
         if was_on:
-            products.allow_tf32 = True
+            matmuls.allow_tf32 = True

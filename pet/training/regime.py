@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pet.config.compose import optimizer_defaults
-from pet.config.schema import Config, OptimizerConfig, RegimeEntry, Schedule
+from pet.config.schema import Config, LrSchedule, OptimizerConfig, RegimeEntry
 from pet.errors import UserError
 
 
 @dataclass(frozen=True)
-class Leg:
+class Segment:
     after: int  # The steps before it.
     optimizer: OptimizerConfig  # With both rates filled in.
-    schedule: Schedule
+    schedule: LrSchedule
     warmup: float
     since: int  # The steps before its schedule, which may have begun in an earlier leg.
 
 
-def legs_of(
-    config: Config, steps_in: Callable[[float], int], with_rates: Callable[[OptimizerConfig], OptimizerConfig]
-) -> list[Leg]:
+def segments_of(
+    config: Config, steps_in: Callable[[float], int], with_lrs: Callable[[OptimizerConfig], OptimizerConfig]
+) -> list[Segment]:
     """The first has the config's own keys, and any entry for the very start on top."""
     entries = config.train.regime
     starts = [steps_in(entry.epoch) if entry.epoch is not None else entry.step or 0 for entry in entries]
@@ -30,7 +30,7 @@ def legs_of(
                 f"Entry {number + 1} of train.regime holds after step {starts[number]:,}, and the one "
                 f"before it after step {starts[number - 1]:,}. List them in order, each at a step of its own."
             )
-    first = Leg(0, config.optimizer, config.train.schedule, config.train.warmup, 0)
+    first = Segment(0, config.optimizer, config.train.schedule, config.train.warmup, 0)
     if starts[:1] == [0]:
         for key in ("lr", "head_lr"):
             if len({getattr(entries[0], key), getattr(config.optimizer, key)} - {None}) > 1:
@@ -38,14 +38,14 @@ def legs_of(
                     f"train.regime sets {key} from the start, and so does optimizer.{key} or tune. Drop one."
                 )
         first = _next(first, entries[0], 0, 1)
-    legs = [replace(first, optimizer=with_rates(first.optimizer))]
+    segments = [replace(first, optimizer=with_lrs(first.optimizer))]
     for number, (entry, after) in enumerate(zip(entries, starts, strict=True), start=1):
         if after:
-            legs.append(_next(legs[-1], entry, after, number))
-    return legs
+            segments.append(_next(segments[-1], entry, after, number))
+    return segments
 
 
-def _next(before: Leg, entry: RegimeEntry, after: int, number: int) -> Leg:
+def _next(before: Segment, entry: RegimeEntry, after: int, number: int) -> Segment:
     old, where = before.optimizer, f"Entry {number} of train.regime"
     name = entry.optimizer or old.name
     own = OptimizerConfig.own_keys(name)
@@ -66,8 +66,8 @@ def _next(before: Leg, entry: RegimeEntry, after: int, number: int) -> Leg:
                     f"{where} sets {key}, which {name} does not have. Drop it, or set its optimizer."
                 )
             values[key] = value
-    leg = replace(before, after=after, optimizer=replace(old, **values))
+    segment = replace(before, after=after, optimizer=replace(old, **values))
     if entry.schedule is None and entry.warmup is None:
-        return leg
+        return segment
     warmup = (0.0 if after else before.warmup) if entry.warmup is None else entry.warmup
-    return replace(leg, schedule=entry.schedule or before.schedule, warmup=warmup, since=after)
+    return replace(segment, schedule=entry.schedule or before.schedule, warmup=warmup, since=after)

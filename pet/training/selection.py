@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 from pet.hardware.sharding import from_own_part, own_part, sharded_like
 from pet.metrics import merit
-from pet.training.recipe import Recipe
+from pet.training.schedule import TrainingSchedule
 
 
 class Selection:
-    def __init__(self, parameters: Mapping[str, nn.Parameter], metric: str, recipe: Recipe) -> None:
+    def __init__(
+        self, parameters: Mapping[str, nn.Parameter], metric: str, schedule: TrainingSchedule
+    ) -> None:
         self._parameters = parameters
-        self.metric = "loss" if recipe.select == "loss" else metric
-        self._recipe = recipe
+        self.metric = "loss" if schedule.select == "loss" else metric
+        self._recipe = schedule
         self._best: tuple[float, float] | None = None
         self._since_best = 0
         self._weights: dict[str, Tensor] = {}  # This process's part of each.

@@ -94,7 +94,7 @@ def test_a_terminal_gets_a_bar_with_loss_speed_and_time_left(job, tmp_path):
 
 
 def test_a_dry_run_shows_the_plan_and_reads_no_weights(job, tmp_path, capsys, monkeypatch):
-    monkeypatch.delattr("pet.models.loading.Blueprint.load")
+    monkeypatch.delattr("pet.models.loading.ModelLoader.load")
     assert main([*job, "dry_run=true", "peft.r=4", "data.max_length=8", "data.max_eval_rows=5"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     # Rank 4 on the query and value of two layers that are 32 wide.

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from pet.training.profiling import Profiler
+from pet.pipeline.profiler import Profiler
 from tests.samples import model_of, results
 
 # Every row is cut to 6 tokens, so a step has 48, of 32 values each.
@@ -127,8 +127,8 @@ def test_a_job_keeps_to_the_cap_too_and_warns_of_a_plan_for_another(planned, ref
         ("peft=mixout", "another method"),
     ],
 )
-def test_mistakes_are_explained(command, job, setting, cure):
-    assert cure in command("partition", *job, setting, status=2)
+def test_mistakes_are_explained(command, job, setting, hint):
+    assert hint in command("partition", *job, setting, status=2)
 
 
 @pytest.mark.parametrize(

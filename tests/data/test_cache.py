@@ -5,7 +5,7 @@ import pytest
 
 from pet.data.rows import Row
 from pet.data.tokens import tokenize
-from pet.preparation import Preparation
+from pet.job.preparation import Preparation
 from tests.samples import make_tokenizer, plan_of
 
 
@@ -38,7 +38,7 @@ def test_other_runs_reuse_the_tokens_wherever_the_rows_lie(tokens, tmp_path, dat
 
 def test_rows_encoded_in_parts_give_the_same_tokens(tokens, tmp_path, monkeypatch):
     whole = {name: array.tolist() for name, array in vars(tokens()).items()}
-    monkeypatch.setattr("pet.preparation._ROWS_AT_ONCE", 5)
+    monkeypatch.setattr("pet.job.preparation._ROWS_AT_ONCE", 5)
     (tmp_path / "file").touch()
     for cache in ("other", "file"):
         parts = tokens(f"data.cache_dir={tmp_path / cache}")

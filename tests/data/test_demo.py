@@ -5,13 +5,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from pet.data import demo
+from pet.data.sources import demo
 from tests.samples import dataset_of
 
 
 def test_splits_share_no_wording():
     wording = {
-        split: {*demo._FRAMES[split], *(problem for team in teams.values() for problem in team)}
+        split: {*demo._FRAMES[split], *(problem for group in teams.values() for problem in group)}
         for split, teams in demo._PROBLEMS.items()
     }
     assert all(not first & second for first, second in combinations(wording.values(), 2))

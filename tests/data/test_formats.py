@@ -7,8 +7,8 @@ import re
 import pytest
 
 from pet import UserError
-from pet.data.formats import Dialect, open_table
-from pet.data.source import MOST_CHARACTERS
+from pet.data.sources.formats import Dialect, open_table
+from pet.data.sources.tables import MOST_CHARACTERS
 from tests.samples import dataset_of, tasks_and_dataset, write_jsonl
 from tests.tables import custom, grid, priced, tickets, write_csv, write_xlsx
 

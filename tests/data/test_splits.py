@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pet import UserError
+from pet.data.row_store import Rows
 from pet.data.rows import Row
-from pet.data.shelf import Rows
 from pet.data.splits import cap, folds_of, groups_of, hold_out
 from tests import glue
 from tests.samples import dataset_of

@@ -9,7 +9,7 @@ from experiments.counting import ALL, Counting
 from pet.data.batches import prefetched
 from pet.hardware import allocator
 from pet.hardware.memory import peak_memory_mb
-from pet.processes import isolated
+from pet.system.processes import isolated
 from pet.training.gradients import clear_if_overflowed
 from tests.samples import PACKABLE, model_of, quickly
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import pet
 from pet.runs.checkpoints import checkpoints_of
-from pet.training.shares import deal
+from pet.training.batching import balance
 from tests.processes import are_gone, let_go, notes, started, waiting
 from tests.samples import (
     METHODS,
@@ -39,10 +39,10 @@ UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(2, 9))
 def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, processes):
-    hands = deal(range(len(lengths)), np.array(lengths), processes)
-    assert sorted(row for hand in hands for row in hand) == list(range(len(lengths)))
-    tokens = [sum(lengths[row] for row in hand) for hand in hands]
-    assert max(tokens) - min(tokens) <= min(lengths[row] for row in hands[np.argmax(tokens)])
+    shards = balance(range(len(lengths)), np.array(lengths), processes)
+    assert sorted(row for shard in shards for row in shard) == list(range(len(lengths)))
+    tokens = [sum(lengths[row] for row in shard) for shard in shards]
+    assert max(tokens) - min(tokens) <= min(lengths[row] for row in shards[np.argmax(tokens)])
 
 
 @pytest.mark.parametrize("method", quickly(METHODS, quick=["adalora", "sam", "child_tuning_free"]))

@@ -59,7 +59,7 @@ def test_one_seed_gives_every_method_the_same_start_rows_and_dropout(run, model_
 
 def test_the_head_has_one_rate_under_all_parameter_efficient_methods(job):
     def rates(*overrides):
-        optimizer = plan_of(*job, *overrides).recipe.optimizer
+        optimizer = plan_of(*job, *overrides).schedule.optimizer
         return optimizer.lr, optimizer.head_lr
 
     [shared] = {rates(f"peft={method}")[1] for method in METHODS if method not in TRAINS_EVERYTHING}
@@ -103,7 +103,7 @@ def test_targets_are_found_by_role_and_never_reach_the_head(job, model_folder, a
 
 
 def test_a_method_with_nothing_to_train_is_refused_before_weights_load(refusal, model_folder, monkeypatch):
-    monkeypatch.delattr("pet.models.loading.Blueprint.load")
+    monkeypatch.delattr("pet.models.loading.ModelLoader.load")
     assert "Did you mean query?" in refusal("peft.targets=[quary,value]")
     assert "matches no linear layer" in refusal("peft.targets=classifier")
     assert "has none" in refusal("peft=bitfit", f"model={model_folder('modernbert')}")

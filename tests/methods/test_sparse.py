@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pet.methods.sparse.choice import highest, highest_overall, quotas
-from pet.methods.sparse.difference import Difference
+from pet.methods.sparse.difference import SparseDelta
 from pet.models.substitution import places_of
 from pet.training.loop import Trainer
 from tests.samples import model_of
@@ -52,7 +52,7 @@ def test_tied_weights_share_one_difference():
     indices, ids = torch.tensor([1, 5, 9, 10, 27]), torch.tensor([[0, 1, 2], [1, 1, 3]])
     [expected] = torch.autograd.grad(network(ids).square().sum(), weight)
 
-    difference = Difference(places_of(network, ["0.weight"])["0.weight"], indices)
+    difference = SparseDelta(places_of(network, ["0.weight"])["0.weight"], indices)
     network(ids).square().sum().backward()
     torch.testing.assert_close(difference.values.grad, expected.take(indices))
     assert weight.grad is None

@@ -61,7 +61,7 @@ def test_weights_saved_in_half_precision_train_in_fp32(job, copy):
 def test_the_length_is_held_to_the_models_before_weights_load(
     refusal, model_folder, architecture, limit, monkeypatch
 ):
-    monkeypatch.delattr("pet.models.loading.Blueprint.load")
+    monkeypatch.delattr("pet.models.loading.ModelLoader.load")
     model = f"model={model_folder(architecture)}"
     assert f"beyond the {limit} tokens" in refusal(model, f"data.max_length={limit + 1}")
     assert "Set it to 5 or more" in refusal(model, "data.max_length=4")

@@ -7,8 +7,8 @@ import pytest
 import pet
 from pet.config.command import CONF
 from pet.errors import UserError
-from pet.models import checkpoint
-from pet.models.checkpoint import find_checkpoint
+from pet.models import pretrained
+from pet.models.pretrained import find_pretrained
 from tests.published import CONFIGS, WRITERS, save_published, shrunk
 from tests.samples import losses, quickly, read_jsonl
 from tests.texts import pairs
@@ -29,7 +29,7 @@ def test_a_dry_run_at_full_size_counts_the_published_parameters_at_two_bytes(
 ):
     assert (CONF / "model" / f"{preset}.yaml").exists()
     folder = save_published(tmp_path / preset, CONFIGS[preset], weights=False)
-    monkeypatch.setattr("pet.plan.is_at_hand", lambda *_: False)
+    monkeypatch.setattr("pet.job.plan.is_downloaded", lambda *_: False)
     task = WRITING if preset in WRITERS else []
     result = run(f"model.name={folder}", *task, "hardware.precision=bf16", "dry_run=true").result
     assert result["parameters"]["backbone"] == PARAMETERS[preset]
@@ -72,13 +72,13 @@ def with_index(folder, shards):
     ],
 )
 def test_the_index_says_which_files_have_the_weights(tmp_path, shards):
-    assert [file.name for file in find_checkpoint(with_index(tmp_path, shards)).weight_files] == shards
+    assert [file.name for file in find_pretrained(with_index(tmp_path, shards)).weight_files] == shards
 
 
 def test_an_index_that_points_out_of_its_folder_is_refused(tmp_path):
     (tmp_path / "model").mkdir()
     with pytest.raises(UserError, match="no weight_map that names files beside it"):
-        find_checkpoint(with_index(tmp_path / "model", ["../elsewhere.safetensors"]))
+        find_pretrained(with_index(tmp_path / "model", ["../elsewhere.safetensors"]))
 
 
 def test_a_tokenizer_of_bytes_needs_no_vocabulary_file(run, writer_folder, tmp_path):
@@ -107,7 +107,7 @@ def test_weights_are_hashed_at_most_once_wherever_they_lie(tmp_path, monkeypatch
         for name in ("config.json", "tokenizer.json"):
             (folder / name).write_text("{}")
     (plain / "model.safetensors").write_bytes(b"weights")
-    digest = checkpoint.file_fingerprint(plain / "model.safetensors")
+    digest = pretrained.file_fingerprint(plain / "model.safetensors")
     # The hub's cache: a snapshot links to its repository's blob, and that to a shared one of another name.
     shared, blob = tmp_path / "hub/blobs/ab" / ("ab" * 32), tmp_path / "hub/models--a/blobs" / digest
     for folder in (shared.parent, blob.parent):
@@ -116,10 +116,10 @@ def test_weights_are_hashed_at_most_once_wherever_they_lie(tmp_path, monkeypatch
     blob.symlink_to(f"../../blobs/ab/{shared.name}")
     (linked / "model.safetensors").symlink_to(f"../../blobs/{digest}")
 
-    hashed = checkpoint.file_fingerprint
-    monkeypatch.setattr(checkpoint, "file_fingerprint", lambda path: read.append(path) or hashed(path))
-    monkeypatch.setattr(checkpoint, "_LARGE_FILE_BYTES", 5)
-    assert len({find_checkpoint(str(folder)).fingerprint for folder in (plain, linked, plain)}) == 1
+    hashed = pretrained.file_fingerprint
+    monkeypatch.setattr(pretrained, "file_fingerprint", lambda path: read.append(path) or hashed(path))
+    monkeypatch.setattr(pretrained, "_LARGE_FILE_BYTES", 5)
+    assert len({find_pretrained(str(folder)).fingerprint for folder in (plain, linked, plain)}) == 1
     assert [path for path in read if path.name == "model.safetensors"] == [plain / "model.safetensors"]
     (plain / "model.safetensors").write_bytes(b"other weights")
-    assert find_checkpoint(str(plain)).fingerprint != find_checkpoint(str(linked)).fingerprint
+    assert find_pretrained(str(plain)).fingerprint != find_pretrained(str(linked)).fingerprint

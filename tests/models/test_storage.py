@@ -113,7 +113,7 @@ def test_what_cannot_go_with_narrow_weights_is_refused(run, refusal, monkeypatch
     assert "can't cut up quantized" in refusal("model.quantize=4bit", "hardware=fsdp", "dry_run=true")
     assert "peft.type=LOHA does not fit" in refusal("model.quantize=4bit", "peft=other")
     assert "round it away" in refusal(f"init_from={run().path}", "peft=bitfit", "model.dtype=bf16")
-    monkeypatch.setattr("pet.models.build.find_spec", lambda name: None)
+    monkeypatch.setattr("pet.models.options.find_spec", lambda name: None)
     assert "pip install bitsandbytes" in refusal("model.quantize=8bit")
 
 

@@ -91,7 +91,7 @@ def test_test_rows_steer_nothing(run, data_folder, tmp_path):
 
 def test_the_same_command_skips_a_finished_run(run, monkeypatch):
     first = run()
-    monkeypatch.delattr("pet.job.run_job")
+    monkeypatch.delattr("pet.job.run.run_job")
     assert run() == first
 
 
@@ -150,7 +150,7 @@ def test_force_keeps_the_old_result_until_the_new_one_is_complete(run, monkeypat
     first = run("train.eval_train=true")
     before = contents(first.path)
     with monkeypatch.context() as patch:
-        patch.setattr("pet.bookkeeping.save_artifact", lambda *_: 1 / 0)
+        patch.setattr("pet.job.attempt.save_artifact", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run("force=true")
     assert contents(first.path) == before

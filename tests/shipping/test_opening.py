@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import pet
-from pet.files import file_fingerprint
+from pet.system.files import file_fingerprint
 from tests.samples import read_jsonl, saved_scores, scores
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import pet
 from pet.study.across import size_series, spread_against_score, thinned
-from pet.study.forms import tables
+from pet.study.renderers import tables
 from tests.samples import seeds_of
 from tests.studies import write_failure, write_run, write_runs, write_varied_study
 

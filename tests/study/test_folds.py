@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import pet
-from pet.study.forms import tables
+from pet.study.renderers import tables
 from tests.samples import outputs, results, stamps
 from tests.studies import write_run
 from tests.tables import custom, tickets, write_csv

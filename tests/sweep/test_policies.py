@@ -8,14 +8,14 @@ import time
 import pytest
 
 import pet
-from pet import signals
 from pet.config.command import tidy
 from pet.config.compose import compose
 from pet.config.schema import TRIAL_SEEDS, seconds_in
-from pet.launch import run_config
+from pet.job.launch import run_config
 from pet.runs.folder import read_history
-from pet.study.forms import tables
+from pet.study.renderers import tables
 from pet.sweep.sweeper import _Rounds
+from pet.system import signals
 from tests.samples import results, seeds_of, stamps
 
 IN_THIS_PROCESS = "hydra/launcher=basic"

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import pet
-from pet.study.forms import tables
+from pet.study.renderers import tables
 from tests.samples import read_jsonl, results, seeds_of, stamps
 
 

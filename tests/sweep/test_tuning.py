@@ -3,26 +3,26 @@ import math
 import pytest
 
 from pet.config.schema import TRIAL_SEEDS
-from pet.sweep.tuning import Standing, search
+from pet.sweep.tuning import TrialScore, search
 
 FIRST, SECOND = TRIAL_SEEDS
 
 
-def searched(count, standing):
+def searched(count, score):
     """Plays a search around the rate 9 out, one round at a time."""
     ended = {}
     while not (found := search(9.0, count, ended.get)).is_over:
-        ended |= {trial: standing(*trial) for trial in found.trials}
-    assert found == search(9.0, count, lambda trial: standing(*trial)), "with all trials there from the start"
+        ended |= {trial: score(*trial) for trial in found.trials}
+    assert found == search(9.0, count, lambda trial: score(*trial)), "with all trials there from the start"
     return [trial.lr for trial in found.trials], found.winner
 
 
 def peak(best, slope=10, diverges_from=math.inf):
-    def standing(lr, _):
+    def score(lr, _):
         is_sound = lr < diverges_from
-        return Standing(True, 90 - slope * abs(math.log(lr / best)), -1) if is_sound else Standing(False)
+        return TrialScore(True, 90 - slope * abs(math.log(lr / best)), -1) if is_sound else TrialScore(False)
 
-    return standing
+    return score
 
 
 @pytest.mark.parametrize(
@@ -48,11 +48,11 @@ def test_a_trial_that_diverges_just_loses(limit, winner):
 
 
 def test_a_trial_that_collapsed_loses_to_a_lower_score():
-    assert searched(3, lambda lr, _: Standing(lr < 20, 60 if lr > 20 else 50 + lr / 10, -1))[1] == 15.59
+    assert searched(3, lambda lr, _: TrialScore(lr < 20, 60 if lr > 20 else 50 + lr / 10, -1))[1] == 15.59
 
 
 @pytest.mark.parametrize(("on_the_second_seed", "winner"), [(79.9, 9), (80.5, 15.59)])
 def test_a_near_tie_goes_to_the_better_mean_over_two_seeds(on_the_second_seed, winner):
     scores = {(9, FIRST): 80, (9, SECOND): 80, (15.59, FIRST): 79.8, (15.59, SECOND): on_the_second_seed}
-    found = searched(3, lambda lr, seed: Standing(True, scores.get((lr, seed), 70), -1))
+    found = searched(3, lambda lr, seed: TrialScore(True, scores.get((lr, seed), 70), -1))
     assert found == ([3, 9, 27, 5.196, 15.59, 9, 15.59], winner)

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from pet.logs import job_log
 from pet.runs.events import Stepped
+from pet.system.logs import job_log
 from pet.terminal.console import MessageHandler
 from pet.terminal.progress import training_progress
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import pet
 from pet.data.batches import batches_by_length
-from pet.hardware.team import ALONE
+from pet.hardware.process_group import SINGLE_PROCESS
 from pet.training.evaluation import WINDOW, for_each_row
 from pet.training.micro_batches import MicroBatches
 from tests.samples import learnable_rows, model_of, read_jsonl, write_jsonl
@@ -26,7 +26,7 @@ def test_short_rows_go_in_larger_batches_and_come_back_in_order(job, method):
     train, sizes = prepared.examples["train"], []
     alone = torch.cat([model.eval()(train.batch([row], torch.device("cpu"))) for row in range(len(train))])
     model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].lengths)))
-    together = torch.stack(for_each_row(model, model, train, MicroBatches(4, False, False, ALONE)))
+    together = torch.stack(for_each_row(model, model, train, MicroBatches(4, False, False, SINGLE_PROCESS)))
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=1e-4)
     assert 4 < max(sizes) < len(train)
 

@@ -98,9 +98,9 @@ def test_a_batch_that_runs_out_of_memory_is_split_and_counted_once(run, scarce, 
 @pytest.mark.parametrize(
     ("settings", "cure"), [([], f"Try {AUTO}"), ([AUTO], f"single row. Try {CHECKPOINTING}")]
 )
-def test_when_no_split_is_left_the_run_fails_with_a_cure(command, job, scarce, tmp_path, settings, cure):
+def test_when_no_split_is_left_the_run_fails_with_a_cure(command, job, scarce, tmp_path, settings, hint):
     scarce(most=0)
-    assert cure in " ".join(command(*job, *settings, status=1).split())
+    assert hint in " ".join(command(*job, *settings, status=1).split())
     assert json.loads(next(tmp_path.rglob("result.json")).read_text())["status"] == "failed"
 
 

@@ -35,7 +35,7 @@ def llama(tmp_path_factory):
     ],
 )
 def test_the_advice_fits_by_a_second_dry_run(run, llama, capsys, monkeypatch, free_mb, method, advice):
-    monkeypatch.setattr("pet.plan.is_at_hand", lambda *_: False)
+    monkeypatch.setattr("pet.job.plan.is_downloaded", lambda *_: False)
     monkeypatch.setattr(memory_advice, "free_memory", lambda: free_mb * 2**20)
     assert sum(run(*llama, f"peft={method}").result["memory_mb"].values()) > free_mb
     told = " ".join(capsys.readouterr().err.split())

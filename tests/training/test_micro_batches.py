@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pet
-from pet.hardware.team import ALONE
+from pet.hardware.process_group import SINGLE_PROCESS
 from pet.models.model import Model
 from pet.training.micro_batches import MicroBatches
 from tests.samples import losses, model_of, read_jsonl
@@ -38,7 +38,7 @@ def passes():
 def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens, most):
     model = SimpleNamespace(tokens_in=padded, pads=True)
     rows = [[length] for length in sorted(lengths, reverse=True)]
-    for size in MicroBatches(most, False, False, ALONE, tokens).cut(model, rows):
+    for size in MicroBatches(most, False, False, SINGLE_PROCESS, tokens).cut(model, rows):
         assert size == 1 or (size <= most and padded(rows[:size]) <= tokens)
         assert rows
         rows = rows[size:]
@@ -47,7 +47,7 @@ def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens
 
 def test_rows_of_unlike_length_go_apart_where_that_pays():
     model = SimpleNamespace(tokens_in=padded, pads=True)
-    limits = MicroBatches(16, False, False, ALONE)
+    limits = MicroBatches(16, False, False, SINGLE_PROCESS)
     assert limits.cut(model, [[200]] * 2 + [[20]] * 14) == [2, 14]
     assert limits.cut(model, [[22]] * 2 + [[20]] * 14) == [16]
 
@@ -83,6 +83,6 @@ def test_duplicates_differ_by_dropout_alone(run):
 
 def test_any_model_that_runs_padded_gets_micro_batches_of_like_length(job, model_folder):
     _, model = model_of(*job, f"model={model_folder('albert')}")
-    rows, limits = [[60]] * 4 + [[5]] * 4, MicroBatches(8, False, False, ALONE)
+    rows, limits = [[60]] * 4 + [[5]] * 4, MicroBatches(8, False, False, SINGLE_PROCESS)
     assert limits.cut(model, rows) == [4, 4]
     assert limits.cut(model_of(*job)[1], rows) == [8]

@@ -23,7 +23,7 @@ def test_weight_decay_spares_biases_and_norms(job, model_folder, name, architect
     settings = [f"optimizer={name}", "optimizer.lr=0.01", "optimizer.weight_decay=0.5", "peft=full"]
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", *settings)
     optimizer = make_optimizer(
-        prepared.plan.recipe.optimizer, model, Phase("", model.backbone_parameters(), 1)
+        prepared.plan.schedule.optimizer, model, Phase("", model.backbone_parameters(), 1)
     )
     assert type(optimizer).__name__.lower() == name
     for parameter in model.parameters():
@@ -36,5 +36,5 @@ def test_weight_decay_spares_biases_and_norms(job, model_folder, name, architect
 
 def test_options_reach_the_optimizer(job):
     prepared, model = model_of(*job, "optimizer=radam", "optimizer.betas=[0.8,0.9]", "optimizer.eps=1e-4")
-    group = make_optimizer(prepared.plan.recipe.optimizer, model, Phase("", {}, 1)).param_groups[0]
+    group = make_optimizer(prepared.plan.schedule.optimizer, model, Phase("", {}, 1)).param_groups[0]
     assert (group["betas"], group["eps"]) == ((0.8, 0.9), 1e-4)

@@ -286,7 +286,7 @@ def test_pet_resume_runs_nothing_that_the_folder_names(cut_off, folder, command,
 
 @pytest.mark.parametrize("is_echo", [False, True])
 def test_a_second_ctrl_c_stops_at_once_unless_it_is_an_echo_of_the_first(run, folder, monkeypatch, is_echo):
-    monkeypatch.setattr("pet.signals._SECONDS_TO_PRESS_AGAIN", 100 if is_echo else 0.01)
+    monkeypatch.setattr("pet.system.signals._SECONDS_TO_PRESS_AGAIN", 100 if is_echo else 0.01)
 
     def impatient(*_):
         signal.raise_signal(signal.SIGINT)

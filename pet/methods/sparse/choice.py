@@ -42,9 +42,9 @@ def highest_overall(tops: Iterable[tuple[str, Top]], k: int) -> dict[str, Tensor
 
 def from_holder(own: Top | None) -> Top:
     """In a pipeline, that of the first stage that has the tensor. All go on with its random numbers."""
-    everyones = [(own, torch.get_rng_state())] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(everyones, everyones[0])
-    top, generator = next((top, generator) for top, generator in everyones if top is not None)
+    all_gather = [(own, torch.get_rng_state())] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(all_gather, all_gather[0])
+    top, generator = next((top, generator) for top, generator in all_gather if top is not None)
     torch.set_rng_state(generator)
     return top
 

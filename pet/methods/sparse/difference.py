@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from pet.models.hollow import is_hollow, zeros_if_held
+from pet.models.placeholders import is_placeholder, zeros_if_held
 from pet.models.substitution import Place, restore, substitute
 
 Gradient = Callable[[Tensor, Tensor], Tensor]
 """From a layer's input and the gradient of its output to the gradient of the k values."""
 
 
-class Difference(nn.Module):
+class SparseDelta(nn.Module):
     indices: Tensor  # [k]; flat and sorted
     pretrained: Tensor  # [k]
 
@@ -27,7 +27,7 @@ class Difference(nn.Module):
         """Takes effect at once, in all the places of one tensor."""
         super().__init__()
         weight = getattr(*places[0]).requires_grad_(False)
-        if not is_hollow(weight):
+        if not is_placeholder(weight):
             weight.data = weight.data.contiguous()
         self.register_buffer("indices", indices.to(weight.device))
         self.register_buffer("pretrained", weight.detach().flatten()[self.indices].float())
@@ -45,7 +45,7 @@ class Difference(nn.Module):
         substitute(places, self)
 
     def forward(self, weight: Tensor) -> Tensor:
-        if is_hollow(weight):
+        if is_placeholder(weight):
             return weight
         # Through `data`, because a layer that runs twice writes the same values twice, which spoils nothing.
         self._write(weight)

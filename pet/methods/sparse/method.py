@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Parameter
 
-    from pet.methods.sparse.difference import Difference
+    from pet.methods.sparse.difference import SparseDelta
     from pet.models.model import Model
 
 _MOST_PRELUDE_STEPS = 600
@@ -31,7 +31,7 @@ class Sparse(Method):
     knob: ClassVar[str] = "density"
 
     def __post_init__(self) -> None:
-        self._differences: dict[str, Difference] = {}
+        self._differences: dict[str, SparseDelta] = {}
 
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
         """The phases that must run before the weights can be scored."""
@@ -53,11 +53,11 @@ class Sparse(Method):
         return self.eligible(model)
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
-        from pet.models.storage import widened
+        from pet.models.storage import upcasting
 
         # Under `init_from` or after a resume, the weights may have been chosen already.
         if not self._differences:
-            with widened(self.eligible(model).values() if self._has_prelude else []):
+            with upcasting(self.eligible(model).values() if self._has_prelude else []):
                 yield from self.prelude(model, steps_per_epoch)
             self._choose(model)
         yield Phase("training", self.parameters(model), steps)
@@ -66,18 +66,18 @@ class Sparse(Method):
     def _has_prelude(self) -> bool:
         return type(self).prelude is not Sparse.prelude
 
-    def further_values(self, model: Model) -> int:
+    def extra_parameters(self, model: Model) -> int:
         """In a prelude, weights in 16 bits take the room of fp32."""
         return count(self.eligible(model)) // 2 if self._has_prelude and model.storage.itemsize == 2 else 0
 
     def _choose(self, model: Model) -> None:
         from pet.methods.sparse.choice import Top, agreed, from_holder, highest, highest_overall
-        from pet.models.hollow import is_hollow
+        from pet.models.placeholders import is_placeholder
 
         eligible, k = self.eligible(model), self._k(model)
 
         def top(name: str, count: int) -> Top:
-            if is_hollow(weight := eligible[name].detach()):
+            if is_placeholder(weight := eligible[name].detach()):
                 return from_holder(None)
             own = highest(self.score(name, weight.float()), count)
             return from_holder(own) if model.stages else own
@@ -114,13 +114,13 @@ class Sparse(Method):
         return own.prelude in (Sparse.prelude, BurnIn.prelude) and not has_hooks
 
     def _install(self, model: Model, chosen: Mapping[str, Tensor]) -> None:
-        from pet.methods.sparse.difference import Difference
+        from pet.methods.sparse.difference import SparseDelta
         from pet.models.substitution import places_of
 
         # In the model's order, whatever a file's is. The order of a sum decides its last digits.
         names = [name for name in self.eligible(model) if len(chosen.get(name, ()))]
         places = places_of(model.network, names)
-        self._differences = {name: Difference(places[name], chosen[name]) for name in names}
+        self._differences = {name: SparseDelta(places[name], chosen[name]) for name in names}
 
     def parameters(self, model: Model) -> dict[str, Parameter]:
         """Named as the tensors that they move. There are none before the choice is made."""
@@ -141,8 +141,8 @@ class Sparse(Method):
         # Rounded first, so that the density `k / n` gives back k.
         return max(1, math.floor(round(self.density * count(self.eligible(model)), 4)))
 
-    def sized_to(self, limit: int, skeleton: Callable[[], Model]) -> tuple[Self, bool]:
-        density = min(1.0, limit / count(self.eligible(skeleton())))
+    def sized_to(self, limit: int, meta_model: Callable[[], Model]) -> tuple[Self, bool]:
+        density = min(1.0, limit / count(self.eligible(meta_model())))
         return self.resized(density), density == 1
 
     def delta(self, model: Model) -> dict[str, Tensor]:
@@ -187,7 +187,7 @@ class BurnIn(Sparse):
         """Add one step's gradient of a tensor to its total, in place."""
 
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
-        from pet.models.hollow import zeros_if_held
+        from pet.models.placeholders import zeros_if_held
 
         eligible = self.eligible(model)
         self.totals = {
@@ -198,9 +198,9 @@ class BurnIn(Sparse):
             "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
         )
 
-    def further_values(self, model: Model) -> int:
+    def extra_parameters(self, model: Model) -> int:
         """A gradient and a total for each."""
-        return super().further_values(model) + 2 * count(self.eligible(model))
+        return super().extra_parameters(model) + 2 * count(self.eligible(model))
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
         if not phase.updates:
@@ -212,14 +212,14 @@ class BurnIn(Sparse):
         return super().state(model) or {f"{name}.total": total for name, total in self.totals.items()}
 
     def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
-        from pet.models.hollow import is_hollow
+        from pet.models.placeholders import is_placeholder
 
         super().load_state(model, state)
         weights, totals = self.eligible(model), _ending_in(".total", state)
         self.totals = {
             name: total.to(weights[name].device)
             for name, total in totals.items()
-            if not is_hollow(weights[name])
+            if not is_placeholder(weights[name])
         }
 
 

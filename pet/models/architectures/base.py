@@ -257,7 +257,7 @@ class Decoder(Packable, ABC):
         return self.output_layer(hidden)
 
 
-def for_products(hidden: Tensor) -> Tensor:
+def for_matmuls(hidden: Tensor) -> Tensor:
     """In the type to which autocast would convert it again for each layer that reads it.
 
     A CPU has no launches to save, and may keep its states in fp32 for pet's kernels.
@@ -265,5 +265,5 @@ def for_products(hidden: Tensor) -> Tensor:
     return hidden if hidden.is_cpu else hidden.to(compute_dtype(hidden))
 
 
-def narrow(flat: Tensor, tokens: Tensor | None) -> Tensor:
+def select_tokens(flat: Tensor, tokens: Tensor | None) -> Tensor:
     return flat if tokens is None else flat.index_select(0, tokens)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, Read, Stack, for_products, narrow
+from pet.models.architectures.base import Encoder, Read, Stack, for_matmuls, select_tokens
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
 from pet.models.layout import Layout
@@ -38,10 +38,10 @@ class Bert(Encoder):
     def project(
         self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.attention.self, for_products(hidden)
+        attention, hidden = layer.attention.self, for_matmuls(hidden)
         heads = (attention.num_attention_heads, attention.attention_head_size)
         return (
-            attention.query(narrow(hidden, asking)).unflatten(-1, heads),
+            attention.query(select_tokens(hidden, asking)).unflatten(-1, heads),
             attention.key(hidden).unflatten(-1, heads),
             attention.value(hidden).unflatten(-1, heads),
         )

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, for_products, narrow
+from pet.models.architectures.base import Encoder, for_matmuls, select_tokens
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
 from pet.models.layout import Layout
@@ -32,10 +32,10 @@ class DistilBert(Encoder):
     def project(
         self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.attention, for_products(hidden)
+        attention, hidden = layer.attention, for_matmuls(hidden)
         heads = (attention.n_heads, attention.attention_head_size)
         return (
-            attention.q_lin(narrow(hidden, asking)).unflatten(-1, heads),
+            attention.q_lin(select_tokens(hidden, asking)).unflatten(-1, heads),
             attention.k_lin(hidden).unflatten(-1, heads),
             attention.v_lin(hidden).unflatten(-1, heads),
         )

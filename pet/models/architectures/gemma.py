@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pet.models.architectures.base import for_products
+from pet.models.architectures.base import for_matmuls
 from pet.models.architectures.llama import Heads, Llama, rotation
 from pet.models.attention import Attention
 from pet.models.layout import Layout
@@ -13,7 +13,7 @@ from pet.models.layout import Layout
 class Gemma(Llama):
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.post_attention_layernorm(layer.self_attn.o_proj(context))
-        update = layer.mlp(for_products(layer.pre_feedforward_layernorm(hidden)))
+        update = layer.mlp(for_matmuls(layer.pre_feedforward_layernorm(hidden)))
         return hidden + layer.post_feedforward_layernorm(update)
 
     def word_logits(self, hidden: Tensor) -> Tensor:

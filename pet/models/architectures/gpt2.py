@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Decoder, narrow
+from pet.models.architectures.base import Decoder, select_tokens
 from pet.models.attention import Attention
 from pet.models.layout import Layout
 
@@ -24,7 +24,7 @@ class Gpt2(Decoder):
     ) -> tuple[Tensor, Tensor, Tensor]:
         projected = layer.attn.c_attn(layer.ln_1(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
-        return narrow(query, asking), key, value
+        return select_tokens(query, asking), key, value
 
     def attention(self, layer: Any, terms: Any) -> Attention:
         return Attention(layer.attn.attn_dropout.p, causal=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Decoder, for_products, narrow
+from pet.models.architectures.base import Decoder, for_matmuls, select_tokens
 from pet.models.attention import Attention
 from pet.models.layout import Layout
 
@@ -32,11 +32,11 @@ class Llama(Decoder):
         query, key, value = self.heads(layer, hidden)
         if getattr(layer.self_attn, "use_rope", True):
             query, key = rotated(query, *terms), rotated(key, *terms)
-        return narrow(query, asking), key, value
+        return select_tokens(query, asking), key, value
 
     def heads(self, layer: Any, hidden: Tensor) -> Heads:
         """The query, key and value before the rotation."""
-        attention, hidden = layer.self_attn, for_products(layer.input_layernorm(hidden))
+        attention, hidden = layer.self_attn, for_matmuls(layer.input_layernorm(hidden))
         query, key, value = (
             projection(hidden).unflatten(-1, (-1, attention.head_dim))
             for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
@@ -53,7 +53,7 @@ class Llama(Decoder):
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.self_attn.o_proj(context)
-        return hidden + layer.mlp(for_products(layer.post_attention_layernorm(hidden)))
+        return hidden + layer.mlp(for_matmuls(layer.post_attention_layernorm(hidden)))
 
     def last_states(self, hidden: Tensor) -> Tensor:
         return self.base.norm(hidden)
@@ -76,7 +76,7 @@ class Olmo2(Llama):
     """Its norms come after each sublayer, and those of query and key span all heads."""
 
     def heads(self, layer: Any, hidden: Tensor) -> Heads:
-        attention, hidden = layer.self_attn, for_products(hidden)
+        attention, hidden = layer.self_attn, for_matmuls(hidden)
         shape = (-1, attention.head_dim)
         return (
             attention.q_norm(attention.q_proj(hidden)).unflatten(-1, shape),
@@ -86,7 +86,7 @@ class Olmo2(Llama):
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.post_attention_layernorm(layer.self_attn.o_proj(context))
-        return hidden + layer.post_feedforward_layernorm(layer.mlp(for_products(hidden)))
+        return hidden + layer.post_feedforward_layernorm(layer.mlp(for_matmuls(hidden)))
 
 
 def rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:

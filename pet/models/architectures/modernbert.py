@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, narrow
+from pet.models.architectures.base import Encoder, select_tokens
 from pet.models.architectures.llama import rotated, rotation
 from pet.models.attention import Attention
 from pet.models.layout import Layout
@@ -43,7 +43,7 @@ class ModernBert(Encoder):
         projected = layer.attn.Wqkv(layer.attn_norm(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
         query, key = (rotated(heads, *terms[layer.attention_type]) for heads in (query, key))
-        return narrow(query, asking), key, value
+        return select_tokens(query, asking), key, value
 
     def attention(self, layer: Any, terms: Any) -> Attention:
         window = self.network.config.sliding_window if layer.attention_type == "sliding_attention" else None

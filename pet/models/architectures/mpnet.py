@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, Read, Stack, for_products, narrow
+from pet.models.architectures.base import Encoder, Read, Stack, for_matmuls, select_tokens
 from pet.models.architectures.bert import positions_after_padding
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
@@ -45,10 +45,10 @@ class MpNet(Encoder):
     def project(
         self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.attention.attn, for_products(hidden)
+        attention, hidden = layer.attention.attn, for_matmuls(hidden)
         heads = (attention.num_attention_heads, attention.attention_head_size)
         return (
-            attention.q(narrow(hidden, asking)).unflatten(-1, heads),
+            attention.q(select_tokens(hidden, asking)).unflatten(-1, heads),
             attention.k(hidden).unflatten(-1, heads),
             attention.v(hidden).unflatten(-1, heads),
         )

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
+from pet.models.fast.matmuls import is_hooked
 from pet.models.fast.native import Kernels, kernels
-from pet.models.fast.products import is_hooked
 from pet.models.layout import Layout
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from pet.errors import first_line
-from pet.files import cache_folder, file_fingerprint, fingerprint, write_atomically
-from pet.logs import log
+from pet.system.files import cache_folder, file_fingerprint, fingerprint, write_atomically
+from pet.system.logs import log
 
 _SOURCE = Path(__file__).with_name("kernels.c")
 _FLAGS = ["-std=gnu11", "-O3", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
 from pet.models.fast import fused
+from pet.models.fast.matmuls import Matmuls, matmuls_of
 from pet.models.fast.native import Kernels
-from pet.models.fast.products import Products, products_of
 
 
 def attention_output(hidden: Tensor, context: Tensor, dense: Any, dropout: Any, norm: Any) -> Tensor:
@@ -32,7 +32,7 @@ def feed_forward(hidden: Tensor, first: Any, activation: Any, last: Any, dropout
 
 class _Frozen(NamedTuple):
     native: Kernels
-    products: list[Products]
+    matmuls: list[Matmuls]
     p: float
     norm: nn.LayerNorm
     saves: bool
@@ -42,17 +42,17 @@ def _frozen(hidden: Tensor, inputs: Tensor, layers: list[Any], dropout: Any, nor
     native = fused.kernels_for(inputs, hidden)
     if not native or not fused.suits_kernel(norm, dropout):
         return None
-    products = [found for layer in layers if (found := products_of(layer, inputs))]
-    if len(products) < len(layers) or any(layer.out_features % native.lanes for layer in layers):
+    matmuls = [found for layer in layers if (found := matmuls_of(layer, inputs))]
+    if len(matmuls) < len(layers) or any(layer.out_features % native.lanes for layer in layers):
         return None
     tensors = (tensor for module in (*layers, norm) for tensor in (module.weight, module.bias))
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         return None
-    return _Frozen(native, products, fused.rate(dropout), norm, torch.is_grad_enabled())
+    return _Frozen(native, matmuls, fused.rate(dropout), norm, torch.is_grad_enabled())
 
 
-def _bias(products: Products) -> Tensor | None:
-    return None if products.layer.bias is None else products.layer.bias.float()
+def _bias(matmuls: Matmuls) -> Tensor | None:
+    return None if matmuls.layer.bias is None else matmuls.layer.bias.float()
 
 
 class _Sublayer(torch.autograd.Function):
@@ -60,7 +60,7 @@ class _Sublayer(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, context: Tensor | None, frozen: _Frozen) -> Tensor:
-        native, (first, last), norm = frozen.native, (frozen.products[0], frozen.products[-1]), frozen.norm
+        native, (first, last), norm = frozen.native, (frozen.matmuls[0], frozen.matmuls[-1]), frozen.norm
         inputs, wide = context, None
         if inputs is None:
             wide = first.forward(hidden, first.layer.weight)
@@ -82,7 +82,7 @@ class _Sublayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         (normal, deviations, wide), frozen = ctx.saved_tensors, ctx.frozen
-        native, (first, last) = frozen.native, (frozen.products[0], frozen.products[-1])
+        native, (first, last) = frozen.native, (frozen.matmuls[0], frozen.matmuls[-1])
         for_hidden, for_update = torch.empty_like(normal), torch.empty_like(normal)
         arrays = grad.contiguous(), frozen.norm.weight, normal, deviations, for_hidden, for_update
         native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)

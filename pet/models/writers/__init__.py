@@ -2,6 +2,6 @@
 
 from pet.models.writers.causal import Causal
 from pet.models.writers.encoder_decoder import EncoderDecoder
-from pet.models.writers.writer import Writer, Written
+from pet.models.writers.writer import Generated, Writer
 
-__all__ = ["Causal", "EncoderDecoder", "Writer", "Written"]
+__all__ = ["Causal", "EncoderDecoder", "Generated", "Writer"]

@@ -8,9 +8,9 @@ from torch import Tensor
 from pet.data.batches import Batch
 from pet.data.tokens import ANSWER, TARGET
 from pet.models.architectures import Decoder, Read
-from pet.models.head_shape import Search
+from pet.models.head_shape import GenerationSettings
 from pet.models.layout import Layout
-from pet.models.writers.writer import Writer, Written
+from pet.models.writers.writer import Generated, Writer
 
 
 class Causal(Writer):
@@ -31,7 +31,7 @@ class Causal(Writer):
                 layout.slots[batch.target_places - 1], **self._padded_inputs(batch, layout)
             )
 
-    def write(self, batch: Batch, search: Search) -> list[Written]:
+    def write(self, batch: Batch, search: GenerationSettings) -> list[Generated]:
         with self._prompted(_questions(batch), padded=False) as batch:
             layout = Layout(batch.lengths, batch.ids.device)
             # A soft prompt has no ids.

@@ -10,9 +10,9 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from pet.data.batches import Batch
 from pet.data.tokens import TARGET
-from pet.models.head_shape import Search, Writing
+from pet.models.head_shape import GenerationSettings, Writing
 from pet.models.layout import Layout
-from pet.models.writers.writer import Writer, Written
+from pet.models.writers.writer import Generated, Writer
 
 
 class EncoderDecoder(Writer):
@@ -28,7 +28,7 @@ class EncoderDecoder(Writer):
         before = decoder_inputs(self.network, targets)
         return self._logits_at(layout.slots, decoder_input_ids=before, **self._encoded(batch))
 
-    def write(self, batch: Batch, search: Search) -> list[Written]:
+    def write(self, batch: Batch, search: GenerationSettings) -> list[Generated]:
         return self._generate(search, 1, **self._encoded(batch))
 
     def vectors(self, batch: Batch) -> Tensor:
@@ -36,7 +36,7 @@ class EncoderDecoder(Writer):
             return self._encoded(batch)["encoder_outputs"].last_hidden_state[:, 0]
         return super().vectors(_sources(batch))
 
-    def write_from(self, vectors: Tensor, search: Search) -> list[Written]:
+    def write_from(self, vectors: Tensor, search: GenerationSettings) -> list[Generated]:
         """The inverse of `vectors`, as far as a model with a bottleneck has learnt it."""
         return self._generate(search, 1, **_for_decoder(vectors[:, None], torch.ones_like(vectors[:, :1])))
 

@@ -11,21 +11,21 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from pet.data.batches import Batch
-from pet.models.head_shape import Search
+from pet.models.head_shape import GenerationSettings
 from pet.models.model import Model
 
 
-class Written(NamedTuple):
+class Generated(NamedTuple):
     text: str
     ended: bool  # False if it was cut off.
 
 
 class Writer(Model, ABC):
     @abstractmethod
-    def write(self, batch: Batch, search: Search) -> list[Written]:
+    def write(self, batch: Batch, search: GenerationSettings) -> list[Generated]:
         """A text for each row, which owes nothing to the row's answer."""
 
-    def generation_config(self, search: Search) -> GenerationConfig:
+    def generation_config(self, search: GenerationSettings) -> GenerationConfig:
         """Of a checkpoint's own, only the special tokens count: it may ask to sample, or ban repeats."""
         own = self.network.generation_config
         beams = {"num_beams": search.beams, "length_penalty": search.length_penalty}
@@ -47,7 +47,7 @@ class Writer(Model, ABC):
             return self._call_network(**inputs, use_cache=False).logits[0]
 
     @torch.no_grad()
-    def _generate(self, search: Search, taken: int, **inputs: Any) -> list[Written]:
+    def _generate(self, search: GenerationSettings, taken: int, **inputs: Any) -> list[Generated]:
         """`taken` is the number of positions that the decoder's own input fills."""
         config = self.generation_config(search)
         if (limit := self.architecture.max_length) is not None:
@@ -57,14 +57,14 @@ class Writer(Model, ABC):
         given = inputs["input_ids"].shape[1] if "input_ids" in inputs else int("encoder_outputs" in inputs)
         return [self._written(row, {*config.eos_token_id}) for row in rows[:, given:].tolist()]
 
-    def _written(self, ids: list[int], ends: set[int]) -> Written:
+    def _written(self, ids: list[int], ends: set[int]) -> Generated:
         """Added tokens are no special ones to the tokenizer, and so stay in the text."""
         kept = list(takewhile(lambda token: token not in ends, ids))
         known = [token for token in kept if token < len(self.tokenizer)]  # A table may have spare rows.
         text = self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         if self._unspaced:
             text = self._unspaced.sub(r" \1", text)
-        return Written(text.strip(), len(kept) < len(ids))
+        return Generated(text.strip(), len(kept) < len(ids))
 
     @cached_property
     def special_tokens(self) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pet.config.task import TaskConfig, column_names
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import decimal_mark, quoted
 from pet.errors import UserError
 from pet.tasks.detection.choices import with_places

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from pet.config.task import TaskConfig, column_names
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import label_key, quoted
 from pet.errors import UserError
 from pet.tasks.detection.labels import labelled_cells
@@ -33,12 +33,12 @@ def with_places(task: TaskConfig, table: Table) -> TaskConfig:
     schemes: list[Sequence[Any]] = [names, letters, range(len(names)), range(1, len(names) + 1)]
     spellings = [dict(zip(map(label_key, scheme), names, strict=False)) for scheme in schemes]
     fits = [sum(answers[key] for key in scheme) for scheme in spellings]
-    cure = f"as in task.spellings.1={names[0]} task.spellings.2={names[1]}"
+    hint = f"as in task.spellings.1={names[0]} task.spellings.2={names[1]}"
     if by_text > 0.9 * rows:
         if max(fits) >= by_text and not asked:
             raise UserError(
                 f"The answers in {table.name} may be the choices themselves, or their places. "
-                f"Set task.kind=multiple_choice for the first, or spell out the places, {cure}."
+                f"Set task.kind=multiple_choice for the first, or spell out the places, {hint}."
             )
         return task
     if max(fits) < rows / 2 and not asked:
@@ -48,6 +48,6 @@ def with_places(task: TaskConfig, table: Table) -> TaskConfig:
         )
     if fits[2] == fits[3] == max(fits) > fits[0]:
         raise UserError(
-            f"The answers in {table.name} may count the choices from 0 or from 1. Say which, {cure}."
+            f"The answers in {table.name} may count the choices from 0 or from 1. Say which, {hint}."
         )
     return replace(task, spellings=spellings[fits.index(max(fits))])

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from pet.config.task import TaskConfig
-from pet.data.source import MOST_CLASSES
+from pet.data.sources.tables import MOST_CLASSES
 from pet.data.spelling import as_list, label_key, quoted, readings, spelled
 from pet.errors import UserError
 from pet.tasks.detection.labels import Labels

@@ -7,10 +7,10 @@ from typing import NoReturn
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import PAIR_SPELLINGS, find_column
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import column_key, label_key, quoted, readings
 from pet.errors import UserError, did_you_mean
-from pet.tasks.detection.profiles import Profile, profiles_of
+from pet.tasks.detection.profiles import ColumnProfile, profiles_of
 from pet.tasks.multilabel import FLAGS
 
 CLASS_NAMES = ["label", "class", "category", "intent", "topic", "sentiment", "polarity", "stance"]
@@ -23,7 +23,7 @@ _ASPECT_NAMES = ["aspect", "aspect_term", "term"]
 _CHOICE_NAME = re.compile(r"(choice|option|ending|answer|sol|alternative)?_?([a-j]|(?<=\D)\d\d?)")
 _CHOICE_LISTS = ["choices", "options", "endings", "choices.text"]
 
-Profiles = Mapping[str, Profile]
+Profiles = Mapping[str, ColumnProfile]
 
 
 def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
@@ -75,7 +75,7 @@ def _aspect(task: TaskConfig, free: Profiles) -> str | None:
     return name if name and is_spare and not free[name].is_numeric else None
 
 
-def free_columns(task: TaskConfig, profiles: Profiles) -> dict[str, Profile]:
+def free_columns(task: TaskConfig, profiles: Profiles) -> dict[str, ColumnProfile]:
     keys = [task.text, task.text_pair, task.label, task.choices, task.group, task.time]
     keys += [getattr(span, key) for span in task.spans for key in ("start", "end", "word", "phrase")]
     used = {find_column(name, tuple(profiles)) for key in keys for name in column_names(key)}
@@ -153,19 +153,19 @@ def _text(free: Profiles, everything: Profiles, table: Table) -> str:
     candidates = [name for name in candidates if free[name].is_prose] or candidates
     if len(candidates) == 1:
         return candidates[0]
-    cure = "task.text to one"
+    hint = "task.text to one"
     if candidates:
-        cure += f", or join several, as in task.text=[{','.join(candidates[:2])}], or add task.text_pair"
-    unclear(table, "the text", candidates, everything, cure)
+        hint += f", or join several, as in task.text=[{','.join(candidates[:2])}], or add task.text_pair"
+    unclear(table, "the text", candidates, everything, hint)
 
 
-def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profiles, cure: str) -> NoReturn:
+def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profiles, hint: str) -> NoReturn:
     doubt = f"it may be any of {quoted(candidates)}" if candidates else "none looks like it"
     if len(profiles) == 1:
-        cure = f"task.delimiter if there should be more, or else add a column with {what}"
+        hint = f"task.delimiter if there should be more, or else add a column with {what}"
     raise UserError(
         f"Can't tell which column of {table.name} is {what}: {doubt}. "
-        f"Its columns are {quoted(profiles)}. Set {cure}."
+        f"Its columns are {quoted(profiles)}. Set {hint}."
         + " For plain text, set task.kind=causal or autoencoder."
         * table.name.lower().endswith(".txt")
     )

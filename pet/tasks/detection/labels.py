@@ -7,7 +7,7 @@ from typing import Any
 
 from pet.config.task import TaskConfig
 from pet.data.cells import Cells, Columns
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import label_key
 
 _SEPARATORS = ["\n", ";", "|", ","]

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from pet.data.cells import flat
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import column_key, is_blank, is_chat, label_key, readings
 from pet.errors import UserError
 
@@ -22,7 +22,7 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\s\u0e00-\u0e7f\u3040-\u9fff
 
 
 @dataclass
-class Profile:
+class ColumnProfile:
     name: str
     filled: int = 0
     words: int = 0
@@ -89,14 +89,14 @@ class Profile:
         return self.is_list or bool(self.fractions) or (self.recurs and len(self.values) > 1)
 
 
-def profiles_of(table: Table) -> dict[str, Profile]:
-    profiles: dict[str, Profile] = {}
+def profiles_of(table: Table) -> dict[str, ColumnProfile]:
+    profiles: dict[str, ColumnProfile] = {}
     first_fault = None
     for where, values, fault in islice(table.records(), _SAMPLE_ROWS):
         first_fault = first_fault or (fault and f"{where}: {fault}")
         for name, value in flat({} if fault else values).items():
             if name not in profiles:
-                profiles[name] = Profile(name)
+                profiles[name] = ColumnProfile(name)
             profiles[name].add(value)
     if not profiles:
         raise UserError(first_fault or f"{table.name} has no rows. Check that it is the right file.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pet.config.task import PROMPT_SLOT, TaskConfig, column_names
 from pet.data.cells import flat
-from pet.data.source import Table
+from pet.data.sources.tables import Table
 from pet.data.spelling import column_key, quoted
 from pet.errors import UserError
 from pet.metrics.texts import is_unspaced

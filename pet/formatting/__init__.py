@@ -1,0 +1,1 @@
+"""How values are written as words, as Markdown and as spreadsheet cells."""

@@ -1,0 +1,104 @@
+"""Starting one job: skipping it if it has finished, and else running it here or in workers of its own."""
+
+import logging
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pet.config.schema import Config
+from pet.errors import PetError, UserError
+from pet.hardware.process_group import init_process_group
+from pet.hardware.workers import in_workers
+from pet.job.plan import Plan, plan_job
+from pet.runs.attempts import read_attempt, record_failure
+from pet.runs.locks import Busy
+from pet.runs.result import Run, finished_result
+from pet.system.files import fingerprint
+from pet.system.logs import job_log, log, quiet
+from pet.system.processes import isolated
+from pet.terminal.console import MessageHandler, err, silenced
+
+SweepView = Mapping[Path, str]
+"""The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
+CHANGED = (
+    "The rows, the model, the precision or your own code have changed since the sweep began, "
+    "so its runs could not be "
+    "compared. Restore them, or run the command again to start on them as they are now."
+)
+
+
+class SeveralFolds(UserError):
+    """The command line then makes a sweep of them."""
+
+
+def refuse_sweeps(config: Config) -> None:
+    """Those that a single config can ask for."""
+    if config.data.all_folds:
+        raise SeveralFolds(
+            f"data.folds={config.data.folds} takes a run for each fold. Choose one with data.fold=0, "
+            "or use the command line with pet's own sweeper."
+        )
+    for key in config.policies:
+        raise UserError(
+            f"{key}={getattr(config, key)} is for sweeps. Add -m on the command line, or drop it."
+        )
+
+
+def run_config(config: Config, arguments: Sequence[str], sweep: SweepView | None = None) -> Run:
+    if config.jobs > 1 and sweep is None:
+        err.print(f"jobs={config.jobs} is for sweeps. To spread one run, use hardware=ddp.", style="yellow")
+    return run_planned(partial(plan_job, replace(config, jobs=1), arguments), sweep)
+
+
+def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -> Run:
+    """Each process of the job makes the plan for itself."""
+    group = init_process_group()
+    with job_log(MessageHandler()) as run_log, silenced(not group.is_main), group.catch_rank_failure():
+        plan = make_plan()
+        config = plan.config
+        if sweep and plan.folder not in sweep:
+            raise UserError(CHANGED)
+        found = finished_result(plan.folder) if group.is_main and not config.dry_run else None
+        if result := group.broadcast(
+            None if config.force or (found and plan.lacks_outputs(found)) else found
+        ):
+            for warning in plan.dataset.warnings if sweep is None else []:
+                log.warning(warning)
+            log.info("This run has already finished. To repeat it, add force=true.")
+            return Run(result, plan.folder)
+        try:
+            if group.size < plan.hardware.processes and not config.dry_run:
+                if plan.hardware.staged:  # A mistake may lie in the very number of processes.
+                    isolated(partial(_check, make_plan))
+                return _in_workers(plan, partial(run_planned, make_plan, sweep))
+            # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
+            from pet.job.run import run_job
+
+            stale = (sweep or {}).get(plan.folder, fingerprint([found])) if config.force else None
+            return Run(run_job(plan, run_log, group, stale, in_sweep=sweep is not None), plan.folder)
+        except KeyboardInterrupt as interrupt:
+            if group.is_main and sweep is None and read_attempt(plan.folder):
+                own = ["--config-dir", str(plan.config_dir)] if plan.config_dir else []
+                interrupt.__notes__ = [
+                    f"To go on, run the same command, or: pet resume {shlex.join([str(plan.folder), *own])}"
+                ]
+            raise
+
+
+def _check(make_plan: Callable[[], Plan]) -> None:
+    from pet.job.preparation import Preparation
+
+    with job_log(logging.NullHandler()), quiet("transformers"):
+        Preparation(make_plan())
+
+
+def _in_workers(plan: Plan, work: Callable[[], Run]) -> Run:
+    try:
+        return in_workers(work, plan.hardware.processes)
+    except PetError as error:
+        # The leader may have died, or have known only that another did.
+        if not isinstance(error, Busy | UserError) and (planned := read_attempt(plan.folder)):
+            record_failure(plan.folder, plan.resolved_config(), planned, error)
+        raise

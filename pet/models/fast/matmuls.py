@@ -1,0 +1,220 @@
+"""Faster linear layers, by kernels that ship with torch and that it does not choose itself.
+
+- oneDNN, on AMD processors. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
+- Either of them on prepacked weights. They otherwise lay out the weight anew for every product. The price is
+  two more copies of each weight, one for each direction.
+- Under autocast, oneDNN with the product alone in bf16, so that the rest stays with pet's fp32 kernels.
+
+All replace a layer's own `forward`, so that whatever wraps or hooks the layer still takes part.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pet.models.linear import linear
+
+# Thin products stay with MKL: oneDNN builds a kernel for each new shape.
+MIN_SIDE = 128
+# That pays with fewer tokens too, where it saves on so many multiplications.
+FEWEST_TOKENS, _LEAST_WORK = 16, 2**22
+# MKL's prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
+PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(FEWEST_TOKENS, 2048)
+# A larger model would pay more than a gigabyte.
+MOST_PACKED_WEIGHTS = 2**27
+
+# oneDNN and torch each keep a kernel for the last 1,024 shapes. Packed batches hardly repeat a shape, and the
+# stale kernels fragment the heap, so that memory grows with every step. One step's shapes fit in these. Both
+# are read once, at oneDNN's first use, which on any processor may be a GELU.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
+
+
+def use_onednn_if_faster(layers: Iterable[Any], under_autocast: bool = False) -> None:
+    for layer in layers:
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
+            vars(layer)["forward"] = OneDnn(layer, under_autocast)
+
+
+@contextmanager
+def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
+    """For training on about so many tokens at once. No frozen weight may change meanwhile."""
+    # Weights in 16 bits are there to save memory, and so get no copies.
+    plain = [layer for layer in layers if type(layer) is nn.Linear and layer.weight.dtype == torch.float32]
+    with ExitStack() as stack:
+        for layer in plain if sum(layer.weight.numel() for layer in plain) <= MOST_PACKED_WEIGHTS else []:
+            forward = vars(layer).get("forward")
+            if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS and forward.gains_at(tokens):
+                vars(layer)["forward"] = PrepackedOneDnn(layer, forward.under_autocast)
+                stack.callback(setattr, layer, "forward", forward)
+            elif forward is None and tokens in MKL_TOKENS and _mkl_gains_by_prepacking():
+                vars(layer)["forward"] = PrepackedMkl(layer)
+                stack.callback(delattr, layer, "forward")
+        yield
+
+
+def prepacked_bytes(layer: Any) -> int:
+    """Of the copies that this layer makes in training, at most."""
+    has_copies = isinstance(vars(layer).get("forward"), PrepackedOneDnn | PrepackedMkl) and _uses_copies(
+        layer
+    )
+    return 2 * layer.weight.nbytes if has_copies else 0
+
+
+def matmuls_of(layer: Any, inputs: Tensor) -> "Matmuls | None":
+    """What the layer would multiply these inputs with, if it does no more than that and answers in fp32."""
+    forward = vars(layer).get("forward", Matmuls(layer))
+    if type(layer) is not nn.Linear or not isinstance(forward, Matmuls) or is_hooked(layer):
+        return None
+    if forward.suits(inputs):
+        return forward.in_force()
+    return None if torch.is_autocast_enabled("cpu") else Matmuls(layer)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+class Matmuls:
+    """A linear layer's products, forward and backward, as torch computes them."""
+
+    under_autocast = False
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self.layer = layer
+
+    def suits(self, inputs: Tensor) -> bool:
+        if torch.is_autocast_enabled("cpu") and not (
+            self.under_autocast and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        ):
+            return False
+        # transformers' padded pass has three dimensions, and stays plain.
+        return inputs.dim() == 2 and inputs.is_cpu
+
+    def in_force(self) -> "Matmuls":
+        """With the precision that autocast now asks for, which holds for the backward pass too."""
+        return self
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return nn.functional.linear(inputs, weight.float(), None if bias is None else bias.float())
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return grad @ weight.float()
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and self.suits(inputs):
+            return _Linear.apply(inputs, self.layer.weight, self.layer.bias, self.in_force())
+        return linear(self.layer, inputs)
+
+
+class OneDnn(Matmuls):
+    def __init__(self, layer: nn.Linear, under_autocast: bool, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(layer)
+        self.under_autocast, self.dtype = under_autocast, dtype
+
+    def in_force(self) -> Matmuls:
+        return self._in_bf16 if torch.is_autocast_enabled("cpu") else self
+
+    @cached_property
+    def _in_bf16(self) -> Matmuls:
+        return type(self)(self.layer, self.under_autocast, torch.bfloat16)
+
+    def suits(self, inputs: Tensor) -> bool:
+        return super().suits(inputs) and self.gains_at(inputs.shape[0])
+
+    def gains_at(self, tokens: int) -> bool:
+        work = tokens * self.layer.in_features * self.layer.out_features
+        return tokens >= MIN_SIDE or (tokens >= FEWEST_TOKENS and work >= _LEAST_WORK)
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        inputs, weight = inputs.to(self.dtype), weight.to(self.dtype)
+        bias = None if bias is None else bias.to(self.dtype)
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "").float()
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return self.forward(grad, weight.T)
+
+
+class PrepackedOneDnn(OneDnn):
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return super().forward(inputs, self._packed if _uses_copies(self.layer) else weight, bias)
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return super().forward(grad, self._transposed if _uses_copies(self.layer) else weight.T)
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight.to(self.dtype), PACKED_FOR)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        transposed = self.layer.weight.to(self.dtype).T.contiguous()
+        return torch.ops.mkldnn._reorder_linear_weight(transposed, PACKED_FOR)
+
+
+class PrepackedMkl(Matmuls):
+    def suits(self, inputs: Tensor) -> bool:
+        return _uses_copies(self.layer) and super().suits(inputs) and inputs.shape[0] in MKL_TOKENS
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkl._mkl_linear.default(inputs, self._packed, weight, bias, inputs.shape[0])
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return torch.ops.mkl._mkl_linear.default(grad, self._transposed, weight.T, None, grad.shape[0])
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkl._mkl_reorder_linear_weight(self.layer.weight, PACKED_FOR)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return torch.ops.mkl._mkl_reorder_linear_weight(self.layer.weight.T.contiguous(), PACKED_FOR)
+
+
+def _uses_copies(layer: nn.Linear) -> bool:
+    # Only in training, so that predictions have the digits that they will have when the run is loaded.
+    return layer.training and not layer.weight.requires_grad
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, matmuls: Matmuls) -> Tensor:
+        ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
+        ctx.matmuls = matmuls
+        return matmuls.forward(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        for_inputs, for_weight, for_bias, _ = ctx.needs_input_grad
+        return (
+            ctx.matmuls.backward(grad, weight) if for_inputs else None,
+            ctx.matmuls.forward(grad.T, inputs.T) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+            None,
+        )
+
+
+def _onednn_is_faster() -> bool:
+    return (
+        torch.backends.mkl.is_available()
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and _processor_is("AuthenticAMD")
+    )
+
+
+def _mkl_gains_by_prepacking() -> bool:
+    return hasattr(torch.ops.mkl, "_mkl_linear") and _processor_is("GenuineIntel")
+
+
+@cache
+def _processor_is(vendor: str) -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and vendor in cpuinfo.read_text()

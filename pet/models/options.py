@@ -1,0 +1,102 @@
+"""How a run makes its model from a checkpoint, where that is more than loading it. Imports no torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, Literal, Self
+
+from pet.config.schema import Config, Precision, Quantization
+from pet.config.typed import Options, as_plain
+from pet.errors import UserError
+
+# In the order of their ids, which is BART's and RoBERTa's.
+BPE_TOKENS = {
+    **{"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"},
+    **{"unk_token": "<unk>", "mask_token": "<mask>"},
+}
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    """The keys of `model` that an artifact must know. These defaults change nothing."""
+
+    dtype: Literal["auto", Precision] = "fp32"
+    quantize: Quantization | None = None
+    added_tokens: list[str] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+    pretrained: bool = True
+    uniform_init: float | None = None
+    bpe: int | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        model = config.model
+        tokens = [*(token for task in config.task.parts for token in task.added_tokens), *model.added_tokens]
+        return cls(
+            model.dtype,
+            model.quantize,
+            [*dict.fromkeys(tokens)],
+            model.config,
+            model.pretrained,
+            model.uniform_init,
+            model.bpe,
+        )
+
+    @property
+    def is_low_precision(self) -> bool:
+        """Whether the user asked for weights that are rounded further than the precision requires."""
+        return bool(self.quantize) or self.dtype not in ("auto", "fp32")
+
+    def storage(self, precision: Precision) -> Precision:
+        """The type in which the frozen layers are held."""
+        return precision if self.dtype == "auto" else self.dtype
+
+    def loads_as_stored(self, precision: Precision, in_parts: bool, rewritten: bool, merges: bool) -> bool:
+        """Whether the matrices keep their file's type until they are placed.
+
+        That serves a job that holds them in 16 bits, or `in_parts`. Matrices that are `rewritten` first need
+        their final type, unless each product would round them to 16 bits anyway. Where a job `merges` earlier
+        weights into them, 16 bits would lose the small changes.
+        """
+        if merges:
+            return False
+        if self.dtype == "auto" and precision != "fp32":
+            return True
+        return not rewritten and (in_parts or self.storage(precision) != "fp32")
+
+    def changes(self) -> dict[str, Any]:
+        """For the identity. `dtype=auto` rounds as the precision does, which the identity has already."""
+        own, plain = (
+            as_plain(self) | ({"dtype": "fp32"} if self.dtype == "auto" else {}),
+            as_plain(ModelOptions()),
+        )
+        return {key: value for key, value in own.items() if value != plain[key]}
+
+    def check_libraries(self) -> None:
+        if self.quantize and not find_spec("bitsandbytes"):
+            raise UserError(
+                f"model.quantize={self.quantize} needs bitsandbytes. Run `pip install bitsandbytes`."
+            )
+
+
+def train_bpe(texts: Iterable[str], size: int, causal: bool) -> str:
+    """The text of a tokenizer.json. Every byte has a token, so no text is ever unknown."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        show_progress=False,
+        special_tokens=[*BPE_TOKENS.values()],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    # A decoder goes on from its input, which therefore has no end.
+    end = "" if causal else " </s>"
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"<s> $A{end}", pair=f"<s> $A </s> $B{end}", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    return tokenizer.to_str()

@@ -1,0 +1,173 @@
+"""One table of a report: the methods that ran on one task with one model, and each pair of them."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import combinations
+from statistics import fmean, median_low
+from typing import NamedTuple
+
+from pet.formatting.wording import counted
+from pet.metrics import Scale, merit, scale_of
+from pet.study.choice import choose
+from pet.study.evidence import Evidence
+from pet.study.intervals import Difference, Level
+from pet.study.records import RunRecord, Stored
+from pet.study.result_row import ResultRow, Spread, median_cost
+
+# Runs are timed alike if other work took shares of the machine that differ by no more than this.
+_LIKE_LOAD = 0.15
+
+
+class BaselineRow(NamedTuple):
+    """The scores of the majority class, or of TF-IDF. These are shown, and not judged."""
+
+    name: str
+    rows: int  # That it was fitted to.
+    validation: Spread
+    test: Spread
+
+
+class Nested(NamedTuple):
+    """What comes of choosing a method inside each fold, which never sees that fold's test rows."""
+
+    choices: Counter[str]  # The number of folds in which each label was chosen.
+    score: float
+
+
+@dataclass(eq=False)
+class ResultsTable:
+    title: str
+    entries: list[ResultRow]  # Those with a finished run, from the best on validation down.
+    failed: list[ResultRow]  # Those whose runs have all failed.
+    tuning: list[ResultRow]  # Those that have only trials so far.
+    margin: float
+    hardware: str = ""  # That its times are from.
+    untimed: list[RunRecord] = field(default_factory=list)  # On other hardware, or under another load.
+    differences: dict[tuple[str, str], Difference] = field(default_factory=dict)  # By labels, both ways.
+    rivals: dict[ResultRow, Difference] = field(
+        default_factory=dict
+    )  # The recommended row against each other.
+
+    def __post_init__(self) -> None:
+        if self.entries:
+            self.entries = sorted(
+                self.entries,
+                key=lambda e: (round(-self.sign * e.validation.mean, 9), e.validation_loss, e.label),
+            )
+            self._compare_costs()
+
+    @property
+    def result(self) -> Stored:
+        return [*self.entries, *self.failed, *self.tuning][0].result
+
+    @property
+    def scale(self) -> Scale:
+        return scale_of(self.result.metric)
+
+    def shown(self, score: float) -> str:
+        return f"{score:.{self.scale.decimals}f}"
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.scale.higher_is_better else -1
+
+    @cached_property
+    def recommended(self) -> ResultRow:
+        """On validation. A single seed, or a thinned training set, competes only with its like."""
+        entries = self._on_all_rows
+        best, *others = [entry for entry in entries if len(entry.runs) + len(entry.failures) > 1] or entries
+        for other in others:
+            # Two at a time, so that a row with few seeds does not narrow the comparison between the rest.
+            best = choose({entry: [*entry.runs.values(), *entry.failures] for entry in (best, other)}) or best
+        return best
+
+    @property
+    def _on_all_rows(self) -> list[ResultRow]:
+        return [entry for entry in self.entries if "data.drop" not in entry.setting] or self.entries
+
+    @cached_property
+    def nested(self) -> Nested | None:
+        """None without folds."""
+        choices, scores = Counter[str](), []
+        for fold in {repeat.fold for entry in self._on_all_rows for repeat in entry.runs} - {None}:
+            runs = {
+                entry: [run for run in [*entry.runs.values(), *entry.failures] if run.result.fold == fold]
+                for entry in sorted(self._on_all_rows, key=lambda entry: entry.label)
+            }
+            if entry := choose(runs):
+                choices[entry.label] += 1
+                scores.append(fmean(run.result.score("test") for run in runs[entry] if run.result.finished))
+        return Nested(choices, fmean(scores)) if scores else None
+
+    @cached_property
+    def recommended_run(self) -> RunRecord:
+        runs = self.recommended.runs.values()
+        return max(runs, key=lambda run: merit(run.result.metrics["validation"], run.result.metric))
+
+    @cached_property
+    def context(self) -> list[BaselineRow]:
+        """On the rows that the recommended runs had."""
+        entry, found = self.recommended, []
+        for key, baseline in entry.result.baselines.items():
+            with suppress(KeyError):
+                scores = (partial(_baseline_score, key, split) for split in ("validation", "test"))
+                found.append(BaselineRow(baseline.name, baseline.rows, *map(entry.spread_of, scores)))
+        return found
+
+    @property
+    def best_baseline(self) -> BaselineRow | None:
+        """Validation chooses it, as it does the method."""
+        return max(self.context, key=lambda row: self.sign * row.validation.mean, default=None)
+
+    def baselines(self, baseline: str | None) -> list[ResultRow]:
+        """A row's label names that row, and a method's name all of its rows."""
+        named = [entry for entry in self.entries if entry.label == baseline]
+        return named or [entry for entry in self.entries if entry.method == baseline]
+
+    def pairs(self, baseline: str | None) -> list[tuple[ResultRow, ResultRow]]:
+        against = self.baselines(baseline)
+        return [pair for pair in combinations(self.entries, 2) if not against or {*pair} & {*against}]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.entries, self.margin)
+
+    def judge(self, baseline: str | None) -> None:
+        """The intervals of all pairs hold together, and those of the choice are the narrowest."""
+        pick, count, shown = self.recommended, len(self.entries), self.pairs(baseline)
+        others = sum(pick not in pair for pair in shown)
+
+        def difference(first: ResultRow, second: ResultRow) -> Difference:
+            level = Level.of_choice(count) if first is pick else Level.of_others(count, others)
+            return self.evidence.difference(first, second, Level.of_folds(count) if self.nested else level)
+
+        for entry in self.entries:
+            entry.interval = self.evidence.interval(entry)
+        self.rivals = {rival: difference(pick, rival) for rival in self.entries if rival is not pick}
+        for first, second in shown:
+            found = -self.rivals[first] if second is pick else difference(first, second)
+            self.differences[first.label, second.label] = found
+            self.differences[second.label, first.label] = -found
+
+    def _compare_costs(self) -> None:
+        runs = [run for entry in self.entries for run in entry.runs.values()]
+        [(self.hardware, _)] = Counter(map(hardware_of, runs)).most_common(1)
+        alike = {run: run.result.environment.load for run in runs if hardware_of(run) == self.hardware}
+        usual = median_low([load for load in alike.values() if load is not None] or [0])
+        timed = {run for run, load in alike.items() if load is None or abs(load - usual) <= _LIKE_LOAD}
+        self.untimed = [run for run in runs if run not in timed]
+        for entry in self.entries:
+            entry.seconds = median_cost(timed & {*entry.runs.values()}, "train_seconds")
+            entry.memory_mb = median_cost(alike.keys() & entry.runs.values(), "peak_memory_mb")
+
+
+def _baseline_score(key: str, split: str, result: Stored) -> float:
+    return result.baselines[key].metrics[split][result.metric] * scale_of(result.metric).points
+
+
+def hardware_of(run: RunRecord) -> str:
+    where = run.result.environment
+    threads = f", {counted(where.threads, 'thread')}" if where.threads else ""
+    return where.device + threads + (f", {where.processes} processes" if (where.processes or 1) > 1 else "")

@@ -1,0 +1,1 @@
+"""Processes, signals, logs, files, the cache, the hub and randomness. Nothing here knows of a run."""

@@ -1,0 +1,98 @@
+"""A run's tasks together with their rows: what is inferred from them, and which of them the run gets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pet.config.schema import DataConfig
+from pet.config.task import TaskConfig
+from pet.data.copies import Keys
+from pet.data.dataset import Dataset, Split, in_fold, joined, load_dataset, thinned, without_seen
+from pet.data.row_store import Rows
+from pet.data.sources.finding import find_source
+from pet.tasks.detection import inferred
+from pet.tasks.kinds import kind_of, load_task
+from pet.tasks.mixture import Tasks, check_mixture
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """The same for all seeds and folds."""
+
+    config: TaskConfig  # With all that was inferred.
+    wholes: list[Dataset]  # Of each task.
+    columns: list[str]  # For each of the user's own tasks, a sentence on how its table is read.
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: split.fingerprint for name, split in self._together(self.wholes).splits.items()}
+
+    def for_model(self, settings: Mapping[str, Any]) -> "TaskData":
+        parts = [kind_of(part).for_model(part, settings) for part in self.config.parts]
+        return replace(self, config=self.config.with_parts(parts))
+
+    def without_seen(self, seen: Keys, data: DataConfig) -> "TaskData":
+        """Of the user's own rows. A benchmark's test set stays whole, so that its scores can be compared."""
+        wholes = [
+            without_seen(whole, seen, bool(data.folds)) if task.splits_by_content else whole
+            for task, whole in zip(self.config.parts, self.wholes, strict=True)
+        ]
+        return replace(self, wholes=wholes)
+
+    def of_run(self, data: DataConfig, seed: int) -> tuple[Tasks, Dataset]:
+        tasks, parts = Tasks(self.config), []
+        for task, whole in zip(tasks, self.wholes, strict=True):
+            parts.append(thinned(in_fold(whole, task, data), data.drop, seed))
+            splits = parts[-1].splits
+            task.fit(splits["train"].rows.labels)
+            controls = {
+                name: Split(Rows.of(rows), origin, splits["test"].uncapped)
+                for name, (rows, origin) in task.controls(splits["test"].rows).items()
+            }
+            parts[-1] = replace(parts[-1], splits=splits | controls)
+        return tasks, self._together(parts)
+
+    def _together(self, parts: list[Dataset]) -> Dataset:
+        names = [task.name for task in self.config.tasks]
+        return joined(dict(zip(names, parts, strict=True))) if names else parts[0]
+
+
+def read_task_data(
+    config: TaskConfig, data: DataConfig, submission: bool = False, has_template: Callable[[], bool] = bool
+) -> TaskData:
+    """`has_template` tells whether the model has one for chats. It is asked last, since it may download."""
+    check_mixture(config)
+    parts, wholes, columns = [], [], []
+    for part in config.parts:
+        if part.kind == "auto" and part.source.hub and not part.train:
+            part = replace(part, train=part.source.hub, source=replace(part.source, hub=None))
+        # First, so that a mistake in the config waits for no download.
+        plain = kind_of(part).plain_columns if part.kind != "auto" else []
+        if part.text and part.label and not part.train:
+            load_task(_with_metrics(_settled(part)))
+        source = find_source(part, data, submission, plain)
+        if part.train:
+            part, sentence = inferred(part.with_places(_full_path), source.tables["train"], has_template)
+            columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
+        parts.append(_with_metrics(_settled(part)))
+        wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
+    return TaskData(_settled(config).with_parts(parts), wholes, columns)
+
+
+def _settled(task: TaskConfig) -> TaskConfig:
+    return replace(task, chat=None) if task.chat == "auto" else task
+
+
+def _full_path(place: str) -> str:
+    """So that the run's config finds the files from any folder."""
+    path = Path(place).expanduser()
+    return str(path.absolute()) if path.exists() else place
+
+
+def _with_metrics(task: TaskConfig) -> TaskConfig:
+    """The kind's usual ones, where the task leaves that open."""
+    main, *further = kind_of(task).usual_metrics
+    if task.metric == "auto":
+        return replace(task, metric=main, metrics=task.metrics or further)
+    return replace(task, metrics=[main, *further]) if task.train and not task.metrics else task

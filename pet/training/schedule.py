@@ -1,0 +1,131 @@
+"""How a run trains, with every default resolved."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Self
+
+from pet.config.schema import Config, LrSchedule, OptimizerConfig, Sampler, Select
+from pet.methods import Method
+from pet.training.regime import Segment, segments_of
+
+# One rate under all parameter-efficient methods, so that none wins by having a better-trained head.
+HEAD_LR = 5e-4
+# A method's own rate is for weights that need only be nudged.
+_SCRATCH_LR = 3e-4
+# Default rates are stated for a model of this width. Adam's best rate falls about in proportion to the width
+# (Yang et al. 2022, "Tensor Programs V"), so they are scaled, though no further than for the `tiny` preset.
+_REFERENCE_WIDTH = 768
+_NARROWEST = 128
+# The share of its steps that a tuning trial takes. `experiments/tuning.py` replays curves to judge it.
+_CUT = 1 / 3
+
+
+@dataclass(frozen=True)
+class TrainingSchedule:
+    seed: int
+    segments: Sequence[Segment]  # One, unless there is a regime.
+    head_follows_lr: bool  # Whether the head's rate would move with the other.
+    epochs: float | None  # None under train.max_steps.
+    steps: int
+    steps_per_epoch: int
+    batch_size: int
+    duplicates: int
+    sampler: Sampler
+    max_grad_norm: float | None
+    max_grad_norms: Mapping[str, float]  # Of the parts that are clipped apart.
+    log_every: int
+    eval_every: int
+    patience: int | None
+    min_steps: int
+    select: Select
+    cut: int | None  # The step after which a tuning trial is validated, to be compared with the others.
+
+    @property
+    def optimizer(self) -> OptimizerConfig:
+        return self.segments[0].optimizer
+
+    @property
+    def schedule(self) -> LrSchedule:
+        return self.segments[0].schedule
+
+    @property
+    def warmup(self) -> float:
+        return self.segments[0].warmup
+
+    def without_regime(self) -> Self:
+        """For the phases that come before a method's last."""
+        return replace(self, segments=self.segments[:1])
+
+    def segment_at(self, step: int) -> Segment:
+        """`step` counts from 1."""
+        return [segment for segment in self.segments if segment.after < max(step, 1)][-1]
+
+    def lr_factor(self, step: int, steps: int) -> float:
+        """The share of the full rate at `step`, from 1, of a phase with `steps`. No step has a rate of 0."""
+        segment = self.segment_at(step)
+        end = min([steps, *(later.since for later in self.segments if later.since > segment.since)])
+        step, steps = step - segment.since, end - segment.since
+        warmup = min(steps, _round_up(segment.warmup * steps if segment.warmup < 1 else segment.warmup))
+        if step <= warmup:
+            return step / warmup
+        progress = (step - 1 - warmup) / (steps - warmup)
+        match segment.schedule:
+            case "linear":
+                return 1 - progress
+            case "cosine":
+                return (1 + math.cos(math.pi * progress)) / 2
+            case "inverse_sqrt":
+                return math.sqrt(max(warmup, 1) / step)
+            case "constant":
+                return 1.0
+
+
+def make_schedule(
+    config: Config, method: Method, train_rows: Sequence[int], width: int | None
+) -> TrainingSchedule:
+    """`train_rows` has the count for each task."""
+    train = config.train
+    steps_per_epoch = sum(math.ceil(rows / train.batch_size) for rows in train_rows)
+    epochs = config.task.epochs if train.epochs is None else train.epochs
+    steps = _round_up(epochs * steps_per_epoch) if train.max_steps is None else train.max_steps
+    default_lr = method.default_lr if config.model.pretrained or config.init_from else _SCRATCH_LR
+
+    def follows(optimizer: OptimizerConfig) -> bool:
+        """HEAD_LR is on Adam's scale, which SGD does not share."""
+        return method.head_follows_lr or optimizer.name == "sgd"
+
+    def with_lrs(optimizer: OptimizerConfig) -> OptimizerConfig:
+        lr = optimizer.lr or config.method_lrs.get(method.name) or _for_width(default_lr, width)
+        head_lr = optimizer.head_lr or (lr if follows(optimizer) else _for_width(HEAD_LR, width))
+        return replace(optimizer, lr=lr, head_lr=head_lr)
+
+    segments = segments_of(config, lambda epoch: _round_up(epoch * steps_per_epoch), with_lrs)
+    return TrainingSchedule(
+        seed=config.seed,
+        segments=segments,
+        head_follows_lr=follows(segments[0].optimizer) and config.optimizer.head_lr is None,
+        epochs=epochs if train.max_steps is None else None,
+        steps=steps,
+        steps_per_epoch=steps_per_epoch,
+        batch_size=train.batch_size,
+        duplicates=train.duplicates,
+        sampler=train.sampler,
+        max_grad_norm=train.max_grad_norm,
+        max_grad_norms={part: norm for part, norm in asdict(train.max_grad_norms).items() if norm},
+        log_every=train.log_every,
+        eval_every=min(train.eval_every or steps_per_epoch, max(steps, 1)),
+        patience=train.patience,
+        min_steps=train.min_steps,
+        select=train.select,
+        cut=_round_up(_CUT * steps) if config.is_trial else None,
+    )
+
+
+def _for_width(lr: float, width: int | None) -> float:
+    return float(f"{lr * _REFERENCE_WIDTH / max(width or _REFERENCE_WIDTH, _NARROWEST):.3g}")
+
+
+def _round_up(steps: float) -> int:
+    """Blind to floating-point dust: 7% of 100 steps is 7.000000000000001."""
+    return math.ceil(round(steps, 6))
