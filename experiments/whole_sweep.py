@@ -31,7 +31,7 @@ def compare_sweeps(overrides: list[str]) -> str:
 def _write_job(overrides: list[str], folder: Path) -> Path:
     plan = plan_of(overrides)
     job = {
-        "model": str(plan.pretrained.folder),
+        "model": str(plan.model.pretrained.folder),
         "output_dir": str(folder / plan.identity),
         "head": plan.tasks[0].head(),
         "rank": plan.method.options()["r"],
@@ -39,7 +39,7 @@ def _write_job(overrides: list[str], folder: Path) -> Path:
         "precision": plan.hardware.precision,
         "seed": plan.config.seed,
         "epochs": plan.schedule.epochs,
-        "batch_size": plan.schedule.batch_size,
+        "batch_size": plan.schedule.sampling.batch_size,
         "lr": plan.schedule.optimizer.lr,
         "max_length": plan.config.data.max_length,
         "rows": {name: [row[1:] for row in split.rows] for name, split in plan.dataset.splits.items()},

@@ -6,7 +6,7 @@ import os
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, pairwise, starmap
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -86,11 +86,11 @@ def workload_of(
     import torch
     from transformers.trainer_pt_utils import get_length_grouped_indices
 
-    from pet.job.preparation import Preparation
+    from pet.job.preparation import prepare
 
     plan = plan_of(overrides)
     steps_per_turn = steps_per_turn or (_STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_on_a_cpu)
-    train, size = Preparation(plan).examples["train"], plan.schedule.batch_size
+    train, size = prepare(plan).examples["train"], plan.schedule.sampling.batch_size
     lengths = train.tokens.lengths.tolist()
     order = get_length_grouped_indices(lengths, size, generator=torch.Generator().manual_seed(0))
     whole = [batch for batch in chunks(order, size) if len(batch) == size]
@@ -107,8 +107,8 @@ def workload_of(
         shuffled += chunks(chance.sample(list(chain(*batches)), len(batches) * size), size)
     return Workload(
         overrides=overrides,
-        model=str(plan.pretrained.folder),
-        head=plan.tasks[0].head(),
+        model=str(plan.model.pretrained.folder),
+        head=dict(plan.tasks.heads[0].settings),
         hardware=f"{plan.hardware.name}, {plan.hardware.threads} threads, {plan.hardware.precision}",
         gpu=plan.hardware.gpu,
         counts_operations=plan.hardware.gpu and not plan.config.hardware.compile,
@@ -116,7 +116,7 @@ def workload_of(
         max_length=plan.config.data.length,
         rows=[(row.text, row.text_pair, row.label) for row in train.rows],
         lengths=lengths,
-        written=_written(train.tokens) if plan.tasks.head_shapes[0].writing else [],
+        written=_written(train.tokens) if train.tokens.has_targets else [],
         steps_per_turn=steps_per_turn,
         shuffled=shuffled,
         grouped=grouped,
@@ -126,11 +126,9 @@ def workload_of(
 def _written(tokens: Tokens) -> list[dict[str, list[int]]]:
     import numpy as np
 
-    from pet.data.tokens import TARGET
-
-    labels = np.where(tokens.marks & TARGET, tokens.ids, -100)
-    rows = starmap(slice, pairwise(tokens.offsets))
-    return [{"input_ids": tokens.ids[row].tolist(), "labels": labels[row].tolist()} for row in rows]
+    rows = map(tokens.row, range(len(tokens.lengths)))
+    pairs = ((row["input_ids"], np.where(row["is_target"], row["input_ids"], -100)) for row in rows)
+    return [{"input_ids": ids.tolist(), "labels": labels.tolist()} for ids, labels in pairs]
 
 
 def plan_of(overrides: list[str]) -> Plan:

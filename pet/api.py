@@ -27,7 +27,8 @@ def run(*overrides: str) -> Run:
     refusal = "pet.run makes one run, and this is a sweep. Call it in a loop, or use the command line."
     config = compose(command, refusal)
     refuse_sweeps(config)
-    return run_config(config, as_typed(command, command.overrides))
+    result, folder = run_config(config, as_typed(command, command.overrides))
+    return Run(result.as_dict(), folder)
 
 
 def load(

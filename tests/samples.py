@@ -9,6 +9,7 @@ import pytest
 from pet.config.command import CONF, tidy
 from pet.config.compose import compose
 from pet.job.plan import plan_job
+from pet.job.setup import load_model
 from pet.tasks.task_data import read_task_data
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
@@ -174,12 +175,12 @@ def tasks_and_dataset(*overrides):
 
 def model_of(*overrides):
     """The job's preparation, and its model as it is before the first step."""
-    from pet.hardware.devices import accelerate
-    from pet.job.preparation import Preparation
+    from pet.hardware.accelerator import accelerate
+    from pet.job.preparation import prepare
 
-    prepared = Preparation(plan_of(*overrides))
+    prepared = prepare(plan_of(*overrides))
     with accelerate(prepared.plan.hardware) as accelerator:
-        return prepared, prepared.load_model(accelerator)
+        return prepared, load_model(prepared, accelerator.device).model
 
 
 def assert_alike(many, one):

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pet.artifacts.saved_weights import SavedWeights, attach, open_weights, task_identity
+from pet.artifacts.manifest import reading
+from pet.artifacts.run_weights import open_weights
+from pet.artifacts.saved_weights import SavedWeights, attach, task_identity
 from pet.config.schema import Config
 from pet.errors import UserError
-from pet.methods import Method
+from pet.methods import Method, copy_into
 from pet.models.options import ModelOptions
 from pet.models.pretrained import PretrainedSource
 
@@ -19,34 +21,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class InitialWeights:
-    earlier: SavedWeights
-    keeps_head: bool
+    saved: SavedWeights
+    keeps_head: bool = True
+    continues: bool = True  # If not, they are merged into the backbone, and the method starts on top.
+
+    @property
+    def merges(self) -> bool:
+        return self.saved.has_merged or not self.continues
 
     def spec(self) -> dict[str, Any]:
-        return {"weights": self.earlier.fingerprint, "head": "kept" if self.keeps_head else "fresh"}
+        return {"weights": self.saved.fingerprint, "head": "kept" if self.keeps_head else "fresh"}
 
-    def check_head(self, meta_model: Model) -> None:
-        if self.keeps_head and meta_model.head_parameters():
-            ours, saved = meta_model.head_parameters(), self.earlier.head(meta_model)
+    def check_head(self, model: Model) -> None:
+        if self.keeps_head and (ours := model.head_parameters()):
+            saved = self.saved.head(model)
             if not saved or any(name not in ours or ours[name].shape != saved[name].shape for name in saved):
-                raise UserError(
-                    f"{self.earlier.folder} has no head that fits this task. Set init_head=fresh."
-                )
+                raise UserError(f"{self.saved.folder} has no head that fits this task. Set init_head=fresh.")
 
-    def apply(self, model: Model, method: Method, continues: bool, seed: int) -> None:
-        """Attach the method: with the earlier values if it continues them, and else on top of them."""
-        if continues:
-            self.earlier.load(model, method, seed)
+    def apply(self, model: Model, method: Method, seed: int) -> None:
+        """Attach the method, with the saved values if it continues them, and else on top of them."""
+        if self.continues:
+            self.saved.load(model, method, seed)
         else:
-            self.earlier.merge(model)
+            self.saved.merge(model)
             attach(method, model, seed)
         if self.keeps_head:
-            for name, tensor in self.earlier.head(model).items():
-                model.network.get_parameter(name).detach().copy_(tensor)
+            with reading(self.saved.folder):
+                saved = self.saved.head(model)
+                copy_into({name: p for name, p in model.head_parameters().items() if name in saved}, saved)
 
 
 def find_initial_weights(
-    config: Config, pretrained: PretrainedSource, writes: bool, trusted: bool
+    config: Config, pretrained: PretrainedSource, generates: bool, trusted: bool
 ) -> InitialWeights | None:
     if config.init_from is None:
         return None
@@ -55,20 +61,20 @@ def find_initial_weights(
         raise UserError(
             f"init_from={path} is no folder. Give the folder of a finished run or of a peft adapter."
         )
-    earlier = open_weights(path, trusted)
-    earlier.check_backbone(pretrained, ModelOptions.of(config), writes)
+    saved = open_weights(path, trusted)
+    saved.check_backbone(pretrained, ModelOptions.of(config), generates)
     cuts = any(part.splits_by_content and len(part.places) < 3 for part in config.task.parts)
-    if cuts and earlier.hides_its_rows(config.task):
+    if cuts and saved.hides_its_rows(config.task):
         raise UserError(
             f"{path} does not record the rows that it was trained on, "
             "which may be among this run's test rows. "
             "If its file is unchanged or this one is new, set task.split_by=position. "
             "Otherwise give new rows in task.validation and task.test."
         )
-    same_task = earlier.task == task_identity(config.task)
+    same_task = saved.task == task_identity(config.task)
     keeps_head = same_task if config.init_head == "auto" else config.init_head == "keep"
     if keeps_head and config.model.head_init:
         raise UserError(
             "model.head_init has no effect on the head of init_from. Drop it, or set init_head=fresh."
         )
-    return InitialWeights(earlier, keeps_head)
+    return InitialWeights(saved, keeps_head)

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from safetensors.numpy import load_file
 
 from pet.config.schema import Precision
-from pet.config.task import TaskConfig
+from pet.config.task import TaskConfig, with_nested_settings
 from pet.config.typed import Options, as_plain, build, check_class
 from pet.config.values import Text
 from pet.data.copies import Keys
@@ -156,7 +156,7 @@ def open_artifact(path: Path, trusted: bool) -> Artifact:
             if found[file] != recorded.get(file):
                 raise ValueError(f"{file} does not match its checksum")
         try:
-            return Artifact(folder, build(Manifest, values), recorded, trusted)
+            return Artifact(folder, build(Manifest, with_nested_settings(values)), recorded, trusted)
         except UserError as error:
             raise ValueError(f"{MANIFEST}: {str(error).partition('. ')[0]}") from error
 

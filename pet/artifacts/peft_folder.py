@@ -63,12 +63,12 @@ class PeftFolder(SavedWeights):
     def hides_its_rows(self, task: TaskConfig) -> bool:
         return self.task == task_identity(task) and self._notes.get("split_by") != "content"
 
-    def check_backbone(self, pretrained: PretrainedSource, build: ModelOptions, writes: bool) -> None:
+    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions, generates: bool) -> None:
         if self._notes.get("added_tokens"):
             raise UserError(
                 f"{self.folder} has added tokens, which init_from takes only from a run's folder."
             )
-        if not build.pretrained:
+        if not options.pretrained:
             raise UserError(f"{self.folder} adapts pretrained weights. Drop model.pretrained=false.")
         base = str(self._values.get("base_model_name_or_path") or "")
         if "backbone_fingerprint" in self._notes:

@@ -34,15 +34,15 @@ def embed(arguments: Sequence[str]) -> None:
 
 
 def _embed(run: OpenedRun, parsed: Namespace) -> None:
-    part = run.tasks.part(parsed.task)
-    run.check_embeds(part)
+    task_index = run.tasks.index_of(parsed.task)
+    run.check_embeds(task_index)
     with (
-        rows_in(parsed, run.tasks[part], need_labels=False) as (rows, _),
+        rows_in(parsed, run.tasks[task_index], need_labels=False) as (rows, _),
         drafted(Path(parsed.output).expanduser()) as file,
     ):
         from pet.shipping.trained import TrainedModel
 
-        np.save(file, TrainedModel(run, parsed.device).vectors(counting(rows), part))
+        np.save(file, TrainedModel(run, parsed.device).vectors(counting(rows), task_index))
 
 
 def _decode(run: OpenedRun, parsed: Namespace) -> None:

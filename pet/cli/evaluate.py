@@ -30,12 +30,12 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 
 def _of_file(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
-    part = run.tasks.part(parsed.task)
-    with rows_in(parsed, run.tasks[part], need_labels=True) as (rows, _):
+    task_index = run.tasks.index_of(parsed.task)
+    with rows_in(parsed, run.tasks[task_index], need_labels=True) as (rows, _):
         from pet.shipping.trained import TrainedModel
 
         return TrainedModel(run, parsed.device).metrics(
-            counting(unseen((row for _, row in rows if row), run)), part
+            counting(unseen((row for _, row in rows if row), run)), task_index
         )
 
 
@@ -43,7 +43,7 @@ def _of_split(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
     """Of all tasks together, unless one is named."""
     tasks, asked = run.tasks, parsed.split or "test"
     names = [asked] if "." in asked else tasks.splits(asked)
-    names = [names[tasks.part(parsed.task)]] if parsed.task and "." not in asked else names
+    names = [names[tasks.index_of(parsed.task)]] if parsed.task and "." not in asked else names
     splits = own_dataset(run, parsed.data_dir).splits
     if missing := [name for name in names if name not in splits]:
         hint = did_you_mean(missing[0], splits)
@@ -52,5 +52,5 @@ def _of_split(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
     from pet.shipping.trained import TrainedModel
 
     model = TrainedModel(run, parsed.device)
-    metrics = [model.metrics(counting(splits[name].rows), splits[name].part) for name in names]
+    metrics = [model.metrics(counting(splits[name].rows), splits[name].task_index) for name in names]
     return tasks.in_one(metrics) if len(names) > 1 else metrics[0]

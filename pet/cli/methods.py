@@ -12,8 +12,9 @@ from pet.config.compose import compose
 from pet.config.loader import choices
 from pet.config.schema import Config
 from pet.errors import UserError
-from pet.job.plan import loader_for_job
+from pet.job.max_length import LEAST
 from pet.methods import Method, fit_to_budget, load_method
+from pet.models.options import ModelOptions, ModelSource
 from pet.models.pretrained import PretrainedSource, find_pretrained
 from pet.system.logs import log
 from pet.tasks import Tasks
@@ -62,14 +63,21 @@ def methods(arguments: Sequence[str]) -> None:
         show_methods([Listing(method, _idea(method)) for method in loaded])
         return
     with working_on("Sizing the methods"):
-        loader = loader_for_job(config, _any_task(pretrained), pretrained)
+        from pet.models.loading import ModelLoader
+
+        source, length = ModelSource(pretrained, ModelOptions.of(config)), config.data.max_length
+        loader = ModelLoader(source, _any_task(pretrained).heads, LEAST if length == "auto" else length)
+        if length != "auto":
+            loader.check_length()
         listings = [_sized(method, config, loader, strict=one) for method in loaded]
     show_methods(listings, pretrained.name, loader.meta_model().backbone_size)
 
 
 def _any_task(pretrained: PretrainedSource) -> Tasks:
     """No size depends on the head, and the user's own task may have to be read to know that."""
-    return Tasks(compose(tidy(["task=multi30k"] * bool(pretrained.settings.get("is_encoder_decoder")))).task)
+    return Tasks(
+        compose(tidy(["task=multi30k"] if pretrained.settings.get("is_encoder_decoder") else [])).task
+    )
 
 
 def _with_method(command: Command, name: str) -> Config:

@@ -8,13 +8,13 @@ from pathlib import Path
 from pet.config.command import as_typed, key_of, parse_override, tidy
 from pet.config.compose import compose
 from pet.errors import UserError, first_line
-from pet.hardware.devices import accelerate, choose_hardware
+from pet.hardware.devices import choose_hardware
 from pet.job.plan import plan_job
-from pet.pipeline.cuts import FILE, read_partition
+from pet.pipeline.cuts import FILE, given_stages, read_partition
+from pet.pipeline.display import show_partition
 from pet.system.files import write_json
 from pet.system.logs import quiet
 from pet.terminal.console import out
-from pet.terminal.partition import show_partition
 
 _HELP = """\
 usage: pet partition [--config-dir DIR] [KEY=VALUE ...]
@@ -48,9 +48,8 @@ def partition(arguments: Sequence[str]) -> None:
         raise UserError("pet partition has to run the model, and trains nothing anyway. Drop dry_run.")
     if config.data.all_folds:
         config = replace(config, data=replace(config.data, fold=0))
-    plan = plan_job(
-        config, as_typed(command, command.overrides), hardware=choose_hardware(config, planning=True)
-    )
+    hardware = choose_hardware(config, given_stages(config.hardware), planning=True)
+    plan = plan_job(config, as_typed(command, command.overrides), hardware=hardware)
 
     path = Path(config.output_dir).expanduser() / FILE
     if path.exists():
@@ -59,11 +58,12 @@ def partition(arguments: Sequence[str]) -> None:
         except UserError:
             raise UserError(f"{path} is not pet's. Move it, or set output_dir to another folder.") from None
 
-    from pet.job.preparation import Preparation
-    from pet.pipeline import planning
+    from pet.hardware.accelerator import accelerate
+    from pet.job.preparation import prepare
+    from pet.job.setup import pipeline_planner
 
-    with quiet("transformers"), quiet("accelerate"), accelerate(plan.hardware) as accelerator:
-        record = planning.partition(Preparation(plan), accelerator.device)
+    with quiet("transformers", "accelerate"), accelerate(plan.hardware) as accelerator:
+        record = pipeline_planner(prepare(plan), accelerator.device).partition()
     show_partition(record, config.hardware, str(plan.hardware))
     try:
         write_json(path, record)

@@ -30,15 +30,15 @@ def predict(arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     run = opened(parsed)
     check_output(parsed.output, parsed.file, run)
-    part = run.tasks.part(parsed.task)
-    task = run.tasks[part]
+    task_index = run.tasks.index_of(parsed.task)
+    task = run.tasks[task_index]
     with (
         rows_in(parsed, task, need_labels=False) as (rows, columns),
         output_to(parsed.output, columns, task.config.labels or []) as write,
     ):
         from pet.shipping.trained import TrainedModel
 
-        predictions = TrainedModel(run, parsed.device).predictions(rows, part)
+        predictions = TrainedModel(run, parsed.device).predictions(rows, task_index)
         for record, prediction in counting(
             predictions, shown=parsed.output != "-" or not sys.stdout.isatty()
         ):

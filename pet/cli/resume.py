@@ -17,9 +17,11 @@ from pet.job.launch import run_planned
 from pet.job.plan import Plan, plan_job
 from pet.runs.attempts import place_of, read_attempt
 from pet.runs.folder import CONFIG
-from pet.runs.result import ENDED, Result, Run, read_result
+from pet.runs.result import Result, read_result
 from pet.system.logs import log
 from pet.terminal.result import show_result
+
+_FIXED_KEYS = {*SWEEP_KEYS, "train.epochs", "task.epochs", "train.max_steps", "budget", "method_lrs"}
 
 
 def resume(arguments: Sequence[str]) -> None:
@@ -36,30 +38,23 @@ def resume(arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     folder = Path(parsed.run).expanduser()
     planned = read_attempt(folder)
-    if not planned and (result := read_result(folder)) and result.get("status") in ENDED:
+    if not planned and (result := read_result(folder)) and result.has_ended:
         if parsed.overrides:
             raise UserError(
                 f"{folder} has finished, so {parsed.overrides[0]} would change nothing. To train on from it, "
                 "add init_from=RUN to a command. To repeat it with other keys, use `pet --config-path RUN`."
             )
         log.info("This run has already finished.")
-        show_result(Run(result, folder))
+        show_result(result, folder)
         return
-    if not (planned and "spec" in planned and (place_of(folder) / CONFIG).is_file()):
+    if not (planned and planned.spec and (place_of(folder) / CONFIG).is_file()):
         raise UserError(
             f"{folder} is no run that has begun. `pet status DIR` lists the runs of a study, and the "
             "command of a sweep goes on with all of them."
         )
     command = tidy([*parsed.overrides, *(["--config-dir", parsed.config_dir] if parsed.config_dir else [])])
     keys = {*map(key_of, command.overrides)}
-    if fixed := keys & {
-        *SWEEP_KEYS,
-        "train.epochs",
-        "task.epochs",
-        "train.max_steps",
-        "budget",
-        "method_lrs",
-    }:
+    if fixed := keys & _FIXED_KEYS:
         raise UserError(f"A run goes on as it was planned, and {fixed.pop()} can't change that. Drop it.")
     if moved := keys & {"output_dir", "study"}:
         raise UserError(f"A run goes on in its own folder. Drop {moved.pop()}, or move the folder first.")
@@ -67,10 +62,10 @@ def resume(arguments: Sequence[str]) -> None:
         read_config(place_of(folder) / CONFIG, command, compose(command)),
         output_dir=str(folder.resolve().parent.parent),
         force=place_of(folder) != folder,
-        tune=planned["tune"],
-        max_seeds=planned.get("max_seeds"),
+        tune=planned.tune,
+        max_seeds=planned.max_seeds,
     )
-    show_result(run_planned(partial(_plan, config, command.config_dir, folder, planned)))
+    show_result(*run_planned(partial(_plan, config, command.config_dir, folder, planned)))
 
 
 def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result) -> Plan:
@@ -78,18 +73,20 @@ def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result
     if config_dir:
         import_from(config_dir)
     plan = plan_job(config, ["--config-dir", str(config_dir)] if config_dir else [])
-    if "has_size" not in planned:  # It is from 0.1.0, which left a model's overrides out of the identity.
+    if (
+        "has_size" not in planned.model_fields_set
+    ):  # It is from 0.1.0, which left a model's overrides out of the identity.
         spec = plan.spec | {
             "model": {key: value for key, value in plan.spec["model"].items() if key != "overrides"}
         }
         plan = replace(plan, spec=spec, identity=identity_of(spec))
-    if plan.identity != planned["identity"]:
+    if plan.identity != planned.identity:
         changed = sorted(
-            key for key in {*plan.spec, *planned["spec"]} if plan.spec.get(key) != planned["spec"].get(key)
+            key for key in {*plan.spec, *planned.spec} if plan.spec.get(key) != planned.spec.get(key)
         )
         raise UserError(
             f"This would be another run than {folder}: it differs in its {' and '.join(changed)}. "
             "Restore the files that it began with, and change no key of its identity."
         )
-    schedule = replace(plan.schedule, head_follows_lr=planned["head_follows_lr"])
-    return replace(plan, folder=folder, arguments=planned["command"][1:], schedule=schedule)
+    schedule = replace(plan.schedule, head_follows_lr=planned.head_follows_lr)
+    return replace(plan, folder=folder, arguments=planned.command[1:], schedule=schedule)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
+from pet.config.hydra_internals import argument_parser
 from pet.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -54,7 +54,7 @@ class Command:
 
 def tidy(arguments: Sequence[str]) -> Command:
     """Accept `peft=`, `model=org/name`, flags in any position, and paths and names as they were typed."""
-    parser = get_args_parser()
+    parser = argument_parser()
     parser.error = _refuse  # type: ignore[method-assign]
     parsed = parser.parse_intermixed_args(arguments)
     if parsed.experimental_rerun:

@@ -14,6 +14,7 @@ from pet.config.diagnosis import explained, unknown_choice
 from pet.config.loader import choices, composed
 from pet.config.schema import Config
 from pet.config.stored import check_config_path, escaped
+from pet.config.task import with_nested_settings
 from pet.config.typed import build, import_from
 from pet.errors import UserError, first_line
 
@@ -51,7 +52,7 @@ def to_config(node: DictConfig, command: Command) -> Config:
     config = LATER_KEYS | cast(dict[str, Any], values)
     if isinstance(task := config.get("task"), dict) and isinstance(task.get("tasks"), list):
         task["tasks"] = [_task_of(entry, command) for entry in task["tasks"]]
-    built = build(Config, config)
+    built = build(Config, with_nested_settings(config))
     for name in built.method_lrs.keys() - {built.peft.get("name")}:
         if name not in (methods := choices(replace(command, config_path=CONF), "peft_method")):
             raise UserError(f"method_lrs.{name}: {unknown_choice('peft_method', name, methods)}")

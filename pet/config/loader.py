@@ -8,15 +8,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from pet.config.command import CONF, Command, key_of
+from pet.config.hydra_internals import apply_overrides, config_loader
 
 HYDRA_VERSION = "1.3"
 # pet's preset has the name of the plugin's own config, which Hydra 1.3 then takes for its schema, as we want.
@@ -35,12 +32,10 @@ def composed(command: Command, overrides: Sequence[str]) -> Composed:
         return _apart(load(command, overrides))
     groups = {path.name for path in CONF.iterdir()}
     chosen = tuple(text for text in overrides if key_of(text) in groups)
-    values = OverridesParser.create().parse_overrides([text for text in overrides if text not in chosen])
-    ConfigLoaderImpl.validate_sweep_overrides_legal(values, RunMode.RUN, from_shell=True)
     edits = tuple((path, path.stat().st_mtime_ns) for path in CONF.rglob("*.yaml"))
     node, sweep = deepcopy(_of_files(command.config_name, chosen, edits))
     OmegaConf.set_struct(node, True)
-    ConfigLoaderImpl._apply_overrides_to_config(values, node)
+    apply_overrides(node, [text for text in overrides if text not in chosen])
     OmegaConf.set_struct(node, False)
     return Composed(node, sweep)
 
@@ -74,11 +69,8 @@ def choices(command: Command, group: str) -> list[str]:
     return loader_for(command).get_group_options(group)
 
 
-def loader_for(command: Command) -> ConfigLoaderImpl:
+def loader_for(command: Command) -> Any:
     if version.getbase() is None:
         version.setbase(HYDRA_VERSION)
     setup_globals()
-    search_path = create_config_search_path(str(command.config_path))
-    if command.config_dir:
-        search_path.prepend("command-line", f"file://{command.config_dir}", SearchPathQuery("schema"))
-    return ConfigLoaderImpl(search_path)
+    return config_loader(command.config_path, command.config_dir)

@@ -11,6 +11,7 @@ from yaml import YAMLError, safe_load
 
 from pet.config.command import CONF, LATER_KEYS, Command, key_of
 from pet.config.schema import Config
+from pet.config.task import with_nested_settings
 from pet.config.typed import as_plain, build, check_class
 from pet.errors import UserError, first_line
 
@@ -54,7 +55,7 @@ def read_config(path: Path, changes: Command, changed: Config) -> Config:
         raise UserError(
             f"{path} can't be used ({first_line(error)}). Run the first command again."
         ) from error
-    return build(Config, values)
+    return build(Config, with_nested_settings(values))
 
 
 def check_config_path(command: Command) -> None:

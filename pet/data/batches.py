@@ -1,86 +1,120 @@
 """Batches: the tokens of some rows, end to end."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, chain, pairwise, starmap
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pet.data.layout import Layout, Read, upload
+from pet.data.row_store import Rows
 from pet.data.rows import Row
-from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens
+from pet.data.tokens import Arrays, Tokens
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The model sees sequences. A row is one of them, or a source and its target, or one for each choice."""
+    """Holds rows as sequences. A row is one sequence, or a source and its target, or one for each choice."""
 
-    ids: Tensor  # [tokens]
-    types: Tensor  # [tokens]
-    marks: Tensor  # [tokens]; as in `Tokens`
-    lengths: list[int]  # [sequences]; on the host, so that reading them never waits for the device
-    counts: list[int]  # [rows]; how many sequences each has
-    labels: Tensor | None  # [rows, ...]; None where they are hidden, or are texts and so among the tokens
-    part: int = 0  # Which of the run's tasks the rows are of.
-    targets: Sequence[int] = ()  # [rows]; where the model writes, how many tokens of each have a label
+    per_token: Mapping[str, Tensor]  # Each is [tokens], under the name that the task's `encode` gave it.
+    lengths: list[int]  # These are the sequences' lengths, on the host, so that reading them never waits.
+    counts: list[int]  # This is each row's number of sequences.
+    per_row: Mapping[str, Tensor] = field(default_factory=dict)  # Each is [rows, ...].
+    targets: Sequence[int] = ()  # If there are target tokens, this is each row's number of them.
+    task_index: int = 0
+
+    @property
+    def ids(self) -> Tensor:
+        return self.per_token["input_ids"]
+
+    @property
+    def types(self) -> Tensor:
+        return self.per_token["token_type_ids"] if "token_type_ids" in self.per_token else 0 * self.ids
 
     @property
     def target_places(self) -> Tensor:
-        """[targets]"""
-        return torch.nonzero_static(self.marks & TARGET, size=sum(self.targets))[:, 0]
+        return torch.nonzero_static(self.per_token["is_target"], size=sum(self.targets))[:, 0]
 
-    def split(self, sizes: Iterable[int]) -> Iterator["Batch"]:
-        """Into parts with so many rows."""
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.lengths, self.ids.device)
+
+    def read_targets(self, shift: int = 0) -> Read:
+        """Select the target tokens, or with a shift of -1 the token before each."""
+        return Read(self.target_places + shift, Layout(self.targets, self.ids.device))
+
+    def select(self, tokens: Tensor | slice, lengths: list[int]) -> Self:
+        """Return the batch with only these tokens, which form sequences of these lengths."""
+        per_token = {name: values[tokens] for name, values in self.per_token.items()}
+        return replace(self, per_token=per_token, lengths=lengths)
+
+    def split(self, sizes: Iterable[int]) -> Iterator[Self]:
+        """Yield consecutive parts with so many rows."""
         end = last = 0
         for rows in starmap(slice, pairwise(accumulate(sizes, initial=0))):
-            counts = self.counts[rows]
-            first, last = last, last + sum(counts)
+            first, last = last, last + sum(counts := self.counts[rows])
             start, end = end, end + sum(lengths := self.lengths[first:last])
-            ids, types, marks = (flat[start:end] for flat in (self.ids, self.types, self.marks))
-            labels = None if self.labels is None else self.labels[rows]
-            yield Batch(ids, types, marks, lengths, counts, labels, self.part, self.targets[rows])
+            per_row = {name: values[rows] for name, values in self.per_row.items()}
+            part = self.select(slice(start, end), lengths)
+            yield replace(part, counts=counts, per_row=per_row, targets=self.targets[rows])
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The rows of one split, with their tokens."""
+    """Holds the rows of one split with their tokens, and makes batches of them."""
 
     rows: Sequence[Row]
     tokens: Tokens
-    part: int = 0
+    task_index: int = 0
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def cache_key(self) -> Any:
+        return self.rows  # The tokens follow from these, the task and the tokenizer.
+
+    @cached_property
+    def _labels(self) -> list[Any] | None:
+        """Return the rows' labels, unless they are hidden or are among the tokens."""
+        if self.tokens.has_targets:
+            return None
+        labels = self.rows.labels if isinstance(self.rows, Rows) else [row.label for row in self.rows]
+        return None if any(label is None or isinstance(label, str) for label in labels) else labels
+
     def batch(self, positions: Sequence[int], device: torch.device) -> Batch:
-        tokens = self.tokens
-        spans = [slice(tokens.offsets[i], tokens.offsets[i + 1]) for i in positions]
-        flat = np.stack(
-            [
-                np.concatenate([array[span] for span in spans])
-                for array in (tokens.ids, tokens.types, tokens.marks)
-            ],
-            dtype=np.int64,
+        rows, sizes = [*map(self.tokens.row, positions)], [*map(self.tokens.size_of, positions)]
+        per_row = _uploaded(
+            {name: values[[*positions]] for name, values in self.tokens.per_row.items()}, device
         )
-        firsts = np.cumsum([0, *(span.stop - span.start for span in spans)])
-        starts = np.union1d(firsts, np.flatnonzero(flat[2] & NEXT_SEQUENCE))
-        ids, types, marks = upload(torch.from_numpy(flat), device)
-        labels = [self.rows[i].label for i in positions]
-        are_numbers = not any(label is None or isinstance(label, str) for label in labels)
+        if self._labels:
+            per_row["labels"] = upload(label_tensor([self._labels[row] for row in positions]), device)
         return Batch(
-            ids=ids,
-            types=types,
-            marks=marks,
-            lengths=np.diff(starts).tolist(),
-            counts=np.diff(starts.searchsorted(firsts)).tolist(),
-            labels=upload(label_tensor(labels), device) if are_numbers else None,
-            part=self.part,
-            targets=np.diff(np.flatnonzero(flat[2] & TARGET).searchsorted(firsts)).tolist(),
+            per_token=_uploaded(
+                {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}, device
+            ),
+            lengths=[length for size in sizes for length in size.sequences],
+            counts=[len(size.sequences) for size in sizes],
+            per_row=per_row,
+            targets=[size.labels for size in sizes if self.tokens.has_targets],
+            task_index=self.task_index,
         )
+
+
+def _uploaded(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
+    """Move arrays of one length to the device. Those of integers become int64, and travel together."""
+    whole = [name for name, values in arrays.items() if values.dtype.kind != "f"]
+    tensors = {name: upload(torch.from_numpy(arrays[name]), device) for name in arrays if name not in whole}
+    if whole:
+        stacked = torch.from_numpy(np.stack([arrays[name] for name in whole], dtype=np.int64))
+        tensors |= zip(whole, upload(stacked, device), strict=True)
+    return tensors
 
 
 def label_tensor(labels: Sequence[Any]) -> Tensor:
@@ -94,13 +128,6 @@ def label_tensor(labels: Sequence[Any]) -> Tensor:
 def prefetched(batches: Iterable[Batch]) -> Iterator[Batch]:
     """When one is given out, the next is on its way to the device."""
     return (batch for batch, _ in pairwise(chain(batches, [None])) if batch)
-
-
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, because any other copy makes the host wait until a GPU has caught up."""
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)  # MPS might read the host's memory after that has been freed.
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

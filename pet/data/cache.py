@@ -1,92 +1,102 @@
-"""The cache of tokens and baselines: found by content, shared between runs, and safe to delete."""
+"""The cache, which runs share and which is safe to delete.
+
+An entry is what one call of a function returned. Its key is derived from the function, its arguments, pet's
+source and the libraries' versions, so a cached function must depend on nothing else.
+"""
 
 import json
-import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from filelock import FileLock
-from numpy.typing import NDArray
 
-from pet.data.tokens import Tokens
+from pet.config.sources import source_fingerprints
+from pet.config.typed import Options, as_plain
+from pet.data.tokens import TokenChunk, Tokens, read_tokens, write_tokens
 from pet.errors import first_line
-from pet.system.files import cache_folder, file_fingerprint, fingerprint, write_json
+from pet.system.files import cache_folder, file_fingerprint, fingerprint, write_atomically, write_json
 from pet.system.logs import log
 
 T = TypeVar("T")
 
-FORMAT = 5
-# Each is a file of bare values, to which one part after another is appended.
-_ARRAYS = {"ids": "<i4", "types": "i1", "marks": "i1", "lengths": "<i8", "truncated": "?"}
+_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "scikit-learn")
 
 
-def cached_tokens(
-    cache_dir: str | None, key: Mapping[str, Any], parts: Callable[[], Iterable[Tokens]]
-) -> Tokens:
-    """The parts, end to end. `key` must cover everything that they depend on, the libraries aside."""
-    entry = _entry(cache_dir, "tokens", [version("transformers"), version("tokenizers"), key])
-    try:
-        if not _is_whole(entry):
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(entry.with_suffix(".lock")):
-                if not _is_whole(entry):
-                    _write(entry, parts())
-    except OSError as error:
-        log.warning(
-            f"Can't write the token cache ({first_line(error)}). Set data.cache_dir to another folder."
-        )
-        made = list(parts())
-        return _tokens({name: np.concatenate([getattr(part, name) for part in made]) for name in _ARRAYS})
-    return _tokens({name: np.memmap(entry / f"{name}.bin", kind, "r") for name, kind in _ARRAYS.items()})
+def key_of_call(function: Callable[..., Any], *arguments: Any) -> str:
+    """Return a hash of the call. An argument with a `cache_key` attribute stands for that value."""
+    return fingerprint([_code_fingerprint(), function.__module__, function.__name__, _plain(arguments)])[:32]
 
 
-def cached_value(
-    cache_dir: str | None, key: Any, make: Callable[..., T], *arguments: Any, anew: bool = False
-) -> T:
-    """For plain values. A cache that can't be written has been reported with the tokens."""
-    path = _entry(cache_dir, "values", key).with_suffix(".json")
+def cached(cache_dir: str | None, function: Callable[..., T], *arguments: Any, anew: bool = False) -> T:
+    """Call a function that returns JSON values, unless the cache has its answer and `anew` is false."""
+    path = _root(cache_dir) / "values" / f"{key_of_call(function, *arguments)}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
         if not anew and stored["checksum"] == fingerprint([stored["value"]]):
             return stored["value"]
-    value = make(*arguments)
-    with suppress(OSError):
+    value = function(*arguments)
+    with suppress(OSError):  # `cached_tokens` reports a cache that can't be written.
         write_json(path, {"value": value, "checksum": fingerprint([value])})
     return value
 
 
-def _entry(cache_dir: str | None, section: str, key: Any) -> Path:
-    root = Path(cache_dir).expanduser() if cache_dir else cache_folder()
-    return root / section / fingerprint([FORMAT, key])[:32]
-
-
-def _tokens(arrays: dict[str, NDArray[Any]]) -> Tokens:
-    return Tokens(offsets=np.append(0, arrays.pop("lengths").cumsum()), **arrays)
-
-
-def _checksums(entry: Path) -> dict[str, str]:
-    return {name: file_fingerprint(entry / f"{name}.bin") for name in _ARRAYS}
-
-
-def _is_whole(entry: Path) -> bool:
+def cached_tokens(
+    cache_dir: str | None, function: Callable[..., Iterable[TokenChunk]], *arguments: Any
+) -> Tokens:
+    """Return the chunks that the function yields, memory-mapped from an Arrow file."""
+    path = _root(cache_dir) / "tokens" / f"{key_of_call(function, *arguments)}.arrow"
     try:
-        return json.loads((entry / "checksums.json").read_bytes()) == _checksums(entry)
+        if not _is_whole(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not _is_whole(path):
+                    _write(path, function(*arguments))
+        return read_tokens(path)
+    except OSError as error:
+        log.warning(
+            f"Can't write the token cache ({first_line(error)}). Set data.cache_dir to another folder."
+        )
+        return Tokens([*function(*arguments)])
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "cache_key"):
+        return _plain(value.cache_key)
+    if is_dataclass(value):
+        own = (
+            as_plain(value) if isinstance(value, Options) else [getattr(value, f.name) for f in fields(value)]
+        )
+        return [type(value).__qualname__, source_fingerprints(value), _plain(own)]
+    if isinstance(value, Mapping | list | tuple):
+        return [*map(_plain, value.items() if isinstance(value, Mapping) else value)]
+    return str(value) if isinstance(value, Path) else value
+
+
+@cache
+def _code_fingerprint() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return fingerprint([*map(version, _LIBRARIES), *map(file_fingerprint, sources)])
+
+
+def _root(cache_dir: str | None) -> Path:
+    return Path(cache_dir).expanduser() if cache_dir else cache_folder()
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return path.with_suffix(".sha256").read_text() == file_fingerprint(path)
     except (OSError, ValueError):
         return False
 
 
-def _write(entry: Path, parts: Iterable[Tokens]) -> None:
-    if (entry / "checksums.json").exists():
-        log.warning(f"Rebuilding a damaged entry of the token cache, {entry}.")
-    shutil.rmtree(entry, ignore_errors=True)
-    entry.mkdir()
-    with ExitStack() as stack:
-        files = {name: stack.enter_context((entry / f"{name}.bin").open("wb")) for name in _ARRAYS}
-        for part in parts:
-            for name, kind in _ARRAYS.items():
-                files[name].write(np.asarray(getattr(part, name), kind).tobytes())
-    write_json(entry / "checksums.json", _checksums(entry))
+def _write(path: Path, chunks: Iterable[TokenChunk]) -> None:
+    if path.with_suffix(".sha256").exists():
+        log.warning(f"Rebuilding a damaged entry of the token cache, {path}.")
+    path.unlink(missing_ok=True)  # Another process may still have the old file mapped.
+    write_tokens(path, chunks)
+    write_atomically(path.with_suffix(".sha256"), file_fingerprint(path))

@@ -24,7 +24,7 @@ _NO_LETTER = re.compile(
 
 def copy_key(row: Row) -> int:
     """The same for rows that differ only in case, spaces, accents, punctuation, links or a reply's prefix."""
-    return hashed([text and _gist(text) for text in (row.text, row.text_pair or "", *row.choices)])
+    return hashed([text and _gist(text) for text in row.texts])
 
 
 def keys_of(rows: Iterable[Row]) -> Keys:

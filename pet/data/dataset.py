@@ -30,7 +30,7 @@ class Split:
     rows: Rows
     origin: str  # Such as "official dev set".
     uncapped: int
-    part: int = 0  # Its task's place among those of the run.
+    task_index: int = 0  # Its task's place among those of the run.
 
     @property
     def fingerprint(self) -> str:
@@ -188,9 +188,13 @@ def joined(datasets: Mapping[str, Dataset]) -> Dataset:
     splits: dict[str, Split] = {}
     unlabelled: dict[str, Split] = {}
     warnings = []
-    for part, (task, dataset) in enumerate(datasets.items()):
-        splits |= {f"{name}.{task}": replace(split, part=part) for name, split in dataset.splits.items()}
-        unlabelled |= {file: replace(split, part=part) for file, split in dataset.unlabelled.items()}
+    for task_index, (task, dataset) in enumerate(datasets.items()):
+        splits |= {
+            f"{name}.{task}": replace(split, task_index=task_index) for name, split in dataset.splits.items()
+        }
+        unlabelled |= {
+            file: replace(split, task_index=task_index) for file, split in dataset.unlabelled.items()
+        }
         warnings += [f"{task}: {warning}" for warning in dataset.warnings]
     source = "; ".join(dataset.source for dataset in datasets.values())
     return Dataset(source, splits, unlabelled, warnings, sum(each.skipped for each in datasets.values()))

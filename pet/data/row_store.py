@@ -1,101 +1,95 @@
-"""Rows whose texts lie in a temporary file, so that a large data set takes little memory."""
+"""Rows in Arrow, memory-mapped from a temporary file, so that a large data set takes little memory."""
 
-from __future__ import annotations
-
-import json
-import weakref
-from array import array
-from collections.abc import Iterable, Sequence
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from tempfile import SpooledTemporaryFile, gettempdir
-from typing import Any, Self, overload
+from itertools import groupby, islice
+from tempfile import TemporaryFile, gettempdir
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from pet.data.rows import Row
-from pet.errors import PetError
+from pet.errors import PetError, UserError
 from pet.system.files import fingerprint
 
-_BYTES_IN_MEMORY = 2**23
-
-
-class _Shelf:
-    def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._offsets = array("q", [0])
-        self.labels: list[Any] = []  # A label that is a text lies with the others, and is empty here.
-
-    def add(self, row: Row) -> None:
-        is_text = isinstance(row.label, str)
-        try:
-            fields = [*row[1:3], *row[4:], *[row.label] * is_text]
-            size = self._file.write(json.dumps(fields, ensure_ascii=False).encode())
-        except OSError as error:
-            raise PetError(
-                f"Can't keep the rows in {gettempdir()}: {error.strerror}. Set TMPDIR to a folder with room."
-            ) from error
-        self._offsets.append(self._offsets[-1] + size)
-        self.labels.append("" if is_text else row.label)
-
-    def read(self, place: int, index: int) -> Row:
-        self._file.seek(self._offsets[place])
-        text, pair, choices, spans, group, *own = json.loads(
-            self._file.read(self._offsets[place + 1] - self._offsets[place])
-        )
-        label = own[0] if own else self.labels[place]
-        return Row(index, text, pair, label, tuple(choices), tuple(map(tuple, spans)), group)
+_ROWS_PER_BATCH = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class Rows(Sequence[Row]):
-    _shelf: _Shelf
+    """Is a view of some stored rows. Each record batch has a schema of its own, as its rows show it."""
+
+    _file: mmap.mmap
+    _batches: list[Any]
     _places: NDArray[np.int64]
     _indexes: NDArray[np.int64]
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> Self:
-        shelf, indexes = _Shelf(), array("q")
-        for row in rows:
-            shelf.add(row)
-            indexes.append(row.index)
-        return cls(shelf, np.arange(len(indexes)), np.array(indexes))
+        import pyarrow as pa
 
-    def take(self, positions: ArrayLike) -> Self:
-        """The rows at these positions, which keep their indexes."""
-        return replace(self, _places=self._places.take(positions), _indexes=self._indexes.take(positions))  # type: ignore[arg-type]
+        remaining, schemas, indexes = iter(rows), [], []
+        try:
+            with TemporaryFile() as file:
+                while some := [*islice(remaining, _ROWS_PER_BATCH)]:
+                    inputs, labels, groups, own_indexes = zip(*some, strict=True)
+                    batch = pa.record_batch({"inputs": inputs, "label": labels, "group": groups})
+                    file.write(batch.serialize())
+                    schemas.append(batch.schema)
+                    indexes += own_indexes
+                file.write(bytes(8))  # This marks the end of the messages.
+                file.flush()
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            hint = "Set TMPDIR to a folder with room."
+            raise PetError(f"Can't keep the rows in {gettempdir()}: {error.strerror}. {hint}") from error
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise UserError(f"The task must give every row values of the same types ({error}).") from error
+        batches = [*map(pa.ipc.read_record_batch, pa.MessageReader.open_stream(mapped), schemas)]
+        return cls(mapped, batches, np.arange(len(indexes)), np.array(indexes))
+
+    def take(self, positions: Any) -> Self:
+        """Return the rows at these positions, which keep their indexes."""
+        return replace(self, _places=self._places[positions], _indexes=self._indexes[positions])
 
     def where(self, chosen: NDArray[np.bool_]) -> Self:
-        """The chosen rows as a split of their own, numbered from 0."""
-        return self.take(np.flatnonzero(chosen)).renumbered()
+        """Return the chosen rows as a split of their own, numbered from 0."""
+        return self.take(chosen).renumbered()
+
+    def renumbered(self) -> Self:
+        return replace(self, _indexes=np.arange(len(self)))
 
     @property
     def labels(self) -> list[Any]:
-        labels = self._shelf.labels
-        return [self._shelf.read(n, 0).label if labels[n] == "" else labels[n] for n in self._places.tolist()]
+        return [tuple(label) if isinstance(label, list) else label for label in self._column("label")]
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(map(Row.content, self))
 
-    def renumbered(self) -> Self:
-        return replace(self, _indexes=np.arange(len(self)))
+    @property
+    def cache_key(self) -> str:
+        return self.fingerprint
+
+    def _column(self, name: str) -> Iterator[Any]:
+        for number, places in groupby(self._places.tolist(), lambda place: place // _ROWS_PER_BATCH):
+            yield from self._batches[number][name].take([p % _ROWS_PER_BATCH for p in places]).to_pylist()
+            self._file.madvise(mmap.MADV_DONTNEED)  # Or the pages that were read would stay resident.
+
+    def __iter__(self) -> Iterator[Row]:
+        columns = *map(self._column, ("inputs", "label", "group")), self._indexes.tolist()
+        for inputs, label, group, index in zip(*columns, strict=True):
+            given = {name: value for name, value in inputs.items() if value is not None}
+            yield Row(given, tuple(label) if isinstance(label, list) else label, group, index)
 
     def __len__(self) -> int:
         return len(self._places)
 
-    @overload
-    def __getitem__(self, position: int) -> Row: ...
-
-    @overload
-    def __getitem__(self, position: slice) -> list[Row]: ...
-
-    def __getitem__(self, position: int | slice) -> Row | list[Row]:
-        if isinstance(position, slice):
-            return [self[each] for each in range(len(self))[position]]
-        return self._shelf.read(int(self._places[position]), int(self._indexes[position]))
+    def __getitem__(self, position: Any) -> Any:
+        return [*self.take(position)] if isinstance(position, slice) else next(iter(self.take([position])))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

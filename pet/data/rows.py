@@ -1,9 +1,11 @@
 """Rows: what records become, whichever source they came from and however it spells them."""
 
+import json
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, Self
 
 from pet.config.task import TaskConfig
 from pet.data.cells import Ambiguous, Cells, Columns, MissingColumn
@@ -13,22 +15,42 @@ from pet.data.times import WrittenTime, written_time
 from pet.errors import UserError
 from pet.formatting.wording import counted
 
-Span = tuple[int, int, int]
-"""0 for the text or 1 for its pair, and the first character and the one after the last."""
-
 
 class Row(NamedTuple):
-    index: int  # type: ignore[assignment]  # From 0, within the uncapped split.
-    text: str
-    text_pair: str | None
-    label: Any  # None where it is hidden.
-    choices: tuple[str, ...] = ()
-    spans: tuple[Span, ...] = ()
+    inputs: dict[str, Any]  # The kind of task names these. Most have `text`, and some `text_pair`.
+    label: Any = None  # This is None where the label is hidden.
     group: str | None = None
+    index: int = 0  # type: ignore[assignment]  # It counts from 0, within the uncapped split.
+
+    @classmethod
+    def of(cls, text: str, text_pair: str | None = None, **others: Any) -> Self:
+        return cls({"text": text, **({} if text_pair is None else {"text_pair": text_pair}), **others})
+
+    @property
+    def text(self) -> str:
+        """Return the first input, as JSON if it is not a text."""
+        first = next(iter(self.inputs.values()))
+        return first if isinstance(first, str) else json.dumps(first, ensure_ascii=False)
+
+    @property
+    def text_pair(self) -> str | None:
+        return self.inputs.get("text_pair")
+
+    @property
+    def texts(self) -> list[str]:
+        """Return all its texts, by which copies of a row are found."""
+        others = (value for value in self._others().values() if isinstance(value, str))
+        return [self.text, self.text_pair or "", *self.inputs.get("choices", ()), *others]
 
     def content(self) -> list[Any]:
-        """For fingerprints. Fields that a row does not use are left out, so that adding one changes none."""
-        return [*self[:4], *(self[4:] if any(self[4:]) else ())]
+        """Return what a fingerprint covers. Stored runs have those, so this layout must never change."""
+        rare = [self.inputs.get("choices", ()), self.inputs.get("spans", ()), self.group]
+        usual = [self.index, self.text, self.text_pair, self.label, *(rare if any(rare) else ())]
+        return [*usual, others] if (others := self._others()) else usual
+
+    def _others(self) -> dict[str, Any]:
+        later = islice(self.inputs.items(), 1, None)
+        return {name: value for name, value in later if name not in ("text_pair", "choices", "spans")}
 
 
 class Reading(Protocol):

@@ -21,7 +21,7 @@ Unit = list[int]
 
 def text_key(row: Row) -> bytes:
     """The same for rows that differ in no more than case and spaces."""
-    texts = ["".join(text.split()).casefold() for text in (row.text, row.text_pair or "", *row.choices)]
+    texts = ["".join(text.split()).casefold() for text in row.texts]
     return hashlib.blake2b(repr(texts).encode(), digest_size=15).digest()
 
 

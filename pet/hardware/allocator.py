@@ -6,7 +6,7 @@ import platform
 import resource
 import sys
 from collections.abc import Iterator
-from contextlib import _GeneratorContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -21,17 +21,18 @@ _SPARING = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**20, _M_TRIM_THRESHOLD: 2**
 _users = 0
 
 
-def reusing_memory() -> _GeneratorContextManager[None]:
+@contextmanager
+def reusing_memory() -> Iterator[None]:
     """Keep freed memory for the next step. glibc would give it back, and each page would fault in again."""
-    return _policy(_REUSING)
-
-
-def sparing_memory() -> _GeneratorContextManager[None]:
-    """Give freed memory back at once. Passing copies of sharded or narrow weights would riddle the heap."""
-    return _policy(_SPARING)
+    yield from _policy(_REUSING)
 
 
 @contextmanager
+def sparing_memory() -> Iterator[None]:
+    """Give freed memory back at once. Passing copies of sharded or narrow weights would riddle the heap."""
+    yield from _policy(_SPARING)
+
+
 def _policy(options: dict[int, int]) -> Iterator[None]:
     """The outermost holds."""
     global _users

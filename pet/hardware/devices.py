@@ -1,29 +1,17 @@
-"""Choosing the devices, the processes and the precision, and starting Accelerate on them."""
+"""Choosing the devices, the processes and the precision."""
 
-from __future__ import annotations
-
-import os
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pet.config.schema import Config, HardwareConfig, Precision
 from pet.errors import UserError
 from pet.formatting.wording import counted
 from pet.hardware.gpus import DeviceType, cuda_name, find_device, has_bf16
 from pet.hardware.process_group import ProcessGroup, group_from_environment
-from pet.pipeline.cuts import given_cuts
 from pet.system.processes import own_cores
 
-if TYPE_CHECKING:
-    from accelerate import Accelerator
-
-# What Accelerate would take for orders, over pet's own keys. pet's team does the work between processes.
-_LAUNCH_VARIABLES = re.compile(r"ACCELERATE_.*|LOCAL_RANK|(OMPI_COMM_|MV2_COMM_)?WORLD_SIZE|PMI_SIZE")
 _WAY_TO_CPU = "hardware.device=cpu"
 _MPS_NAME = "Apple GPU (MPS)"
 
@@ -48,10 +36,6 @@ class Hardware:
         return self.strategy == "fsdp"
 
     @property
-    def staged(self) -> bool:
-        return self.strategy == "pipeline"
-
-    @property
     def backend(self) -> str:
         """Of torch.distributed. NCCL refuses two processes on one GPU."""
         return "nccl" if self.gpu and len({*self.gpus}) == len(self.gpus) else "gloo"
@@ -65,25 +49,22 @@ class Hardware:
         return f"{self.name}, {threads}, {self.precision}"
 
 
-def choose_hardware(config: Config, planning: bool = False) -> Hardware:
-    """For one job, beside `config.jobs` - 1 others. To plan its stages, one of its devices is enough."""
+def choose_hardware(config: Config, stages: int | None = None, planning: bool = False) -> Hardware:
+    """Choose for one of `config.jobs` jobs, with any given number of stages. Planning needs one device."""
     import torch
 
     asked, group = config.hardware, group_from_environment()
     way_to_cpu = "hardware=cpu" if asked.strategy == "auto" else _WAY_TO_CPU
     device = find_device("gpu" if asked.gpus and asked.device == "auto" else asked.device, way_to_cpu)
-    if device == "mps" and (planning or _processes(config, group, 0) > 1):
+    if device == "mps" and (planning or _processes(config, group, 0, stages) > 1):
         if asked.device != "auto":
             raise UserError(f"Apple's GPU runs a job in one process. Use hardware=mps, or {_WAY_TO_CPU}.")
         device = "cpu"
     gpu = device != "cpu"
     gpus = _gpus(asked, device) if gpu else ()
-    processes = _processes(config, group, len(gpus))
-    processes = (
-        max(processes, 2)
-        if planning and not (asked.processes or given_cuts(asked) is not None)
-        else processes
-    )
+    processes = _processes(config, group, len(gpus), stages)
+    if planning and not (asked.processes or stages):
+        processes = max(processes, 2)
     here = group.local_size if group.size > 1 else processes
     if gpu and not planning:
         _require_gpus(config, here, device, gpus)
@@ -116,56 +97,6 @@ def assume_hardware(config: Config, gpus: float) -> Hardware:
     return Hardware("cuda" if gpu else "cpu", name, precision, 1, strategy=_strategy(asked), present=False)
 
 
-@contextmanager
-def accelerate(hardware: Hardware, local_rank: int = 0) -> Iterator[Accelerator]:
-    import torch
-    from accelerate import Accelerator
-    from accelerate.state import AcceleratorState
-
-    # Accelerate's state outlives an Accelerator, and would hand one job's precision to the next.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    precision = "no" if hardware.precision == "fp32" else hardware.precision
-    hidden = {name: os.environ.pop(name) for name in [*os.environ] if _LAUNCH_VARIABLES.fullmatch(name)}
-    try:
-        accelerator = Accelerator(cpu=not hardware.gpu, mixed_precision=precision)
-    finally:
-        os.environ.update(hidden)
-    device = torch.cuda.device(hardware.gpus[local_rank]) if hardware.device == "cuda" else nullcontext()
-    try:
-        with device, without_cudnn_attention(), _threads(hardware.threads):
-            yield accelerator
-    finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """torch prefers it on an H100. It builds a plan for each new shape, and most batches have a new one."""
-    import torch
-
-    before = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(before)
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    import torch
-
-    # Setting even the same number may change how MKL shares its work, and with that the last digits.
-    if (before := torch.get_num_threads()) == count:
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def _gpus(asked: HardwareConfig, device: DeviceType) -> tuple[int, ...]:
     import torch
 
@@ -182,10 +113,10 @@ def _strategy(asked: HardwareConfig) -> str:
     return "ddp" if asked.strategy == "auto" else asked.strategy
 
 
-def _processes(config: Config, group: ProcessGroup, gpus: int) -> int:
+def _processes(config: Config, group: ProcessGroup, gpus: int, stages: int | None) -> int:
     asked = config.hardware
-    if (cuts := given_cuts(asked)) is not None:
-        stages, there = len(cuts) + 1, group.size if group.size > 1 else asked.processes
+    if stages:
+        there = group.size if group.size > 1 else asked.processes
         if there not in (None, stages):
             raise UserError(
                 f"{asked.partition or 'hardware.cuts'} makes {stages} stages, for {there} processes. "

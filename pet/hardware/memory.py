@@ -46,10 +46,18 @@ def peak_memory_mb(device: DeviceType) -> int:
 
 def room_on_gpu(hardware: Hardware) -> Room | None:
     """Of this process's own. None where the driver does not say, as under some kinds of virtual GPU."""
-    with suppress(Exception):
+    with suppress(RuntimeError):
         if hardware.device == "mps":
             return Room(*[torch.mps.recommended_max_memory() / 2**20] * 2)
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(hardware.gpus[group_from_environment().local_rank])
         return Room(free / 2**20, total / 2**20)
     return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own."""
+    signs = ("can't allocate memory", "bad_alloc", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        sign in str(error) for sign in signs
+    )

@@ -21,12 +21,12 @@ class Placement:
         self.device = device
         self._model = model
         self._trained = {*trained}
-        self._narrow = low_precision_parameters(model, self._trained)
+        self._low_precision = low_precision_parameters(model, self._trained)
 
     def dtype_of(self, tensor: Tensor) -> torch.dtype:
         if not tensor.is_floating_point() or tensor.itemsize not in (2, 4):
             return tensor.dtype
-        return self._model.storage if tensor in self._narrow else torch.float32
+        return self._model.storage.dtype if tensor in self._low_precision else torch.float32
 
     def convert(self, tensors: Iterable[Tensor]) -> None:
         """Give them their types, where they are."""
@@ -42,7 +42,7 @@ class Placement:
 
     def forget(self, replaced: Sequence[Tensor]) -> None:
         """These parameters have left the model, and must not be kept alive here."""
-        self._narrow.difference_update(replaced)
+        self._low_precision.difference_update(replaced)
         self._trained.difference_update(replaced)
         for parameter in replaced:
             self._release(parameter.data)
@@ -52,7 +52,7 @@ class Placement:
         tensor.data = tensor.data.to(self.device)
 
     def move_model(self) -> None:
-        for layer in self._model.low_precision_layers:
+        for layer in self._model.storage.layers:
             if getattr(layer, "weight", None) in self._trained:
                 leave_to_autocast(layer)
         self._move_module(self._model)
@@ -66,7 +66,7 @@ class Placement:
 
 def low_precision_parameters(model: Model, trained: Iterable[Tensor]) -> set[Tensor]:
     """Those that are held in `model.storage`. All others are in fp32."""
-    return {p for layer in model.low_precision_layers for p in _own_parameters(layer)} - {*trained}
+    return {p for layer in model.storage.layers for p in _own_parameters(layer)} - {*trained}
 
 
 def _own_parameters(layer: nn.Module) -> list[Tensor]:

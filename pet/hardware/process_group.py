@@ -37,22 +37,19 @@ class ProcessGroup:
     # Process groups. The hosts have their own, so that to agree on something never waits for a GPU.
     hosts: Any = None
     devices: Any = None
-    staged: bool = (
-        False  # Whether each has a stage of the model and all the rows, and not the other way round.
-    )
 
     @property
     def is_main(self) -> bool:
         """Whether this is the one that reads and writes the run's folder, and prints."""
         return self.rank == 0
 
-    def with_backend(self, backend: str, device: torch.device, staged: bool = False) -> ProcessGroup:
+    def with_backend(self, backend: str, device: torch.device) -> ProcessGroup:
         """The same team, whose tensors travel by this backend of torch.distributed."""
         if self.size == 1:
             return self
         import torch
 
-        group = replace(self, devices=_group(backend), staged=staged)
+        group = replace(self, devices=_torch_group(backend))
         # NCCL sets a group up at its first use, which needs every process. A pipeline's first use may be an
         # exchange in which one stage has no part, and would then wait for ever.
         group.all_reduce([torch.zeros(1, device=device)])
@@ -62,7 +59,7 @@ class ProcessGroup:
         """Some of its processes, for `highest` and `all_reduce`. The others must ask too, and get None."""
         import torch.distributed as dist
 
-        hosts, devices = (_group(dist.get_backend(group), ranks) for group in (self.hosts, self.devices))
+        hosts, devices = (_torch_group(dist.get_backend(own), ranks) for own in (self.hosts, self.devices))
         if self.rank not in ranks:
             return None
         return ProcessGroup(ranks.index(self.rank), len(ranks), hosts=hosts, devices=devices)
@@ -160,11 +157,11 @@ def init_process_group(rendezvous: str = "env://") -> ProcessGroup:
         except ValueError as error:
             raise UserError(f"{error}. Start pet with torchrun or accelerate launch.") from error
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    return replace(group, hosts=_group("gloo"))
+    return replace(group, hosts=_torch_group("gloo"))
 
 
 @cache
-def _group(backend: str, ranks: tuple[int, ...] | None = None) -> Any:
+def _torch_group(backend: str, ranks: tuple[int, ...] | None = None) -> Any:
     import torch.distributed as dist
 
     if ranks is None and dist.get_backend() == backend:
@@ -185,9 +182,10 @@ def _as_messages(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
         bundles[-1].append(tensor.detach())
         room -= tensor.numel()
     for bundle in bundles:
-        if len(bundle) == 1 and bundle[0].is_contiguous():
-            yield bundle[0]
-            continue
-        yield (flat := torch.cat([tensor.flatten() for tensor in bundle]))
-        parts = flat.split([tensor.numel() for tensor in bundle])
-        torch._foreach_copy_(bundle, [part.view(t.shape) for part, t in zip(parts, bundle, strict=True)])
+        flats = [tensor.flatten() for tensor in bundle]
+        yield (message := torch.cat(flats) if flats[1:] else flats[0].contiguous())
+        if message is not flats[0]:
+            torch.split_with_sizes_copy(message, [flat.numel() for flat in flats], out=flats)
+        for tensor, flat in zip(bundle, flats, strict=True):
+            if not tensor.is_contiguous():  # Then `flatten` may have made a copy.
+                tensor.copy_(flat.view(tensor.shape))

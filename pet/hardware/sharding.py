@@ -4,8 +4,8 @@ Vectors, the head and whatever a method adds are small. Every process has all of
 the word embeddings too, unless they train: to gather so large a tensor takes twice the room of keeping it.
 """
 
-from collections.abc import Iterable, Mapping
-from functools import reduce
+from collections.abc import Iterable
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,6 @@ from pet.hardware.process_group import ProcessGroup
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
 from pet.models.placeholders import is_placeholder
-from pet.models.writers import Writer
 
 
 def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
@@ -29,7 +28,7 @@ def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
     for tensor in (*whole, *model.buffers()):
         placement.move(tensor)
-    model.prepare_to_shard()
+    model.passes.expose_blocks()
     # A table that the output layer shares is left to the whole model's unit, within which both are used.
     tied = getattr(model.architecture.output_layer, "weight", None)
     units = [unit for unit in model.architecture.units if tied not in {*unit.parameters()}]
@@ -43,8 +42,10 @@ def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
         unit.set_force_sum_reduction_for_comms(True)
         if hasattr(module, BLOCK_ENTRY):
             register_fsdp_forward_method(module, BLOCK_ENTRY)
-    if isinstance(model, Writer):
-        register_fsdp_forward_method(model, "write")
+    for entry in ("generate", "probe"):
+        register_fsdp_forward_method(model, entry)
+    if model.network.can_generate():  # A sharded pass needs every process, also one whose rows have ended.
+        model.network.generate = partial(model.network.generate, synced_gpus=True)
 
 
 def is_sharded(tensor: Tensor) -> bool:
@@ -77,32 +78,6 @@ def sharded_like(whole: Tensor, like: Tensor) -> Tensor:
     if not isinstance(like, DTensor) or whole.shape != like.shape:
         return like if is_placeholder(like) else whole
     return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
-
-
-def gathered(tensors: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, Tensor]:
-    """The whole tensors for the leader, and none for the others, which must call this all the same."""
-    if group.staged:
-        return _from_stages(tensors, group)
-    wholes = {}
-    for name, tensor in tensors.items():
-        whole = tensor.detach()
-        whole = whole.full_tensor().cpu() if isinstance(whole, DTensor) else whole
-        if group.is_main:
-            wholes[name] = whole
-    return wholes
-
-
-def _from_stages(tensors: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, Tensor]:
-    own = {name: tensor.detach() for name, tensor in tensors.items() if not is_placeholder(tensor)}
-    senders = {
-        name: rank for rank, names in reversed([*enumerate(group.all_gather([*own]))]) for name in names
-    }
-    wholes = {}
-    for name, sender in senders.items():
-        whole = group.send_to_main(own[name].cpu() if sender == group.rank else Tensor(), sender)
-        if group.is_main:
-            wholes[name] = whole
-    return wholes
 
 
 def total_norm(tensors: Iterable[Tensor]) -> Tensor:

@@ -1,29 +1,32 @@
-"""The leader's part of a job: it holds the folder, opens and closes an attempt, and keeps the artifact."""
+"""The main process's bookkeeping: it holds the run's folder, and opens and closes an attempt at the run."""
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
-from pet.artifacts.manifest import INIT, Backbone, Manifest, Predicting
-from pet.artifacts.store import save_artifact
-from pet.config.typed import as_plain
-from pet.data.copies import keys_of
+from pet.errors import PetError, is_disk_full
 from pet.hardware.process_group import ProcessGroup
-from pet.hardware.sharding import gathered
 from pet.job.plan import Plan
-from pet.job.preparation import Preparation
-from pet.models.model import Model
+from pet.job.resolved import resolved_config
 from pet.runs import attempts
 from pet.runs import folder as run_folder
 from pet.runs.locks import Busy, claimed
-from pet.runs.result import Result, recording_failure, write_result
+from pet.runs.result import Result, write_result
 from pet.runs.tracking import Tracker, tracked
+from pet.system import signals
 from pet.system.logs import log
 from pet.training.checkpoints import Checkpoints
-from pet.training.micro_batches import MicroBatches
+from pet.training.strategies import Strategy
+
+
+@dataclass
+class Attempt:
+    folder: Path | None  # Only the main process has one.
+    checkpoints: Checkpoints
+    tracker: Tracker
+    result: Result  # This is written as it stands when the attempt ends or fails.
 
 
 @contextmanager
@@ -51,50 +54,44 @@ def holding(folder: Path, group: ProcessGroup, waits: bool) -> Iterator[None]:
 
 
 @contextmanager
-def attempting(
-    plan: Plan, group: ProcessGroup, result: Result
-) -> Iterator[tuple[Path | None, Checkpoints, Tracker]]:
-    """Writes `result` as it stands at the end, or the failure."""
-    config = plan.resolved_config()
-    if not group.is_main:
-        yield None, Checkpoints(None, config.train, plan.hardware, group), Tracker(None)
-        return
-    with (
-        attempts.attempt(plan.folder) as folder,
-        recording_failure(folder, result),
-        group.catch_rank_failure(),
-    ):
-        checkpoints = Checkpoints(folder, config.train, plan.hardware, group)
-        if attempts.read_attempt(plan.folder) and not checkpoints.source:
-            log.info("An earlier attempt at this run left no checkpoint. Starting from the first step.")
-        attempts.begin(folder, config, result, checkpoints.source)
-        with tracked(config, result, plan.folder.name, folder) as tracker:
-            tracker.catch_up(run_folder.read_history(folder))
-            yield folder, checkpoints, tracker
-        write_result(folder, result)
+def attempting(plan: Plan, strategy: Strategy, planned: Result) -> Iterator[Attempt]:
+    """Give the attempt, during which a signal to stop waits for the next checkpoint."""
+    config, group = resolved_config(plan), strategy.group
+    with signals.deferred(), attempts.attempt(plan.folder) if group.is_main else nullcontext() as folder:
+        checkpoints = Checkpoints(folder, config.train, plan.hardware, strategy)
+        attempt = Attempt(folder, checkpoints, Tracker(None), planned)
+        if not folder:
+            yield attempt
+            return
+        with _recording_failure(folder, attempt), group.catch_rank_failure():
+            if attempts.read_attempt(plan.folder) and not checkpoints.source:
+                log.info("An earlier attempt at this run left no checkpoint. Starting from the first step.")
+            attempts.begin(folder, config, planned, checkpoints.source)
+            with tracked(config, planned, plan.folder.name, folder) as attempt.tracker:
+                attempt.tracker.catch_up(run_folder.read_history(folder))
+                yield attempt
+                if attempt.result.finished:
+                    attempt.tracker.summarise(attempt.result)
+                    if config.wandb.artifacts:
+                        attempt.tracker.upload(folder / "artifact", plan.identity)
+            write_result(folder, attempt.result)
 
 
-def keep_artifact(prepared: Preparation, folder: Path | None, model: Model, limits: MicroBatches) -> int:
-    """Returns its size in bytes. The processes without a folder only hand over their parts."""
-    plan, hardware, group = prepared.plan, prepared.plan.hardware, limits.group
-    with torch.no_grad():
-        parts = plan.method.delta(model), model.head_parameters(), model.added_parameters()
-        delta, head, added = (gathered(part, group) for part in parts)
-    if folder is None:
-        return 0
-    if plan.start:
-        plan.start.earlier.copy_to(folder / INIT, merged=not prepared.continues)
-    manifest = Manifest(
-        backbone=Backbone.of(plan.pretrained),
-        build=plan.build,
-        method={"_target_": plan.config.peft["_target_"], **as_plain(plan.method)},
-        task=plan.config.task,
-        fitted=plan.tasks.fitted,
-        max_length=plan.config.data.length,
-        seed=plan.config.seed,
-        predicting=Predicting(hardware.gpu, hardware.precision, model.packed, limits.rows, limits.tokens),
-        sources=plan.spec["sources"],
-    )
-    own = keys_of(row for name in plan.tasks.splits("train") for row in plan.dataset.splits[name].rows)
-    seen = {"own": own, "earlier": plan.start.earlier.seen() if plan.start else own[:0]}
-    return save_artifact(folder, delta, head, added, plan.bpe, seen, manifest)
+@contextmanager
+def _recording_failure(folder: Path, attempt: Attempt) -> Iterator[None]:
+    """An interrupt is no failure: it leaves the run unfinished, without a result."""
+    try:
+        yield
+    except Exception as error:
+        log.debug("The run failed.", exc_info=True)
+        failure = error
+        if is_disk_full(error):
+            failure = PetError(
+                f"Can't write to {folder}: the disk is full. Its checkpoints are kept. "
+                "Make room there, and the same command goes on."
+            )
+        with suppress(OSError):
+            write_result(folder, attempt.result.with_failure(failure))
+        if failure is error:
+            raise
+        raise failure from error

@@ -2,21 +2,25 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from copy import copy
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from pet.config.sources import source_fingerprints
-from pet.data.cache import cached_value
-from pet.data.dataset import Dataset, Split, role_of
+from pet.data.batches import label_tensor
+from pet.data.cache import cached
+from pet.data.dataset import Dataset, role_of
+from pet.data.row_store import Rows
 from pet.data.rows import Row
 from pet.data.splits import cap
+from pet.errors import first_line
+from pet.job.plan import Plan
 from pet.metrics import merit
+from pet.runs.result import Baseline
+from pet.system.logs import log
 from pet.tasks import Task, Tasks
+from pet.terminal.progress import working_on
 from pet.training.evaluation import scored
 
 # The inverse strengths of the penalty, among which validation chooses.
@@ -30,29 +34,26 @@ _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
 
 _MIXED_NAMES = {"majority": "majority class or mean", "tfidf": "TF-IDF + a linear model"}
 
-Baselines = dict[str, dict[str, Any]]
-"""For `majority` and `tfidf`: a `name`, the training `rows` that it saw, and `metrics` by split."""
+
+def fit_baselines(plan: Plan) -> dict[str, Baseline]:
+    try:
+        with working_on("Fitting the baselines"):
+            found = _of_all_tasks(Tasks(plan.config.task), plan.dataset, plan.config.data.cache_dir)
+            return {key: Baseline(**values) for key, values in found.items()}
+    except Exception as error:  # Whatever it is, it must not cost a run that has trained.
+        log.warning(f"The report will have no baselines: fitting them failed ({first_line(error)}).")
+        return {}
 
 
-def baselines_of(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> Baselines:
-    """The same for all methods and seeds, and so computed once. Only those that every task has."""
+def _of_all_tasks(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> dict[str, Any]:
+    """Return the baselines that every task has. They are the same for all methods and seeds."""
     each = []
-    for part, task in enumerate(tasks):
-        splits = {name: split for name, split in dataset.splits.items() if split.part == part}
-        config = task.config
-        key: list[Any] = [
-            config.kind_name,
-            config.options,
-            config.labels,
-            config.standardize,
-            config.metric,
-            task.metrics,
-        ]
-        key += [{name: split.fingerprint for name, split in splits.items()}, source_fingerprints(task)]
-        each.append(cached_value(cache_dir, [key, version("scikit-learn")], _baselines, task, splits))
+    for index, task in enumerate(tasks):
+        splits = {name: split.rows for name, split in dataset.splits.items() if split.task_index == index}
+        each.append(cached(cache_dir, _baselines, task, splits))
     if not tasks.several:
         return each[0]
-    together: Baselines = {}
+    together = {}
     for baseline in [name for name in each[0] if all(name in own for own in each)]:
         parts = [own[baseline] for own in each]
         metrics = {split: values for own in parts for split, values in own["metrics"].items()}
@@ -64,16 +65,14 @@ def baselines_of(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> Basel
     return together
 
 
-def _baselines(task: Task, splits: Mapping[str, Split]) -> Baselines:
+def _baselines(task: Task, splits: Mapping[str, Rows]) -> dict[str, Any]:
     roles = {role_of(name): name for name in splits}
-    train, validation = splits[roles["train"]].rows, roles["validation"]
-    held = {name: split.rows for name, split in splits.items() if role_of(name) != "train"}
+    train, validation = splits[roles["train"]], roles["validation"]
+    held = {name: rows for name, rows in splits.items() if role_of(name) != "train"}
+    task.fit(train.labels)
     if (blind := task.blind_logits(train.labels)) is None:
         return {}
-    task, outputs = copy(task), np.size(blind)
-    # Any thresholds are the model's, and the majority has none.
-    task.fitted = {}
-    task.fit(train.labels)
+    outputs = np.size(blind)
     metrics = {name: _metrics(task, rows, np.tile(blind, (len(rows), 1))) for name, rows in held.items()}
     found = {"majority": {"name": task.baseline_names[0], "rows": len(train), "metrics": metrics}}
 
@@ -94,11 +93,10 @@ def _baselines(task: Task, splits: Mapping[str, Split]) -> Baselines:
     return found
 
 
-def _metrics(
-    task: Task, rows: Sequence[Row], logits: ArrayLike, calibrates: bool = False
-) -> dict[str, float]:
-    answers = torch.tensor(np.asarray(logits), dtype=torch.float32).unbind()
-    return scored(task, rows, answers, calibrates).metrics
+def _metrics(task: Task, rows: Rows, logits: ArrayLike, calibrates: bool = False) -> dict[str, float]:
+    outputs = torch.tensor(np.asarray(logits), dtype=torch.float32)
+    loss = task.loss(outputs, label_tensor(rows.labels)).item() / len(rows)
+    return scored(task, rows, outputs.unbind(), loss, task.metrics, calibrates).metrics
 
 
 def _features(splits: Mapping[str, Sequence[Row]], most: int) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """What defines an experiment. Its hash is a run's identity, which no release may change."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pet.config.schema import Config
@@ -13,8 +11,7 @@ from pet.methods import Method
 from pet.models.options import ModelOptions
 from pet.models.pretrained import GENERATION, PretrainedSource
 from pet.system.files import fingerprint
-from pet.tasks import Tasks
-from pet.tasks.task_data import TaskData
+from pet.tasks import TaskData, Tasks
 from pet.training.schedule import TrainingSchedule
 
 
@@ -32,18 +29,24 @@ def spec_of(
     schedule: TrainingSchedule,
 ) -> dict[str, Any]:
     """A key added here must be left out while it has the value that gives the behaviour from before it."""
-    train_keys = "steps batch_size schedule warmup max_grad_norm eval_every patience min_steps select"
-    train_keys += " sampler" * (schedule.sampler != "random") + " duplicates" * (schedule.duplicates > 1)
-    train = {key: getattr(schedule, key) for key in train_keys.split()}
-    train |= {"max_grad_norms": schedule.max_grad_norms} if schedule.max_grad_norms else {}
-    train |= {} if schedule.cut is None else {"cut": schedule.cut}
-    train |= {"regime": [*map(as_plain, schedule.segments[1:])]} if schedule.segments[1:] else {}
+    first, *later = schedule.segments
+    keys = "steps max_grad_norm eval_every patience min_steps select"
+    train = {key: getattr(schedule, key) for key in keys.split()}
+    train |= {"batch_size": schedule.sampling.batch_size, "schedule": first.schedule, "warmup": first.warmup}
+    optional = {
+        "sampler": (schedule.sampling.sampler, "random"),
+        "duplicates": (schedule.sampling.duplicates, 1),
+        "max_grad_norms": (schedule.max_grad_norms, {}),
+        "cut": (schedule.cut, None),
+        "regime": ([*map(as_plain, later)], []),
+    }
+    train |= {key: value for key, (value, idle) in optional.items() if value != idle}
     by_content = any(task.splits_by_content for task in config.task.parts)
-    writes = tasks.head_shapes[0].writing
-    overrides = {key: value for key, value in pretrained.overrides.items() if key != GENERATION or writes}
+    generates = tasks.heads[0].generates
+    overrides = {key: value for key, value in pretrained.overrides.items() if key != GENERATION or generates}
     return {
         "seed": config.seed,
-        "task": _task_spec(config.task),
+        "task": _tasks_spec(tasks),
         "data": {
             # As they are before data.fold and data.drop, so that a setting's runs have the same.
             "rows": task_data.fingerprints,
@@ -66,16 +69,22 @@ def spec_of(
         "optimizer": {key: value for key, value in as_plain(schedule.optimizer).items() if value is not None},
         "train": train,
         "precision": hardware.precision,
-        "sources": source_fingerprints(method, *tasks),
+        "sources": source_fingerprints(method, *tasks, *tasks.heads),
     }
 
 
+def _tasks_spec(tasks: Tasks) -> dict[str, Any]:
+    parts = [_task_spec(task.config) | task.settings.spec() for task in tasks]
+    return _task_spec(tasks.config) | {"tasks": parts} | tasks.settings.spec() if tasks.several else parts[0]
+
+
 def _task_spec(task: TaskConfig) -> dict[str, Any]:
-    spec: dict[str, Any] = {"name": task.name, "kind": task.kind_name, "labels": task.labels}
-    spec |= {"metric": task.metric, **task.kind_spec}
-    if task.standardize and not task.labels:
-        spec["standardize"] = True
-    if task.tasks:
-        spec |= {"tasks": [*map(_task_spec, task.tasks)], "weights": task.weights, "mixing": task.mixing}
-        spec |= {"temperature": task.effective_temperature} if task.mixing == "temperature" else {}
-    return spec
+    spec: dict[str, Any] = {
+        "name": task.name,
+        "kind": task.kind_name,
+        "labels": task.labels,
+        "metric": task.metric,
+    }
+    spec |= {"options": task.options} if task.options else {}
+    # Stored identities have this key for every kind without classes.
+    return spec | ({"standardize": True} if task.settings.get("standardize") and not task.labels else {})

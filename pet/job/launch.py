@@ -11,11 +11,12 @@ from pet.config.schema import Config
 from pet.errors import PetError, UserError
 from pet.hardware.process_group import init_process_group
 from pet.hardware.workers import in_workers
+from pet.job.completion import Completion, completion, result_fingerprint
 from pet.job.plan import Plan, plan_job
+from pet.job.resolved import resolved_config
 from pet.runs.attempts import read_attempt, record_failure
 from pet.runs.locks import Busy
-from pet.runs.result import Run, finished_result
-from pet.system.files import fingerprint
+from pet.runs.result import Result, read_result
 from pet.system.logs import job_log, log, quiet
 from pet.system.processes import isolated
 from pet.terminal.console import MessageHandler, err, silenced
@@ -46,13 +47,15 @@ def refuse_sweeps(config: Config) -> None:
         )
 
 
-def run_config(config: Config, arguments: Sequence[str], sweep: SweepView | None = None) -> Run:
+def run_config(
+    config: Config, arguments: Sequence[str], sweep: SweepView | None = None
+) -> tuple[Result, Path]:
     if config.jobs > 1 and sweep is None:
         err.print(f"jobs={config.jobs} is for sweeps. To spread one run, use hardware=ddp.", style="yellow")
     return run_planned(partial(plan_job, replace(config, jobs=1), arguments), sweep)
 
 
-def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -> Run:
+def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -> tuple[Result, Path]:
     """Each process of the job makes the plan for itself."""
     group = init_process_group()
     with job_log(MessageHandler()) as run_log, silenced(not group.is_main), group.catch_rank_failure():
@@ -60,24 +63,31 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
         config = plan.config
         if sweep and plan.folder not in sweep:
             raise UserError(CHANGED)
-        found = finished_result(plan.folder) if group.is_main and not config.dry_run else None
-        if result := group.broadcast(
-            None if config.force or (found and plan.lacks_outputs(found)) else found
-        ):
+        if len({*group.all_gather(plan.identity)}) > 1:
+            raise UserError(
+                "The processes differ in their config, model or rows. Give every machine the same."
+            )
+        looks = group.is_main and not config.dry_run
+        result_to_replace = (
+            sweep[plan.folder] if sweep else result_fingerprint(read_result(plan.folder) if looks else None)
+        )
+        result, is_complete = group.broadcast(
+            completion(plan, result_to_replace) if looks else Completion(None, False)
+        )
+        if result and is_complete:
             for warning in plan.dataset.warnings if sweep is None else []:
                 log.warning(warning)
             log.info("This run has already finished. To repeat it, add force=true.")
-            return Run(result, plan.folder)
+            return result, plan.folder
         try:
             if group.size < plan.hardware.processes and not config.dry_run:
-                if plan.hardware.staged:  # A mistake may lie in the very number of processes.
+                if plan.hardware.strategy == "pipeline":  # A mistake may lie in the very number of processes.
                     isolated(partial(_check, make_plan))
                 return _in_workers(plan, partial(run_planned, make_plan, sweep))
             # Importing transformers takes seconds, which a mistake or a finished run should not wait for.
             from pet.job.run import run_job
 
-            stale = (sweep or {}).get(plan.folder, fingerprint([found])) if config.force else None
-            return Run(run_job(plan, run_log, group, stale, in_sweep=sweep is not None), plan.folder)
+            return run_job(plan, run_log, group, result_to_replace, in_sweep=sweep is not None), plan.folder
         except KeyboardInterrupt as interrupt:
             if group.is_main and sweep is None and read_attempt(plan.folder):
                 own = ["--config-dir", str(plan.config_dir)] if plan.config_dir else []
@@ -88,17 +98,17 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
 
 
 def _check(make_plan: Callable[[], Plan]) -> None:
-    from pet.job.preparation import Preparation
+    from pet.job.preparation import prepare
 
     with job_log(logging.NullHandler()), quiet("transformers"):
-        Preparation(make_plan())
+        prepare(make_plan())
 
 
-def _in_workers(plan: Plan, work: Callable[[], Run]) -> Run:
+def _in_workers(plan: Plan, work: Callable[[], tuple[Result, Path]]) -> tuple[Result, Path]:
     try:
         return in_workers(work, plan.hardware.processes)
     except PetError as error:
         # The leader may have died, or have known only that another did.
         if not isinstance(error, Busy | UserError) and (planned := read_attempt(plan.folder)):
-            record_failure(plan.folder, plan.resolved_config(), planned, error)
+            record_failure(plan.folder, resolved_config(plan), planned, error)
         raise

@@ -1,87 +1,75 @@
-"""What is made of a trained model: predictions, metrics, mistakes and submissions, with the baselines."""
+"""What is made of a trained model: predictions, metrics, mistakes and submissions."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from heapq import nlargest
 from pathlib import Path
+from typing import Any
 
-from pet.data.batches import Examples
 from pet.data.dataset import role_of
-from pet.errors import first_line
-from pet.hardware.process_group import ProcessGroup
-from pet.job.baselines import Baselines, baselines_of
-from pet.job.plan import Plan
+from pet.data.rows import Row
+from pet.job.completion import splits_to_score, submissions_to_write
 from pet.job.preparation import Preparation
+from pet.job.tokenizing import tokenize_split
 from pet.metrics import signatures
-from pet.models.model import Model
 from pet.runs import folder as run_folder
-from pet.runs.mistakes import write_mistakes
+from pet.runs.mistakes import MOST_MISTAKES, write_mistakes
 from pet.runs.result import Result
 from pet.system.logs import log
+from pet.tasks import Task
 from pet.terminal.progress import working_on
-from pet.training.evaluation import Evaluation, evaluate, worst_mistakes
-from pet.training.micro_batches import MicroBatches
+from pet.training.evaluation import evaluate
+from pet.training.strategies import Strategy
 
 
-@dataclass(frozen=True)
-class Scorer:
-    prepared: Preparation
-    model: Model
-    micro_batches: MicroBatches
+def score_splits(
+    prepared: Preparation,
+    strategy: Strategy,
+    result: Result,
+    folder: Path | None,
+    pause: Callable[[], None] | None = None,
+) -> Result:
+    """Add the metrics that the result lacks. The main process writes the predictions behind them to `folder`."""
+    plan, metrics = prepared.plan, dict(result.metrics)
+    # Validation comes first, because it sets any thresholds for the others.
+    for split in sorted(splits_to_score(plan, result), key=lambda name: role_of(name) != "validation"):
+        examples, role = prepared.examples[split], role_of(split)
+        task = plan.tasks[examples.task_index]
+        with working_on(f"Predicting {split}"):
+            predictions, found = evaluate(strategy, task, examples, task.metrics, pause, role == "validation")
+        if folder and strategy.group.is_main:
+            run_folder.write_predictions(folder, split, predictions)
+            run_folder.write_groups(folder, split, (row.group for row in examples.rows))
+            if role == "test":
+                write_mistakes(folder, split, _worst_mistakes(task, examples.rows, predictions))
+        metrics[split] = metrics.get(split, {}) | found
+        if split == "test" and (quoted := signatures(found, predictions)):
+            result = result.changed(signatures=result.signatures | quoted)
+        if cut_off := sum("cut_off" in row for row in predictions):
+            log.warning(
+                f"Cut off at task.max_new_tokens: {cut_off:,} of {len(examples):,} {split} predictions."
+            )
+    in_order = {name: metrics[name] for name in plan.dataset.splits if name in metrics}
+    return result.changed(metrics=plan.tasks.with_overall(in_order))
 
-    @property
-    def plan(self) -> Plan:
-        return self.prepared.plan
 
-    @property
-    def group(self) -> ProcessGroup:
-        return self.micro_batches.group
+def write_submissions(prepared: Preparation, strategy: Strategy) -> None:
+    plan = prepared.plan
+    for file in strategy.group.broadcast(submissions_to_write(plan)):
+        examples = tokenize_split(plan, prepared.recipe.loader, plan.dataset.unlabelled[file])
+        task = plan.tasks[examples.task_index]
+        with working_on(f"Predicting {file}"):
+            predictions = evaluate(strategy, task, examples, None).predictions
+        if strategy.group.is_main:
+            submitted = ((row["index"], task.submitted(row["prediction"])) for row in predictions)
+            run_folder.write_submission(plan.folder, file, submitted)
+        log.info(f"Wrote submission/{file}: {len(examples):,} rows, {examples.tokens.truncated:,} truncated.")
 
-    def score(self, result: Result, folder: Path | None, pause: Callable[[], None] | None = None) -> None:
-        """Add the metrics that `result` lacks, and write the predictions behind them."""
-        tasks, metrics = self.plan.tasks, result["metrics"]
-        # Validation comes first, because it sets any thresholds for the others.
-        for split in sorted(
-            self.plan.splits_to_score(result), key=lambda name: role_of(name) != "validation"
-        ):
-            examples = self.prepared.examples[split]
-            evaluation = self._evaluate(split, examples, pause)
-            if folder:
-                run_folder.write_predictions(folder, split, evaluation.predictions)
-                run_folder.write_groups(folder, split, (row.group for row in examples.rows))
-            if folder and role_of(split) == "test":
-                write_mistakes(
-                    folder, split, worst_mistakes(tasks[examples.part], examples.rows, evaluation.predictions)
-                )
-            metrics[split] = metrics.get(split, {}) | evaluation.metrics
-            if split == "test" and (quoted := signatures(evaluation.metrics, evaluation.predictions)):
-                result["signatures"] = result.get("signatures", {}) | quoted
-            if cut_off := sum("cut_off" in row for row in evaluation.predictions):
-                log.warning(
-                    f"Cut off at task.max_new_tokens: {cut_off:,} of {len(examples):,} {split} predictions."
-                )
-        in_order = {name: metrics[name] for name in self.plan.dataset.splits if name in metrics}
-        result["metrics"] = tasks.with_overall(in_order)
 
-    def write_submission(self) -> None:
-        for file in self.group.broadcast(self.plan.submissions_to_write()):
-            examples = self.prepared.encode(self.plan.dataset.unlabelled[file])
-            predictions = self._evaluate(file, examples).predictions
-            if self.group.is_main:
-                task = self.plan.tasks[examples.part]
-                submitted = ((row["index"], task.submitted(row["prediction"])) for row in predictions)
-                run_folder.write_submission(self.plan.folder, file, submitted)
-            truncated = examples.tokens.truncated.sum()
-            log.info(f"Wrote submission/{file}: {len(examples):,} rows, {truncated:,} truncated.")
-
-    def baselines(self) -> Baselines:
-        try:
-            with working_on("Fitting the baselines"):
-                return baselines_of(self.plan.tasks, self.plan.dataset, self.plan.config.data.cache_dir)
-        except Exception as error:  # Whatever it is, it must not cost a run that has trained.
-            log.warning(f"The report will have no baselines: fitting them failed ({first_line(error)}).")
-            return {}
-
-    def _evaluate(self, name: str, examples: Examples, pause: Callable[[], None] | None = None) -> Evaluation:
-        task, calibrates = self.plan.tasks[examples.part], role_of(name) == "validation"
-        with working_on(f"Predicting {name}"):
-            return evaluate(self.model, task, examples, self.micro_batches, pause, calibrates)
+def _worst_mistakes(
+    task: Task, rows: Sequence[Row], predictions: Sequence[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    wrong = ((amount, -place) for place, line in enumerate(predictions) if (amount := task.wrongness(line)))
+    for amount, place in nlargest(MOST_MISTAKES, wrong):
+        line, texts = predictions[-place], task.quote(rows[-place])
+        answers = {key: line[key] for key in ("index", "label", "prediction", "tokens") if key in line}
+        yield answers | {"wrongness": amount} | {key: text for key, text in texts.items() if text}

@@ -40,6 +40,8 @@ class AdaLoRA(PeftLayers):
     orthogonality: NonNegativeFloat
 
     knob: ClassVar[str] = "r"
+    merges = True
+    runs_sharded = True  # Its penalty and its pruning touch only its own layers.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,7 +106,7 @@ class AdaLoRA(PeftLayers):
     def _pruned_ranks(self, model: Model, layer: str) -> Tensor:
         import torch
 
-        from pet.data.batches import upload
+        from pet.data.layout import upload
 
         pruned = torch.ones(self._config.init_r, 1, dtype=torch.bool)
         pruned[self._kept(layer)] = False
@@ -129,11 +131,6 @@ class AdaLoRA(PeftLayers):
             kinds[kind][name] = values.to(model.network.device)
         self._config.rank_pattern = {name: kept.tolist() for name, kept in kinds.pop("kept").items()} or None
         vars(self._wrapper.base_model.rankallocator).update(kinds)
-
-    @property
-    def runs_sharded(self) -> bool:
-        """Its penalty and its pruning touch only its own layers."""
-        return True
 
     def size(self, model: Model) -> Size:
         """Where the targets differ in shape, the final size is known only when the ranks are chosen."""

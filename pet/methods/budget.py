@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pet.config.budget import Budget
 from pet.methods.method import Method, count
+from pet.runs.result import BudgetRecord
 
 if TYPE_CHECKING:
     from pet.models.model import Model
@@ -20,7 +21,7 @@ class Fit:
     has_knob: bool
     at_ceiling: bool
 
-    def record(self, trainable: int) -> dict[str, Any]:
+    def record(self, trainable: int) -> BudgetRecord:
         """The entry in `result.json` for a method that came to this size."""
         if not self.has_knob:
             fit = "no_knob"
@@ -28,7 +29,7 @@ class Fit:
             fit = "over"
         else:
             fit = "at_ceiling" if self.at_ceiling and trainable < self.limit else "fits"
-        return {"asked": self.asked, "limit": self.limit, "share_used": trainable / self.limit, "fit": fit}
+        return BudgetRecord(asked=self.asked, limit=self.limit, share_used=trainable / self.limit, fit=fit)
 
 
 def fit_to_budget(method: Method, budget: Budget, meta_model: Callable[[], Model]) -> tuple[Method, Fit]:

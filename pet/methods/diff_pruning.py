@@ -49,6 +49,8 @@ class DiffPruning(Sparse):
     gate_lr: PositiveFloat
     l0_penalty: NonNegativeFloat
 
+    merges = True
+
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
         import torch
         from torch.nn import Parameter

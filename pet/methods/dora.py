@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class DoRA(LoRA):
+    merges = True
+
     def attach(self, model: Model) -> None:
         layers = model.find_layers(self.targets)
         super().attach(model)

@@ -33,6 +33,7 @@ class LoRA(PeftLayers):
     rslora: bool
 
     knob: ClassVar[str] = "r"
+    merges = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

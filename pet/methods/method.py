@@ -21,6 +21,18 @@ if TYPE_CHECKING:
     from pet.models.model import Model
 
 
+_ONE_WHOLE_MODEL = {"runs_sharded": False, "runs_in_stages": False}
+_UNLESS_DECLARED = {
+    "attach": {"merges": False},
+    "merge": {"merges": True},
+    **dict.fromkeys(["phases", "penalty"], _ONE_WHOLE_MODEL),
+    "prelude": _ONE_WHOLE_MODEL | {"has_prelude": True},
+    "before_step": _ONE_WHOLE_MODEL | {"keeps_weights_frozen": False},
+    "after_step": _ONE_WHOLE_MODEL | {"keeps_weights_frozen": False, "resumes_exactly": False},
+    "state": {"resumes_exactly": True},
+}
+
+
 class UnknownOption(UserError):
     """In a sweep, this key is for the other methods."""
 
@@ -79,6 +91,26 @@ class Method(Options, ABC):
     head_follows_lr: ClassVar[bool] = False
     # Whether `attach` may compute with the pretrained weights, or change them.
     rewrites_weights: ClassVar[bool] = False
+    # Whether `merge` leaves a plain transformers model.
+    merges: ClassVar[bool] = True
+    # Whether `peft_adapter` gives one.
+    has_peft_adapter: ClassVar[bool] = False
+    # Whether it runs under hardware=fsdp, where a pretrained matrix is whole only within its block's pass.
+    runs_sharded: ClassVar[bool] = True
+    # Whether it runs under hardware=pipeline, where the weights of the other stages are placeholders.
+    runs_in_stages: ClassVar[bool] = True
+    # Whether it leaves frozen weights alone within a phase, so that pet may compute with copies of them.
+    keeps_weights_frozen: ClassVar[bool] = True
+    # Whether `state` holds all that `after_step` has noted.
+    resumes_exactly: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        """Give a class that adds a hook the cautious values, for whatever it does not declare itself."""
+        mixins = (base for base in cls.__bases__ if not issubclass(base, Method))
+        own = {*vars(cls), *(name for base in mixins for name in dir(base))}
+        for hook in (hook for hook in _UNLESS_DECLARED if hook in own):
+            for name in _UNLESS_DECLARED[hook].keys() - own:
+                setattr(cls, name, _UNLESS_DECLARED[hook][name])
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
@@ -203,44 +235,8 @@ class Method(Options, ABC):
     def peft_adapter(self, model: Model) -> PeftAdapter | None:
         return None
 
-    @property
-    def merges(self) -> bool:
-        """A method that adds no layers has nothing to fold. One that does must say how."""
-        return type(self).attach is Method.attach or type(self).merge is not Method.merge
-
-    @property
-    def acts_between_steps(self) -> bool:
-        """If so, it may change even frozen weights, and no copy of them can be relied on."""
-        return (
-            type(self).before_step is not Method.before_step or type(self).after_step is not Method.after_step
-        )
-
-    @property
-    def may_forget(self) -> bool:
-        """Whether it watches the steps, and gives a checkpoint nothing of what it has seen."""
-        return type(self).after_step is not Method.after_step and type(self).state is Method.state
-
-    @property
-    def runs_sharded(self) -> bool:
-        """Under fsdp, a pretrained matrix is whole only within its block's pass. Any hook might miss it."""
-        return not self._has_hooks
-
-    @property
-    def runs_in_stages(self) -> bool:
-        """In a pipeline, the weights of the other stages are hollow. Any hook might read them."""
-        return not self._has_hooks
-
-    @property
-    def _has_hooks(self) -> bool:
-        own = type(self).phases is not Method.phases or type(self).penalty is not Method.penalty
-        return own or self.acts_between_steps
-
     def skip_to_last_phase(self, model: Model) -> None:
         """Become as costly as in that phase, without running those before it. For a profile."""
-
-    @property
-    def has_peft_adapter(self) -> bool:
-        return type(self).peft_adapter is not Method.peft_adapter
 
 
 def count(tensors: Mapping[str, Tensor]) -> int:

@@ -17,7 +17,6 @@ from pet.system.logs import log
 
 if TYPE_CHECKING:
     from peft import PeftConfig
-    from torch import Tensor
 
     from pet.models.model import Model
 
@@ -35,6 +34,7 @@ class Other(PeftLayers):
     settings: dict[str, Any]
 
     rewrites_weights: ClassVar[bool] = True
+    merges = True
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
@@ -107,10 +107,10 @@ class Other(PeftLayers):
             for name in model.find_layers(self.targets):
                 for parameter in model.network.get_submodule(name).to_empty(device="cpu").parameters():
                     torch.nn.init.normal_(parameter)
-        before = _probe(model) if has_values else None
+        before = model.eval().probe().detach() if has_values else None
         try:
             super().attach(model)
-            after = _probe(model) if has_values else None
+            after = model.eval().probe().detach() if has_values else None
         except (UserError, MemoryError):
             raise
         except Exception as error:  # Each of peft's methods checks its options and the model in its own way.
@@ -120,10 +120,3 @@ class Other(PeftLayers):
             ) from error
         if before is not None and after is not None and not torch.allclose(before, after, atol=1e-3):
             log.warning(f"With these options, peft's {self.type} does not start as the pretrained function.")
-
-
-def _probe(model: Model) -> Tensor:
-    import torch
-
-    with torch.no_grad():
-        return model.eval().padded_logits(model.probe())

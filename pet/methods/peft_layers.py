@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 class PeftLayers(Method):
     targets: Annotated[list[Text], Field(min_length=1)] | Text
 
+    has_peft_adapter = True
+
     def __post_init__(self) -> None:
         # One spelling for each meaning, so that equal runs have equal identities.
         self.targets = [self.targets] if isinstance(self.targets, str) else sorted(set(self.targets))

@@ -25,6 +25,8 @@ _INITIAL_STD = 0.02
 
 @dataclass
 class Prefix(VirtualTokens):
+    runs_in_stages = False  # Its keys and values reach the layers through the cache, past any stage boundary.
+
     def build_encoder(self, model: Model) -> Module:
         import torch
         from peft import PrefixEncoder
@@ -39,11 +41,6 @@ class Prefix(VirtualTokens):
         super().attach(model)
         layers, heads, size = model.architecture.key_shape
         add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size), self.tokens)
-
-    @property
-    def runs_in_stages(self) -> bool:
-        """Its keys and values reach the layers through the cache, past the taps between the blocks."""
-        return False
 
     def delta(self, model: Model) -> Mapping[str, Tensor]:
         return {"prefix": self._encoder.get_parameter("embedding.weight")}

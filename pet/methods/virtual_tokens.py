@@ -26,13 +26,14 @@ class VirtualTokens(Method):
     tokens: PositiveInt
 
     knob: ClassVar[str] = "tokens"
+    has_peft_adapter = True
 
     @abstractmethod
     def build_encoder(self, model: Model) -> Module:
         """peft's module from the numbers of the virtual tokens to their vectors."""
 
     def attach(self, model: Model) -> None:
-        if model.network.config.is_encoder_decoder and not model.shapes[0].writing:
+        if model.network.config.is_encoder_decoder and not model.heads[0].generates:
             raise UserError(
                 f"peft={self.name} does not run on an encoder-decoder with a head. Try peft=lora."
             )
@@ -79,10 +80,13 @@ class SoftPrompt(VirtualTokens):
 
     def attach(self, model: Model) -> None:
         super().attach(model)
-        model.prompt, model.prompt_length = self.vectors, self.tokens + self.further_positions(model)
+        model.passes.prompt, model.passes.prompt_length = (
+            self.vectors,
+            self.tokens + self.further_positions(model),
+        )
 
     def further_positions(self, model: Model) -> int:
-        return int(model.start_token is not None)
+        return int(model.passes.start_token is not None)
 
     def sizes(self, model: Model) -> dict[str, Any]:
         """As peft's configs for prompts call them."""
@@ -101,9 +105,9 @@ class SoftPrompt(VirtualTokens):
         from peft import PromptTuningConfig
 
         prompt = self.vectors()
-        if model.start_token is not None:
+        if model.passes.start_token is not None:
             start = model.network.get_input_embeddings()(
-                torch.tensor([model.start_token], device=prompt.device)
+                torch.tensor([model.passes.start_token], device=prompt.device)
             )
             prompt = torch.cat([start, prompt])
         config = PromptTuningConfig(**self.sizes(model))

@@ -63,16 +63,26 @@ def _texts(rows: Predictions) -> tuple[list[str], list[list[str]]]:
     return [row["prediction"] for row in rows], [[row["label"] for row in rows]]
 
 
-def _sacrebleu_totals(name: str) -> Totals:
-    """By the two methods on which sacrebleu builds its own tests of significance."""
-
-    def score(counts: Array) -> float:
-        return scorer(name, effective_order=True)._compute_score_from_stats(counts.tolist()).score
-
-    return Totals(
-        lambda rows: np.array(_scorer_for(name, rows)._extract_corpus_statistics(*_texts(rows)), dtype=float),
-        partial(np.apply_along_axis, score, -1),
+def _bleu_counts(rows: Predictions) -> Array:
+    own = _scorer_for("bleu", rows)
+    scores = (own.corpus_score(*_texts([row])) for row in rows)
+    return np.array(
+        [(each.sys_len, each.ref_len, *each.counts, *each.totals) for each in scores], dtype=float
     )
+
+
+def _bleu_of(counts: Array) -> float:
+    length, reference, *ngrams = counts.tolist()
+    return scorer("bleu").compute_bleu(ngrams[:4], ngrams[4:], length, reference, "exp", None, True).score
+
+
+# sacrebleu has no public way to chrF's counts. It builds its own tests of significance on these two methods.
+def _chrf_counts(rows: Predictions) -> Array:
+    return np.array(scorer("chrf")._extract_corpus_statistics(*_texts(rows)), dtype=float)
+
+
+def _chrf_of(counts: Array) -> float:
+    return scorer("chrf")._compute_score_from_stats(counts.tolist()).score
 
 
 def _token_totals(key: str) -> Totals:
@@ -82,6 +92,7 @@ def _token_totals(key: str) -> Totals:
     )
 
 
-BLEU, CHRF = _sacrebleu_totals("bleu"), _sacrebleu_totals("chrf")
+BLEU = Totals(_bleu_counts, partial(np.apply_along_axis, _bleu_of, -1))
+CHRF = Totals(_chrf_counts, partial(np.apply_along_axis, _chrf_of, -1))
 TOKEN_ACCURACY, LOSS = _token_totals("correct"), _token_totals("loss")
 PERPLEXITY = Totals(LOSS.terms, lambda sums: np.exp(np.minimum(LOSS.value(sums), _LARGEST_LOSS)))

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import dropout as drop
 from torch.nn.functional import scaled_dot_product_attention
 
+from pet.data.layout import Layout
 from pet.models import flash
 from pet.models.fast import fused
-from pet.models.layout import Layout
 
 
 class Attention(NamedTuple):

@@ -1,7 +1,10 @@
 """`torch.compile` for batches whose sizes never repeat."""
 
+import os
+import shutil
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from importlib.util import find_spec
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -15,21 +18,16 @@ _MOST_GRAPHS = 64
 
 
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
-    return torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)(torch.compile(function, dynamic=True))
+    limit: Any = torch.compiler.config.patch(recompile_limit=_MOST_GRAPHS)  # type: ignore[attr-defined]
+    return limit(torch.compile(function, dynamic=True))
 
 
 def require_compiler(cuda: bool) -> None:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-    from torch.utils._triton import has_triton
-
-    if cuda and not has_triton():
+    if cuda and not (find_spec("triton") and torch.cuda.get_device_capability()[0] >= 7):
         raise UserError(
             "hardware.compile=true needs Triton, and a GPU that it supports. Install it, or drop the key."
         )
-    if not cuda:
-        try:
-            get_cpp_compiler()
-        except RuntimeError:
-            raise UserError(
-                "hardware.compile=true needs a C++ compiler. Install g++, name one in CXX, or drop the key."
-            ) from None
+    if not cuda and not shutil.which(os.environ.get("CXX", "g++")):
+        raise UserError(
+            "hardware.compile=true needs a C++ compiler. Install g++, name one in CXX, or drop the key."
+        )

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from pet.models.layout import Layout
+from pet.data.layout import Layout
 
 # Beyond this, only the largest size works on every card, and only without dropout.
 _LARGEST_USUAL_HEAD, _LARGEST_HEAD = 192, 256

@@ -3,93 +3,71 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    MODEL_FOR_MULTIPLE_CHOICE_MAPPING,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForMultipleChoice,
-    AutoModelForSeq2SeqLM,
-    AutoModelForSequenceClassification,
-    GenerationConfig,
-)
+from transformers import AutoConfig
 from transformers.utils import logging as transformers_logging
 
 from pet.config.schema import Initialiser, Precision
 from pet.errors import PetError, UserError, first_line
-from pet.models.added_rows import AddedRows, add_tokens, make_room
-from pet.models.architectures import describe
-from pet.models.classifier import Classifier
+from pet.models.added_rows import AddedRows, make_room
+from pet.models.architectures import Encoder, Packable, describe
 from pet.models.configs import changed, for_vocabulary, is_dropout_rate, sizes_in
-from pet.models.head_shape import HeadShape, are_own
-from pet.models.heads import initialise, replace_head
+from pet.models.fast.matmuls import use_onednn_if_faster
+from pet.models.forward_pass import ForwardPass
+from pet.models.heads import ModuleHead, TaskHead
 from pet.models.model import Model
-from pet.models.options import ModelOptions
-from pet.models.pretrained import PretrainedSource
+from pet.models.options import ModelSource
 from pet.models.quantization import (
     import_bitsandbytes,
     in_full_precision,
     prepare_quantized_layers,
     quantization,
 )
-from pet.models.storage import DTYPES, loading_as, low_precision_layers, stored_dtype
-from pet.models.tokenizer import load_tokenizer
-from pet.models.turns import end_of_turn
-from pet.models.writers import Causal, EncoderDecoder
-from pet.models.writers.writer import TOKEN_KEYS
+from pet.models.storage import DTYPES, Storage, loading_as, low_precision_layers, set_up_storage, stored_dtype
+from pet.models.tokenizer import TokenizerLoader
 from pet.system.logs import log
 from pet.system.randomness import stream_seed
 
 _CPU = torch.device("cpu")
 
 
+@dataclass
 class ModelLoader:
-    """A checkpoint's tokenizer and config, set up for a task. No weights are read before `load`."""
+    """Holds a pretrained model's tokenizer and config, set up for a task. It reads no weights before `load`."""
 
-    def __init__(
-        self,
-        pretrained: PretrainedSource,
-        shapes: Sequence[HeadShape],
-        max_length: int,
-        build: ModelOptions,
-        bpe: str | None = None,
-        dropout: float | None = None,
-        precision: Precision = "fp32",
-    ) -> None:
-        """`bpe` is the text of a tokenizer.json that takes the place of the checkpoint's."""
+    source: ModelSource
+    heads: Sequence[TaskHead]
+    max_length: int
+    precision: Precision = "fp32"
+    dropout: float | None = None
+    head_init: Initialiser | None = None
+
+    def __post_init__(self) -> None:
         import_bitsandbytes()
-        self._pretrained_source = pretrained
-        self._shapes = shapes
-        self._max_length = max_length
-        self._build = build
-        self._dropout = dropout
-        self._precision = precision
+        self.pretrained = pretrained = self.source.pretrained
+        self.options = options = self.source.options
         with self._reading("config"):
             own = AutoConfig.from_pretrained(pretrained.folder, trust_remote_code=pretrained.runs_code)
-            self._config = changed(own, pretrained, build.config)
-        self.auto_class, self._class = self._classes()
-        if build.config and build.pretrained:
+            self._config = changed(own, pretrained, options.config)
+        self.auto_class = self.heads[0].auto_class(self._config, pretrained)
+        if options.config and options.pretrained:
             self._check_that_weights_fit(own)
+        pairs = any(head.pairs for head in self.heads)
+        self.tokenizer_loader = TokenizerLoader(pretrained, self.source.bpe, options.added_tokens, pairs)
         with self._reading("tokenizer"):
-            self.tokenizer = load_tokenizer(pretrained, bpe, any(shape.pairs for shape in shapes))
-            self._spellings = add_tokens(self.tokenizer, build.added_tokens)
-        self._config.update(dict(shapes[0].settings))
-        if bpe:
+            self.tokenizer, self._spellings = self.tokenizer_loader.loaded
+        self._config.update(dict(self.heads[0].settings))
+        if self.source.bpe:
             self._config.update(for_vocabulary(self.tokenizer, self._config))
-        if dropout is not None:
-            rates = [key for key, value in self._config.to_dict().items() if is_dropout_rate(key, value)]
-            self._config.update(dict.fromkeys(rates, dropout))
+        if self.dropout is not None:
+            keys = [key for key, value in self._config.to_dict().items() if is_dropout_rate(key, value)]
+            self._config.update(dict.fromkeys(keys, self.dropout))
         if getattr(self._config, "pad_token_id", None) is None:
             self._config.pad_token_id = self.tokenizer.pad_token_id or 0
-        if shapes[0].writing and self.tokenizer.eos_token_id is None:
-            raise UserError(
-                f"The tokenizer of {pretrained.name} has no token that ends a text. Give it an eos_token."
-            )
 
     @property
     def has_dropout(self) -> bool:
@@ -100,24 +78,15 @@ class ModelLoader:
         with self._reading("config"), torch.device("meta"):
             return self._model(self._from_config())
 
-    def load(
-        self,
-        seed: int,
-        head_follows: bool = False,
-        head_init: Initialiser | None = None,
-        device: torch.device = _CPU,
-        exact: bool = False,
-        as_stored: bool = False,
-    ) -> Model:
-        """With `head_follows`, the caller is about to put a trained head in place of the new one.
+    def load(self, seed: int, new_head: bool, device: torch.device, as_stored: bool, exact: bool) -> Model:
+        """Load the weights on the CPU, or quantize them on `device`.
 
-        Weights are quantized on `device`, and are otherwise left on the CPU. With `exact`, narrow weights
-        become the fp32 values that they stand for. With `as_stored`, the matrices stay mapped from their
-        files in those files' type, until a `Placement` converts them.
+        With `as_stored`, the matrices stay mapped from their files in those files' type, until a `Placement`
+        converts them. With `exact`, low-precision weights become the fp32 values that they stand for.
         """
-        if self._build.pretrained:
+        if self.options.pretrained:
             torch.manual_seed(stream_seed(seed, "head"))
-            network, missing = self._pretrained(device, as_stored)
+            network, missing = self._from_pretrained(device, as_stored)
             if exact:
                 with self._reading("weights"):
                     in_full_precision(network)
@@ -127,22 +96,22 @@ class ModelLoader:
             missing = {name for name, _ in network.named_parameters()}
         with silent_transformers():
             model = self._model(network, exact)
-        if not head_follows and model.head_layers():
-            self._start_head(model, missing, seed, head_init)
-        if self._dropout is not None:
+        if new_head and model.head_layers():
+            self._start_head(model, missing, seed)
+        if self.dropout is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
-                    module.p = self._dropout
+                    module.p = self.dropout
         return model
 
     def storage_options(self, device: torch.device = _CPU) -> dict[str, Any]:
         """What makes `from_pretrained` hold the weights as this run does."""
-        options: dict[str, Any] = {"dtype": DTYPES[self._build.storage("fp32")]}
+        options: dict[str, Any] = {"dtype": DTYPES[self.options.storage("fp32")]}
         if getattr(self._config, "attn_logit_softcapping", None):
             options["attn_implementation"] = "eager"  # The usual one leaves out the cap on the scores.
-        if bits := self._build.quantize:
+        if bits := self.options.quantize:
             with torch.device("meta"):
-                settings = quantization(bits, describe(self._from_config()), device, DTYPES[self._precision])
+                settings = quantization(bits, describe(self._from_config()), device, DTYPES[self.precision])
             options |= {"quantization_config": settings, "device_map": {"": device}}
         return options
 
@@ -154,60 +123,33 @@ class ModelLoader:
             )
         if lacking := sorted(needed - there):
             raise UserError(
-                f"{self._pretrained_source.name} has no {lacking[0][0]} of the size that model.config asks for. "
+                f"{self.pretrained.name} has no {lacking[0][0]} of the size that model.config asks for. "
                 "Other sizes need model.pretrained=false."
             )
-
-    def _classes(self) -> tuple[Any, type[Model]]:
-        """transformers' and pet's."""
-        shape, kind, name = self._shapes[0], type(self._config), self._pretrained_source.name
-        if not shape.writing:
-            # Without a class for multiple choice, a classifier with one output scores each choice.
-            chooses = (
-                shape.choices and kind in MODEL_FOR_MULTIPLE_CHOICE_MAPPING and not are_own(self._shapes)
-            )
-            return AutoModelForMultipleChoice if chooses else AutoModelForSequenceClassification, Classifier
-        is_known = kind in MODEL_FOR_CAUSAL_LM_MAPPING and kind not in MODEL_FOR_MASKED_LM_MAPPING
-        is_decoder = is_known or self._pretrained_source.runs_code
-        if shape.writing.form == "seq2seq":
-            if self._config.is_encoder_decoder:
-                return AutoModelForSeq2SeqLM, EncoderDecoder
-            other = ", or task.kind=causal" * (is_decoder and not shape.writing.bottleneck)
-            raise UserError(
-                f"This task needs an encoder-decoder, and {name} is none. "
-                f"Use model=t5-small or model=bart-base{other}."
-            )
-        if is_decoder and not self._config.is_encoder_decoder:
-            return AutoModelForCausalLM, Causal
-        other = ", or task.kind=seq2seq" * self._config.is_encoder_decoder
-        raise UserError(
-            f"task.kind=causal needs a decoder alone, and {name} is none. "
-            f"Use model=smollm2 or model=gpt2{other}."
-        )
 
     def _from_config(self, config: Any = None) -> Any:
         return self.auto_class.from_config(
             deepcopy(config or self._config),
             dtype=torch.float32,
-            trust_remote_code=self._pretrained_source.runs_code,
+            trust_remote_code=self.pretrained.runs_code,
         )
 
     def _random(self) -> Any:
         with self._reading("config"):
             network = self._from_config()
-        if bound := self._build.uniform_init:
+        if bound := self.options.uniform_init:
             # Fixed tables, such as those of sinusoids, are frozen from the start.
             for matrix in (p for p in network.parameters() if p.dim() > 1 and p.requires_grad):
                 nn.init.uniform_(matrix, -bound, bound)
         return network
 
-    def _pretrained(self, device: torch.device, as_stored: bool) -> tuple[Any, set[str]]:
+    def _from_pretrained(self, device: torch.device, as_stored: bool) -> tuple[Any, set[str]]:
         """With the names of the tensors that the checkpoint lacks."""
         with self._reading("weights"), self._as_stored() if as_stored else nullcontext():
             network, report = self.auto_class.from_pretrained(
-                self._pretrained_source.folder,
+                self.pretrained.folder,
                 config=deepcopy(self._config),
-                trust_remote_code=self._pretrained_source.runs_code,
+                trust_remote_code=self.pretrained.runs_code,
                 # On a GPU, transformers would fetch layers from the hub, and swap them at each validation.
                 use_kernels=False,
                 ignore_mismatched_sizes=True,
@@ -217,58 +159,65 @@ class ModelLoader:
         not_loaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if random := sorted(name for name in not_loaded if not describe(network).is_head(name)):
             raise UserError(
-                f"{self._pretrained_source.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
+                f"{self.pretrained.name} lacks {len(random)} backbone tensors, such as {random[0]}, "
                 "or has them in another shape than config.json says. Save or download the model again."
             )
-        prepare_quantized_layers(network, DTYPES[self._precision])
+        prepare_quantized_layers(network, DTYPES[self.precision])
         return network, set(report["missing_keys"])
 
     def _as_stored(self) -> AbstractContextManager[None]:
         with torch.device("meta"):
             network = self._from_config()
         layers = low_precision_layers(describe(network))
-        return loading_as(stored_dtype(self._pretrained_source.weight_files[0]), type(network), layers)
+        return loading_as(stored_dtype(self.pretrained.weight_files[0]), type(network), layers)
 
     def _model(self, network: Any, exact: bool = False) -> Model:
         if self._spellings:
             make_room(network, len(self.tokenizer))
-        if are_own(self._shapes):
-            replace_head(network, self._shapes)
-        if self._shapes[0].writing:
-            network.generation_config = self._special_tokens(network.generation_config)
-        model = self._class(network, self.tokenizer, self._shapes, self._max_length)
-        if not exact:
-            model.hold(self._build, self._precision)
+        for head in self.heads:
+            head.attach(network, self.tokenizer)
+        architecture = describe(network)
+        storage = Storage() if exact else set_up_storage(architecture, self.options, self.precision)
+        passes = ForwardPass(architecture, self.tokenizer)
+        model = Model(passes, self.heads, self.max_length, storage, self.options.added_tokens)
+        if isinstance(architecture, Packable) and not exact:
+            # Only encoders have kernels that gain by states in fp32.
+            layers = [*model.linear_layers.values(), architecture.output_layer]
+            use_onednn_if_faster(layers, under_autocast=isinstance(architecture, Encoder))
         if self._spellings:
-            model.added_rows = AddedRows(model.architecture, self._spellings)
-            for table, rows in zip(model.architecture.word_weights, model.added_rows.rows, strict=True):
+            model.added_rows = AddedRows(architecture, self._spellings)
+            for table, rows in zip(architecture.word_weights, model.added_rows.rows, strict=True):
                 model.train_like_rows_of(table, rows)
         return model
 
-    def _special_tokens(self, own: Any) -> GenerationConfig:
-        """A chat model may end its turn with another token than its texts."""
-        ids = {key: getattr(own, key) for key in TOKEN_KEYS} | {"pad_token_id": self._config.pad_token_id}
-        ends = ids["eos_token_id"] if isinstance(ids["eos_token_id"], list) else [ids["eos_token_id"]]
-        if turn := end_of_turn(self.tokenizer):
-            ends = [*ends, self.tokenizer.convert_tokens_to_ids(turn)]
-        ids["eos_token_id"] = [
-            end for end in {self.tokenizer.eos_token_id: 0, **dict.fromkeys(ends)} if end is not None
-        ]
-        return GenerationConfig(**ids)
-
-    def _start_head(self, model: Model, missing: set[str], seed: int, head_init: Initialiser | None) -> None:
-        """A checkpoint's pooler is kept. Its own classifier has its own labels, and so never is."""
-        layers, own = model.head_layers(), are_own(self._shapes)
-        last = list(layers)[-1]
-        new = [name for name in layers if own or (head_init and f"{name}.weight" in missing)]
-        if not own and f"{last}.weight" not in missing:
-            log.info(
-                f"{self._pretrained_source.name} has a classifier of its own; this run starts from a new one."
+    def check_length(self) -> None:
+        limit = self.meta_model().architecture.max_length
+        if limit is not None and self.max_length > limit:
+            raise UserError(
+                f"data.max_length={self.max_length} is beyond the {limit} tokens that this model takes. "
+                f"Set data.max_length={limit} or less."
             )
+        least = max(
+            self.tokenizer.num_special_tokens_to_add(head.pairs) + head.min_tokens for head in self.heads
+        )
+        if self.max_length < least:
+            raise UserError(
+                f"data.max_length={self.max_length} leaves no room for text. Set it to {least} or more."
+            )
+
+    def _start_head(self, model: Model, missing: set[str], seed: int) -> None:
+        """A checkpoint's pooler is kept. Its own classifier has its own labels, and so never is."""
+        layers, own = model.head_layers(), isinstance(self.heads[0], ModuleHead)
+        last = list(layers)[-1]
+        new = [name for name in layers if own or (self.head_init and f"{name}.weight" in missing)]
+        if not own and f"{last}.weight" not in missing:
+            log.info(f"{self.pretrained.name} has a classifier of its own; this run starts from a new one.")
             new.append(last)
         torch.manual_seed(stream_seed(seed, "head"))
         for name in new:
-            initialise(layers[name], head_init or "normal", getattr(self._config, "initializer_range", 0.02))
+            _initialise(
+                layers[name], self.head_init or "normal", getattr(self._config, "initializer_range", 0.02)
+            )
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -280,19 +229,19 @@ class ModelLoader:
             raise
         except Exception as error:  # Each file format's reader has errors of its own.
             raise UserError(
-                f"Can't use the {part} of {self._pretrained_source.name} ({first_line(error)}). {self._hint(error)}"
+                f"Can't use the {part} of {self.pretrained.name} ({first_line(error)}). {self._hint(error)}"
             ) from error
 
     def _hint(self, error: Exception) -> str:
         if "trust_remote_code" in str(error):
             return (
-                f"Read the Python files of {self._pretrained_source.name}, and if you trust them, add "
+                f"Read the Python files of {self.pretrained.name}, and if you trust them, add "
                 "model.trust_remote_code=true (to use a run, --trust-remote-code)."
             )
-        if self._build.config:
-            return f"Check the values under model.config, with {sizes_in(self._pretrained_source.settings)}."
-        verb = "write" if self._shapes[0].writing else "classify"
-        return f"Check that {self._pretrained_source.folder} holds a whole model that can {verb} text."
+        if self.options.config:
+            return f"Check the values under model.config, with {sizes_in(self.pretrained.settings)}."
+        verb = "generate" if self.heads[0].generates else "classify"
+        return f"Check that {self.pretrained.folder} holds a whole model that can {verb} text."
 
 
 @contextmanager
@@ -309,14 +258,16 @@ def silent_transformers() -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
 
 
-def check_length(model: Model, tokenizer: Any) -> None:
-    pairs = any(shape.pairs for shape in model.shapes)
-    max_length, limit = model.max_length, model.architecture.max_length
-    if limit is not None and max_length > limit:
-        raise UserError(
-            f"data.max_length={max_length} is beyond the {limit} tokens that this model takes. "
-            f"Set data.max_length={limit} or less."
-        )
-    least = tokenizer.num_special_tokens_to_add(pair=pairs) + (4 if model.shapes[0].writing else 1 + pairs)
-    if max_length < least:
-        raise UserError(f"data.max_length={max_length} leaves no room for text. Set it to {least} or more.")
+def _initialise(layer: nn.Linear, initialiser: Initialiser, std: float) -> None:
+    """Draw the weights anew. `std` is that of the model's own normal weights."""
+    own = {
+        "xavier": nn.init.xavier_uniform_,
+        "kaiming": nn.init.kaiming_normal_,
+        "orthogonal": nn.init.orthogonal_,
+    }
+    if initialiser == "normal":
+        nn.init.normal_(layer.weight, std=std)
+    else:
+        own[initialiser](layer.weight)  # type: ignore[operator]
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

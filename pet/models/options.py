@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 
 from pet.config.schema import Config, Precision, Quantization
 from pet.config.typed import Options, as_plain
+from pet.data.rows import Row
 from pet.errors import UserError
+from pet.models.pretrained import PretrainedSource
 
 # In the order of their ids, which is BART's and RoBERTa's.
 BPE_TOKENS = {
@@ -51,19 +53,6 @@ class ModelOptions(Options):
         """The type in which the frozen layers are held."""
         return precision if self.dtype == "auto" else self.dtype
 
-    def loads_as_stored(self, precision: Precision, in_parts: bool, rewritten: bool, merges: bool) -> bool:
-        """Whether the matrices keep their file's type until they are placed.
-
-        That serves a job that holds them in 16 bits, or `in_parts`. Matrices that are `rewritten` first need
-        their final type, unless each product would round them to 16 bits anyway. Where a job `merges` earlier
-        weights into them, 16 bits would lose the small changes.
-        """
-        if merges:
-            return False
-        if self.dtype == "auto" and precision != "fp32":
-            return True
-        return not rewritten and (in_parts or self.storage(precision) != "fp32")
-
     def changes(self) -> dict[str, Any]:
         """For the identity. `dtype=auto` rounds as the precision does, which the identity has already."""
         own, plain = (
@@ -79,7 +68,16 @@ class ModelOptions(Options):
             )
 
 
-def train_bpe(texts: Iterable[str], size: int, causal: bool) -> str:
+@dataclass(frozen=True)
+class ModelSource:
+    """Says what a run's backbone and tokenizer are made from."""
+
+    pretrained: PretrainedSource
+    options: ModelOptions
+    bpe: str | None = None  # This is the text of a tokenizer.json that takes the place of the model's.
+
+
+def train_bpe(splits: Iterable[Iterable[Row]], size: int, causal: bool) -> str:
     """The text of a tokenizer.json. Every byte has a token, so no text is ever unknown."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
@@ -93,7 +91,8 @@ def train_bpe(texts: Iterable[str], size: int, causal: bool) -> str:
         special_tokens=[*BPE_TOKENS.values()],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
     )
-    tokenizer.train_from_iterator(texts, trainer)
+    values = (value for rows in splits for row in rows for value in dict.fromkeys([*row.texts, row.label]))
+    tokenizer.train_from_iterator((value for value in values if isinstance(value, str)), trainer)
     # A decoder goes on from its input, which therefore has no end.
     end = "" if causal else " </s>"
     tokenizer.post_processor = processors.TemplateProcessing(

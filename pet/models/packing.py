@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Packable, Read, select_tokens
+from pet.data.layout import Layout, Read
+from pet.models.architectures.base import Packable, select_tokens
 from pet.models.attention import attend
 from pet.models.compiling import compiled
-from pet.models.layout import Layout
 
 # The attribute of a block through which it is run, if it has one. Sharding hooks that, as it would `forward`.
 BLOCK_ENTRY = "packed_forward"

@@ -64,8 +64,8 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
         return args, inputs
 
     stack.register_forward_pre_hook(extend, with_kwargs=True)
-    model.prefix_length = tokens
-    model.padded_because = "a prefix goes through transformers' own attention"
+    model.passes.prefix_length = tokens
+    model.passes.padded_because = "a prefix goes through transformers' own attention"
 
 
 def _attend_with_prefix(

@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from pet.data.cache import cached_value
+from pet.data.cache import cached
 from pet.errors import UserError, first_line
 from pet.system.files import file_fingerprint, fingerprint
 from pet.system.hub import HubUnavailable, refuse_if_busy, repository_files
@@ -292,5 +292,10 @@ def _content(path: Path) -> str:
     if facts.st_size < _LARGE_FILE_BYTES:
         return file_fingerprint(path)
     # No program can set the time of a file's last change back, as it can that of its last modification.
-    key = [str(path.resolve()), facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
-    return cached_value(None, ["sha256", key], file_fingerprint, path)
+    return cached(
+        None, _sha256, path.resolve(), facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    )
+
+
+def _sha256(path: Path, *stamps: int) -> str:
+    return file_fingerprint(path)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
-from pet.models.layout import Layout
+from pet.data.layout import Layout
 
 
 @contextmanager
@@ -21,10 +21,9 @@ def prompted(
 ) -> Iterator[Batch]:
     """The longer batch. For as long as this lasts, `words` embeds its placeholders as `prompt`."""
     added = len(prompt) + after_start
-    short = Layout(batch.lengths, batch.ids.device)
     long = Layout([length + added for length in batch.lengths], batch.ids.device)
     # Each placeholder repeats its row's first token, which no model takes for padding.
-    source = short.starts[long.rows] + (long.positions - added).clamp(min=0)
+    source = batch.layout.starts[long.rows] + (long.positions - added).clamp(min=0)
     in_front = long.positions < added
     virtual = in_front & (long.positions >= after_start)
     slots = (long.positions - int(after_start)).clamp(0, len(prompt) - 1)
@@ -36,5 +35,7 @@ def prompted(
         return torch.where(virtual[..., None], vectors, embedded)
 
     with words.register_forward_hook(substitute):
-        types, marks = (flat[source] * ~in_front for flat in (batch.types, batch.marks))
-        yield replace(batch, ids=batch.ids[source], types=types, marks=marks, lengths=long.lengths)
+        per_token = {
+            name: flat[source] * ~in_front for name, flat in batch.per_token.items() if name != "input_ids"
+        }
+        yield replace(batch, per_token=per_token | {"input_ids": batch.ids[source]}, lengths=long.lengths)

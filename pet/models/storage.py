@@ -4,12 +4,12 @@ Norms, the head and whatever trains stay in fp32. The model computes in `hardwar
 matrix of another type is converted each time that it is used.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from transformers.modeling_utils import load_state_dict
 from transformers.pytorch_utils import Conv1D
 
+from pet.config.schema import Precision
 from pet.models.architectures import Architecture
 from pet.models.linear import linear
 from pet.models.options import ModelOptions
@@ -24,18 +25,39 @@ from pet.models.options import ModelOptions
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+class Storage(NamedTuple):
+    """Says which layers hold their frozen parameters in which type, once they are placed."""
+
+    dtype: torch.dtype = torch.float32
+    layers: Sequence[nn.Module] = ()
+
+
+def set_up_storage(architecture: Architecture, options: ModelOptions, precision: Precision) -> Storage:
+    """Prepare the layers for the type that they will be held in, and for that in which they compute."""
+    network, layers = architecture.network, low_precision_layers(architecture)
+    dtype, in_fp32 = DTYPES[options.storage(precision)], kept_in_fp32(network, options)
+    chosen = [*dict.fromkeys(layer for name, layer in layers.items() if not name.endswith(in_fp32))]
+    if dtype != torch.float32 or precision != "fp32":
+        _accept_any_dtype(dict.fromkeys(layers.values()))
+    held = {parameter for layer in chosen for parameter in layer.parameters()}
+    upcast(tensor for tensor in (*network.parameters(), *network.buffers()) if tensor not in held)
+    return Storage(dtype, chosen)
+
+
 def low_precision_layers(architecture: Architecture) -> dict[str, nn.Module]:
     """The backbone's layers that can be held in 16 bits, by each of their names."""
     modules = architecture.network.named_modules(remove_duplicate=False)
-    return {name: m for name, m in modules if _can_be_narrow(m) and not architecture.is_head(f"{name}.")}
+    return {
+        name: m for name, m in modules if _allows_low_precision(m) and not architecture.is_head(f"{name}.")
+    }
 
 
-def kept_in_fp32(network: Any, build: ModelOptions) -> tuple[str, ...]:
+def kept_in_fp32(network: Any, options: ModelOptions) -> tuple[str, ...]:
     """The endings of the layers that transformers loads in fp32 whatever is asked, such as T5's `wo`."""
-    return (*(network._keep_in_fp32_modules or ()),) if build.quantize or build.dtype == "fp16" else ()
+    return (*(network._keep_in_fp32_modules or ()),) if options.quantize or options.dtype == "fp16" else ()
 
 
-def _can_be_narrow(module: nn.Module) -> bool:
+def _allows_low_precision(module: nn.Module) -> bool:
     """Some tables of positions are read without being called."""
     is_table = isinstance(module, nn.Embedding) and "Position" not in type(module).__name__
     return is_table or type(module) in (nn.Linear, Conv1D) or _has_experts(module)
@@ -73,7 +95,7 @@ def loading_as(dtype: torch.dtype, network_class: type, layers: Iterable[str]) -
         yield
 
 
-def accept_any_dtype(layers: Iterable[Any]) -> None:
+def _accept_any_dtype(layers: Iterable[Any]) -> None:
     """Let these layers work in any precision, whichever type their parameters have then."""
     for layer in layers:
         if isinstance(layer, nn.Embedding):

@@ -13,9 +13,12 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from transformers import Cache
 
+from pet.data.layout import Read
 from pet.errors import UserError
-from pet.models.architectures import Architecture, Read, Stack
+from pet.models.architectures import Architecture, Stack
 from pet.models.architectures.base import select_tokens
+from pet.models.forward_pass import ForwardPass
+from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
 from pet.models.placeholders import placeholder
 
@@ -63,6 +66,10 @@ def blocks_of(architecture: Architecture) -> list[Block]:
     return [*blocks, Block("head", [*_last_norms(architecture, stacks[-1]), *filter(None, head)])]
 
 
+def block_names(model: Model) -> list[str]:
+    return [block.name for block in blocks_of(model.architecture)]
+
+
 def _last_norms(architecture: Architecture, stack: Stack) -> list[nn.Module]:
     inner = {module for part in (*stack.embeddings, *stack.layers) for module in part.modules()}
     outer = {*stack.module.modules()} - inner
@@ -74,8 +81,10 @@ class _Ended(Exception):
 
 
 class Chain:
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, passes: ForwardPass) -> None:
         """Taps the model for good. At first all of it runs, and nothing visits."""
+        passes.expose_blocks()
+        architecture = passes.architecture
         self.blocks = blocks_of(architecture)
         self.running = range(len(self.blocks))
         self.visit: Visitor = lambda _, states: states
@@ -85,7 +94,7 @@ class Chain:
         number = 0
         for stack in architecture.stacks:
             for place, layer in enumerate(stack.layers):
-                self._tap_layer(layer, number + 1 + place, place)
+                self._wrap_layer(layer, number + 1 + place, place)
             number += 1 + len(stack.layers)
             if number <= self._last_layer:
                 stack.module.register_forward_hook(partial(self._leave_encoder, number - 1))
@@ -117,7 +126,7 @@ class Chain:
         finally:
             self.running, self.visit = before
 
-    def _tap_layer(self, layer: Any, number: int, place: int) -> None:
+    def _wrap_layer(self, layer: Any, number: int, place: int) -> None:
         if hasattr(layer, BLOCK_ENTRY):
             setattr(
                 layer, BLOCK_ENTRY, partial(self._layer, number, getattr(layer, BLOCK_ENTRY), _skip_packed)

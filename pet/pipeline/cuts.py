@@ -102,3 +102,7 @@ def spelt(blocks: Sequence[str]) -> str:
         else:
             runs.append([name])
     return ", ".join(f"{run[0]}-{run[-1].rpartition('.')[2]}" if run[1:] else run[0] for run in runs)
+
+
+def given_stages(asked: HardwareConfig) -> int | None:
+    return None if (cuts := given_cuts(asked)) is None else len(cuts) + 1

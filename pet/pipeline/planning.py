@@ -1,182 +1,198 @@
 """A job's pipeline stages: its profile, measured or from the cache, and the cuts that follow from it."""
 
 import gc
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from importlib.metadata import version
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from pet.artifacts.saved_weights import attach
-from pet.data.batches import Batch
-from pet.data.cache import cached_value
+from pet.artifacts.building import ModelRecipe, build_model
+from pet.config.schema import Config
+from pet.data.batches import Batch, Examples
+from pet.data.cache import cached
 from pet.errors import UserError
 from pet.hardware.allocator import give_back_memory, reusing_memory
+from pet.hardware.devices import Hardware
 from pet.hardware.memory import reset_peak_memory
 from pet.hardware.placement import Placement
 from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
-from pet.job.preparation import Preparation
-from pet.methods import count
+from pet.methods import Method, count
 from pet.models.model import Model
-from pet.models.storage import DTYPES
+from pet.pipeline.batching import balance_for_stages
+from pet.pipeline.chain import Chain, block_names
 from pet.pipeline.costs import Costs
-from pet.pipeline.cuts import partition_record, read_partition, spelt
+from pet.pipeline.cuts import numbered, partition_record, read_partition, spelt
 from pet.pipeline.profile import Profile
 from pet.pipeline.profiler import ProfiledStep, Profiler, weights_by_users
 from pet.pipeline.search import fastest_cuts
+from pet.pipeline.strategy import Pipeline
 from pet.system.logs import log
+from pet.tasks import Tasks
 from pet.terminal.progress import working_on
-from pet.training.batching import balance, balance_for_stages, steps_of
+from pet.training.batching import balance, steps_of
 from pet.training.memory_estimate import bytes_per_trained
 from pet.training.micro_batches import MicroBatches
+from pet.training.schedule import Sampling, TrainingSchedule
 
-# Rises when profiling or pet's speed changes, so that older profiles in the cache go unused.
-_METHOD = 1
 _STEPS_TIMED, _STEPS_AVERAGED = 3, 200
 
 
-def partition(prepared: Preparation, device: torch.device) -> dict[str, Any]:
-    """The contents of `partition.json`, for the given cuts or else for the best."""
-    plan, asked = prepared.plan, prepared.plan.config.hardware
-    profile = _profile(prepared, device)
-    costs = Costs(profile, asked.schedule, asked.bandwidth, bytes_per_trained(plan.schedule, plan.hardware))
-    cuts = prepared.cuts or fastest_cuts(costs, plan.hardware.processes, asked.max_memory_mb)
-    needed = max(stage.memory_mb for stage in costs.stages(cuts))
-    if asked.max_memory_mb and needed > asked.max_memory_mb:
-        raise UserError(
-            f"These cuts need {needed:,.0f} MB in a stage, and hardware.max_memory_mb is "
-            f"{asked.max_memory_mb:g}. Drop the cuts, and pet looks for some that fit."
+@dataclass(frozen=True)
+class Workload:
+    """Holds all that a profile depends on. One profile serves all seeds, learning rates and lengths of training."""
+
+    recipe: ModelRecipe
+    tasks: Tasks
+    train: Sequence[Examples]
+    sampling: Sampling
+    limits: MicroBatches
+    rows: int  # A pipeline's micro-batch has so many on average.
+    saves_memory: bool
+    device_name: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Planner:
+    workload: Workload
+    config: Config
+    hardware: Hardware
+    schedule: TrainingSchedule
+    device: torch.device
+
+    def partition(self) -> dict[str, Any]:
+        """Return the contents of `partition.json`, for the given cuts or else for the best."""
+        asked, stages, profile = self.config.hardware, self.hardware.processes, self._profile()
+        costs = Costs(
+            profile, asked.schedule, asked.bandwidth, bytes_per_trained(self.schedule, self.hardware)
         )
-    return partition_record(costs, cuts, _planned_for(prepared))
+        given = numbered(asked, [block.name for block in profile.blocks], stages)
+        cuts = given or fastest_cuts(costs, stages, asked.max_memory_mb)
+        needed = max(stage.memory_mb for stage in costs.stages(cuts))
+        if asked.max_memory_mb and needed > asked.max_memory_mb:
+            raise UserError(
+                f"These cuts need {needed:,.0f} MB in a stage, and hardware.max_memory_mb is "
+                f"{asked.max_memory_mb:g}. Drop the cuts, and pet looks for some that fit."
+            )
+        return partition_record(costs, cuts, self._planned_for())
+
+    def strategy(self, micro_batches: MicroBatches) -> Pipeline:
+        """Have the main process plan the cuts, if that is needed, while the others keep still."""
+        asked, group = self.config.hardware, micro_batches.group
+        names = block_names(self.workload.recipe.loader.meta_model())
+        cuts = numbered(asked, names, self.hardware.processes)
+        if asked.partition:
+            then, now = read_partition(asked.partition).get("planned_for"), self._planned_for()
+            if changed := [key for key in now if isinstance(then, dict) and then.get(key) != now[key]]:
+                log.warning(
+                    f"{asked.partition} was planned for another {' and '.join(changed)}. Using its cuts."
+                )
+        if cuts is None or asked.max_memory_mb:
+            try:
+                outcome: Any = self.partition() if group.is_main else None
+            except UserError as error:
+                outcome = error
+            if isinstance(outcome := group.broadcast(outcome), UserError):
+                raise outcome
+            cuts = [*map(names.index, outcome["cuts"])]
+            log.info(f"Expecting {outcome['speedup']:.2f} times the speed of one process.")
+            reset_peak_memory(self.hardware.device)
+        log.info(f"Stages: {' | '.join(spelt(names[a:b]) for a, b in pairwise([0, *cuts, len(names)]))}")
+        return Pipeline(
+            micro_batches, self.device, cuts, asked.schedule, self.workload.rows, self.workload.saves_memory
+        )
+
+    def _planned_for(self) -> dict[str, Any]:
+        recipe = self.workload.recipe
+        return {
+            "model": recipe.loader.pretrained.name,
+            "method": recipe.method.options(),
+            "task": self.config.task.name,
+            "max_length": recipe.loader.max_length,
+            "batch_size": self.config.train.batch_size,
+            "micro_batch_size": self.workload.rows,
+            "device": self.hardware.name,
+            "precision": self.hardware.precision,
+            "schedule": self.config.hardware.schedule,
+        }
+
+    def _profile(self) -> Profile:
+        began, config = time.time(), self.config
+        values = cached(config.data.cache_dir, _measure, self.workload, self.device.type, anew=config.force)
+        if values["measured_at"] < began:
+            log.info("The profile is from the cache. force=true measures again.")
+        return Profile.from_plain(values)
 
 
-def cuts_for(prepared: Preparation, device: torch.device, group: ProcessGroup) -> list[int]:
-    """The leader plans, if that is needed, while the others keep still."""
-    asked, cuts, names = prepared.plan.config.hardware, prepared.cuts, prepared.blocks
-    if asked.partition:
-        then, now = read_partition(asked.partition).get("planned_for"), _planned_for(prepared)
-        if changed := [key for key in now if isinstance(then, dict) and then.get(key) != now[key]]:
-            log.warning(f"{asked.partition} was planned for another {' and '.join(changed)}. Using its cuts.")
-    if cuts is None or asked.max_memory_mb:
-        try:
-            outcome: Any = partition(prepared, device) if group.is_main else None
-        except UserError as error:
-            outcome = error
-        if isinstance(outcome := group.broadcast(outcome), UserError):
-            raise outcome
-        cuts = [*map(names.index, outcome["cuts"])]
-        log.info(f"Expecting {outcome['speedup']:.2f} times the speed of one process.")
-        reset_peak_memory(prepared.plan.hardware.device)
-    log.info(
-        f"Stages: {' | '.join(spelt(names[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True))}"
-    )
-    return cuts
+@dataclass
+class _OnHost:
+    """Places a model for the profiler, which moves each block to the device only while it runs."""
+
+    device: torch.device
+    group: ProcessGroup = SINGLE_PROCESS
+    splits_model: ClassVar[bool] = True
+
+    def apply(self, model: Model, method: Method) -> None:
+        reach = method.reach(model)
+        bytes_each = 4 * method.extra_parameters(model) / max(1, count(reach))
+        self.burn_in: dict[Tensor, float] = {weight: bytes_each * weight.numel() for weight in reach.values()}
+        method.skip_to_last_phase(model)
+        model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
+        self.chain = Chain(model.passes)
+        placement = Placement(model, method.parameters(model).values(), self.device)
+        placement.convert(model.parameters())
+        for tensor in (*model.buffers(), *({*model.parameters()} - {*self.chain.users()})):
+            placement.move(tensor)
 
 
-def _planned_for(prepared: Preparation) -> dict[str, Any]:
-    plan, asked = prepared.plan, prepared.plan.config.hardware
-    return {
-        "model": plan.pretrained.name,
-        "method": plan.method.options(),
-        "task": plan.config.task.name,
-        "max_length": plan.config.data.length,
-        "batch_size": plan.schedule.batch_size,
-        "micro_batch_size": plan.pipeline_rows,
-        "device": plan.hardware.name,
-        "precision": plan.hardware.precision,
-        "schedule": asked.schedule,
-    }
+def _measure(workload: Workload, device: str) -> dict[str, Any]:
+    with working_on("Profiling"), reusing_memory():
+        profile = asdict(_profiled(workload, _OnHost(torch.device(device))))
+    gc.collect()
+    torch.cuda.empty_cache()
+    give_back_memory()
+    return profile | {"measured_at": time.time()}
 
 
-def _profile(prepared: Preparation, device: torch.device) -> Profile:
-    """One profile serves all seeds, rates and lengths of training."""
-    plan, config = prepared.plan, prepared.plan.config
-    train = config.train
-    key = [
-        *("profile", _METHOD, version("torch"), version("transformers")),
-        {name: plan.spec[name] for name in ("task", "data", "model", "method", "precision", "sources")},
-        [train.batch_size, train.duplicates, train.sampler, train.micro_batch_size, plan.pipeline_rows],
-        [train.max_tokens, train.activation_checkpointing, config.hardware.packing],
-        [plan.hardware.name, plan.hardware.threads, config.hardware.max_memory_mb is None],
-    ]
-    measured: list[bool] = []
-
-    def measure() -> dict[str, Any]:
-        measured.append(True)
-        log.info(f"Profiling {len(prepared.blocks)} blocks on {1 + _STEPS_TIMED} real batches.")
-        with working_on("Profiling"), reusing_memory():
-            profile = asdict(_measured(prepared, device))
-        gc.collect()
-        torch.cuda.empty_cache()
-        give_back_memory()
-        return profile
-
-    profile = Profile.from_plain(cached_value(config.data.cache_dir, key, measure, anew=config.force))
-    if not measured:
-        log.info("The profile is from the cache. force=true measures again.")
-    return profile
-
-
-def _measured(prepared: Preparation, device: torch.device) -> Profile:
-    plan, config = prepared.plan, prepared.plan.config
-    model = prepared.loader.load(config.seed, head_follows=True, as_stored=prepared.as_stored)
-    method = replace(plan.method)
-    attach(method, model, config.seed)
-    reach = method.reach(model)
-    per_value = 4 * method.extra_parameters(model) / max(1, count(reach))
-    burn_in: dict[Tensor, float] = {weight: per_value * weight.numel() for weight in reach.values()}
-    method.skip_to_last_phase(model)
-    model.train_only([*method.parameters(model).values(), *model.always_trained().values()])
-    model.pack(prepared.packs, device, DTYPES[plan.hardware.precision])
-    if config.train.activation_checkpointing:
-        model.checkpoint_activations()
-    chain = model.train().as_chain()
-    placement = Placement(model, method.parameters(model).values(), device)
-    placement.convert(model.parameters())
-    for tensor in (*model.buffers(), *({*model.parameters()} - {*chain.users()})):
-        placement.move(tensor)
-    narrow = plan.hardware.precision != "fp32"
+def _profiled(workload: Workload, host: _OnHost) -> Profile:
+    method, limits = replace(workload.recipe.method), workload.limits
+    model = build_model(replace(workload.recipe, method=method), host, samples=None).train()
+    log.info(f"Profiling {len(host.chain.blocks)} blocks on {1 + _STEPS_TIMED} real batches.")
 
     def loss(batch: Batch) -> Tensor:
-        task = plan.tasks[batch.part]
-        with torch.autocast(device.type, DTYPES[plan.hardware.precision] if narrow else None, narrow):
-            return task.loss(model(batch).float(), task.labels_in(batch))
+        return workload.tasks[batch.task_index].batch_loss(model(batch), batch)
 
-    limits = MicroBatches.of(config.train, plan.hardware.gpu, SINGLE_PROCESS)
-    samples = _samples(prepared, model, limits, device)
+    steps = _typical_steps(workload, model, host.device)
     with ExitStack() as stack:
-        keeps_copies = not method.acts_between_steps and not config.hardware.max_memory_mb
-        tokens = fmean(len(batch.ids) for sample in samples for batch in sample.staged)
-        stack.enter_context(model.prepacked(round(tokens) * keeps_copies))
-        weights = weights_by_users(model, chain, burn_in)
-        if keeps_copies and limits.take_whole(plan.schedule.batch_size * plan.schedule.duplicates):
-            stack.enter_context(model.prepacked(len(samples[0].alone[0].ids)))
-        return limits.attempt(partial(Profiler(chain, loss, device).profile, samples, weights))
+        if keeps_copies := method.keeps_weights_frozen and not workload.saves_memory:
+            stack.enter_context(
+                model.prepacked(round(fmean(len(b.ids) for step in steps for b in step.staged)))
+            )
+        weights = weights_by_users(model, host.chain, host.burn_in)
+        if keeps_copies and limits.take_whole(workload.sampling.rows_per_step):
+            stack.enter_context(model.prepacked(len(steps[0].alone[0].ids)))
+        return limits.attempt(partial(Profiler(host.chain, loss, host.device).profile, steps, weights))
 
 
-def _samples(
-    prepared: Preparation, model: Model, limits: MicroBatches, device: torch.device
-) -> list[ProfiledStep]:
-    """Of the first steps, those that are nearest to the average in size."""
-    plan, train = prepared.plan, prepared.of_each_task("train")
-    steps = [*islice(steps_of(plan.tasks, train, replace(plan.schedule, seed=0)), _STEPS_AVERAGED)]
-    lengths = [examples.tokens.lengths for examples in train]
-    sizes = [int(lengths[part][[*rows]].sum()) for part, rows in steps]
-    mean, samples = fmean(sizes), []
-    for size, (part, rows) in sorted(zip(sizes, steps, strict=True), key=lambda pair: abs(pair[0] - mean))[
-        : 1 + _STEPS_TIMED
-    ]:
-        examples = train[part]
-        sequences = {row: examples.tokens.sizes_of(row).sequences for row in rows}
-        shards = balance_for_stages(model, plan.pipeline_rows, limits.tokens, examples.tokens, rows)
-        work = [model.tokens_in([sequences[row] for row in shard]) for shard in shards]
-        [whole] = balance(rows, lengths[part], 1, model.pads)
+def _typical_steps(workload: Workload, model: Model, device: torch.device) -> list[ProfiledStep]:
+    """Take those of the first steps that are nearest to the average in size."""
+    train, limits = workload.train, workload.limits
+    steps = islice(steps_of(workload.tasks, train, workload.sampling), _STEPS_AVERAGED)
+    sized = [(int(train[index].tokens.lengths[[*rows]].sum()), train[index], rows) for index, rows in steps]
+    mean, typical = fmean(size for size, _, _ in sized), []
+    for size, examples, rows in sorted(sized, key=lambda step: abs(step[0] - mean))[: 1 + _STEPS_TIMED]:
+        sequences = {row: examples.tokens.size_of(row).sequences for row in rows}
+        shards = balance_for_stages(model, workload.rows, limits.tokens, examples.tokens, rows)
+        work = [model.passes.tokens_in([sequences[row] for row in shard]) for shard in shards]
+        [whole] = balance(rows, examples.tokens.lengths, 1, model.passes.pads)
         alone = examples.batch(whole, device).split(limits.cut(model, [sequences[row] for row in whole]))
         staged = [examples.batch(shard, device) for shard in shards]
-        samples.append(ProfiledStep(staged, [*alone], [each / sum(work) for each in work], size / mean))
-    return samples
+        typical.append(ProfiledStep(staged, [*alone], [each / sum(work) for each in work], size / mean))
+    return typical

@@ -1,11 +1,14 @@
 """A model cut into pipeline stages, as the process sees it that holds one of them."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pet.hardware.process_group import ProcessGroup
 from pet.models.placeholders import placeholder
 from pet.pipeline.chain import Boundary, Chain
 
@@ -43,3 +46,30 @@ class Stages:
         for parameter, holders in self.holders(model).items():
             if self.number not in holders:
                 parameter.data = placeholder(parameter.shape, device)
+
+
+def relay_inference(stages: Stages, network: Any, group: ProcessGroup) -> None:
+    """Have all stages run the same pass outside training, each sending its states on when it has them.
+
+    Only the last stage gets true logits. In generation it shares them, so that all choose the same tokens.
+    """
+
+    def send_and_receive(boundary: Boundary, states: Tensor) -> Tensor:
+        if stages.takes(boundary):
+            states = torch.empty(states.shape, device=states.device)
+            torch.distributed.recv(states, group.rank - 1, group.devices)
+        if stages.gives(boundary):
+            torch.distributed.send(states.float().contiguous(), group.rank + 1, group.devices)
+        return states
+
+    def share_logits(_: Any, __: Any, output: Any) -> None:
+        output.logits = output.logits[:, -1:].to(torch.float32, copy=True).contiguous()
+        torch.distributed.broadcast(output.logits, group.size - 1, group.devices)
+
+    def generate_together(generate: Callable[..., Any], **inputs: Any) -> Any:
+        with network.register_forward_hook(share_logits):
+            return generate(**inputs)
+
+    stages.chain.visit = send_and_receive
+    if network.can_generate():
+        network.generate = partial(generate_together, network.generate)

@@ -5,31 +5,91 @@ into micro-batches of like token counts, and a message is filled up to the large
 computes on that filling.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
-from pet.config.schema import PipelineSchedule
+from pet.config.schema import Config, PipelineSchedule
 from pet.data.batches import Batch, Examples
-from pet.pipeline.chain import Boundary
-from pet.pipeline.stages import Stages
+from pet.errors import UserError
+from pet.hardware.devices import Hardware
+from pet.hardware.placement import Placement
+from pet.methods import Method
+from pet.models.model import Model
+from pet.models.placeholders import is_placeholder
+from pet.pipeline.batching import balance_for_stages
+from pet.pipeline.chain import Boundary, Chain, block_names
+from pet.pipeline.cuts import numbered
+from pet.pipeline.stages import Stages, relay_inference
 from pet.training import gradients
-from pet.training.batching import RankBatch, Step, balance_for_stages, shares
-from pet.training.strategies import Draw, Loss, Stepper
+from pet.training.batching import RankBatch, Step, rank_batches
+from pet.training.strategies import Loss, SeedDropout, Strategy
 
 
 @dataclass
-class Pipeline(Stepper):
-    stages: Stages
+class Pipeline(Strategy):
+    cuts: Sequence[int]
     schedule: PipelineSchedule
-    rows: int  # Of a micro-batch, on average.
+    rows: int  # A micro-batch has so many on average.
     saves_memory: bool
 
-    def begin(self, parameters: Sequence[Tensor], updates: bool) -> None:
+    splits_model = True
+
+    @staticmethod
+    def check(meta_model: Model, method: Method, config: Config, hardware: Hardware) -> None:
+        drops = [
+            key for key, value in meta_model.network.config.to_dict().items() if "layerdrop" in key and value
+        ]
+        reasons = {
+            f"run peft={method.name}, which works across the blocks. Use hardware=ddp, or another method": (
+                not method.runs_in_stages
+            ),
+            "load only a stage of quantized weights. Use model.dtype=bf16": config.model.quantize,
+            "repeat a pass that ran out of memory. Give train.micro_batch_size a number": (
+                config.train.micro_batch_size == "auto"
+            ),
+            "scale the loss for fp16. Use hardware.precision=bf16 or fp32": hardware.precision == "fp16",
+            "compile a stage. Drop hardware.compile": config.hardware.compile,
+            "send between two stages on one GPU. Name each in hardware.devices once": (
+                hardware.gpu and hardware.backend != "nccl"
+            ),
+            f"drop layers at random. Set {' '.join(f'+model.config.{key}=0' for key in drops)}": drops,
+        }
+        for reason, holds in reasons.items():
+            if holds:
+                raise UserError(f"hardware=pipeline can't {reason}.")
+        numbered(config.hardware, block_names(meta_model), hardware.processes)
+
+    def _place(self, placement: Placement) -> None:
+        self.stages = Stages(Chain(self.model.passes), self.cuts, self.group.rank)
+        self.stages.drop_other_stages(self.model, self.device)
+        placement.move_model()
+        relay_inference(self.stages, self.model.network, self.group)
+
+    def describe(self) -> dict[str, Any]:
+        return {"cuts": [self.stages.chain.blocks[cut].name for cut in self.cuts]}
+
+    def state(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        group, wholes = self.group, {}
+        own = {name: tensor.detach() for name, tensor in tensors.items() if not is_placeholder(tensor)}
+        senders = {
+            name: rank for rank, names in reversed([*enumerate(group.all_gather([*own]))]) for name in names
+        }
+        for name, sender in senders.items():
+            whole = group.send_to_main(own[name].cpu() if sender == group.rank else Tensor(), sender)
+            if group.is_main:
+                wholes[name] = whole
+        return wholes
+
+    def _own_batches(self, batches: list[list[int]]) -> tuple[list[list[int]], list[list[int]]]:
+        return (batches, []) if self.stages.is_last else ([], batches)
+
+    def begin_phase(self, parameters: Sequence[Tensor], updates: bool) -> None:
         self._holders = self.stages.holders(self.model)
         users = self.stages.chain.users()
         # No gradient goes further back than this block.
@@ -43,14 +103,17 @@ class Pipeline(Stepper):
     def rows_per_pass(self, rows: int) -> float | None:
         return None if self.saves_memory else self.rows
 
-    def shares(self, train: Sequence[Examples], steps: Iterable[Step]) -> Iterator[RankBatch]:
-        balance = partial(balance_for_stages, self.model, self.rows, self.micro_batches.tokens)
-        balanced = ((part, balance(train[part].tokens, rows)) for part, rows in steps)
-        return shares(train, balanced, None, self.accelerator.device)
+    def batches(self, train: Sequence[Examples], steps: Iterable[Step]) -> Iterator[RankBatch]:
+        divide = partial(balance_for_stages, self.model, self.rows, self.micro_batches.tokens)
+        return rank_batches(
+            train, ((i, divide(train[i].tokens, rows)) for i, rows in steps), None, self.device
+        )
 
-    def backward(self, share: RankBatch, loss: Loss, draw: Draw) -> Tensor:
-        stages, group, device = self.stages, self.group, self.accelerator.device
-        batches = [*share.batch.split(map(len, share.shards))]
+    def backward(
+        self, batch: RankBatch, loss: Loss, seed: SeedDropout, backward: Callable[[Tensor], None]
+    ) -> Tensor:
+        stages, group, device = self.stages, self.group, self.device
+        batches = [*batch.batch.split(map(len, batch.shards))]
         sizes = self._message_sizes(batches)
         numbers = torch.arange(len(batches))
 
@@ -62,7 +125,7 @@ class Pipeline(Stepper):
             )
 
         stage = PipelineStage(
-            _OwnPass(stages, batches, sizes, loss, draw),
+            _OwnPass(stages, batches, sizes, loss, seed),
             group.rank,
             group.size,
             device,
@@ -74,9 +137,10 @@ class Pipeline(Stepper):
         order = Schedule1F1B if self.schedule == "1f1b" and len(batches) >= group.size else ScheduleGPipe
         schedule = order(stage, len(batches), loss_fn=lambda own, _: own, scale_grads=False)
         losses: list[Tensor] = []
+        first_inputs = [numbers] if group.is_main else []
         try:
             schedule.step(
-                *[numbers] * group.is_main,
+                *first_inputs,
                 number=numbers,
                 target=numbers,
                 losses=losses,
@@ -118,9 +182,9 @@ class Pipeline(Stepper):
             for place, parameter in enumerate(parameters)
             if parameter.grad is not None and self._holders[parameter][0] == self.group.rank
         }
-        norms = torch.zeros(len(parameters), device=self.accelerator.device)
+        norms = torch.zeros(len(parameters), device=self.device)
         if own:
-            norms[[*own]] = torch.stack(torch._foreach_norm([*own.values()]))
+            norms[[*own]] = torch.stack([gradient.norm() for gradient in own.values()])
         self.group.all_reduce([norms])
         return norms.norm()
 
@@ -129,15 +193,20 @@ class _OwnPass(nn.Module):
     """From the previous stage's messages to those for the next, or on the last stage to the loss."""
 
     def __init__(
-        self, stages: Stages, batches: Sequence[Batch], sizes: dict[Boundary, int], loss: Loss, draw: Draw
+        self,
+        stages: Stages,
+        batches: Sequence[Batch],
+        sizes: dict[Boundary, int],
+        loss: Loss,
+        seed: SeedDropout,
     ) -> None:
         super().__init__()
-        self._stages, self._batches, self._sizes, self._loss, self._draw = stages, batches, sizes, loss, draw
+        self._stages, self._batches, self._sizes, self._loss, self._seed = stages, batches, sizes, loss, seed
 
     def forward(self, *messages: Tensor, number: Tensor) -> Tensor | tuple[Tensor, ...]:
         stages, taken, given = self._stages, iter(messages), []
         # Each block has dropout of its own, so the run does not depend on where the cuts fall.
-        draw = partial(self._draw, int(number))
+        seed = partial(self._seed, int(number))
 
         def exchange(boundary: Boundary, states: Tensor) -> Tensor:
             if stages.takes(boundary):
@@ -147,10 +216,10 @@ class _OwnPass(nn.Module):
                     nn.functional.pad(states.float().flatten(), (0, self._sizes[boundary] - states.numel()))
                 )
             if boundary.source + 1 in stages.own:
-                draw(boundary.source + 1)
+                seed(boundary.source + 1)
             return states
 
-        draw(0)
+        seed(0)
         with stages.chain.passing(stages.own, exchange, stages.own.stop):
             return self._loss(self._batches[int(number)])
         return tuple(given)

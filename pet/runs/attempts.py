@@ -3,7 +3,6 @@
 A kill can come between any two lines here, so each leaves a state from which `tidy` or `attempt` goes on.
 """
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,14 +10,14 @@ from pathlib import Path
 
 from pet.config.schema import Config
 from pet.config.stored import read_literal, to_yaml
-from pet.errors import Diverged, PetError
+from pet.errors import Diverged, PetError, UserError
 from pet.runs.checkpoints import checkpoints_of
 from pet.runs.folder import ATTEMPT, CONFIG, HISTORY, INCOMING, LOG, REPEAT
 from pet.runs.locks import claimed
 from pet.runs.ownership import checkpoint_files, outputs_of, progress_of, remove
-from pet.runs.result import ENDED, RESULT, Result, failed, finished_result, read_result, write_result
+from pet.runs.result import RESULT, Result, finished_result, read_result, write_result
 from pet.runs.tracking import track_failure
-from pet.system.files import write_atomically, write_json
+from pet.system.files import write_atomically
 
 
 def place_of(folder: Path) -> Path:
@@ -44,17 +43,16 @@ def attempt(folder: Path) -> Iterator[Path]:
 
 
 def begin(place: Path, config: Config, planned: Result, checkpoint: Path | None) -> None:
-    write_json(place / ATTEMPT, planned)
+    write_result(place, planned, ATTEMPT)
     write_atomically(place / CONFIG, to_yaml(config))
     write_atomically(place / HISTORY, (checkpoint / HISTORY).read_bytes() if checkpoint else b"")
 
 
 def read_attempt(folder: Path) -> Result | None:
-    """The plan of an attempt that has not finished, in the form of `result.json`."""
-    try:
-        return dict(json.loads((place_of(folder) / ATTEMPT).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
+    """Return the plan of an attempt that has not finished."""
+    with suppress(UserError):
+        return read_result(place_of(folder), ATTEMPT)
+    return None
 
 
 def is_untidy(folder: Path) -> bool:
@@ -70,7 +68,7 @@ def tidy(folder: Path) -> None:
         (folder / REPEAT).rename(folder / INCOMING)
     if (folder / INCOMING).exists():
         _move_into(folder / INCOMING, folder)
-    if (folder / ATTEMPT).exists() and (read_result(folder) or {}).get("status") in ENDED:
+    if (folder / ATTEMPT).exists() and (result := read_result(folder)) and result.has_ended:
         if not read_literal(folder / CONFIG, "train.keep_checkpoints"):
             remove(folder, checkpoint_files(folder))
         (folder / ATTEMPT).unlink()
@@ -79,9 +77,9 @@ def tidy(folder: Path) -> None:
 def record_failure(folder: Path, config: Config, planned: Result, error: PetError) -> None:
     """For a job that could not do this itself: it crashed, or failed before it had a folder."""
     with suppress(PetError, OSError), claimed(folder):
-        result = read_result(folder) or {}
-        if result.get("status") != "finished" and result.get("error") != str(error):
-            write_result(folder, failed(planned, error))
+        result = read_result(folder) or planned
+        if not result.finished and result.error != str(error):
+            write_result(folder, planned.with_failure(error))
             with (folder / LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:
                 print(error, *getattr(error, "__notes__", []), sep="\n", file=log)
             track_failure(config, planned, folder)

@@ -8,18 +8,15 @@ from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 from typing import Any
 
+from pet.runs.result import Environment
+
 _LIBRARIES = ["pet", "torch", "transformers", "tokenizers", "peft", "accelerate", "datasets", "numpy"]
 
 
-def environment(device: str, threads: int, processes: int) -> dict[str, Any]:
-    return {
-        "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
-        "git_commit": _git_commit(),
-        "platform": platform.platform(),
-        "device": device,
-        "threads": threads,
-        "processes": processes,
-    }
+def environment(device: str, threads: int, processes: int, **strategy: Any) -> Environment:
+    versions = {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
+    where: dict[str, Any] = {"git_commit": _git_commit(), "platform": platform.platform(), "device": device}
+    return Environment(versions=versions, threads=threads, processes=processes, **where | strategy)
 
 
 @cache

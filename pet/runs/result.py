@@ -1,77 +1,231 @@
-"""`result.json`: how a run ended."""
+"""`result.json`: what a run is, and how it ended."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
-from pet.errors import Diverged, PetError, UserError, describe, is_disk_full
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pet.errors import Diverged, UserError, describe
+from pet.metrics import MEAN, bounds_of, scale_of
 from pet.system.files import write_json
-from pet.system.logs import log
 
-# The version of the whole run folder. The artifact has one of its own, because it can travel alone.
+# This is the version of the whole run folder. The artifact has one of its own, because it can travel alone.
 FORMAT = 1
 RESULT = "result.json"
-ENDED = ("finished", "stopped")  # The statuses of a run that has no more training to do.
 
-Result = dict[str, Any]
+Scores = dict[str, dict[str, float]]
+"""Scores go by split, and then by metric."""
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, extra="allow")
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class BudgetRecord(_Part):
+    asked: str
+    limit: int = 0
+    share_used: float
+    fit: str
+
+
+class Environment(_Part):
+    versions: dict[str, str | None] = {}
+    git_commit: str | None = None
+    platform: str = ""
+    device: str = "an unknown device"
+    threads: int | None = None
+    processes: int | None = None
+    load: float | None = None
+
+
+class Baseline(_Part):
+    name: str
+    rows: int  # It was fitted to so many.
+    metrics: Scores
+
+
+class Repeat(NamedTuple):
+    """What tells the runs of one setting apart, and pairs them with those of another."""
+
+    seed: int
+    fold: int | None = None
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold}")
+
+
+class TaskPart(NamedTuple):
+    """One of a run's tasks, with its share of the run's score."""
+
+    name: str
+    split: str
+    metric: str
+    weight: float
+
+    def split_for(self, role: str) -> str:
+        """Such as `validation.rte`."""
+        return role + self.split.removeprefix("test")
+
+
+class Result(_Part):
+    """Has the fields that `docs/runs.md` describes. Only those that have been set are stored."""
+
+    format: int = FORMAT
+    status: Literal["planned", "finished", "failed", "stopped"]
+    identity: str = ""
+    task: str
+    model: str
+    method: str
+    seed: int
+    fold: int | None = None
+    metric: str = ""
+    command: list[str] = []
+    epochs: float | None = None
+    eval_every: int | None = None
+    tune: int | None = None
+    max_seeds: int | None = None
+    has_size: bool = True
+    head_follows_lr: bool = False
+    spec: dict[str, Any] = {}
+    parameters: dict[str, int] = {}
+    budgets: list[BudgetRecord] = []
+    memory_mb: dict[str, int] = {}  # Only a dry run has this and the next two.
+    host_memory_mb: int | None = None
+    provisional: bool = False
+    rows: dict[str, int] = {}
+    origin: dict[str, str] = {}
+    truncated: dict[str, int] = {}
+    lengths: dict[str, dict[str, int | float]] = {}
+    classes: dict[str, dict[str, int]] = {}
+    columns: list[str] = []
+    skipped: int = 0
+    warnings: list[str] = []
+    metrics: Scores = {}
+    packed: bool = False
+    environment: Environment = Environment()
+    signatures: dict[str, str] = {}
+    fitted: list[dict[str, Any]] = []
+    steps: int | None = None
+    best_step: int | None = None
+    resumes: int = 0
+    cost: dict[str, int | float] = {}
+    baselines: dict[str, Baseline] = {}
+    error: str = ""
+    diverged: bool = False
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def with_failure(self, error: Exception) -> Self:
+        return self.changed(status="failed", error=describe(error), diverged=isinstance(error, Diverged))
+
+    @property
+    def has_ended(self) -> bool:
+        """Say whether the run has no more training to do."""
+        return self.status in ("finished", "stopped")
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def cut(self) -> int | None:
+        """The step at which a tuning trial is compared with the others. None for any other run."""
+        cut = self.spec.get("train", {}).get("cut")
+        return None if cut is None else int(cut)
+
+    @property
+    def is_trial(self) -> bool:
+        return self.cut is not None
+
+    @property
+    def lr(self) -> float:
+        return float(self.spec.get("optimizer", {}).get("lr", 0))
+
+    @property
+    def watched(self) -> str:
+        """The metric that chose the checkpoint."""
+        return "loss" if self.spec.get("train", {}).get("select") == "loss" else self.metric
+
+    @property
+    def repeat(self) -> Repeat:
+        return Repeat(self.seed, self.fold)
+
+    @property
+    def folds(self) -> int | None:
+        return None if self.fold is None else int(self.spec["data"]["folds"])
+
+    @property
+    def parts(self) -> list[TaskPart]:
+        task = self.spec.get("task", {})
+        if not (tasks := task.get("tasks")):
+            return [TaskPart(self.task, "test", self.metric, 1.0)]
+        weights = task["weights"] or [1] * len(tasks)
+        return [
+            TaskPart(
+                own["name"],
+                f"test.{own['name']}",
+                own["metric"] if self.metric == MEAN else self.metric,
+                weight / sum(weights),
+            )
+            for own, weight in zip(tasks, weights, strict=True)
+        ]
+
+    @property
+    def test_rows(self) -> int:
+        return self.rows_in("test")
+
+    def rows_in(self, role: str) -> int:
+        return sum(self.rows.get(part.split_for(role), 0) for part in self.parts)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of the main metric, in points."""
+        lows, highs = zip(*(bounds_of(part.metric) for part in self.parts), strict=True)
+        return min(lows), max(highs)
+
+    def score(self, split: str) -> float:
+        """The main metric, in points."""
+        return self.metrics[split][self.metric] * scale_of(self.metric).points
 
 
 @dataclass(frozen=True)
 class Run:
-    """What `pet.run` returns."""
+    """Is what `pet.run` returns."""
 
-    result: Result  # As in result.json. After a dry run, its status is "planned".
+    result: dict[str, Any]  # This is as in result.json. After a dry run, its status is "planned".
     path: Path
 
 
-def write_result(folder: Path, result: Result) -> None:
-    write_json(folder / RESULT, result)
+def write_result(folder: Path, result: Result, name: str = RESULT) -> None:
+    write_json(folder / name, result.as_dict())
 
 
-@contextmanager
-def recording_failure(folder: Path, result: Result) -> Iterator[None]:
-    """An interrupt is no failure: it leaves the run unfinished, without a result."""
-    try:
-        yield
-    except Exception as error:
-        log.debug("The run failed.", exc_info=True)
-        failure = error
-        if is_disk_full(error):
-            failure = PetError(
-                f"Can't write to {folder}: the disk is full. Its checkpoints are kept. "
-                "Make room there, and the same command goes on."
-            )
-        with suppress(OSError):
-            write_result(folder, failed(result, failure))
-        if failure is error:
-            raise
-        raise failure from error
-
-
-def failed(result: Result, error: Exception) -> Result:
-    return result | {"status": "failed", "error": describe(error), "diverged": isinstance(error, Diverged)}
-
-
-def read_result(folder: Path) -> Result | None:
-    """None if the run has not ended."""
-    path = folder / RESULT
-    if not path.is_file():
+def read_result(folder: Path, name: str = RESULT) -> Result | None:
+    """Return None if the run has not ended."""
+    if not (path := folder / name).is_file():
         return None
     try:
-        result = json.loads(path.read_bytes())
-        newer = result["format"] > FORMAT
+        if (values := json.loads(path.read_bytes()))["format"] > FORMAT:
+            raise UserError(f"{path} has format {values['format']}, from a later pet. Upgrade pet.")
+        return Result.model_validate(values)
     except OSError as error:
         raise UserError(f"{path} can't be read: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged. Delete it to train the run again.") from error
-    if newer:
-        raise UserError(f"{path} has format {result['format']}, from a later pet. Upgrade pet.")
-    return result
+        field = ".".join(map(str, error.errors()[0]["loc"])) if isinstance(error, ValidationError) else ""
+        reason = f" ({field} is missing or not valid)" if field else ""
+        raise UserError(f"{path} is damaged{reason}. Delete it to train the run again.") from error
 
 
 def finished_result(folder: Path) -> Result | None:
     result = read_result(folder)
-    return result if result and result.get("status") == "finished" else None
+    return result if result and result.finished else None

@@ -47,14 +47,14 @@ def _status(folder: Path, queue: Queue) -> Status | None:
         return status("queued", slurm, _checkpoint(folder))
     try:
         result = read_result(folder)
-        if result and result["status"] == "finished":
-            score = result["metrics"]["validation"][result["metric"]]
+        if result and result.status == "finished":
+            score = result.metrics["validation"][result.metric]
             repeat = "its repeat is unfinished" if place_of(folder) != folder else ""
-            return status("finished", f"validation {result['metric']} {score:.4f}", repeat)
-        if result and result["status"] == "stopped":
-            return status("stopped", f"a tuning trial, after step {result['steps']:,}")
+            return status("finished", f"validation {result.metric} {score:.4f}", repeat)
+        if result and result.status == "stopped":
+            return status("stopped", f"a tuning trial, after step {result.steps:,}")
         if result:
-            return status("failed", result["error"].partition("\n")[0].rstrip("."), _checkpoint(folder))
+            return status("failed", result.error.partition("\n")[0].rstrip("."), _checkpoint(folder))
     except UserError as error:
         return status("damaged", str(error).removeprefix(f"{folder}{os.sep}"))
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -68,7 +68,7 @@ def _progress(folder: Path) -> str:
     """As far as the history tells, which has no line for the phases before the last."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (planned := read_attempt(folder)) and (history := read_history(place_of(folder))):
-            return f"step {history[-1]['step']:,} of {planned['spec']['train']['steps']:,}"
+            return f"step {history[-1]['step']:,} of {planned.spec['train']['steps']:,}"
     return ""
 
 

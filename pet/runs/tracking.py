@@ -11,6 +11,7 @@ from pet.config.schema import Config, WandbConfig
 from pet.config.typed import as_plain
 from pet.errors import PetError, UserError, first_line
 from pet.runs.events import Event, history_line
+from pet.runs.result import Result
 from pet.system.logs import log
 
 CONNECT_SECONDS = 15.0
@@ -47,9 +48,9 @@ class Tracker:
                 step = held.pop("step")
                 self._run.log(held, step=step, commit=True)
 
-    def summarise(self, result: Mapping[str, Any]) -> None:
-        summary = {"steps": result["steps"], "best_step": result["best_step"], "packed": result["packed"]}
-        sections = {**result["metrics"], "parameters": result["parameters"], "cost": result["cost"]}
+    def summarise(self, result: Result) -> None:
+        summary = result.model_dump(include={"steps", "best_step", "packed"})
+        sections: dict[str, Any] = {**result.metrics, "parameters": result.parameters, "cost": result.cost}
         for section, values in sections.items():
             summary |= {f"{section}/{name}": value for name, value in values.items()}
         self.flush()  # Or the last validation would overwrite the chosen one in the summary.
@@ -90,21 +91,19 @@ class Tracker:
             self._run = None
 
 
-def tracked(
-    config: Config, result: Mapping[str, Any], name: str, folder: Path
-) -> AbstractContextManager[Tracker]:
+def tracked(config: Config, result: Result, name: str, folder: Path) -> AbstractContextManager[Tracker]:
     """A job's run. The fields to group by are plain values, so the sections of those names make way."""
     values = as_plain(config)
     values |= {"task_config": values["task"], "model_config": values["model"]}
-    values |= {key: result[key] for key in ("task", "model", "method", "identity")}
+    values |= result.model_dump(include={"task", "model", "method", "identity"})
     values |= {"fold": config.data.fold} if config.data.folds else {}
-    values["trainable"] = result["parameters"]["trainable"]
+    values["trainable"] = result.parameters["trainable"]
     # All attempts are one run. An offline log can't be resumed, so a new one takes its place and its id.
     earlier = sorted([*folder.glob("wandb/run-*"), *folder.glob("wandb/offline-run-*")])
     same = {"id": earlier[0].name.rpartition("-")[2]} if earlier else {}
     for offline in folder.glob("wandb/offline-run-*"):
         shutil.rmtree(offline, ignore_errors=True)
-    sizes = result["parameters"]
+    sizes = result.parameters
     uploaded = 4 * (sizes.get("shipped", sizes["trainable"]) + sizes["head"]) if config.wandb.artifacts else 0
     return _tracked(config, folder, uploaded, name=name, job_type="train", config=values, **same)
 
@@ -114,7 +113,7 @@ def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Trac
     return _tracked(config, folder, 0, name=f"{config.study}-summary", job_type="summary", config=values)
 
 
-def track_failure(config: Config, result: Mapping[str, Any], folder: Path) -> None:
+def track_failure(config: Config, result: Result, folder: Path) -> None:
     """Of a job that could not report it. An offline log that was cut short would be synced as finished."""
     # The server itself marks an online run that has gone silent.
     if not any(folder.glob("wandb/run-*")):

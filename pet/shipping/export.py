@@ -13,8 +13,8 @@ import torch
 from pet.artifacts import peft_folder
 from pet.artifacts.saved_weights import task_identity
 from pet.errors import UserError, first_line
+from pet.models.heads.modules import ABSENT_CHOICE
 from pet.models.loading import silent_transformers
-from pet.models.writers import Writer
 from pet.shipping.card import model_card
 from pet.shipping.exportable import other_way
 from pet.shipping.opening import OpenedRun
@@ -25,7 +25,6 @@ from pet.system.tensors import share_like_folder, write_tensors
 from pet.tasks import WritingTask
 
 _TOLERANCE = 1e-3
-_PEFT_TASKS = {"causal": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", None: "SEQ_CLS"}
 
 
 @torch.no_grad()
@@ -42,10 +41,9 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
             for last in [*model.head_layers().values()][-1:]:
                 task.in_label_units(last.weight, last.bias)
             ours = model(trained.encode(rows).batch(range(len(rows)), torch.device("cpu")))
-            ours = ours[:, : 2 if task.head_shape().choices else None]
             model.network.config.update({key: task.fitted[key] for key in {*task.fitted} & {"thresholds"}})
-            if isinstance(task, WritingTask) and isinstance(model, Writer):
-                model.network.generation_config = model.generation_config(task.search)
+            if isinstance(task, WritingTask):
+                model.network.generation_config = model.generator.config(**task.search(model.max_length))
             (_write_merged if merge else _write_adapter)(trained, draft)
             _write_tokenizer(trained, draft)
             del trained, model
@@ -57,7 +55,8 @@ def export(run: OpenedRun, folder: Path, merge: bool) -> float:
                 f"Plain {library} can't run this model ({first_line(error)}). {refusal}"
             ) from error
         difference = float((theirs - ours).abs().max())
-        if not difference <= _TOLERANCE * max(1.0, float(ours.abs().max())):
+        largest = float(ours[ours != ABSENT_CHOICE].abs().max())
+        if not difference <= _TOLERANCE * max(1.0, largest):
             raise UserError(
                 f"In plain {library}, this model's logits differ from pet's by {difference:.2g}. {refusal}"
             )
@@ -77,15 +76,12 @@ def _write_merged(trained: TrainedModel, folder: Path) -> None:
 
 
 def _write_adapter(trained: TrainedModel, folder: Path) -> None:
-    model, manifest = trained.model, trained.run.artifact.manifest
-    adapter, writing = trained.method.peft_adapter(model), model.shapes[0].writing
+    model, manifest, pretrained = trained.model, trained.run.artifact.manifest, trained.run.pretrained
+    adapter, head = trained.method.peft_adapter(model), model.heads[0]
     assert adapter
     config: Any = adapter.config
-    config.task_type, config.inference_mode = _PEFT_TASKS[writing.form if writing else None], True
-    config.base_model_name_or_path, config.revision = (
-        trained.run.pretrained.name,
-        trained.run.pretrained.revision,
-    )
+    config.task_type, config.inference_mode = head.peft_task_type, True
+    config.base_model_name_or_path, config.revision = pretrained.name, pretrained.revision
     whole = model.head_parameters()
     if model.added_rows:
         # Of peft's methods, LoRA alone can carry single rows. All load whole tables.
@@ -101,7 +97,7 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
     )
     # The adapter's own config has no place for the label names, or for the way to search.
     model.network.config.save_pretrained(folder)
-    if writing:
+    if head.generates:
         model.network.generation_config.save_pretrained(folder)
     notes = {"task": task_identity(manifest.task), "backbone_fingerprint": manifest.backbone.fingerprint}
     notes["split_by"] = manifest.task.split_by

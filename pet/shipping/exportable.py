@@ -2,7 +2,6 @@
 
 from pet.artifacts.manifest import INIT
 from pet.errors import UserError
-from pet.models.head_shape import are_own
 from pet.shipping.opening import OpenedRun
 
 
@@ -21,9 +20,10 @@ def other_way(run: OpenedRun, merge: bool) -> str:
 
 def _obstacle(run: OpenedRun, merge: bool) -> str | None:
     method = run.artifact.method()
-    if are_own(run.tasks.head_shapes):
-        what = "several tasks' heads" if run.tasks.several else "a head that reads marked spans"
-        return f"transformers has no class with {what}"
+    if not run.tasks.heads[0].pipeline_tag:
+        return "transformers has no class with " + (
+            "several tasks' heads" if run.tasks.several else "this task's head"
+        )
     if merge:
         return None if method.merges else f"peft={method.name} can't be merged into the backbone's weights"
     if not run.artifact.manifest.build.pretrained:

@@ -27,8 +27,7 @@ from pet.data.spelling import is_chat, quoted
 from pet.errors import UserError, first_line
 from pet.shipping.opening import OpenedRun
 from pet.system.logs import log
-from pet.tasks import Task
-from pet.tasks.task_data import read_task_data
+from pet.tasks import Task, read_task_data
 
 
 def python_table(rows: Iterable[Any]) -> Table:
@@ -53,10 +52,10 @@ def python_table(rows: Iterable[Any]) -> Table:
 
 def dialect_for(kind: Task, need_labels: bool) -> Dialect:
     """A new file may have been saved in another way than those that the run had."""
-    task, writes = kind.config, bool(kind.head_shape().writing)
-    plain = ["text", *["text_pair"] * bool(task.text_pair), *["label"] * (need_labels and bool(task.label))]
-    texts = [*column_names(task.text), *column_names(task.text_pair), *column_names(task.label)[:need_labels]]
-    return Dialect(expected=list(dict.fromkeys([*texts, *plain])), plain=plain, writes=writes, new=True)
+    task, labels = kind.config, column_names(kind.config.label)[:1] if need_labels else ()
+    plain = ["text", *(["text_pair"] if task.text_pair else []), *("label" for _ in labels)]
+    expected = dict.fromkeys([*column_names(task.text), *column_names(task.text_pair), *labels, *plain])
+    return Dialect(expected=[*expected], plain=plain, generates=kind.head().generates, new=True)
 
 
 @contextmanager
@@ -148,7 +147,7 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
         raise UserError(
             f"{run.path} has no result.json to say which rows it had. Give a file of labelled rows."
         )
-    spec, task = run.result["spec"]["data"], run.tasks.config
+    spec, task = run.result.spec["data"], run.tasks.config
     if data_dir is None:
         recorded = read_literal(run.path / "config.yaml", "data.dir")
         here = isinstance(recorded, str) and Path(recorded).is_dir()
@@ -165,7 +164,7 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
         raise UserError(f"The run's rows can't be read. {reason}. {hint}") from error
     if len(seen := run.artifact.seen("earlier")):
         task_data = task_data.without_seen(seen, data)
-    _, dataset = task_data.of_run(data, run.result["seed"])
+    _, dataset = task_data.of_run(data, run.result.seed)
     if changed := [name for name, value in task_data.fingerprints.items() if spec["rows"].get(name) != value]:
         raise UserError(f"The {changed[0]} rows in {dataset.source} are not those that the run had. {hint}")
     return dataset

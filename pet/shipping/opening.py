@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pet.artifacts.manifest import Artifact, open_artifact
 from pet.config.sources import source_fingerprints
-from pet.config.task import TaskConfig
 from pet.config.typed import as_plain, build, import_from
 from pet.errors import UserError
 from pet.models.pretrained import PretrainedSource, cached_pretrained, find_pretrained
@@ -23,8 +22,8 @@ class OpenedRun:
     tasks: Tasks
     pretrained: PretrainedSource
 
-    def check_embeds(self, part: int) -> None:
-        if self.tasks[part].head_shape().choices:
+    def check_embeds(self, task_index: int) -> None:
+        if getattr(self.tasks.heads[task_index], "choices", 0):
             raise UserError(
                 f"A row of {self.path} is a text for each choice, and has no one vector. Use predict."
             )
@@ -32,9 +31,9 @@ class OpenedRun:
     def autoencoder(self) -> WritingTask:
         """The task of a run that can write a text from a vector."""
         task = self.tasks[0]
-        if not (isinstance(task, WritingTask) and task.writing.bottleneck):
+        if not (isinstance(task, WritingTask) and getattr(self.tasks.heads[0], "bottleneck", False)):
             raise UserError(
-                f"{self.path} can't write from a vector. That takes task.kind=autoencoder or "
+                f"{self.path} can't generate from a vector. That takes task.kind=autoencoder or "
                 "task=atomic2020, with task.bottleneck=true."
             )
         return task
@@ -46,9 +45,9 @@ class OpenedRun:
             if value is not None:
                 if not isinstance(task, WritingTask):
                     raise UserError(
-                        f"{key} is for a run that writes text, which {self.path} does not. Drop it."
+                        f"{key} is for a run that generates text, which {self.path} does not. Drop it."
                     )
-                task.config = build(TaskConfig, as_plain(task.config) | {key: value})
+                task.settings = build(type(task.settings), as_plain(task.settings) | {key: value})
 
 
 def open_run(
@@ -65,7 +64,7 @@ def open_run(
     artifact = open_artifact(path, trusted=config_dir is not None)
     result = finished_result(path)
     tasks, method = artifact.tasks(), artifact.method()
-    if source_fingerprints(method, *tasks) != artifact.manifest.sources:
+    if source_fingerprints(method, *tasks, *tasks.heads) != artifact.manifest.sources:
         log.warning(
             f"The source of {', '.join(artifact.manifest.sources)} has changed since this run was trained."
         )

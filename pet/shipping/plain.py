@@ -1,21 +1,16 @@
 """Running an export as its model card says to, with the plain libraries, on a few made-up rows."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForMultipleChoice, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from pet.data.batches import Examples
 from pet.data.rows import Row
+from pet.data.tokens import Tokens
 from pet.models.loading import ModelLoader
 from pet.models.quantization import in_full_precision
-from pet.models.writers.encoder_decoder import decoder_inputs
 from pet.shipping.opening import OpenedRun
-from pet.tasks import WritingTask
 
 # An artifact has no texts, and the run's data may be on another machine.
 _TEXTS = [
@@ -27,15 +22,8 @@ _TEXTS = [
 
 
 def check_rows(run: OpenedRun) -> list[Row]:
-    task, rows = run.tasks[0], []
-    shape, texts = task.head_shape(), [*_TEXTS]
-    texts[0] = " ".join([*run.artifact.manifest.build.added_tokens, texts[0]])
-    for number, (text, other) in enumerate(zip(texts, reversed(texts), strict=True)):
-        choices = (other, text) if shape.choices else ()
-        text = json.dumps([{"role": "user", "content": text}]) if task.config.chat else text
-        pair, label = other if shape.pairs and not choices else None, other if shape.writing else None
-        rows.append(Row(number, text, pair, label, choices))
-    return rows
+    texts = [" ".join([*run.artifact.manifest.build.added_tokens, _TEXTS[0]]), *_TEXTS[1:]]
+    return [*map(run.tasks[0].example_row, texts, reversed(texts))]
 
 
 def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
@@ -55,30 +43,5 @@ def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, merge: bool,
             **trust,
         )
         model = PeftModel.from_pretrained(in_full_precision(backbone), folder)
-    if isinstance(task, WritingTask):
-        tokens = task.encode(tokenizer, rows, run.artifact.manifest.max_length)
-        return torch.cat([*_at_targets(model.eval(), task, Examples(rows, tokens))])
-    logits = []
-    for row in rows:
-        for pair in row.choices or [row.text_pair]:
-            inputs = tokenizer(row.text, pair, truncation=True, return_tensors="pt")
-            if loader.auto_class is AutoModelForMultipleChoice:
-                inputs = {name: tensor[None] for name, tensor in inputs.items()}
-            logits.append(model.eval()(**inputs).logits)
-    return torch.cat(logits).reshape(len(rows), -1)
-
-
-def _at_targets(model: Any, task: WritingTask, examples: Examples) -> Iterator[Tensor]:
-    for position in range(len(examples)):
-        row = examples.batch([position], torch.device("cpu"))
-        ids = row.ids[None, : row.lengths[0]]
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if task.writing.form == "causal":
-            # From the end, because peft leaves the logits of a prompt in front.
-            yield model(**inputs).logits[0, row.target_places - 1 - len(row.ids)]
-            continue
-        if task.writing.bottleneck:
-            inputs = {"encoder_outputs": (model.get_encoder()(**inputs).last_hidden_state[:, :1],)}  # type: ignore[dict-item]
-        # Not as labels, with which peft's AdaLoRA takes itself to be training.
-        before = decoder_inputs(model, task.labels_in(row)[None])
-        yield model(**inputs, decoder_input_ids=before).logits[0]
+    tokens = Tokens.of(task.encode(tokenizer, rows, run.artifact.manifest.max_length))
+    return run.tasks.heads[0].plain_logits(model.eval(), tokenizer, Examples(rows, tokens))

@@ -1,41 +1,54 @@
 """A run's model, rebuilt from its artifact."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from pet import metrics
-from pet.artifacts.saved_weights import RunWeights, restore
+from pet.artifacts.building import ModelRecipe, build_model
+from pet.artifacts.initial_weights import InitialWeights
+from pet.artifacts.run_weights import RunWeights
 from pet.data.batches import Batch, Examples, chunks
 from pet.data.rows import Row
 from pet.data.sources.tables import Record
+from pet.data.tokens import Tokens
 from pet.errors import UserError
+from pet.hardware.accelerator import without_cudnn_attention
 from pet.hardware.allocator import reusing_memory
-from pet.hardware.devices import without_cudnn_attention
 from pet.hardware.gpus import cuda_name, find_device, has_bf16
-from pet.hardware.placement import Placement
 from pet.hardware.process_group import SINGLE_PROCESS
+from pet.models.heads.seq2seq import for_decoder
 from pet.models.loading import ModelLoader
-from pet.models.storage import DTYPES
-from pet.models.writers import EncoderDecoder
+from pet.models.options import ModelSource
 from pet.shipping.inputs import new_rows, python_table, unseen
 from pet.shipping.opening import OpenedRun
 from pet.shipping.vectors import checked_vectors
 from pet.system.logs import log, quiet
-from pet.training.evaluation import WINDOW, for_each_row, prediction_rows
+from pet.tasks import Inference
+from pet.training.batching import WINDOW
+from pet.training.evaluation import infer_all, prediction_rows
 from pet.training.micro_batches import MicroBatches
+from pet.training.strategies import DataParallel
 
 T = TypeVar("T")
 
 Device = Literal["auto", "cpu", "gpu", "mps"]
 _WAY_TO_CPU = "the device cpu"
 _VECTORS_AT_ONCE = 64
+
+
+class _Window(NamedTuple):
+    given: list[tuple[Any, Row | None]]
+    rows: list[Row]  # These are the usable ones, and each has an output.
+    outputs: list[Any]
+    loss: float
+    labels: int
 
 
 class TrainedModel:
@@ -52,26 +65,19 @@ class TrainedModel:
         self.run = run
         self.labels = manifest.task.labels
         self.method = run.artifact.method()
-        self._device = torch.device(kind)
         before, gpu = manifest.predicting, kind != "cpu"
         precision = "fp32" if exact or gpu != before.gpu else before.precision
         if kind == "cuda" and precision == "bf16" and not has_bf16(torch.cuda.current_device()):
             precision = "fp16"
-        self._dtype = DTYPES[precision]
-        self._limits = MicroBatches(before.batch_size, False, gpu, SINGLE_PROCESS, before.max_tokens)
+        limits = MicroBatches(before.batch_size, False, gpu, SINGLE_PROCESS, before.max_tokens)
+        self._strategy = DataParallel(limits, torch.device(kind))
         # The caller's random numbers are not ours to reseed.
-        with torch.random.fork_rng(None if kind == "cuda" else []), quiet("transformers"):
-            build, shapes, bpe = manifest.build, run.tasks.head_shapes, run.artifact.bpe()
-            self.loader = ModelLoader(
-                run.pretrained, shapes, manifest.max_length, build, bpe, None, precision
-            )
-            rewritten, merges = self.method.rewrites_weights, RunWeights(run.artifact).has_merged
-            as_stored = not exact and build.loads_as_stored(precision, False, rewritten, merges)
-            self.model = self.loader.load(manifest.seed, True, None, self._device, exact, as_stored)
-            restore(run.artifact, self.model, self.method)
-        Placement(self.model, self.method.parameters(self.model).values(), self._device).move_model()
-        self.model.eval().requires_grad_(False)
-        self.model.pack(before.packed, self._device, self._dtype)
+        with torch.random.fork_rng(None if kind == "cuda" else []), _computing():
+            source = ModelSource(run.pretrained, manifest.build, run.artifact.bpe())
+            self.loader = ModelLoader(source, run.tasks.heads, manifest.max_length, precision)
+            own = self.method, manifest.seed, InitialWeights(RunWeights(run.artifact))
+            recipe = ModelRecipe(self.loader, *own, "auto" if before.packed else False, exact=exact)
+            self.model = build_model(recipe, self._strategy).eval().requires_grad_(False)
 
     def predict(self, rows: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
         """A prediction row for each row: a dict with the task's columns, a text, a pair of texts, or a chat.
@@ -82,102 +88,95 @@ class TrainedModel:
 
     def stream(self, rows: Iterable[Any], task: str | None = None) -> Iterator[dict[str, Any]]:
         """As `predict`, but lazily, for more rows than fit in memory."""
-        part = self.run.tasks.part(task)
-        read = new_rows(python_table(rows), self.run.tasks[part], need_labels=False)
-        return (prediction for _, prediction in self.predictions(read, part))
+        task_index = self.run.tasks.index_of(task)
+        read = new_rows(python_table(rows), self.run.tasks[task_index], need_labels=False)
+        return (prediction for _, prediction in self.predictions(read, task_index))
 
     def evaluate(self, rows: Iterable[Any], task: str | None = None) -> dict[str, float]:
         """The task's metrics and the mean loss, for rows that have labels and that it was not trained on."""
-        part = self.run.tasks.part(task)
-        read = new_rows(python_table(rows), self.run.tasks[part], need_labels=True)
-        return self.metrics(unseen((row for _, row in read if row), self.run), part)
+        task_index = self.run.tasks.index_of(task)
+        read = new_rows(python_table(rows), self.run.tasks[task_index], need_labels=True)
+        return self.metrics(unseen((row for _, row in read if row), self.run), task_index)
 
     def embed(self, rows: Iterable[Any], task: str | None = None) -> NDArray[np.float32]:
         """[rows, width]. For an autoencoder, these are the vectors that `decode` turns back into text."""
-        part = self.run.tasks.part(task)
-        return self.vectors(new_rows(python_table(rows), self.run.tasks[part], need_labels=False), part)
+        task_index = self.run.tasks.index_of(task)
+        return self.vectors(
+            new_rows(python_table(rows), self.run.tasks[task_index], need_labels=False), task_index
+        )
 
     def decode(self, vectors: ArrayLike) -> list[str]:
         """The text that an autoencoder writes from each of [rows, width] vectors."""
         task, model = self.run.autoencoder(), self.model
-        assert isinstance(model, EncoderDecoder)
-        given = checked_vectors(vectors, model.network.config.hidden_size)
-        texts = []
-        with self._computing():
+        given, texts = checked_vectors(vectors, model.network.config.hidden_size), []
+        with _computing(), model.passes.autocast():
             for some in chunks(range(len(given)), _VECTORS_AT_ONCE):
-                batch = torch.tensor(given[some], dtype=torch.float32, device=self._device)
-                texts += [written.text for written in model.write_from(batch, task.search)]
+                states = torch.tensor(given[some], dtype=torch.float32, device=self._strategy.device)[:, None]
+                prompts = for_decoder(states, torch.ones_like(states[:, :, 0]))
+                texts += [each.text for each in model.generator(prompts, **task.search(model.max_length))]
         return texts
 
     def predictions(
-        self, read: Iterable[tuple[Record, Row | None]], part: int
+        self, read: Iterable[tuple[Record, Row | None]], task_index: int
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
-        """A record that has no row keeps its place, with null for its prediction."""
-        task, index = self.run.tasks[part], count()
-        for window, rows, answers in self._answered(
-            read, part, partial(task.answers, self.model, metrics=None)
-        ):
-            made = iter(prediction_rows(task, rows, answers))
-            for record, row in window:
+        """Yield each record with its prediction, which is null for a record that has no row."""
+        task, index = self.run.tasks[task_index], count()
+        for window in self._windows(read, task_index, partial(task.infer, self.model, metrics=None)):
+            made = iter(prediction_rows(task, window.rows, window.outputs))
+            for record, row in window.given:
                 gap = {"index": next(index), "prediction": None, "label": None}
                 yield record, next(made) if row else gap
 
-    def metrics(self, rows: Iterable[Row], part: int) -> dict[str, float]:
-        task, loss, labels = self.run.tasks[part], 0.0, 0
-        answer = partial(task.answers, self.model, metrics=task.metrics)
+    def metrics(self, rows: Iterable[Row], task_index: int) -> dict[str, float]:
+        task, loss, labels, kept = self.run.tasks[task_index], 0.0, 0, []
+        infer = partial(task.infer, self.model, metrics=task.metrics)
         # Metrics read neither a row's index nor its scores, so rows that agree in the rest share a dict.
         alike: dict[str, dict[str, Any]] = {}
-        kept = []
-        for _, batch, answers in self._answered(((None, row) for row in rows), part, answer):
-            more, its_labels = task.total_loss(answers, [row.label for row in batch])
-            loss, labels = loss + more, labels + its_labels
-            for row in prediction_rows(task, batch, answers):
-                kept.append(alike.setdefault(repr(row | {"index": 0, "scores": 0}), row))
+        for window in self._windows(((None, row) for row in rows), task_index, infer):
+            loss, labels = loss + window.loss, labels + window.labels
+            for line in prediction_rows(task, window.rows, window.outputs):
+                kept.append(alike.setdefault(repr(line | {"index": 0, "scores": 0}), line))
         if not kept:
             raise UserError("There are no rows to evaluate. Give at least one, with its label.")
         return {**metrics.score(task.metrics, kept), "loss": loss / labels}
 
-    def vectors(self, read: Iterable[tuple[Record, Row | None]], part: int) -> NDArray[np.float32]:
-        """A record that has no row keeps its place, with NaN."""
-        self.run.check_embeds(part)
-        gap = np.full(self.model.network.config.hidden_size, np.nan, np.float32)
-        found = []
-        for window, _, vectors in self._answered(read, part, self.model.vectors):
-            made = (vector.float().numpy() for vector in vectors)
-            found += [next(made) if row else gap for _, row in window]
+    def vectors(self, read: Iterable[tuple[Record, Row | None]], task_index: int) -> NDArray[np.float32]:
+        """Return a vector for each record, which is all NaN for a record that has no row."""
+        self.run.check_embeds(task_index)
+        gap, found = np.full(self.model.network.config.hidden_size, np.nan, np.float32), []
+        for window in self._windows(read, task_index, lambda batch: Inference(self.model.embed(batch))):
+            made = (vector.numpy() for vector in window.outputs)
+            found += [next(made) if row else gap for _, row in window.given]
         return np.array(found, np.float32).reshape(-1, len(gap))
 
-    def encode(self, rows: Sequence[Row], part: int = 0) -> Examples:
-        tokens = self.run.tasks[part].encode(self.loader.tokenizer, rows, self.model.max_length)
-        return Examples(rows, tokens, part)
+    def encode(self, rows: Sequence[Row], task_index: int = 0) -> Examples:
+        encoding = self.run.tasks[task_index].encode(self.loader.tokenizer, rows, self.model.max_length)
+        return Examples(rows, Tokens.of(encoding), task_index)
 
-    @contextmanager
-    def _computing(self) -> Iterator[None]:
-        with (
-            torch.autocast(self._device.type, self._dtype) if self._dtype != torch.float32 else nullcontext(),
-            without_cudnn_attention(),
-            quiet("bitsandbytes"),
-        ):
-            yield
-
-    def _answered(
-        self, read: Iterable[tuple[T, Row | None]], part: int, answer: Callable[[Batch], Any]
-    ) -> Iterator[tuple[list[tuple[T, Row | None]], list[Row], list[Any]]]:
+    def _windows(
+        self, read: Iterable[tuple[Any, Row | None]], task_index: int, infer: Callable[[Batch], Inference]
+    ) -> Iterator[_Window]:
         total = truncated = 0
         with reusing_memory():
-            for window in _batches(read, WINDOW):
-                if not (rows := [row for _, row in window if row]):
-                    yield window, [], []
+            for given in _batches(read, WINDOW):
+                if not (rows := [row for _, row in given if row]):
+                    yield _Window(given, [], [], 0.0, 0)
                     continue
-                examples = self.encode(rows, part)
-                total, truncated = total + len(rows), truncated + int(examples.tokens.truncated.sum())
-                with self._computing():
-                    answers = for_each_row(self.model, answer, examples, self._limits)
-                yield window, rows, answers
+                examples = self.encode(rows, task_index)
+                total, truncated = total + len(rows), truncated + examples.tokens.truncated
+                with _computing():
+                    outputs, loss = infer_all(self._strategy, infer, examples)
+                yield _Window(given, rows, outputs, loss, examples.tokens.count_labels())
         if truncated:
             log.warning(
                 f"Truncated to the run's {self.model.max_length} tokens: {truncated:,} of {total:,} rows."
             )
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    with without_cudnn_attention(), quiet("transformers", "bitsandbytes"):
+        yield
 
 
 def _batches(rows: Iterable[T], size: int) -> Iterator[list[T]]:

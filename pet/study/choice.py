@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import TypeVar
 
 from pet.metrics import merit
-from pet.study.records import Repeat, RunRecord
+from pet.runs.result import Repeat
+from pet.study.records import RunRecord
 
 T = TypeVar("T")
 

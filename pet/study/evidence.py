@@ -9,9 +9,10 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from pet.metrics import scale_of
+from pet.runs.result import Result
 from pet.study.intervals import VAGUE, Difference, Level, over_folds
 from pet.study.panel import Panel, Sample, by_group
-from pet.study.records import RunRecord, Stored
+from pet.study.records import RunRecord
 from pet.study.result_row import ResultRow, samples_of
 
 T = TypeVar("T")
@@ -86,10 +87,10 @@ def panel_of(
     return Panel(samples, margin, scale_of(result.metric).reach, _span(result), ratio)
 
 
-def _merit(result: Stored, split: str = "test") -> float:
+def _merit(result: Result, split: str = "test") -> float:
     return scale_of(result.metric).merit(result.score(split))
 
 
-def _span(result: Stored) -> float:
+def _span(result: Result) -> float:
     low, high = result.bounds
     return high - low

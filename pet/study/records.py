@@ -10,167 +10,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pet.errors import UserError, first_line
-from pet.metrics import MEAN, bounds_of, is_collapsed, merit, scale_of, totals_of
+from pet.metrics import is_collapsed, merit, scale_of, totals_of
 from pet.metrics.totals import jackknife
 from pet.runs.folder import CONFIG, HISTORY, LOG, run_folders
-from pet.runs.result import RESULT, read_result
+from pet.runs.result import RESULT, Result, read_result
 
 FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
-
-
-class _Part(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
-
-
-class BudgetRecord(_Part):
-    asked: str
-    share_used: float
-    fit: str
-
-
-class Environment(_Part):
-    versions: dict[str, str | None] = {}
-    device: str = "an unknown device"
-    threads: int | None = None
-    processes: int | None = None
-    load: float | None = None
-
-
-class Baseline(_Part):
-    name: str
-    rows: int
-    metrics: dict[str, dict[str, float]]
-
-
-class Repeat(NamedTuple):
-    """What tells the runs of one setting apart, and pairs them with those of another."""
-
-    seed: int
-    fold: int | None = None
-
-    def __str__(self) -> str:
-        return f"seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold}")
-
-
-class TaskPart(NamedTuple):
-    """One of a run's tasks, with its share of the run's score."""
-
-    name: str
-    split: str
-    metric: str
-    weight: float
-
-    def split_for(self, role: str) -> str:
-        """Such as `validation.rte`."""
-        return role + self.split.removeprefix("test")
-
-
-class Stored(_Part):
-    """What a report reads of `result.json`. A failed run may have little of it."""
-
-    status: Literal["finished", "failed", "stopped"]
-    task: str
-    model: str
-    method: str
-    seed: int
-    fold: int | None = None
-    identity: str = ""
-    metric: str = ""
-    error: str = ""
-    diverged: bool = False
-    command: list[str] = []
-    epochs: float | None = None
-    eval_every: int | None = None
-    tune: int | None = None
-    max_seeds: int | None = None
-    has_size: bool = True
-    head_follows_lr: bool = False
-    parameters: dict[str, int] = {}
-    budgets: list[BudgetRecord] = []
-    rows: dict[str, int] = {}
-    truncated: dict[str, int] = {}
-    origin: dict[str, str] = {}
-    metrics: dict[str, dict[str, float]] = {}
-    baselines: dict[str, Baseline] = {}
-    columns: list[str] = []
-    warnings: list[str] = []
-    signatures: dict[str, str] = {}
-    steps: int | None = None
-    best_step: int | None = None
-    cost: dict[str, float] = {}
-    spec: dict[str, Any] = {}
-    environment: Environment = Environment()
-
-    @property
-    def finished(self) -> bool:
-        return self.status == "finished"
-
-    @property
-    def failed(self) -> bool:
-        return self.status == "failed"
-
-    @property
-    def cut(self) -> int | None:
-        """The step at which a tuning trial is compared with the others. None for any other run."""
-        cut = self.spec.get("train", {}).get("cut")
-        return None if cut is None else int(cut)
-
-    @property
-    def is_trial(self) -> bool:
-        return self.cut is not None
-
-    @property
-    def lr(self) -> float:
-        return float(self.spec.get("optimizer", {}).get("lr", 0))
-
-    @property
-    def watched(self) -> str:
-        """The metric that chose the checkpoint."""
-        return "loss" if self.spec.get("train", {}).get("select") == "loss" else self.metric
-
-    @property
-    def repeat(self) -> Repeat:
-        return Repeat(self.seed, self.fold)
-
-    @property
-    def folds(self) -> int | None:
-        return None if self.fold is None else int(self.spec["data"]["folds"])
-
-    @property
-    def parts(self) -> list[TaskPart]:
-        task = self.spec.get("task", {})
-        if not (tasks := task.get("tasks")):
-            return [TaskPart(self.task, "test", self.metric, 1.0)]
-        weights = task["weights"] or [1] * len(tasks)
-        return [
-            TaskPart(
-                own["name"],
-                f"test.{own['name']}",
-                own["metric"] if self.metric == MEAN else self.metric,
-                weight / sum(weights),
-            )
-            for own, weight in zip(tasks, weights, strict=True)
-        ]
-
-    @property
-    def test_rows(self) -> int:
-        return self.rows_in("test")
-
-    def rows_in(self, role: str) -> int:
-        return sum(self.rows.get(part.split_for(role), 0) for part in self.parts)
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        """Of the main metric, in points."""
-        lows, highs = zip(*(bounds_of(part.metric) for part in self.parts), strict=True)
-        return min(lows), max(highs)
-
-    def score(self, split: str) -> float:
-        """The main metric, in points."""
-        return self.metrics[split][self.metric] * scale_of(self.metric).points
 
 
 class Validation(NamedTuple):
@@ -194,7 +41,7 @@ class Scored:
 @dataclass(frozen=True, eq=False)
 class RunRecord:
     folder: Path
-    result: Stored
+    result: Result
     test: Scored = Scored()
 
     def on(self, split: Literal["validation", "test"]) -> Scored:
@@ -252,10 +99,9 @@ def _is_run(files: set[str]) -> bool:
 
 
 def read_record(folder: Path) -> RunRecord:
-    if (values := read_result(folder)) is None:
+    if (result := read_result(folder)) is None:
         raise UserError("It is unfinished: still running, or interrupted. The command that began it ends it.")
     try:
-        result = Stored.model_validate(values)
         if not np.isfinite(result.lr + (result.cut or 0)):
             raise ValueError("its rate or its cut is no number")
         if not result.parts or (result.folds or 2) < 2:
@@ -279,7 +125,7 @@ def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
     return _lines(folder / "predictions" / f"{split}.jsonl")
 
 
-def _scored(folder: Path, result: Stored, role: str) -> Scored:
+def _scored(folder: Path, result: Result, role: str) -> Scored:
     influences, agrees, collapsed, cut_off = [], True, True, 0
     keys: list[tuple[str, int]] = []
     for part in result.parts:
@@ -325,9 +171,7 @@ def _lines(path: Path) -> list[Any]:
 
 
 def _damaged(file: str, error: Exception) -> UserError:
-    if isinstance(error, ValidationError):
-        reason = f"{'.'.join(map(str, error.errors()[0]['loc']))} is missing or not valid"
-    elif isinstance(error, OSError):
+    if isinstance(error, OSError):
         reason = error.strerror or first_line(error)
     elif isinstance(error, json.JSONDecodeError):
         reason = "not valid JSON"

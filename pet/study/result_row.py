@@ -8,8 +8,9 @@ from statistics import fmean, median, median_low, stdev
 from typing import NamedTuple
 
 from pet.formatting.wording import counted
+from pet.runs.result import Repeat, Result
 from pet.study.choice import choose
-from pet.study.records import Repeat, RunRecord, Stored
+from pet.study.records import RunRecord
 from pet.study.settings import Setting, setting_of
 
 
@@ -74,7 +75,7 @@ class ResultRow:
         return [run for run in runs if self.rates.get(run.result.fold) in (None, run.result.lr)]
 
     @property
-    def result(self) -> Stored:
+    def result(self) -> Result:
         """Of any of its runs, for what they have in common."""
         return next(iter(self.runs.values()), self.records[0]).result
 
@@ -94,7 +95,7 @@ class ResultRow:
     def validation(self) -> Spread:
         return self.spread_of(lambda result: result.score("validation"))
 
-    def spread_of(self, score: Callable[[Stored], float]) -> Spread:
+    def spread_of(self, score: Callable[[Result], float]) -> Spread:
         scores = samples_of({repeat: score(run.result) for repeat, run in self.runs.items()})
         return Spread(fmean(scores), stdev(scores) if len(scores) > 1 else None)
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from pet.formatting.wording import counted
 from pet.metrics import Scale, merit, scale_of
+from pet.runs.result import Result
 from pet.study.choice import choose
 from pet.study.evidence import Evidence
 from pet.study.intervals import Difference, Level
-from pet.study.records import RunRecord, Stored
+from pet.study.records import RunRecord
 from pet.study.result_row import ResultRow, Spread, median_cost
 
 # Runs are timed alike if other work took shares of the machine that differ by no more than this.
@@ -59,7 +60,7 @@ class ResultsTable:
             self._compare_costs()
 
     @property
-    def result(self) -> Stored:
+    def result(self) -> Result:
         return [*self.entries, *self.failed, *self.tuning][0].result
 
     @property
@@ -163,7 +164,7 @@ class ResultsTable:
             entry.memory_mb = median_cost(alike.keys() & entry.runs.values(), "peak_memory_mb")
 
 
-def _baseline_score(key: str, split: str, result: Stored) -> float:
+def _baseline_score(key: str, split: str, result: Result) -> float:
     return result.baselines[key].metrics[split][result.metric] * scale_of(result.metric).points
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pet.study.records import Stored
+from pet.runs.result import Result
 from pet.system.files import fingerprint
 
 Setting = dict[str, Any]
@@ -37,7 +37,7 @@ _NAMES = {
 }
 
 
-def setting_of(result: Stored) -> Setting:
+def setting_of(result: Result) -> Setting:
     setting = dict(_flat(result.spec)) | {"method.name": result.method}
     for key in (
         "seed",
@@ -53,12 +53,12 @@ def setting_of(result: Stored) -> Setting:
     return setting
 
 
-def model_key(result: Stored) -> str:
+def model_key(result: Result) -> str:
     """By content, as in a run's identity, so that a model that has moved is still the same."""
     return str(setting_of(result).get("model.backbone", result.model))
 
 
-def table_key(result: Stored) -> tuple[str, ...]:
+def table_key(result: Result) -> tuple[str, ...]:
     """Runs that agree in this can be compared: one model, chosen and scored on the same rows."""
     setting = setting_of(result)
     tested = ["data.rows.test", *(f"data.rows.{part.split}" for part in result.parts)]
@@ -75,12 +75,12 @@ def table_key(result: Stored) -> tuple[str, ...]:
     return result.task, model_key(result), result.metric, fingerprint(rows), fingerprint(chosen_on)
 
 
-def row_key(result: Stored) -> str:
+def row_key(result: Result) -> str:
     """Runs that agree in this differ in nothing but their seed, their fold and their rate."""
     return json.dumps([table_key(result), setting_of(result)], sort_keys=True)
 
 
-def as_asked(result: Stored) -> Setting:
+def as_asked(result: Result) -> Setting:
     """The setting with the budget and the epochs, which make better names than what they led to."""
     budget = result.budgets[0].asked if result.budgets else None
     return {"method.budget": budget, "train.epochs": result.epochs} | setting_of(result)

@@ -6,8 +6,9 @@ from statistics import fmean
 
 from pet.formatting.wording import counted, listed
 from pet.metrics import scale_of
+from pet.runs.result import Repeat, Result
 from pet.study.choice import EXTENSIONS
-from pet.study.records import Repeat, RunRecord, Stored
+from pet.study.records import RunRecord
 from pet.study.result_row import ResultRow, by_rate
 from pet.study.results_table import ResultsTable
 from pet.study.verdict import LIKE_COST
@@ -95,7 +96,7 @@ def _rows(contest: ResultsTable) -> Iterator[str]:
         yield f"Predictions were cut off for {listed(cut)}, which lowers scores. Raise task.max_new_tokens."
 
 
-def _share_truncated(result: Stored) -> float:
+def _share_truncated(result: Result) -> float:
     return sum(result.truncated.values()) / max(1, sum(result.rows.get(name, 0) for name in result.truncated))
 
 

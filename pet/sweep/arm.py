@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pet.study.records import Repeat
+from pet.runs.result import Repeat
 from pet.sweep.jobs import Job
 from pet.sweep.tuning import Search, TrialScore
 

@@ -4,7 +4,9 @@ Their own `launch` hides the jobs' numbers, drops all results at the first crash
 accounting waits for ever for a job that was killed. So pet submits their jobs, and watches them, itself.
 """
 
+import os
 import re
+import signal
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,6 +17,7 @@ from typing import Any
 import submitit
 from hydra.core.singleton import Singleton
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLauncher
 from submitit.core.utils import FailedJobError
 
 from pet.errors import PetError, UserError, first_line
@@ -36,7 +39,7 @@ _SECONDS_FOR_FILES = 15
 class Cluster:
     def __init__(self, launcher: Any) -> None:
         self._launcher = launcher
-        self._is_slurm = launcher._EXECUTOR == "slurm"
+        self._is_slurm = isinstance(launcher, SlurmLauncher)
         self._queue = Queue()
 
     @property
@@ -70,7 +73,8 @@ class Cluster:
                     watcher.ended(job, _error_of(remote), None)
         except KeyboardInterrupt:
             for _, remote in [] if self._is_slurm else sent:
-                remote._process.terminate()  # type: ignore[attr-defined]
+                with suppress(ProcessLookupError):  # A local job's number is its process id.
+                    os.kill(int(remote.job_id), signal.SIGTERM)
             if self._is_slurm and sent:
                 with suppress(OSError):  # After a logout there is no terminal.
                     err.print(f"Slurm's jobs run on. To have them save and stop: scancel {_arrays(sent)}")
@@ -97,7 +101,7 @@ class Cluster:
 
     def _executor(self) -> submitit.Executor:
         """With the launcher's keys, as it would pass them on."""
-        params, kind = with_gpus_by_node(self._launcher.params), self._launcher._EXECUTOR
+        params, kind = with_gpus_by_node(self._launcher.params), "slurm" if self._is_slurm else "local"
         folder = Path(params.pop("submitit_folder")).expanduser()
         retries = {f"{kind}_max_num_timeout": params.pop("max_num_timeout")} if self._is_slurm else {}
         try:
@@ -186,10 +190,10 @@ def _drop_ticket(folder: Path, job: str) -> bool:
 def _error_of(remote: submitit.Job[Any]) -> PetError | None:
     leader, reason = remote.task(0), "it was cancelled or killed, or its node failed"
     if leader.paths.result_pickle.exists():
-        outcome, answer = leader._get_outcome_and_result()
-        if outcome == "success":
-            return answer
-        reason = answer.strip().splitlines()[-1].rstrip(".")
+        if (failure := leader.exception()) is None:
+            return leader.result()
+        # submitit puts the job's traceback between two rules.
+        reason = str(failure).rpartition("\n-----")[0].strip().rpartition("\n")[2].rstrip(".") or reason
     return PetError(f"Job {remote.job_id} ended without a result ({reason}). Its log is {_log(remote)}.")
 
 

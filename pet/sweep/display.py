@@ -28,16 +28,16 @@ def show_plan(console: Console, schedule: Schedule) -> None:
         console.print(f"Each job runs on {hardware}.")
     rows = [["setting", "trainable", "steps", "learning rate", "jobs", "finished", "budget"]]
     for arm in schedule.arms:
-        outline = arm.first.outline
+        planned = arm.first.planned
         budgets = [
-            f"{b.share_used:,.0%} used{FIT_NOTES[b.fit] and ', '}{FIT_NOTES[b.fit]}" for b in outline.budgets
+            f"{b.share_used:,.0%} used{FIT_NOTES[b.fit] and ', '}{FIT_NOTES[b.fit]}" for b in planned.budgets
         ]
         rates = sorted({lr for lr, _ in arm.wanted or arm.asked})
         rows.append(
             [
                 arm.name,
-                f"{outline.parameters['trainable']:,}",
-                f"{outline.spec['train']['steps']:,}",
+                f"{planned.parameters['trainable']:,}",
+                f"{planned.spec['train']['steps']:,}",
                 " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1]))),
                 str(len(arm.wanted) + arm.waiting),
                 str(sum(schedule.has_ended(arm.jobs[at]) for at in arm.wanted)),
@@ -89,21 +89,21 @@ def _show_rows(console: Console, schedule: Schedule) -> None:
     for line, job in {_rows(arm.first): arm.first for arm in schedule.arms}.items():
         console.print(line)
         planned = job.planned
-        if (key := repr([planned["task"], planned["classes"], planned["columns"]])) not in shown:
+        if (key := repr([planned.task, planned.classes, planned.columns])) not in shown:
             shown.add(key)
-            for columns in planned["columns"]:
+            for columns in planned.columns:
                 console.print(f"Read as {columns}.")
-            if planned["classes"]:
+            if planned.classes:
                 console.print()
             show_classes(console, planned)
 
 
 def _show_warnings(plans: Sequence[Result]) -> None:
     """Each once, with its tasks unless it holds for all."""
-    every_task, tasks_of = {planned["task"] for planned in plans}, defaultdict(set)
+    every_task, tasks_of = {planned.task for planned in plans}, defaultdict(set)
     for planned in plans:
-        for warning in planned["warnings"]:
-            tasks_of[warning].add(planned["task"])
+        for warning in planned.warnings:
+            tasks_of[warning].add(planned.task)
     for warning, tasks in tasks_of.items():
         err.print(
             warning if tasks == every_task else f"{', '.join(sorted(tasks))}: {warning}", style="yellow"
@@ -113,14 +113,12 @@ def _show_warnings(plans: Sequence[Result]) -> None:
 def _rows(job: Job) -> str:
     planned = job.planned
     by_role: Counter[str] = Counter()
-    for split, count in planned["rows"].items():
+    for split, count in planned.rows.items():
         by_role[role_of(split)] += count
     rows = ", ".join(f"{count:,} {role}" for role, count in by_role.items())
-    truncated = sum(planned["truncated"].values())
-    fold = f", fold {planned['fold']}" if "fold" in planned else ""
-    return (
-        f"{planned['task']} with {Path(planned['model']).name}{fold}: {rows} rows; {truncated:,} truncated."
-    )
+    truncated = sum(planned.truncated.values())
+    fold = f", fold {planned.fold}" if planned.fold is not None else ""
+    return f"{planned.task} with {Path(planned.model).name}{fold}: {rows} rows; {truncated:,} truncated."
 
 
 def show_fetched(jobs: Sequence[Job]) -> None:
@@ -169,7 +167,7 @@ class Progress:
         elif result := read_result(job.folder):
             took = f", in {duration(seconds)}" if seconds else ""
             err.print(f"  {name}{_validation(job, result)}{took}")
-            for key in _likenesses(job) if seconds and not result.get("resumes") else []:
+            for key in _likenesses(job) if seconds and not result.resumes else []:
                 self._paces[key].append((seconds or 0) / _work(job))
 
     def waiting(self, count: int) -> None:
@@ -182,22 +180,22 @@ class Progress:
 
 
 def _validation(job: Job, result: Result) -> str:
-    if result["status"] == "finished":
-        return f"validation {result['metric']} {result['metrics']['validation'][result['metric']]:.4f}"
-    metric = job.outline.watched
+    if result.status == "finished":
+        return f"validation {result.metric} {result.metrics['validation'][result.metric]:.4f}"
+    metric = job.planned.watched
     last = [line for line in read_history(job.folder) if f"validation/{metric}" in line][-1]
     return f"validation {metric} {last[f'validation/{metric}']:.4f} after step {last['step']:,}"
 
 
 def _likenesses(job: Job) -> list[tuple[str, ...]]:
-    model, method, task = (job.planned[key] for key in ("model", "method", "task"))
+    model, method, task = job.planned.model, job.planned.method, job.planned.task
     return [(model, method, task), (model, method), (model,), ()]
 
 
 def _work(job: Job) -> float:
-    planned, train = job.planned, job.planned["spec"]["train"]
+    planned, train = job.planned, job.planned.spec["train"]
     # To score a row takes about a third of what it takes to train on it, and a job may do nothing else.
-    scored = sum(rows for name, rows in planned["rows"].items() if role_of(name) != "train") / 3
-    length = fmean(each["mean"] for each in planned["lengths"].values())
+    scored = sum(rows for name, rows in planned.rows.items() if role_of(name) != "train") / 3
+    length = fmean(each["mean"] for each in planned.lengths.values())
     steps = train.get("cut", train["steps"])
-    return (steps * train["batch_size"] + scored) * length * planned["parameters"]["backbone"]
+    return (steps * train["batch_size"] + scored) * length * planned.parameters["backbone"]

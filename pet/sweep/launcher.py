@@ -40,7 +40,9 @@ class Local:
         try:
             return isolated(self._call(overrides, number))
         except Crashed as crash:
-            return JobReturn(overrides, status=JobStatus.FAILED, _return_value=crash)
+            ending = JobReturn(overrides, status=JobStatus.FAILED)
+            ending.return_value = crash
+            return ending
 
     def run(self, jobs: Iterable[Job], watcher: Watcher) -> None:
         running: dict[Path, tuple[Job, Slot, float]] = {}

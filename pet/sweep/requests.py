@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
 
 from pet.config.command import SWEEP_KEYS, Command, as_typed, key_of, left_to_preset
@@ -17,7 +17,7 @@ from pet.config.loader import method_keys
 from pet.config.schema import Config
 from pet.errors import UserError
 from pet.methods import UnknownOption, load_method
-from pet.study.records import Repeat
+from pet.runs.result import Repeat
 
 MOST_JOBS = 20_000
 _OF_METHOD = ("peft", "experiment")
@@ -30,6 +30,7 @@ class Request:
     config: Config
     # For a job that will run on another machine, the GPUs that it gets there.
     cluster_gpus: float | None = None
+    result_to_replace: str | None = None  # See `pet.job.completion`.
 
     @property
     def arguments(self) -> list[str]:
@@ -66,11 +67,10 @@ def requests_of(
     """`params` are a preset's own sweep, which the arguments override key by key."""
     texts = [*left_to_preset(params, arguments), *arguments]
     parsed = OverridesParser.create(context.config_loader).parse_overrides(texts)
-    values = (
-        islice(each.sweep_string_iterator(), MOST_JOBS + 1) for each in parsed if each.is_sweep_override()
-    )
-    _refuse_too_many(math.prod(sum(1 for _ in each) for each in values))
-    [combinations] = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+    # Of two overrides of one key, the later counts.
+    choices = {each.get_key_element(): _choices(each) for each in parsed}
+    _refuse_too_many(math.prod(map(len, choices.values())))
+    combinations = [*product(*([f"{key}={value}" for value in values] for key, values in choices.items()))]
     if not combinations:
         empty = next(o for o in parsed if o.is_sweep_override() and not list(o.sweep_string_iterator()))
         raise UserError(f"{empty.input_line} gives no value, so the sweep has no job. Change it.")
@@ -100,6 +100,14 @@ def requests_of(
         sum(request.config.data.folds or 1 for request in requests.values() if request.config.data.all_folds)
     )
     return [each for request in requests.values() for each in _folds_of(request)]
+
+
+def _choices(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.get_value_element_as_str()]
+    if not override.is_discrete_sweep():
+        raise UserError(f"{override.input_line} has no end of values. List them, or use another sweeper.")
+    return [*islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
 
 
 def _refuse_too_many(jobs: int) -> None:

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
+from io import StringIO
 from typing import Protocol
 
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 
 from pet.errors import PetError, describe
@@ -40,9 +42,12 @@ class AnyLauncher:
 
 
 def error_of(ending: JobReturn) -> PetError | None:
-    if ending.status == JobStatus.COMPLETED:
-        return None
-    error = ending._return_value  # `return_value` would print and raise it.
-    # Its frames, and those of its cause, would keep the job's model alive.
-    error.__traceback__ = error.__cause__ = error.__context__ = None
-    return error if isinstance(error, PetError) else PetError(describe(error))
+    try:
+        with redirect_stderr(StringIO()):  # Reading a failed job's value prints a line, and raises its error.
+            _ = ending.return_value
+    except Exception as caught:
+        error = caught if isinstance(caught, PetError) else PetError(describe(caught))
+        # Its frames, and those of its cause, would keep the job's model alive.
+        caught.__traceback__ = caught.__cause__ = caught.__context__ = None
+        return error
+    return None

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from pet.errors import Diverged, PetError, UserError
+from pet.job.completion import result_fingerprint
 from pet.job.launch import CHANGED
 from pet.runs.locks import is_claimed
 from pet.runs.queue import Queue
-from pet.runs.result import finished_result, read_result
+from pet.runs.result import Repeat, read_result
 from pet.study.comparison import without_repeats
-from pet.study.records import Repeat, RunRecord, read_records
+from pet.study.records import RunRecord, read_records
 from pet.study.result_row import ResultRow
 from pet.study.settings import row_key, table_key
 from pet.sweep.arm import Arm, Place
@@ -27,19 +28,19 @@ class Schedule:
         self._queue = Queue()
         arms: dict[tuple[Path, str], Arm] = {}
         for job in asked:
-            outline = job.outline
-            arm = arms.setdefault((job.folder.parent, row_key(outline)), Arm(job))
-            if arm.tune and outline.lr != arm.first.outline.lr:
+            planned = job.planned
+            arm = arms.setdefault((job.folder.parent, row_key(planned)), Arm(job))
+            if arm.tune and planned.lr != arm.first.planned.lr:
                 raise UserError(
                     "With tune, optimizer.lr is the centre of the search. Give it one value, or none."
                 )
             # Two requests can be one run, as are two budgets for a method that has no size to set.
-            arm.jobs.setdefault((outline.lr, outline.repeat), job)
+            arm.jobs.setdefault((planned.lr, planned.repeat), job)
             arm.asked = list(arm.jobs)
         self.arms = list(arms.values())
         tables = defaultdict(list)
         for arm in self.arms:
-            tables[arm.first.folder.parent, table_key(arm.first.outline)].append(arm)
+            tables[arm.first.folder.parent, table_key(arm.first.planned)].append(arm)
         self._tables = list(tables.values())
         self.update()
 
@@ -97,10 +98,10 @@ class Schedule:
     def catch_up(self) -> list[Job]:
         """Look again at the jobs that other processes have let go. Returns those that they ended."""
         changed = [job for job in self.to_run if not self._is_taken(job) and _has_changed(job)]
-        again = {}
-        for job, fresh in zip(changed, checked([j.request for j in changed]) if changed else [], strict=True):
-            finished = fresh.finished or bool(job.request.config.force and finished_result(job.folder))
-            again[job.folder] = replace(fresh, finished=finished)
+        requests = [
+            replace(job.request, result_to_replace=result_fingerprint(job.earlier)) for job in changed
+        ]
+        again = dict(zip((job.folder for job in changed), checked(requests), strict=True)) if changed else {}
         for arm in self.arms:
             arm.jobs = {at: again.get(job.folder, job) for at, job in arm.jobs.items()}
         return [job for job in again.values() if job.had_ended]
@@ -118,7 +119,7 @@ class Schedule:
                 return
             jobs = checked([arm.first.request.at(*at) for arm, at in new])
             for (arm, at), job in zip(new, jobs, strict=True):
-                if job.planned["spec"]["data"]["rows"] != arm.first.planned["spec"]["data"]["rows"]:
+                if job.planned.spec["data"]["rows"] != arm.first.planned.spec["data"]["rows"]:
                     raise UserError(CHANGED)
                 arm.jobs[at] = job
 
@@ -128,7 +129,7 @@ class Schedule:
         for study in {arm.first.folder.parent for arm in self.arms}:
             for run in without_repeats(*read_records(study)):
                 by_row[study, row_key(run.result)].append(run)
-        return {arm: by_row[arm.first.folder.parent, row_key(arm.first.outline)] for arm in self.arms}
+        return {arm: by_row[arm.first.folder.parent, row_key(arm.first.planned)] for arm in self.arms}
 
     def _plan(self, table: Sequence[Arm], runs: Mapping[Arm, list[RunRecord]]) -> None:
         """The searches of a table come first, then the given seeds, and then any further ones."""
@@ -157,7 +158,7 @@ class Schedule:
         """Each fold has a search of its own, which sees none of its test rows."""
         arm.wanted = []
         for fold in dict.fromkeys(repeat.fold for _, repeat in arm.asked) if arm.tune else []:
-            found = search(arm.first.outline.lr, arm.tune or 0, partial(self._trial_score, arm, fold))
+            found = search(arm.first.planned.lr, arm.tune or 0, partial(self._trial_score, arm, fold))
             arm.searches[fold] = found
             arm.wanted += [(each.lr, Repeat(each.seed, fold)) for each in found.trials]
 

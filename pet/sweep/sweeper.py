@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 from pet.config.schema import Config, seconds_in
 from pet.errors import PetError, UserError, did_you_mean
 from pet.hardware.process_group import group_from_environment
+from pet.job.completion import result_fingerprint
 from pet.runs import folder as run_folder
 from pet.runs.attempts import record_failure
 from pet.runs.locks import Busy
@@ -29,7 +30,6 @@ from pet.sweep.requests import Request, requests_of
 from pet.sweep.runner import AnyLauncher, Runner
 from pet.sweep.schedule import Schedule
 from pet.sweep.task_function import TaskFunction
-from pet.system.files import fingerprint
 from pet.system.logs import job_log
 from pet.system.signals import limited_to
 from pet.terminal.console import MessageHandler, err, out
@@ -130,7 +130,7 @@ class _Rounds:
         self.are_over = True
 
     def beginning(self, jobs: Sequence[Job]) -> int:
-        self.view.update({job.folder: fingerprint([job.earlier]) for job in jobs})
+        self.view.update({job.folder: result_fingerprint(job.earlier) for job in jobs})
         return self.progress.beginning(jobs)
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:

@@ -30,7 +30,7 @@ class TaskFunction:
                 run_config(config, arguments, self.sweep)
             else:
                 refuse_sweeps(config)
-                show_result(run_config(config, arguments))
+                show_result(*run_config(config, arguments))
         except PetError:
             if self.sweep is None and not self.command.multirun:
                 # Hydra would put the whole command line above the message.

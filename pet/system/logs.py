@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger("pet")
@@ -66,7 +66,9 @@ def job_log(terminal: logging.Handler) -> Iterator[RunLog]:
 
 
 @contextmanager
-def quiet(library: str) -> Iterator[None]:
-    """Keep a library's log off the terminal. Import it first: most add their handler on import."""
-    with _handled_by(logging.getLogger(library), _Relay()):
+def quiet(*libraries: str) -> Iterator[None]:
+    """Keep the libraries' logs off the terminal. Import them first, since most add their handler on import."""
+    with ExitStack() as stack:
+        for library in libraries:
+            stack.enter_context(_handled_by(logging.getLogger(library), _Relay()))
         yield

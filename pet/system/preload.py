@@ -9,7 +9,6 @@ from importlib.util import find_spec
 
 from tqdm import tqdm
 
-from pet.system.forks import torch_has_cuda
 from pet.system.processes import set_by_imports
 from pet.system.signals import STOPS
 
@@ -19,19 +18,12 @@ for _number in STOPS:
 # If a library asks whether there is a GPU, CUDA must not start: no fork could then use it, or choose another.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 _inherited = set(os.environ)
-for _name in (
-    "pet.job.run",
-    "pet.sweep.launcher",
-    "pet.models.loading",
-    "peft",
-    "sklearn.metrics",
-    "scipy.stats",
-):
+for _name in ("pet.job.run", "pet.sweep.launcher", "peft", "sklearn.metrics", "scipy.stats"):
     import_module(_name)
 for _name in filter(find_spec, ("datasets", "wandb")):  # A job needs these only if it uses them.
     import_module(_name)
 # Importing bitsandbytes takes a second, but would start CUDA wherever there is any.
-if not torch_has_cuda():
+if not import_module("torch").backends.cuda.is_built():
     import_module("pet.models.quantization").import_bitsandbytes()
 set_by_imports.update({name: value for name, value in os.environ.items() if name not in _inherited})
 # tqdm would give each job a semaphore, about which Python complains if the job is killed.

@@ -19,7 +19,6 @@ from typing import Any, Generic, Self, TypeVar, cast
 import cloudpickle
 
 from pet.errors import PetError, portable
-from pet.system.forks import cuda_started_before_the_fork
 from pet.system.signals import answer_to_parent
 
 T = TypeVar("T")
@@ -124,6 +123,13 @@ def start_method() -> str:
     if sys.platform == "darwin" or isolated(cuda_started_before_the_fork, "forkserver"):
         return "spawn"
     return "forkserver"
+
+
+def cuda_started_before_the_fork() -> bool:
+    """Ask torch whether this process has lost CUDA by its fork. There is no public way to."""
+    import torch
+
+    return bool(torch.cuda._is_in_bad_fork())
 
 
 def own_cores() -> list[int]:

@@ -19,4 +19,4 @@ class Aspect(Classification):
         """All aspects of a sentence are one group, and so stay in one split."""
         sentence, aspect = cells.texts()
         sentence = sentence.replace(PLACEHOLDER, aspect or "")
-        return Row(0, sentence, aspect, None, group=text_key(Row(0, sentence, None, None)).hex())
+        return Row.of(sentence, aspect)._replace(group=text_key(Row.of(sentence)).hex())

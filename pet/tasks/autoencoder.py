@@ -5,26 +5,33 @@ Gao et al. 2024, "DiffuCOMET: Contextual Commonsense Knowledge Diffusion".
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from pet.config.values import Probability
 from pet.data.cells import Cells
 from pet.data.rows import Row
-from pet.models.head_shape import Writing
+from pet.models.heads import Seq2SeqHead, TaskHead
 from pet.system.randomness import permutation
 from pet.tasks.seq2seq import Seq2Seq
-from pet.tasks.writing import WritingTask
+from pet.tasks.writing import GenerationOptions
+
+
+@dataclass(frozen=True)
+class AutoencoderOptions(GenerationOptions):
+    bottleneck: bool = True
+    noise: Probability = 0.0
 
 
 class Autoencoder(Seq2Seq):
+    settings_class = AutoencoderOptions
     usual_metrics: ClassVar[Sequence[str]] = ["token_accuracy", "exact_match", "bleu", "perplexity"]
-    own_keys: ClassVar[Sequence[str]] = [*WritingTask.own_keys, "bottleneck", "noise"]
     plain_columns: ClassVar[Sequence[str]] = ["text"]
 
-    @property
-    def writing(self) -> Writing:
-        return Writing("seq2seq", self.config.bottleneck, self.config.noise)
+    def head(self) -> TaskHead:
+        return Seq2SeqHead(example="A text.", bottleneck=self.settings.bottleneck, noise=self.settings.noise)
 
     def find_label(self, cells: Cells) -> str:
         return self.read_inputs(cells).text
@@ -33,6 +40,7 @@ class Autoencoder(Seq2Seq):
         """A decoder gets many tokens right by language alone. This shows how many."""
         ring = permutation(len(test), "shuffled")
         others = np.roll(ring, 1)[ring.argsort()].tolist()
-        rows = (row._replace(text=test[other].text) for row, other in zip(test, others, strict=True))
-        what = "vector" if self.config.bottleneck else "input"
+        inputs = [row.inputs for row in test]
+        rows = (row._replace(inputs=inputs[other]) for row, other in zip(test, others, strict=True))
+        what = "vector" if self.settings.bottleneck else "input"
         return {"test_shuffled": (rows, f"test, each row from another's {what}")}

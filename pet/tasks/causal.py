@@ -1,14 +1,15 @@
 """A decoder goes on from a prompt, replies in a chat, or learns plain text. What it is to write counts."""
 
-import json
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 from pet.data.cells import Cells
 from pet.data.rows import Row
 from pet.data.spelling import is_chat
-from pet.data.tokens import ANSWER, TARGET, Tokens, bare
-from pet.models.head_shape import Writing
+from pet.data.tokenizing import without_frame
+from pet.data.tokens import Encoding, as_columns
+from pet.models.heads import CausalHead, TaskHead
 from pet.tasks.chat import (
     ASSISTANT,
     UNTRAINED,
@@ -18,42 +19,53 @@ from pet.tasks.chat import (
     refuse_bad_replies,
     with_row_settings,
 )
-from pet.tasks.writing import WritingTask
+from pet.tasks.writing import PromptOptions, WritingTask
 
 # Of a row that is too long, a prompt gets no more than this share, so that there is room for what follows.
 _PROMPT_SHARE = 0.75
 
 
+@dataclass(frozen=True)
+class CausalOptions(PromptOptions):
+    chat: bool | Literal["auto"] | None = None
+
+
 class Causal(WritingTask):
+    settings_class = CausalOptions
     usual_metrics: ClassVar[Sequence[str]] = ["perplexity", "token_accuracy", "exact_match", "bleu"]
-    own_keys: ClassVar[Sequence[str]] = [*WritingTask.own_keys, "prompt", "chat"]
     plain_columns: ClassVar[Sequence[str]] = ["text"]
 
-    @property
-    def writing(self) -> Writing:
-        return Writing("causal")
+    def head(self) -> TaskHead:
+        return CausalHead(example=self.prompted("A text."), chat=bool(self.settings.chat))
 
     @property
     def is_plain_text(self) -> bool:
-        return not (self.config.label or self.config.chat)
+        return not (self.config.label or self.settings.chat)
 
     def possible_metrics(self) -> list[str]:
         """Plain text has nothing to compare a written text with."""
         return super().possible_metrics()[: 2 if self.is_plain_text else None]
 
     def read_inputs(self, cells: Cells) -> Row:
-        """Spaces matter where one text goes on from another. A chat's text is its messages, as JSON."""
-        if not self.config.chat:
-            return Row(0, cells.texts(verbatim=True)[0], None, None)
+        """Spaces matter where one text goes on from another."""
+        if not self.settings.chat:
+            return Row.of(cells.texts(verbatim=True)[0])
         context, _ = self._chat(cells)
         if not context:
             raise ValueError("the chat has no message before the assistant's. Add one, or remove the row.")
-        return Row(0, json.dumps(context, ensure_ascii=False), None, None)
+        untrained = [place for place, message in enumerate(context) if UNTRAINED in message]
+        messages = [{"role": message["role"], "content": message["content"]} for message in context]
+        return Row({"messages": messages, **({UNTRAINED: untrained} if untrained else {})})
+
+    def example_row(self, text: str, other: str) -> Row:
+        return Row(
+            {"messages": [{"role": "user", "content": text}]} if self.settings.chat else {"text": text}, other
+        )
 
     def find_label(self, cells: Cells) -> str | None:
         if self.is_plain_text:
             return self.read_inputs(cells).text
-        refuse_bad_replies(cells, self.config)
+        refuse_bad_replies(cells, self.config.label, bool(self.settings.chat))
         if self.config.label:
             if is_chat(value := cells.label()):
                 if len(replies := read_messages(cells, value)) > 1:
@@ -75,26 +87,26 @@ class Causal(WritingTask):
             raise ValueError("the last reply is marked as not to be trained on. Remove it, or the row.")
         return (before, last["content"]) if has_reply else (messages, None)
 
-    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
         """A row without a label has an empty answer."""
         end = [tokenizer.eos_token_id]
-        if self.config.chat:
-            chats = (encode_chat(tokenizer, json.loads(row.text), row.label or "") for row in rows)
-            return Tokens.of([_joined(*chat, max_length) for chat in chats])
+        if self.settings.chat:
+            chats = (encode_chat(tokenizer, row.label or "", **row.inputs) for row in rows)
+            return as_columns([_joined(*chat, max_length) for chat in chats])
         # The first token of a row is never predicted.
         start = _opening(tokenizer)
         prompts = [self.prompted(row.text) for row in rows]
-        texts = _ids(tokenizer, bare(tokenizer, prompts) if self.is_plain_text else prompts)
+        texts = _ids(tokenizer, without_frame(tokenizer, prompts) if self.is_plain_text else prompts)
         if self.is_plain_text:
-            return Tokens.of(
+            return as_columns(
                 [_plain([*(start or _boundary(tokenizer)), *text], end, max_length) for text in texts]
             )
         texts = [
             (text if text[: len(start)] == start else [*start, *text]) or _boundary(tokenizer)
             for text in texts
         ]
-        answers = _ids(tokenizer, bare(tokenizer, [row.label or "" for row in rows]))
-        return Tokens.of(
+        answers = _ids(tokenizer, without_frame(tokenizer, [row.label or "" for row in rows]))
+        return as_columns(
             [
                 _joined(prompt, [False] * len(prompt), [*answer, *end], max_length)
                 for prompt, answer in zip(texts, answers, strict=True)
@@ -102,24 +114,29 @@ class Causal(WritingTask):
         )
 
 
-_Encoded = tuple[list[int], list[int], bool]
-
-
-def _joined(prompt: list[int], own: list[bool], answer: list[int], max_length: int) -> _Encoded:
-    """Of a row that is too long, a long prompt loses its middle: its ends say what is asked."""
-    most = int(_PROMPT_SHARE * max_length)
-    marks = [0, *(TARGET * flag for flag in own[1:])]
+def _joined(prompt: list[int], own: list[bool], answer: list[int], max_length: int) -> dict[str, Any]:
+    """Encode a row. If it is too long, a long prompt loses its middle, since its ends say what is asked."""
+    most, own = int(_PROMPT_SHARE * max_length), [False, *own[1:]]
     if is_cut := len(prompt) > max(most, max_length - len(answer)):
         head = max(1, most // 4)
-        prompt, marks = (each[:head] + each[head - most :] for each in (prompt, marks))
-    kept = answer[: max_length - len(prompt)]
-    return [*prompt, *kept], marks + [TARGET | ANSWER] * len(kept), is_cut or len(kept) < len(answer)
+        prompt, own = prompt[:head] + prompt[head - most :], own[:head] + own[head - most :]
+    return _encoded(prompt, own, answer, max_length, is_cut)
 
 
-def _plain(text: list[int], end: list[int], max_length: int) -> _Encoded:
-    """All of the text is predicted, and all of it is what the model goes on from."""
-    marks = [0, *[TARGET] * (len(text) - 1), TARGET | ANSWER]
-    return [*text, *end][:max_length], marks[:max_length], len(marks) > max_length
+def _plain(text: list[int], end: list[int], max_length: int) -> dict[str, Any]:
+    """Encode a text that is all predicted, and that the model goes on from as a whole."""
+    return _encoded(text, [False, *[True] * (len(text) - 1)], end, max_length, False)
+
+
+def _encoded(given: list[int], own: list[bool], answer: list[int], most: int, is_cut: bool) -> dict[str, Any]:
+    """Join the tokens. `is_answer` marks those that the model is not shown when it generates."""
+    in_answer = [True] * len(answer)
+    return {
+        "input_ids": [*given, *answer][:most],
+        "is_target": [*own, *in_answer][:most],
+        "is_answer": ([False] * len(given) + in_answer)[:most],
+        "truncated": is_cut or len(given) + len(answer) > most,
+    }
 
 
 def _ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:

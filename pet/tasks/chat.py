@@ -6,7 +6,7 @@ from typing import Any
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import Cells
 from pet.data.spelling import is_blank, label_key
-from pet.data.tokens import bare
+from pet.data.tokenizing import without_frame
 from pet.errors import UserError, first_line
 from pet.models.turns import end_of_turn
 
@@ -79,29 +79,29 @@ def with_row_settings(cells: Cells, messages: list[Message], task: TaskConfig) -
     return messages
 
 
-def refuse_bad_replies(cells: Cells, task: TaskConfig) -> None:
+def refuse_bad_replies(cells: Cells, label: object, is_chat: bool) -> None:
     for column in filter(None, map(cells.find, _VERDICTS)):
         is_bad = label_key(cells.value(column, "task.label")) in ("false", "0")
-        if is_bad and column != task.label and (task.chat or task.label == "completion"):
+        if is_bad and column != label and (is_chat or label == "completion"):
             raise ValueError(f"'{column}' marks the reply as a bad one. Remove the row, or the column.")
 
 
 def encode_chat(
-    tokenizer: Any, context: list[Message], reply: str
+    tokenizer: Any, reply: str, messages: list[Message], untrained: Sequence[int] = ()
 ) -> tuple[list[int], list[bool], list[int]]:
     """The tokens up to the reply, which of those are the assistant's own earlier ones, and the reply's."""
-    question, turns = _rendered(tokenizer, context, asks=True), []
-    reply = bare(tokenizer, [reply.removesuffix(end_of_turn(tokenizer) or "")])[0]
-    for place, message in enumerate(context):
-        if place and message["role"] == ASSISTANT and UNTRAINED not in message:
-            before = _rendered(tokenizer, context[:place], asks=True)
-            turn = _turn(tokenizer, before, context[: place + 1])
+    question, turns = _rendered(tokenizer, messages, asks=True), []
+    reply = without_frame(tokenizer, [reply.removesuffix(end_of_turn(tokenizer) or "")])[0]
+    for place, message in enumerate(messages):
+        if place and message["role"] == ASSISTANT and place not in untrained:
+            before = _rendered(tokenizer, messages[:place], asks=True)
+            turn = _turn(tokenizer, before, messages[: place + 1])
             # Some templates write earlier turns in another way than the last. Those then have no labels.
             if question.startswith(before + turn):
                 turns.append(range(len(before), len(before + turn)))
     encoded = tokenizer(question, add_special_tokens=False, return_offsets_mapping=bool(turns))
     own = [any(start in turn for turn in turns) for start, _ in encoded.get("offset_mapping", [])]
-    answer = _turn(tokenizer, question, [*context, {"role": ASSISTANT, "content": reply}])
+    answer = _turn(tokenizer, question, [*messages, {"role": ASSISTANT, "content": reply}])
     ids = encoded["input_ids"]
     return ids, own or [False] * len(ids), tokenizer(answer, add_special_tokens=False)["input_ids"]
 

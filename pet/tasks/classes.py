@@ -54,7 +54,7 @@ class Classes:
             numbers = sorted({*nlargest(_TOP_SCORES, numbers, key=chances.__getitem__), *kept})
         return {self.names[number]: chances[number] for number in numbers}
 
-    def head(self, problem: str) -> dict[str, Any]:
+    def head_settings(self, problem: str) -> dict[str, Any]:
         return {
             "problem_type": problem,
             "id2label": dict(enumerate(self.names)),

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pet.config.task import TaskConfig
+from pet.models.heads import ClassificationHead, TaskHead
 from pet.tasks.classes import Classes
 from pet.tasks.task import LinearModel, Task
 
@@ -38,8 +39,9 @@ class Classification(Task):
     def classes_of(self, label: int) -> Sequence[str]:
         return [self.names[label]]
 
-    def head(self) -> dict[str, Any]:
-        return self.classes.head("single_label_classification")
+    def head(self) -> TaskHead:
+        settings = self.classes.head_settings("single_label_classification")
+        return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy

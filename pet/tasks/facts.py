@@ -22,7 +22,7 @@ class Facts(Autoencoder):
                 raise ValueError(
                     "this line has ATOMIC's layout, and the file's first has not. Use one layout."
                 )
-            return Row(0, self._with_tokens(text), None, None)
+            return Row.of(self._with_tokens(text))
         head, relation, tail = (cells.text(cells.value(name, "task.text"), name) for name in columns)
         token, known = f"<{relation.strip('<> ').lower()}>", self.config.added_tokens
         if token not in known:
@@ -31,13 +31,11 @@ class Facts(Autoencoder):
                 f"Mend it, or add {token} to task.added_tokens."
             )
         head = self._with_tokens(head)
-        return Row(0, f"{head} {token} {self._with_tokens(tail)}", None, None, group=label_key(head))
+        return Row({"text": f"{head} {token} {self._with_tokens(tail)}"}, group=label_key(head))
 
     def _with_tokens(self, text: str) -> str:
         """Spelled so that the tokenizer finds them."""
-        text = _PERSON.sub(
-            lambda found: f"person{(found[1] or found[2]).lower()}" + "'s" * bool(found[3]), text
-        )
+        text = _PERSON.sub(lambda m: f"person{m[2].lower()}'s" if m[3] else f"person{m[1].lower()}", text)
         known = self.config.added_tokens
         text = re.sub(
             r"<\w+>", lambda found: found[0].lower() if found[0].lower() in known else found[0], text

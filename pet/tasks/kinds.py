@@ -1,7 +1,13 @@
 """From a task's config to the class of its kind."""
 
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat
+
 from pet.config.task import TaskConfig
-from pet.config.typed import locate
+from pet.config.typed import as_plain, locate
 from pet.errors import UserError, did_you_mean
 from pet.tasks.aspect import Aspect
 from pet.tasks.autoencoder import Autoencoder
@@ -13,7 +19,7 @@ from pet.tasks.multiple_choice import MultipleChoice
 from pet.tasks.regression import Regression
 from pet.tasks.seq2seq import Seq2Seq
 from pet.tasks.spans import Spans
-from pet.tasks.task import Task
+from pet.tasks.task import KindOptions, Task
 
 _KINDS: dict[str, type[Task]] = {
     "classification": Classification,
@@ -27,6 +33,24 @@ _KINDS: dict[str, type[Task]] = {
     "autoencoder": Autoencoder,
     "facts": Facts,
 }
+# The presets set these values before the kind is known.
+_BEFORE_THE_KIND = {"standardize": True, "chat": "auto"}
+
+
+@dataclass(frozen=True)
+class MixtureOptions(KindOptions):
+    mixing: Literal["proportional", "uniform", "temperature"] = "proportional"
+    temperature: PositiveFloat | None = None
+    weights: list[NonNegativeFloat] | None = None
+
+    @property
+    def effective_temperature(self) -> float:
+        """Return the temperature, of which the other two ways of mixing are the extremes."""
+        return {"proportional": 1.0, "uniform": math.inf, "temperature": self.temperature or 2.0}[self.mixing]
+
+    def spec(self) -> dict[str, Any]:
+        temperature = {"temperature": self.effective_temperature} if self.mixing == "temperature" else {}
+        return {"weights": self.weights, "mixing": self.mixing, **temperature}
 
 
 def kind_of(config: TaskConfig) -> type[Task]:
@@ -41,4 +65,17 @@ def kind_of(config: TaskConfig) -> type[Task]:
 
 
 def load_task(config: TaskConfig) -> Task:
-    return kind_of(config)(config)
+    kind = kind_of(config)
+    refuse_unread_keys(config, kind.settings_class)
+    return kind(config)
+
+
+def refuse_unread_keys(config: TaskConfig, own: type[KindOptions]) -> None:
+    """Refuse a flat key that the kind does not read, unless it has the value at which it does nothing."""
+    classes: list[type[KindOptions]] = [MixtureOptions, *(kind.settings_class for kind in _KINDS.values())]
+    idle = {key: value for cls in classes for key, value in as_plain(cls()).items()}
+    for key in sorted(config.settings.keys() - {field.name for field in fields(own)}):
+        if key not in idle:
+            raise UserError(f"Unknown key task.{key}: nothing would read it. `pet --help` lists the keys.")
+        if config.settings[key] not in (idle[key], _BEFORE_THE_KIND.get(key, idle[key])):
+            raise UserError(f"task.{key} means nothing to task.kind={config.kind_name}. Drop or change one.")

@@ -9,8 +9,8 @@ from pet.config.task import TaskConfig
 from pet.data.dataset import role_of
 from pet.errors import UserError, did_you_mean
 from pet.metrics import FRACTION, MEAN, scale_of
-from pet.models.head_shape import HeadShape
-from pet.tasks.kinds import load_task
+from pet.models.heads import TaskHead
+from pet.tasks.kinds import MixtureOptions, load_task, refuse_unread_keys
 from pet.tasks.task import Task
 
 
@@ -19,10 +19,8 @@ class Tasks:
         check_mixture(config)
         self.config = config
         self._parts = [*map(load_task, config.parts)]
-        if config.tasks and (writer := next((task for task in self if task.head_shape().writing), None)):
-            raise UserError(
-                f"Each task of a mixture has a head, and {writer.config.name} writes text. Run it alone."
-            )
+        self.settings = MixtureOptions.of(config)
+        self.heads = [_in_mixture(task) if config.tasks else task.head() for task in self]
         for task in self._parts if config.tasks and config.metric == MEAN else []:
             if scale_of(task.config.metric) != FRACTION:
                 raise UserError(
@@ -30,8 +28,8 @@ class Tasks:
                     "Give it another metric, or set task.metric=loss."
                 )
 
-    def __getitem__(self, part: int) -> Task:
-        return self._parts[part]
+    def __getitem__(self, task_index: int) -> Task:
+        return self._parts[task_index]
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self._parts)
@@ -50,18 +48,18 @@ class Tasks:
             task.fitted = dict(values)
 
     @property
-    def head_shapes(self) -> list[HeadShape]:
-        return [task.head_shape() for task in self]
+    def cache_key(self) -> Any:
+        return self.config, self._parts
 
     @property
     def weights(self) -> list[float]:
-        return self.config.weights or [1.0] * len(self._parts)
+        return self.settings.weights or [1.0] * len(self._parts)
 
     def splits(self, role: str) -> list[str]:
         """For each task, the name of its train, validation or test split."""
         return [f"{role}.{task.config.name}" for task in self] if self.several else [role]
 
-    def part(self, name: str | None) -> int:
+    def index_of(self, name: str | None) -> int:
         """The place of the task that a user names. The only one need not be named."""
         names = [task.config.name for task in self]
         if name is None and not self.several:
@@ -98,23 +96,32 @@ class Tasks:
 
     def shares(self, steps_per_epoch: Sequence[int]) -> list[float]:
         """Of the steps, in any unit."""
-        power = 1 / self.config.effective_temperature
+        power = 1 / self.settings.effective_temperature
         return [(steps / max(steps_per_epoch)) ** power for steps in steps_per_epoch]
 
 
+def _in_mixture(task: Task) -> TaskHead:
+    if head := task.head().in_mixture():
+        return head
+    raise UserError(
+        f"Each task of a mixture has a head, and {task.config.name} generates text. Run it alone."
+    )
+
+
 def check_mixture(config: TaskConfig) -> None:
-    names = [task.name for task in config.tasks]
-    if config.temperature and config.mixing != "temperature":
+    names, own = [task.name for task in config.tasks], MixtureOptions.of(config)
+    if own.temperature and own.mixing != "temperature":
         raise UserError(
-            f"task.temperature={config.temperature:g} needs task.mixing=temperature. Add that. "
-            "It is for several tasks: pet never samples the text that it writes."
+            f"task.temperature={own.temperature:g} needs task.mixing=temperature. Add that. "
+            "It is for several tasks: pet never samples the text that it generates."
         )
     if config.kind != "multi":
-        if names or config.weights or config.mixing != "proportional":
+        if names or own.weights or own.mixing != "proportional":
             raise UserError(
                 "task.tasks, task.mixing and task.weights are for several tasks, as in task=[rte,mrpc]."
             )
         return
+    refuse_unread_keys(config, MixtureOptions)
     if len(names) < 2 or any(task.kind == "multi" for task in config.tasks):
         raise UserError("A multi-task run needs two or more single tasks, as in task=[rte,mrpc].")
     if len({name.lower() for name in names}) < len(names) or not all(
@@ -124,7 +131,7 @@ def check_mixture(config: TaskConfig) -> None:
             f"The tasks of a run need different names of letters, digits, - and _, not {', '.join(names)}. "
             "Give each its own, as in task=[{name:a,train:a.csv},{name:b,train:b.csv}]."
         )
-    if config.weights and (len(config.weights) != len(names) or not any(config.weights)):
+    if own.weights and (len(own.weights) != len(names) or not any(own.weights)):
         raise UserError(f"task.weights needs a number for each of {', '.join(names)}, and not all 0.")
     if config.metric not in (MEAN, "loss") or config.metrics:
         raise UserError(

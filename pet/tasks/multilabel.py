@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pet.config.task import TaskConfig, column_names
+from pet.config.values import Text
 from pet.data.cells import Cells
 from pet.data.spelling import as_list, is_blank, is_formula_error, label_key, readings
 from pet.errors import UserError
+from pet.models.heads import ClassificationHead, TaskHead
 from pet.tasks.classes import Classes
-from pet.tasks.task import LinearModel, Task
+from pet.tasks.task import KindOptions, LinearModel, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,9 +28,17 @@ FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(
 )
 
 
+@dataclass(frozen=True)
+class MultiLabelOptions(KindOptions):
+    separator: Text | None = None
+
+    in_identity = False
+
+
 class MultiLabel(Task):
+    settings_class = MultiLabelOptions
+    takes_label_columns = True
     usual_metrics: ClassVar[Sequence[str]] = ["macro_f1", "micro_f1", "exact_match"]
-    own_keys: ClassVar[Sequence[str]] = ["separator"]
 
     def __init__(self, config: TaskConfig) -> None:
         self.classes = Classes(config)
@@ -51,7 +62,7 @@ class MultiLabel(Task):
             return []
         if is_blank(value) or is_formula_error(value):
             return None
-        items = labels_in(value, self.config.separator)
+        items = labels_in(value, self.settings.separator)
         # With classes that are numbers or go by them, such a list names those.
         has_words = not (self.config.spellings or readings(self.names[0]))
         if has_words and len(items) == len(self.names) and are_flags(items):
@@ -69,8 +80,9 @@ class MultiLabel(Task):
     def classes_of(self, label: tuple[int, ...]) -> Sequence[str]:
         return [self.names[number] for number in label]
 
-    def head(self) -> dict[str, Any]:
-        return self.classes.head("multi_label_classification")
+    def head(self) -> TaskHead:
+        settings = self.classes.head_settings("multi_label_classification")
+        return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
     def calibrate(self, logits: Tensor, labels: Sequence[tuple[int, ...]]) -> None:
         columns = zip(self.names, logits.double().sigmoid().numpy().T, self._flags(labels).T, strict=True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pet.data.cells import Cells
-from pet.tasks.task import LinearModel, Task
+from pet.models.heads import ClassificationHead, TaskHead
+from pet.tasks.task import KindOptions, LinearModel, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,7 +20,13 @@ _STRATA = 5
 _ROWS_PER_STRATUM = 10  # At least, so that each can spare one for every split.
 
 
+@dataclass(frozen=True)
+class RegressionOptions(KindOptions):
+    standardize: bool = False
+
+
 class Regression(Task):
+    settings_class = RegressionOptions
     usual_metrics: ClassVar[Sequence[str]] = ["pearson", "spearman", "rmse"]
     baseline_names: ClassVar[Sequence[str]] = ["mean of the labels", "TF-IDF + ridge regression"]
 
@@ -39,12 +47,13 @@ class Regression(Task):
         edges = np.quantile(labels, np.arange(1, count) / count, method="lower")
         return np.searchsorted(edges, labels).tolist()
 
-    def head(self) -> dict[str, Any]:
-        return {"problem_type": "regression", "id2label": {0: "score"}, "label2id": {"score": 0}}
+    def head(self) -> TaskHead:
+        settings = {"problem_type": "regression", "id2label": {0: "score"}, "label2id": {"score": 0}}
+        return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
     def fit(self, labels: Sequence[float]) -> None:
         """A new head's outputs are near 0, and could never reach labels such as prices."""
-        if self.config.standardize:
+        if self.settings.standardize:
             self.fitted = {"mean": float(np.mean(labels)), "sd": float(np.std(labels)) or 1.0}
 
     @property

@@ -1,36 +1,36 @@
 """An encoder-decoder writes a text for each text: a translation, a summary, an answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
-from pet.config.task import PROMPT_SLOT, TaskConfig
+import numpy as np
+
+from pet.config.task import TaskConfig
 from pet.data.rows import Row
-from pet.data.tokens import NEXT_SEQUENCE, TARGET, Tokens, bare
+from pet.data.tokenizing import without_frame
+from pet.data.tokens import Encoding, as_columns
 from pet.errors import UserError
-from pet.models.head_shape import Writing
-from pet.tasks.writing import WritingTask
+from pet.models.heads import Seq2SeqHead, TaskHead
+from pet.tasks.writing import PROMPT_SLOT, PromptOptions, WritingTask
 
 
 class Seq2Seq(WritingTask):
     usual_metrics: ClassVar[Sequence[str]] = ["bleu", "chrf", "exact_match", "perplexity", "token_accuracy"]
-    own_keys: ClassVar[Sequence[str]] = [*WritingTask.own_keys, "prompt"]
     plain_columns: ClassVar[Sequence[str]] = ["source", "target"]
 
     @classmethod
-    def for_model(cls, config: TaskConfig, settings: Mapping[str, Any]) -> TaskConfig:
+    def for_model(cls, config: TaskConfig, model_config: Mapping[str, Any]) -> TaskConfig:
         """T5 has a prefix for each pair of languages that it learnt. The columns' names say which."""
         source, target = (str(column).rpartition(".")[2] for column in (config.text, config.label))
-        own = (settings.get("task_specific_params") or {}).get(f"translation_{source}_to_{target}", {})
-        if config.prompt is None and own.get("prefix"):
-            return replace(config, prompt=own["prefix"] + PROMPT_SLOT)
+        own = (model_config.get("task_specific_params") or {}).get(f"translation_{source}_to_{target}", {})
+        if PromptOptions.of(config).prompt is None and own.get("prefix"):
+            return config.with_settings(prompt=own["prefix"] + PROMPT_SLOT)
         return config
 
-    @property
-    def writing(self) -> Writing:
-        return Writing("seq2seq")
+    def head(self) -> TaskHead:
+        return Seq2SeqHead(example=self.prompted("A text."))
 
-    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
         """The source and the target each have `max_length`. A row without a label has an empty target."""
         sources = _truncated(tokenizer, "text", [self.prompted(row.text) for row in rows], max_length)
         targets = _truncated(tokenizer, "text_target", [row.label or "" for row in rows], max_length)
@@ -40,14 +40,15 @@ class Seq2Seq(WritingTask):
                 raise UserError(f"The tokenizer finds no token in the text {row.text!r:.60}. Remove its row.")
             # The model is to learn where a text ends, and a truncated one does not end where it stops.
             target = [token for token in target if token != tokenizer.eos_token_id]
-            target += [tokenizer.eos_token_id] * (not cut)
-            marks = [0] * len(source) + [TARGET | NEXT_SEQUENCE] + [TARGET] * (len(target) - 1)
-            encoded.append(([*source, *target], marks, lost or cut))
-        return Tokens.of(encoded)
+            ids = [*source, *target] if cut else [*source, *target, tokenizer.eos_token_id]
+            places = np.arange(len(ids))
+            flags = {"is_target": places >= len(source), "starts_sequence": places == len(source)}
+            encoded.append({"input_ids": ids, **flags, "truncated": lost or cut})
+        return as_columns(encoded)
 
 
 def _truncated(tokenizer: Any, side: str, texts: list[str], most: int) -> list[tuple[list[int], bool]]:
-    texts = bare(tokenizer, texts)
+    texts = without_frame(tokenizer, texts)
 
     def ids(some: list[str], limit: int) -> list[list[int]]:
         return tokenizer(**{side: some}, truncation=True, max_length=limit)["input_ids"]

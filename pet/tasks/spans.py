@@ -2,27 +2,56 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
-from pet.config.task import SpanConfig, TaskConfig
+from pet.config.task import TaskConfig
+from pet.config.typed import Options
+from pet.config.values import Text
 from pet.data.cells import Cells
-from pet.data.rows import Row, Span
-from pet.data.tokens import FIRST_SPAN, Tokens, encode
+from pet.data.rows import Row
+from pet.data.tokens import Encoding, as_columns
 from pet.errors import UserError
-from pet.models.head_shape import HeadShape
+from pet.models.heads import PooledHead, TaskHead
 from pet.tasks.classification import Classification
+from pet.tasks.task import KindOptions
+
+
+@dataclass(frozen=True)
+class SpanConfig(Options):
+    """The columns that say where a span is: by its characters, or by its first word and its phrase."""
+
+    inside: Literal["text", "text_pair"] = "text"
+    start: Text | None = None
+    end: Text | None = None
+    word: Text | None = None
+    phrase: Text | None = None
+
+    def __post_init__(self) -> None:
+        given = [key for key in ("start", "end", "word", "phrase") if getattr(self, key)]
+        if given not in (["start", "end"], ["word", "phrase"]):
+            raise UserError("Each of task.spans must name the columns start and end, or word and phrase.")
+
+
+@dataclass(frozen=True)
+class SpanOptions(KindOptions):
+    spans: Annotated[list[SpanConfig], Field(max_length=6)] = field(default_factory=list)
+
+    in_identity = False
 
 
 class Spans(Classification):
-    own_keys: ClassVar[Sequence[str]] = ["spans"]
+    """Gives each row `spans`, each as 0 for the text or 1 for its pair, and its start and end character."""
+
+    settings_class = SpanOptions
 
     def __init__(self, config: TaskConfig) -> None:
-        if not config.spans:
+        if not (spans := SpanOptions.of(config).spans):
             raise UserError("task.kind=spans needs their columns, as in task.spans=[{start:from,end:to}].")
-        if not config.text_pair and any(span.inside == "text_pair" for span in config.spans):
+        if not config.text_pair and any(span.inside == "text_pair" for span in spans):
             raise UserError(
                 "One of task.spans is inside text_pair, and the task has none. Set task.text_pair."
             )
@@ -30,38 +59,43 @@ class Spans(Classification):
 
     def read_inputs(self, cells: Cells) -> Row:
         text, pair = cells.texts(verbatim=True)
-        spans = tuple(_span(cells, span, [text, pair or ""]) for span in self.config.spans)
-        return Row(0, text, pair, None, spans=spans)
+        spans = [_span(cells, span, [text, pair or ""]) for span in self.settings.spans]
+        return Row.of(text, pair, spans=spans)
 
-    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
         """A row that is too long loses the tokens that are farthest from any span."""
         if not tokenizer.is_fast:
             raise UserError("Marked spans need a tokenizer that gives offsets. Choose another model.")
-        encoded = encode(tokenizer, rows, return_offsets_mapping=True, truncation=False, verbose=False)
-        parts, truncated = [], []
+        pairs = None if rows[0].text_pair is None else [row.text_pair for row in rows]
+        encoded = tokenizer([row.text for row in rows], pairs, return_offsets_mapping=True, verbose=False)
+        parts = []
         for number, row in enumerate(rows):
-            ids = np.array(encoded["input_ids"][number])
-            types = np.array(encoded["token_type_ids"][number]) if "token_type_ids" in encoded else 0 * ids
             sides = np.array([-1 if side is None else side for side in encoded.sequence_ids(number)])
             starts, ends = np.array(encoded["offset_mapping"][number]).T
-            marks = np.zeros_like(ids)
-            for bit, (side, start, end) in enumerate(row.spans):
-                if not (inside := (sides == side) & (starts < end) & (ends > start)).any():
-                    raise UserError(
-                        f"A span of the row {row.text!r:.80} has no token. Mend or remove the row."
-                    )
-                marks[inside] |= FIRST_SPAN << bit
-            kept = _nearest(marks > 0, sides < 0, max_length, row)
-            parts.append(np.stack([ids, types, marks])[:, kept])
-            truncated.append(len(kept) < len(ids))
-        ids, types, marks = np.concatenate(parts, axis=1)
-        offsets = np.cumsum([0, *(part.shape[1] for part in parts)])
-        return Tokens(
-            ids.astype(np.int32), types.astype(np.int8), marks.astype(np.int8), offsets, np.array(truncated)
-        )
+            inside = [
+                (sides == side) & (starts < end) & (ends > start) for side, start, end in row.inputs["spans"]
+            ]
+            if not all(map(np.any, inside)):
+                raise UserError(f"A span of the row {row.text!r:.80} has no token. Mend or remove the row.")
+            arrays = {
+                name: np.array(encoded[name][number]) for name in {"input_ids", "token_type_ids"} & {*encoded}
+            }
+            arrays |= {f"in_span_{place}": flags for place, flags in enumerate(inside)}
+            kept = _nearest(np.any(inside, axis=0), sides < 0, max_length, row)
+            parts.append(
+                {name: values[kept] for name, values in arrays.items()}
+                | {"truncated": len(kept) < len(sides)}
+            )
+        return as_columns(parts)
 
-    def head_shape(self) -> HeadShape:
-        return replace(super().head_shape(), spans=len(self.config.spans))
+    def head(self) -> TaskHead:
+        plain = super().head()
+        return PooledHead(settings=plain.settings, pairs=plain.pairs, spans=len(self.settings.spans))
+
+    def quote(self, row: Row) -> dict[str, Any]:
+        return super().quote(row) | {
+            "spans": [row.texts[side][start:end] for side, start, end in row.inputs["spans"]]
+        }
 
 
 def _nearest(marked: Any, special: Any, max_length: int, row: Row) -> Any:
@@ -77,7 +111,7 @@ def _nearest(marked: Any, special: Any, max_length: int, row: Row) -> Any:
     return np.sort(np.where(special, 0, distances).argsort(kind="stable")[:max_length])
 
 
-def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> Span:
+def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> list[int]:
     side = int(config.inside == "text_pair")
     text = texts[side]
     if config.start and config.end:
@@ -86,7 +120,7 @@ def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> Span:
             raise ValueError(
                 f"{config.start}={start} and {config.end}={end} mark nothing in the text. Mend them."
             )
-        return side, start, end
+        return [side, start, end]
     assert config.word and config.phrase  # noqa: PT018
     word = int(cells.number(config.word, "task.spans"))
     phrase = cells.text(cells.value(config.phrase, "task.spans"), config.phrase).split()
@@ -99,8 +133,8 @@ def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> Span:
     found = [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
     if not found:
         cells.remark("A span's phrase is not in the text, so the words at its index were marked")
-        return side, first, words[min(word + len(phrase), len(words)) - 1][1]
+        return [side, first, words[min(word + len(phrase), len(words)) - 1][1]]
     start, end = min(found, key=lambda span: max(first - span[0], span[0] - last + 1, 0))
     if not first <= start < last:
         cells.remark("A span's phrase is not at its index, and was marked where it is nearest")
-    return side, start, end
+    return [side, start, end]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
+from pet.config.sources import source_fingerprints
 from pet.config.task import TaskConfig, column_names
-from pet.config.typed import Options, build
+from pet.config.typed import Options, as_plain, build
 from pet.data.cells import Cells
 from pet.data.rows import Row
-from pet.data.tokens import Sizes, Tokens, tokenize
+from pet.data.tokenizing import tokenize
+from pet.data.tokens import Encoding
 from pet.errors import UserError, did_you_mean
-from pet.models.head_shape import HeadShape
+from pet.models.heads import TaskHead
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,22 +25,70 @@ if TYPE_CHECKING:
     from pet.data.batches import Batch
     from pet.models.model import Model
 
+LinearModel = Callable[[Any], ArrayLike]
+"""A linear model maps features to [rows, outputs] logits."""
+
+
+@dataclass(frozen=True)
+class KindOptions(Options):
+    """Holds the flat `task.*` keys of one kind. Each default is the value at which its key does nothing."""
+
+    # Keys that only shape the rows stay out of a run's identity, which has the rows' fingerprints.
+    in_identity: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, config: TaskConfig) -> Self:
+        own = {field.name for field in fields(cls)}
+        return build(cls, {key: value for key, value in config.settings.items() if key in own}, "task.")
+
+    def spec(self) -> dict[str, Any]:
+        """Return its part of a run's identity."""
+        idle = as_plain(type(self)())
+        return {
+            key: value for key, value in as_plain(self).items() if self.in_identity and value != idle[key]
+        }
+
+
+class Inference(NamedTuple):
+    """Holds what a task makes of one batch outside training."""
+
+    outputs: Tensor | Sequence[Any]  # `prediction` gets one for each row.
+    loss: Tensor | float = 0.0  # This is the sum over the batch's labels.
+    sizes: Sequence[int] = ()  # If the outputs are those of target tokens, each row gets so many.
+
+    def on_host(self) -> Inference:
+        outputs = self.outputs if isinstance(self.outputs, Sequence) else self.outputs.cpu()
+        return Inference(outputs, float(self.loss), self.sizes)
+
+    def by_row(self) -> Iterable[Any]:
+        return (
+            self.outputs.split([*self.sizes])
+            if self.sizes and not isinstance(self.outputs, Sequence)
+            else self.outputs
+        )
+
 
 class Task(ABC):
-    # Under task.metric=auto: the main metric, and the further ones.
+    # Under task.metric=auto, the first is the main metric, and the others are reported too.
     usual_metrics: ClassVar[Sequence[str]] = ["loss"]
-    # Of the keys that only some kinds have, those that this one reads.
-    own_keys: ClassVar[Sequence[str]] = []
-    # The dataclass of any keys of its own, under `task.options`. An instance has them in `options`.
+    # These are the dataclasses of its keys under `task.options`, and of its flat ones.
     options_class: ClassVar[type[Options] | None] = None
-    # What a report calls `blind_logits` and `linear_model`.
+    settings_class: ClassVar[type[KindOptions]] = KindOptions
+    # A report shows `blind_logits` and `linear_model` under these names.
     baseline_names: ClassVar[Sequence[str]] = ["majority class", "TF-IDF + logistic regression"]
-    # If it can be read from text without a header, what the tab-separated parts of a line are.
+    # If it can be read from text without a header, these name the tab-separated parts of a line.
     plain_columns: ClassVar[Sequence[str]] = []
+    takes_label_columns: ClassVar[bool] = False
 
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
-        # Plain values that `fit` and `calibrate` have drawn from the rows. They are saved with the head.
+        self.settings: Any = self.settings_class.of(config)
+        if config.options and not self.options_class:
+            raise UserError(
+                f"task.options means nothing to task.kind={config.kind_name}. Drop or change one."
+            )
+        self.options: Any = self.options_class and build(self.options_class, config.options, "task.options.")
+        # `fit` and `calibrate` put plain values here, which are saved with the head.
         self.fitted: dict[str, Any] = {}
         # The loss is always reported, and is no function of prediction rows.
         self.metrics = [name for name in dict.fromkeys([config.metric, *config.metrics]) if name != "loss"]
@@ -48,123 +99,110 @@ class Task(ABC):
                     f"task={config.name} has no metric '{name}'.{did_you_mean(name, allowed)} "
                     f"task.metric and task.metrics can name {', '.join(allowed)}."
                 )
-        for key in config.kind_keys:
-            if not (self.options_class if key == "options" else key in self.own_keys):
-                raise UserError(
-                    f"task.{key} means nothing to task.kind={config.kind_name}. Drop or change one."
-                )
-        self.options: Any = self.options_class and build(self.options_class, config.options, "task.options.")
-        if len(column_names(config.label)) > 1 and "separator" not in self.own_keys:
+        if len(column_names(config.label)) > 1 and not self.takes_label_columns:
             raise UserError("Only task.kind=multilabel has several label columns. Set that, or name one.")
+
+    @property
+    def cache_key(self) -> Any:
+        return type(self).__name__, source_fingerprints(self), self.config, self.fitted
 
     @abstractmethod
     def possible_metrics(self) -> list[str]:
-        """The names in `pet.metrics` that suit this task's predictions."""
+        """List the names in `pet.metrics` that suit this task's predictions."""
 
     @classmethod
-    def for_model(cls, config: TaskConfig, settings: Mapping[str, Any]) -> TaskConfig:
-        """With whatever the pretrained model's config.json says of such a task."""
+    def for_model(cls, config: TaskConfig, model_config: Mapping[str, Any]) -> TaskConfig:
+        """Add whatever the pretrained model's config.json says of such a task."""
         return config
 
-    # Reading. These raise ValueError with the reason and the cure.
+    def warnings(self) -> Iterable[str]:
+        """Point out settings that are valid, and probably not meant."""
+        return ()
+
+    # The methods that read a row raise ValueError with the reason and a hint.
 
     def read_inputs(self, cells: Cells) -> Row:
-        """A row that lacks only its index and its label."""
-        return Row(0, *cells.texts(), label=None)
+        """Return a row with its named inputs, which are texts, numbers, or lists or dicts of those."""
+        return Row.of(*cells.texts())
 
     def find_label(self, cells: Cells) -> Any:
-        """The value to give to `read_label`, or None if the row has none."""
+        """Return the value to give to `read_label`, or None if the row has none."""
         return cells.label()
 
     @abstractmethod
     def read_label(self, value: Any) -> Any:
-        """The label that a source's value stands for: a number, a tuple of whole ones, or a text."""
+        """Return the label that a source's value stands for: a number, a tuple of integers, or a text."""
 
-    @abstractmethod
     def strata(self, labels: Sequence[Any]) -> Sequence[Hashable]:
-        """For each label, the stratum that splits keep in proportion, and that `balanced` draws alike."""
+        """Give each label the stratum that splits keep in proportion, and that `balanced` draws alike."""
+        return [0] * len(labels)
 
     def classes_of(self, label: Any) -> Sequence[str]:
-        """The names under which a row with this label is counted."""
+        """List the names under which a row with this label is counted."""
         return []
 
     def controls(self, test: Sequence[Row]) -> Mapping[str, tuple[Iterable[Row], str]]:
-        """Further test sets that are made from that one: by name, their rows and their origin."""
+        """Make further test sets from that one, and return the rows and the origin of each by its name."""
         return {}
 
-    # Training
-
-    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Tokens:
-        return tokenize(tokenizer, rows, max_length)
+    def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
+        """Tokenize the rows. Any further columns reach the head and `batch_loss` in the batch."""
+        pairs = None if rows[0].text_pair is None else [row.text_pair or "" for row in rows]
+        return tokenize(tokenizer, [row.text for row in rows], pairs, max_length)
 
     @abstractmethod
-    def head(self) -> dict[str, Any]:
-        """The settings of the transformers config that give the model this task's head."""
-
-    def head_shape(self) -> HeadShape:
-        return HeadShape(self.head(), pairs=bool(self.config.text_pair))
+    def head(self) -> TaskHead: ...
 
     def fit(self, labels: Sequence[Any]) -> None:  # noqa: B027
-        """Called with the training set's labels, before the first step."""
+        """Look at the training set's labels, before the first step."""
 
     def calibrate(self, logits: Tensor, labels: Sequence[Any]) -> None:  # noqa: B027
-        """Called with the validation set's logits, before they are scored."""
+        """Look at the validation set's logits, before they are scored."""
 
     @abstractmethod
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The sum over the labels, not the mean, so that micro-batches of any size add up exactly."""
+        """Return the sum over the labels, not the mean, so that micro-batches of any size add up exactly."""
 
-    def labels_in(self, batch: Batch) -> Tensor:
-        assert batch.labels is not None
-        return batch.labels
+    def batch_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Call `loss` with the rows' labels. Override this for a loss that needs more of the batch."""
+        return self.loss(logits, batch.per_row["labels"])
 
-    def count_labels(self, rows: Sequence[Sizes]) -> int:
-        """What the loss of these rows is divided by."""
-        return len(rows)
-
-    # Predicting
-
-    def answers(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Tensor | Sequence[Any]:
-        """For each row, what `prediction` takes: enough for these metrics, or with None all that there is."""
-        return model(batch).float()
+    def infer(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Inference:
+        """Compute the loss and enough for these metrics; or with None, all that a prediction has."""
+        logits = model(batch)
+        return Inference(logits, 0.0 if metrics is None else self.batch_loss(logits, batch), batch.targets)
 
     def metrics_while_training(self, chosen_by: str) -> list[str]:
-        """Those of the validations between steps, which need not pay for all."""
+        """List the metrics of the validations between steps, which need not pay for all."""
         return self.metrics
-
-    def total_loss(self, answers: Sequence[Any], labels: Sequence[Any]) -> tuple[float, int]:
-        """As it is reported: the sum, and what that is divided by."""
-        import torch
-
-        from pet.data.batches import label_tensor
-
-        return self.loss(torch.stack([*answers]), label_tensor(labels)).item(), len(labels)
 
     @abstractmethod
     def prediction(self, logits: Any, label: Any, /) -> dict[str, Any]:
-        """From a row's answer to its line in the predictions file, without its index."""
+        """Turn a row's output into its line in the predictions file, which has `prediction` and `label`."""
 
     def submitted(self, prediction: Any) -> str | int:
-        """A prediction as the benchmark's server wants it."""
+        """Spell a prediction as the benchmark's server wants it."""
         return str(prediction)
+
+    def example_row(self, text: str, other: str) -> Row:
+        """Make up a row from two texts, on which an export is checked."""
+        return Row.of(text, other if self.config.text_pair else None)
 
     def in_label_units(self, weight: Tensor, bias: Tensor | None) -> None:  # noqa: B027
         """For an export, change the head's last layer so that it needs nothing of `fitted`, if it can."""
 
-    # Context for a score
-
     def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
-        """How bad a mistake this line of the predictions file is. None if it is none."""
+        """Say how bad a mistake this line of the predictions file is, or return None if it is right."""
         return None
 
+    def quote(self, row: Row) -> dict[str, Any]:
+        """Return the texts that a report shows of a mistake."""
+        return {"text": row.text, "text_pair": row.text_pair, "choices": row.inputs.get("choices")}
+
     def blind_logits(self, labels: Sequence[Any]) -> ArrayLike | None:
-        """[outputs]; the best answer without reading the text."""
+        """Return the best logits that can be had without reading the text."""
         return None
 
     def linear_model(self, features: Any, labels: Sequence[Any], strength: float) -> LinearModel | None:
-        """Fitted to a sparse matrix. `strength` is the inverse of the penalty on its weights."""
+        """Fit a model to a sparse matrix. `strength` is the inverse of the penalty on its weights."""
         return None
-
-
-LinearModel = Callable[[Any], ArrayLike]
-"""From features to [rows, outputs] logits."""

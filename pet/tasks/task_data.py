@@ -25,11 +25,15 @@ class TaskData:
     columns: list[str]  # For each of the user's own tasks, a sentence on how its table is read.
 
     @property
+    def cache_key(self) -> Any:
+        return Tasks(self.config), self.fingerprints
+
+    @property
     def fingerprints(self) -> dict[str, str]:
         return {name: split.fingerprint for name, split in self._together(self.wholes).splits.items()}
 
-    def for_model(self, settings: Mapping[str, Any]) -> "TaskData":
-        parts = [kind_of(part).for_model(part, settings) for part in self.config.parts]
+    def for_model(self, model_config: Mapping[str, Any]) -> "TaskData":
+        parts = [kind_of(part).for_model(part, model_config) for part in self.config.parts]
         return replace(self, config=self.config.with_parts(parts))
 
     def without_seen(self, seen: Keys, data: DataConfig) -> "TaskData":
@@ -59,7 +63,10 @@ class TaskData:
 
 
 def read_task_data(
-    config: TaskConfig, data: DataConfig, submission: bool = False, has_template: Callable[[], bool] = bool
+    config: TaskConfig,
+    data: DataConfig,
+    submission: bool = False,
+    has_template: Callable[[], bool] | None = None,
 ) -> TaskData:
     """`has_template` tells whether the model has one for chats. It is asked last, since it may download."""
     check_mixture(config)
@@ -73,7 +80,9 @@ def read_task_data(
             load_task(_with_metrics(_settled(part)))
         source = find_source(part, data, submission, plain)
         if part.train:
-            part, sentence = inferred(part.with_places(_full_path), source.tables["train"], has_template)
+            part, sentence = inferred(
+                part.with_places(_full_path), source.tables["train"], has_template or bool
+            )
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
         parts.append(_with_metrics(_settled(part)))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
@@ -81,7 +90,7 @@ def read_task_data(
 
 
 def _settled(task: TaskConfig) -> TaskConfig:
-    return replace(task, chat=None) if task.chat == "auto" else task
+    return task.with_settings(chat=None) if task.settings.get("chat") == "auto" else task
 
 
 def _full_path(place: str) -> str:

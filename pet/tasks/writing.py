@@ -1,61 +1,86 @@
-"""What the kinds share in which the model writes: a label is a text, and counts by its tokens."""
+"""What the generative kinds share: a label is a text, and counts by its tokens."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from pet.config.task import PROMPT_SLOT
+from pydantic import PositiveInt
+
+from pet.config.task import TaskConfig
+from pet.config.values import Probability, Text
 from pet.data.cells import Cells
-from pet.data.tokens import Sizes
+from pet.data.rows import Row
 from pet.errors import UserError
-from pet.models.head_shape import GenerationSettings, HeadShape, Writing
-from pet.tasks.task import Task
+from pet.tasks.task import Inference, KindOptions, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from pet.config.task import TaskConfig
     from pet.data.batches import Batch
+    from pet.models.generation import Generated
     from pet.models.model import Model
-    from pet.models.writers.writer import Generated
 
-# These read the text that the model writes, which takes a pass for each token. The others take one in all.
+PROMPT_SLOT = "{text}"
+# These metrics need generated text, which takes a pass for each token. The others take one in all.
 _OF_TEXTS = ["bleu", "chrf", "exact_match"]
 _TOKENS_AT_ONCE = 128
 
 
-class Answer(NamedTuple):
-    """The first three are of the label's tokens, each predicted from the true ones before it."""
+@dataclass(frozen=True)
+class GenerationOptions(KindOptions):
+    label_smoothing: Probability = 0.0
+    beams: PositiveInt = 1
+    length_penalty: float = 1.0
+    max_new_tokens: PositiveInt | None = None
+
+
+@dataclass(frozen=True)
+class PromptOptions(GenerationOptions):
+    prompt: Text | None = None
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and PROMPT_SLOT not in self.prompt:
+            raise UserError(
+                f"task.prompt={self.prompt!r} has no place for the text. Put {PROMPT_SLOT} where it goes."
+            )
+
+
+class RowOutput(NamedTuple):
+    """Scores the label's tokens, each predicted from the true ones before it, and has any generated text."""
 
     tokens: int
     correct: int
-    loss: float  # Their sum, without smoothing.
-    written: Generated | None
-    unwritten: Sequence[str]  # The special tokens, which no prediction has, and a label may.
+    loss: float  # This is their sum, without smoothing.
+    generated: Generated | None
+    special_tokens: Sequence[str]  # No prediction has these, and a label may.
 
 
 class WritingTask(Task):
-    own_keys: ClassVar[Sequence[str]] = ["label_smoothing", "beams", "length_penalty", "max_new_tokens"]
+    """Is the base of the kinds that generate text."""
+
+    settings_class: ClassVar[type[KindOptions]] = PromptOptions
 
     def __init__(self, config: TaskConfig) -> None:
         super().__init__(config)
-        for key in ("labels", "text_pair"):
+        self.prompt: str = getattr(self.settings, "prompt", None) or PROMPT_SLOT
+        for key, hint in {"labels": "Drop it", "text_pair": "Join columns with task.text=[a,b]"}.items():
             if getattr(config, key):
-                hint = "Join columns with task.text=[a,b]" if key == "text_pair" else "Drop it"
                 raise UserError(f"task.{key} means nothing to task.kind={config.kind}. {hint}.")
 
-    @property
-    @abstractmethod
-    def writing(self) -> Writing: ...
-
-    @property
-    def search(self) -> GenerationSettings:
-        return GenerationSettings(self.config.beams, self.config.length_penalty, self.config.max_new_tokens)
+    def search(self, max_length: int) -> dict[str, Any]:
+        """Return the settings of generation, under transformers' names."""
+        own = self.settings
+        beams = {"num_beams": own.beams, "length_penalty": own.length_penalty} if own.beams > 1 else {}
+        return beams | {"max_new_tokens": own.max_new_tokens or max_length}
 
     def possible_metrics(self) -> list[str]:
         return ["perplexity", "token_accuracy", *_OF_TEXTS]
+
+    def warnings(self) -> Iterator[str]:
+        if "\\n" in self.prompt:
+            yield "task.prompt has a backslash and an n. For a line break, bash has $'task.prompt=...\\n'."
 
     def find_label(self, cells: Cells) -> str | None:
         return None if (value := cells.label()) is None else cells.text(value, cells.label_column)
@@ -63,65 +88,53 @@ class WritingTask(Task):
     def read_label(self, value: str) -> str:
         return value
 
-    def strata(self, labels: Sequence[Any]) -> Sequence[int]:
-        return [0] * len(labels)
-
     def prompted(self, text: str) -> str:
-        return (self.config.prompt or PROMPT_SLOT).replace(PROMPT_SLOT, text)
-
-    def head(self) -> dict[str, Any]:
-        return {}
-
-    def head_shape(self) -> HeadShape:
-        return HeadShape(self.head(), writing=self.writing)
-
-    def labels_in(self, batch: Batch) -> Tensor:
-        return batch.ids[batch.target_places]
-
-    def count_labels(self, rows: Sequence[Sizes]) -> int:
-        return sum(row.targets for row in rows)
+        return self.prompt.replace(PROMPT_SLOT, text)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(logits, labels, reduction="sum", label_smoothing=self.config.label_smoothing)
+        return cross_entropy(logits, labels, reduction="sum", label_smoothing=self.settings.label_smoothing)
 
-    def answers(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> list[Answer]:
+    def batch_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.loss(logits, batch.ids[batch.target_places])
+
+    def infer(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Inference:
         import torch
         from torch.nn.functional import cross_entropy
 
-        from pet.models.writers import Writer
-
-        assert isinstance(model, Writer)
-        logits, labels = model(batch).float(), self.labels_in(batch)
-        # A few tokens at a time, because each pass makes a copy of its logits.
+        logits, labels = model(batch), batch.ids[batch.target_places]
+        # This takes a few tokens at a time, because each pass makes a copy of its logits.
         scored = [
             (some.argmax(-1) == theirs, cross_entropy(some, theirs, reduction="none"))
             for some, theirs in zip(logits.split(_TOKENS_AT_ONCE), labels.split(_TOKENS_AT_ONCE), strict=True)
         ]
         hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
-        writes = metrics is None or any(name in metrics for name in _OF_TEXTS)
-        texts = model.write(batch, self.search) if writes else [None] * len(hits)
-        return [
-            Answer(len(hit), int(hit.sum()), float(loss.double().sum()), text, model.special_tokens)
+        generates = metrics is None or any(name in metrics for name in _OF_TEXTS)
+        texts = model.generate(batch, **self.search(model.max_length)) if generates else [None] * len(hits)
+        rows = [
+            RowOutput(
+                len(hit), int(hit.sum()), float(loss.double().sum()), text, model.generator.special_tokens
+            )
             for hit, loss, text in zip(hits, losses, texts, strict=True)
         ]
+        return Inference(rows, sum(row.loss for row in rows))
 
     def metrics_while_training(self, chosen_by: str) -> list[str]:
         return [name for name in self.metrics if chosen_by in _OF_TEXTS or name not in _OF_TEXTS]
 
-    def total_loss(self, answers: Sequence[Answer], labels: Sequence[Any]) -> tuple[float, int]:
-        return sum(answer.loss for answer in answers), sum(answer.tokens for answer in answers)
-
-    def prediction(self, answer: Answer, label: str | None) -> dict[str, Any]:
-        written = answer.written
-        for token in answer.unwritten:
+    def prediction(self, output: RowOutput, label: str | None) -> dict[str, Any]:
+        generated = output.generated
+        for token in output.special_tokens:
             label = label and label.replace(token, "")
-        line: dict[str, Any] = {"prediction": written and written.text, "label": label and label.strip()}
+        line: dict[str, Any] = {"prediction": generated and generated.text, "label": label and label.strip()}
         if label is not None:
-            line |= {"tokens": answer.tokens, "correct": answer.correct, "loss": answer.loss}
-        return line | ({"cut_off": True} if written and not written.ended else {})
+            line |= {"tokens": output.tokens, "correct": output.correct, "loss": output.loss}
+        return line | ({"cut_off": True} if generated and not generated.ended else {})
+
+    def example_row(self, text: str, other: str) -> Row:
+        return Row({"text": text}, other)
 
     def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
         is_right = prediction["prediction"] == prediction["label"]

@@ -1,13 +1,13 @@
 """The list of methods."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rich.text import Text
 
 from pet.methods import Method, Size
+from pet.runs.result import BudgetRecord
 from pet.terminal.console import out, table
 from pet.terminal.settings import FIT_NOTES, method_options
 
@@ -19,7 +19,7 @@ class Listing:
     method: Method
     idea: str
     size: Size | None = None
-    budget: Mapping[str, Any] | None = None
+    budget: BudgetRecord | None = None
     refusal: str | None = None
 
 
@@ -42,7 +42,7 @@ def show_methods(listings: Sequence[Listing], model: str | None = None, backbone
 def _show_sizes(listings: Sequence[Listing], model: str, backbone_size: int) -> None:
     budget = next((listing.budget for listing in listings if listing.budget), None)
     out.print(f"\nSizes on {model}, with {backbone_size:,} parameters in the backbone", end="")
-    out.print(f" and a budget of {budget['limit']:,}:" if budget else ":")
+    out.print(f" and a budget of {budget.limit:,}:" if budget else ":")
     rows = [["peft=", "trainable", "of backbone", *(["of budget"] if budget else []), "export", "notes"]]
     for listing in listings:
         method, size = listing.method, listing.size
@@ -53,8 +53,8 @@ def _show_sizes(listings: Sequence[Listing], model: str, backbone_size: int) -> 
         if size:
             numbers = [f"{size.trainable:,}", f"{size.trainable / backbone_size:.2%}"]
             if listing.budget:
-                numbers.append(f"{listing.budget['share_used']:,.0%}")
-                notes.append(FIT_NOTES[listing.budget["fit"]])
+                numbers.append(f"{listing.budget.share_used:,.0%}")
+                notes.append(FIT_NOTES[listing.budget.fit])
             if len(set(size)) > 1:
                 notes.append(f"trains {size.trained:,} and ships {size.shipped:,}")
         rows.append([method.name, *numbers, ", ".join(forms) or "none", "; ".join(filter(None, notes))])

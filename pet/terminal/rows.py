@@ -1,19 +1,19 @@
 """What a job's rows are: how they were read, and how many each split and each class has."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from rich.console import Console
 
+from pet.runs.result import Result
 from pet.terminal.console import columns
 
 _MOST_CLASSES = 20
 
 
-def show_classes(console: Console, planned: Mapping[str, Any]) -> None:
+def show_classes(console: Console, planned: Result) -> None:
     """A table for each task that has classes. Of many, it shows the commonest and the rarest."""
     by_task: dict[str, dict[str, Mapping[str, int]]] = {}
-    for split, counts in planned["classes"].items():
+    for split, counts in planned.classes.items():
         role, _, task = split.partition(".")
         by_task.setdefault(task, {})[role] = counts
     for task, splits in by_task.items():

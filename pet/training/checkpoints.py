@@ -11,11 +11,10 @@ from torch import Tensor
 from pet.config.schema import TrainConfig
 from pet.hardware.devices import Hardware
 from pet.hardware.memory import peak_memory_mb
-from pet.hardware.process_group import ProcessGroup
-from pet.hardware.sharding import gathered
 from pet.runs.checkpoints import TENSORS, newest_checkpoint, write_checkpoint
 from pet.system.logs import log
 from pet.system.tensors import read_tensors, write_tensors
+from pet.training.strategies import Strategy
 
 
 class Snapshot(NamedTuple):
@@ -30,9 +29,10 @@ class Checkpoints:
     folder: Path | None
     config: TrainConfig
     hardware: Hardware
-    group: ProcessGroup
+    strategy: Strategy
 
     def __post_init__(self) -> None:
+        self.group = self.strategy.group
         newest = newest_checkpoint(self.folder) if self.folder else None
         self.source = newest[0] if newest else None
         self._values = newest[1] if newest else None
@@ -65,7 +65,7 @@ class Checkpoints:
 
     def save(self, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         state = {**values, "hardware": str(self.hardware), "peak_memory_mb": self.peak_memory_mb()}
-        whole = gathered(tensors, self.group)
+        whole = self.strategy.state(tensors)
         if self.folder:
             count = self.config.checkpoint_count
             write_checkpoint(self.folder, state, lambda path: write_tensors(path, whole), count)

@@ -1,14 +1,15 @@
 """What happens to a step's gradients between the backward pass and the optimizer."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from pet.hardware.process_group import ProcessGroup
 from pet.hardware.sharding import by_kind, is_sharded
-from pet.models.model import Model
+from pet.models.model import ADDED, Model
 
 
 def all_reduce(parameters: Sequence[Tensor], group: ProcessGroup, *others: Tensor) -> None:
@@ -24,23 +25,30 @@ def all_reduce(parameters: Sequence[Tensor], group: ProcessGroup, *others: Tenso
     group.all_reduce([*others, *of(whole)])
 
 
-def clip(
-    parameters: Mapping[str, Tensor],
-    model: Model,
-    most: float | None,
-    apart: Mapping[str, float],
-    norm_of: Callable[[Sequence[Tensor]], Tensor],
-) -> None:
-    """Each part in `apart` to its own norm, and all the rest together to `most`."""
-    parts: dict[str | None, list[Tensor]] = {}
+def clipping_groups(
+    parameters: Mapping[str, Tensor], model: Model, max_norm: float | None, apart: Mapping[str, float]
+) -> list[tuple[list[Tensor], float]]:
+    """Give each part in `apart` its own norm, and all the rest together `max_norm`."""
+    parts, groups = _parts_by_prefix(model), defaultdict(list)
     for name, parameter in parameters.items():
-        part = model.part_of(name) if apart else None
-        parts.setdefault(part if part in apart else None, []).append(parameter)
-    for part, members in parts.items():
-        if (limit := apart[part] if part else most) is not None:
-            norm = norm_of(members)
-            for kind in by_kind(members):
-                torch.nn.utils.clip_grads_with_norm_(kind, limit, norm)
+        part = next((part for prefix, part in parts if name.startswith(prefix)), "")
+        groups[part if part in apart else ""].append(parameter)
+    return [(members, limit) for part, members in groups.items() if (limit := apart.get(part, max_norm))]
+
+
+def _parts_by_prefix(model: Model) -> list[tuple[str, str]]:
+    """List the prefixes of the names in `embeddings`, `encoder` and `decoder`, from the innermost outward."""
+    own = model.architecture
+    names = {module: f"{name}." for name, module in model.network.named_modules()}
+    modules = [(table, "embeddings") for table in (*own.embedding_block, *own.word_tables, own.output_layer)]
+    modules += [(own.encoder, "encoder"), (own.decoder, "decoder")]
+    prefixes = [(ADDED, "embeddings"), *((f"{name}.", "") for name in own.head_modules)]
+    return prefixes + [(names[module], part) for module, part in modules if module is not None]
+
+
+def clip(parameters: Sequence[Tensor], max_norm: float, norm: Tensor) -> None:
+    for kind in by_kind(parameters):
+        torch.nn.utils.clip_grads_with_norm_(kind, max_norm, norm)
 
 
 def clear_if_overflowed(parameters: Sequence[Tensor]) -> None:

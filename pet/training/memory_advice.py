@@ -34,7 +34,7 @@ def shortage(
     room = room_on_gpu(hardware) if hardware.gpu else Room(on_host, math.inf)
     if estimate.limits.auto:  # It goes down to one row by itself.
         estimate = replace(estimate, limits=replace(estimate.limits, rows=1))
-    parts = estimate.on_device()
+    parts = estimate.on_device
     free = room.free_mb / (min(config.jobs, config.jobs_per_gpu) if hardware.gpu else 1) if room else math.inf
     if room and (needed := sum(parts.values())) > free:
         if keys := _keys_that_fit(estimate, _SHARE_TO_FILL * free, can_quantize):
@@ -68,18 +68,20 @@ def _keys_that_fit(estimate: MemoryEstimate, room_mb: float, can_quantize: bool)
 
 def _ways_to_hold(estimate: MemoryEstimate, can_quantize: bool) -> Iterator[Variant]:
     yield (plain := Variant([], estimate))
-    hardware, build = estimate.hardware, estimate.build
-    if build.pretrained and build.storage(hardware.precision) == "fp32":
+    hardware, options = estimate.hardware, estimate.options
+    if options.pretrained and options.storage(hardware.precision) == "fp32":
         half = "bf16" if hardware.precision == "fp32" else hardware.precision
-        yield (plain := Variant([f"model.dtype={half}"], replace(estimate, build=replace(build, dtype=half))))
-    can_shard = estimate.method.runs_sharded and not build.quantize and not estimate.limits.auto
+        yield (
+            plain := Variant([f"model.dtype={half}"], replace(estimate, options=replace(options, dtype=half)))
+        )
+    can_shard = estimate.method.runs_sharded and not options.quantize and not estimate.limits.auto
     if can_shard and len(hardware.gpus) > (hardware.processes if hardware.sharded else 1):
         sharded = replace(hardware, strategy="fsdp", processes=len(hardware.gpus))
         keys = ["hardware=fsdp", f"hardware.processes={sharded.processes}"]
         yield Variant([*plain.keys, *keys], replace(plain.estimate, hardware=sharded))
     choices: tuple[Quantization, ...] = ("8bit", "4bit")
-    for bits in choices if can_quantize and not hardware.sharded and build.quantize != "4bit" else ():
-        quantized = replace(plain.estimate, build=replace(plain.estimate.build, quantize=bits))
+    for bits in choices if can_quantize and not hardware.sharded and options.quantize != "4bit" else ():
+        quantized = replace(plain.estimate, options=replace(plain.estimate.options, quantize=bits))
         yield Variant([*plain.keys, f"model.quantize={bits}"], quantized)
 
 
@@ -87,7 +89,7 @@ def _ways_to_pass(estimate: MemoryEstimate) -> Iterator[Variant]:
     variants = [Variant([], estimate)]
     network = estimate.meta_model.network
     if (
-        not (estimate.recomputes or estimate.meta_model.padded_because)
+        not (estimate.recomputes or estimate.meta_model.passes.padded_because)
         and network.supports_gradient_checkpointing
     ):
         variants.append(Variant(["train.activation_checkpointing=true"], replace(estimate, recomputes=True)))

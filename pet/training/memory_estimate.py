@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from torch import Tensor
@@ -31,7 +32,7 @@ _MB = 2**20
 class MemoryEstimate:
     meta_model: Model  # With the method attached, and set to the way forward that the job will take.
     method: Method
-    build: ModelOptions
+    options: ModelOptions
     hardware: Hardware
     schedule: TrainingSchedule
     tasks: Tasks
@@ -39,6 +40,7 @@ class MemoryEstimate:
     limits: MicroBatches
     recomputes: bool
 
+    @cached_property
     def on_device(self) -> dict[str, int]:
         """In MB, by what takes it."""
         parts = {"weights": self.weights(), "training": self.training(), "activations": self.activations()}
@@ -47,14 +49,14 @@ class MemoryEstimate:
     def on_host(self, as_stored: bool) -> int:
         """In MB, beside a GPU. Pages that are mapped from the model's files need no memory of their own."""
         matrices = {*self.meta_model.pretrained_matrices()}
-        if self.build.quantize:
+        if self.options.quantize:
             loading = 4.0 * max(map(Tensor.numel, matrices))
         elif as_stored:  # transformers has to stack a mixture's experts, and so to read them all.
             loading = 4 * max(map(Tensor.numel, matrices)) + sum(
                 2 * m.numel() for m in matrices if m.dim() > 2
             )
         else:
-            loading = _BYTES[self.build.storage("fp32")] * self.meta_model.backbone_size
+            loading = _BYTES[self.options.storage("fp32")] * self.meta_model.backbone_size
         # A checkpoint has the trained values, the best so far, and the optimizer's and the method's state.
         saved = (
             self._trained_values * (2 + _states(self.schedule))
@@ -63,19 +65,19 @@ class MemoryEstimate:
         return math.ceil(max(loading, 4 * saved) / _MB)
 
     def weights(self) -> float:
-        meta_model, build = self.meta_model, self.build
-        narrow = low_precision_parameters(meta_model, self.method.parameters(meta_model).values())
-        storage = _BYTES[build.storage(self.hardware.precision)]
-        each: dict[Tensor, float] = {p: storage if p in narrow else 4 for p in meta_model.parameters()}
-        if build.quantize:
-            wide = kept_in_fp32(meta_model.network, build)
-            for name in (name for name in meta_model.find_layers(["all"]) if not name.endswith(wide)):
+        meta_model, options = self.meta_model, self.options
+        low = low_precision_parameters(meta_model, self.method.parameters(meta_model).values())
+        storage = _BYTES[options.storage(self.hardware.precision)]
+        each: dict[Tensor, float] = {p: storage if p in low else 4 for p in meta_model.parameters()}
+        if options.quantize:
+            in_fp32 = kept_in_fp32(meta_model.network, options)
+            for name in (name for name in meta_model.find_layers(["all"]) if not name.endswith(in_fp32)):
                 layer = meta_model.network.get_submodule(name)
-                each[getattr(layer, "base_layer", layer).weight] = _BYTES[build.quantize]
+                each[getattr(layer, "base_layer", layer).weight] = _BYTES[options.quantize]
         sizes = {parameter: size * parameter.numel() for parameter, size in each.items()}
         total = sum(sizes.values())
         if self.hardware.sharded:
-            cut = {*meta_model.pretrained_matrices()} - ({*meta_model.architecture.word_weights} & narrow)
+            cut = {*meta_model.pretrained_matrices()} - ({*meta_model.architecture.word_weights} & low)
             blocks = [
                 sum(sizes[p] for p in cut & {*unit.parameters()}) for unit in meta_model.architecture.units
             ]
@@ -98,21 +100,19 @@ class MemoryEstimate:
     def activations(self) -> float:
         """Of the first steps' largest pass."""
         meta_model, output = self.meta_model, self.meta_model.architecture.output_layer
-        steps = islice(
-            steps_of(self.tasks, self.train, self.schedule), min(self.schedule.steps, _STEPS_LOOKED_AT)
-        )
+        steps = steps_of(self.tasks, self.train, self.schedule.sampling)
         per_token, per_key = self._bytes_kept()
         largest = 0.0
-        for part, positions in steps:
-            tokens = self.train[part].tokens
-            shard = balance(positions, tokens.lengths, self.hardware.processes, meta_model.pads)[0]
-            rows = iter(sizes := [*map(tokens.sizes_of, shard)])
+        for index, positions in islice(steps, min(self.schedule.steps, _STEPS_LOOKED_AT)):
+            tokens = self.train[index].tokens
+            shard = balance(positions, tokens.lengths, self.hardware.processes, meta_model.passes.pads)[0]
+            rows = iter(sizes := [*map(tokens.size_of, shard)])
             for size in self.limits.cut(meta_model, [row.sequences for row in sizes]):
                 some = [*islice(rows, size)]
                 kept = per_token + per_key * max(max(row.sequences) for row in some)
-                states = kept * meta_model.tokens_in([row.sequences for row in some])
+                states = kept * meta_model.passes.tokens_in([row.sequences for row in some])
                 # The logits, their logarithms and their gradient.
-                logits = 3 * 4 * output.out_features * sum(row.targets for row in some) if output else 0
+                logits = 3 * 4 * output.out_features * sum(row.labels for row in some) if output else 0
                 largest = max(largest, states + logits)
         return largest / _MB
 
@@ -125,7 +125,9 @@ class MemoryEstimate:
         # A token goes through the encoder or the decoder.
         per_token = size * values / (1 + meta_model.network.config.is_encoder_decoder)
         # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
-        keeps_weights = not (self.hardware.gpu or (meta_model.packed and meta_model.architecture.is_causal))
+        keeps_weights = not (
+            self.hardware.gpu or (meta_model.passes.packed and meta_model.architecture.is_causal)
+        )
         per_key = size * blocks * heads if keeps_weights else 0
         if self.recomputes:  # The blocks' inputs are in fp32.
             return per_token / blocks + 4 * blocks * width, per_key / blocks

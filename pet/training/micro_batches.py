@@ -13,6 +13,7 @@ from pet.config.schema import TrainConfig
 from pet.data.batches import chunks
 from pet.errors import PetError
 from pet.hardware.allocator import give_back_memory, within_free_memory
+from pet.hardware.memory import is_out_of_memory
 from pet.hardware.process_group import ProcessGroup
 from pet.models.model import Model
 from pet.system.logs import log
@@ -48,7 +49,7 @@ class MicroBatches:
     def cut(self, model: Model, rows: Sequence[Lengths]) -> list[int]:
         """How many of a step's rows go into each micro-batch. If the model pads, give them by length."""
         parts = [part for some in chunks(rows, self.rows) for part in within(self.tokens, model, some)]
-        if model.pads:
+        if model.passes.pads:
             parts = [half for part in parts for half in _grouped(model, part, _PASS_TOKENS[self.gpu])]
         return [*map(len, parts)]
 
@@ -91,8 +92,10 @@ class MicroBatches:
 
 def within(tokens: int | None, model: Model, rows: Sequence[Lengths]) -> Iterator[Sequence[Lengths]]:
     """In order, and as many at a time as fit. A row that does not fit goes alone."""
-    while tokens is not None and len(rows) > 1 and model.tokens_in(rows) > tokens:
-        count = max(1, bisect_right(range(1, len(rows)), tokens, key=lambda n: model.tokens_in(rows[:n])))
+    while tokens is not None and len(rows) > 1 and model.passes.tokens_in(rows) > tokens:
+        count = max(
+            1, bisect_right(range(1, len(rows)), tokens, key=lambda n: model.passes.tokens_in(rows[:n]))
+        )
         yield rows[:count]
         rows = rows[count:]
     yield rows
@@ -101,16 +104,10 @@ def within(tokens: int | None, model: Model, rows: Sequence[Lengths]) -> Iterato
 def _grouped(model: Model, rows: Sequence[Lengths], pass_tokens: int) -> list[Sequence[Lengths]]:
     """Cut in two, and again, for as long as that saves more padding than the further pass costs."""
     places = range(1, len(rows), max(1, len(rows) // 16))
-    costs = {place: model.tokens_in(rows[:place]) + model.tokens_in(rows[place:]) for place in places}
+    costs = {
+        place: model.passes.tokens_in(rows[:place]) + model.passes.tokens_in(rows[place:]) for place in places
+    }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] + pass_tokens >= model.tokens_in(rows):
+    if best is None or costs[best] + pass_tokens >= model.passes.tokens_in(rows):
         return [rows]
     return _grouped(model, rows[:best], pass_tokens) + _grouped(model, rows[best:], pass_tokens)
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's allocator has an error of its own."""
-    signs = ("can't allocate memory", "bad_alloc", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        sign in str(error) for sign in signs
-    )

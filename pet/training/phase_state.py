@@ -1,6 +1,6 @@
 """A phase under way: everything about it that a step can change, and its form in a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ class PhaseState:
     segment: Segment  # Of the last step, and so of the optimizer.
     optimizer: Optimizer
     selection: Selection
+    clipping: Sequence[tuple[Sequence[Tensor], float]]  # Each group of parameters has its largest norm.
     step: int = 0  # The last one taken. The schedule and the place in the epoch follow from it.
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

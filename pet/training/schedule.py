@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from pet.config.schema import Config, LrSchedule, OptimizerConfig, Sampler, Select
+from pet.config.schema import Config, OptimizerConfig, Sampler, Select
 from pet.methods import Method
 from pet.training.regime import Segment, segments_of
 
@@ -22,16 +22,27 @@ _CUT = 1 / 3
 
 
 @dataclass(frozen=True)
-class TrainingSchedule:
+class Sampling:
+    """Says which rows each step takes."""
+
     seed: int
+    batch_size: int
+    duplicates: int
+    sampler: Sampler
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.duplicates
+
+
+@dataclass(frozen=True)
+class TrainingSchedule:
     segments: Sequence[Segment]  # One, unless there is a regime.
     head_follows_lr: bool  # Whether the head's rate would move with the other.
     epochs: float | None  # None under train.max_steps.
     steps: int
     steps_per_epoch: int
-    batch_size: int
-    duplicates: int
-    sampler: Sampler
+    sampling: Sampling
     max_grad_norm: float | None
     max_grad_norms: Mapping[str, float]  # Of the parts that are clipped apart.
     log_every: int
@@ -44,14 +55,6 @@ class TrainingSchedule:
     @property
     def optimizer(self) -> OptimizerConfig:
         return self.segments[0].optimizer
-
-    @property
-    def schedule(self) -> LrSchedule:
-        return self.segments[0].schedule
-
-    @property
-    def warmup(self) -> float:
-        return self.segments[0].warmup
 
     def without_regime(self) -> Self:
         """For the phases that come before a method's last."""
@@ -102,15 +105,12 @@ def make_schedule(
 
     segments = segments_of(config, lambda epoch: _round_up(epoch * steps_per_epoch), with_lrs)
     return TrainingSchedule(
-        seed=config.seed,
         segments=segments,
         head_follows_lr=follows(segments[0].optimizer) and config.optimizer.head_lr is None,
         epochs=epochs if train.max_steps is None else None,
         steps=steps,
         steps_per_epoch=steps_per_epoch,
-        batch_size=train.batch_size,
-        duplicates=train.duplicates,
-        sampler=train.sampler,
+        sampling=Sampling(config.seed, train.batch_size, train.duplicates, train.sampler),
         max_grad_norm=train.max_grad_norm,
         max_grad_norms={part: norm for part, norm in asdict(train.max_grad_norms).items() if norm},
         log_every=train.log_every,

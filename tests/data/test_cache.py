@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from pet.data.rows import Row
-from pet.data.tokens import tokenize
-from pet.job.preparation import Preparation
+from pet.data.tokenizing import tokenize
+from pet.job.preparation import prepare
 from tests.samples import make_tokenizer, plan_of
 
 
 @pytest.fixture
 def tokens(job, tmp_path):
     cache = f"data.cache_dir={tmp_path / 'cache'}"
-    return lambda *overrides: Preparation(plan_of(*job, cache, *overrides)).examples["train"].tokens
+    return lambda *overrides: prepare(plan_of(*job, cache, *overrides)).examples["train"].tokens
 
 
 def entries(tmp_path):

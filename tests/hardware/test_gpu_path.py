@@ -148,7 +148,11 @@ def test_a_card_without_bf16_gets_fp16_and_counts_the_padding_of_its_attention(j
     flash._card_has_it.cache_clear()
     request.addfinalizer(flash._card_has_it.cache_clear)
     prepared, model = model_of(*job, GPU)
-    assert (prepared.plan.hardware.precision, model.packed, model.tokens_in(rows)) == ("fp16", True, 90)
+    assert (prepared.plan.hardware.precision, model.passes.packed, model.passes.tokens_in(rows)) == (
+        "fp16",
+        True,
+        90,
+    )
 
 
 def test_a_lora_step_of_roberta_dispatches_at_most_seven_tenths_of_the_peers_operations(

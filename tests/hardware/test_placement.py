@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pet.hardware.devices import accelerate
+from pet.hardware.accelerator import accelerate
 from pet.hardware.process_group import init_process_group
 from pet.hardware.sharding import is_sharded, own_part
 from pet.hardware.workers import in_workers
-from pet.job.preparation import Preparation
+from pet.job.preparation import prepare
 from tests.pretend_gpu.driver import Card
 from tests.samples import losses, plan_of, weights
 
@@ -34,14 +34,14 @@ class Ledger(TorchDispatchMode):
 
 def bytes_per_frozen(*overrides):
     """At the peak of loading, and held between the forward and the backward pass without the activations."""
-    group, prepared = init_process_group(), Preparation(plan_of(*overrides, "hardware.packing=false"))
+    group, prepared = init_process_group(), prepare(plan_of(*overrides, "hardware.packing=false"))
     with accelerate(prepared.plan.hardware) as accelerator:
         group = group.with_backend("gloo", accelerator.device)
         with Ledger() as ledger:
             model = prepared.load_model(accelerator, group=group)
         model.train_only([*prepared.plan.method.parameters(model).values(), *model.always_trained().values()])
         shapes, saved = {matrix.shape for matrix in model.pretrained_matrices()}, []
-        model.packed = not model.why_not_packed()
+        model.passes.packed = not model.passes.why_not_packed()
         with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
             model.train()(prepared.examples["train"].batch([0], accelerator.device))
     frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]

@@ -7,10 +7,10 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from pet.models.head_shape import GenerationSettings
 
 import pet
 from pet.cli.main import main
-from pet.models.head_shape import GenerationSettings
 from pet.training.loop import Trainer
 from tests.methods.test_matrix import MERGEABLE, ON_PEFT, SPARSE, VIRTUAL
 from tests.samples import METHODS, losses, quick_job, read_jsonl, weights
@@ -84,7 +84,7 @@ def test_it_changes_no_more_than_it_counts(trained, method, architecture):
 def test_a_row_is_scored_and_written_as_it_would_be_alone(trained, method, architecture):
     seen = trained(method, architecture)
     model, search = seen.model.eval(), GenerationSettings(2, 1.0, 4)
-    assert model.packed == (architecture in DECODERS and method != "prefix")
+    assert model.passes.packed == (architecture in DECODERS and method != "prefix")
     together, alone = seen.train.batch(range(3), CPU), [seen.train.batch([row], CPU) for row in range(3)]
     assert len({*together.lengths}) > 1
     expected = torch.cat([*map(model.padded_logits, alone)])

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from experiments.counting import Counting
+from pet.data.layout import Layout
 from pet.models import flash
 from pet.models.attention import Attention, attend, attend_row_by_row
-from pet.models.layout import Layout
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 LENGTHS = [37, 1, 150, 8]

@@ -117,7 +117,7 @@ def test_a_packed_decoder_has_the_logits_and_gradients_of_a_padded_one(
     # transformers reads any tokenizer of Qwen2's as one of bytes.
     task += ["model.pretrained=false", "model.bpe=300"] * (architecture == "qwen2")
     prepared, model = model_of(*job, *task, "peft=full", "model.dropout=0")
-    assert model.packed
+    assert model.passes.packed
     batch, task = prepared.examples["train"].batch(range(8), CPU), prepared.plan.tasks[0]
 
     def logits_and_gradients(forward):

@@ -3,10 +3,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from pet.data.batches import Batch
+from pet.data.layout import Layout
 from pet.models import attention, packing
 from pet.models.attention import attend, attend_at_once, attend_row_by_row
 from pet.models.fast import fused
-from pet.models.layout import Layout
 from tests.samples import PACKABLE, losses, model_of
 
 VARIANTS = [(name, {}) for name in PACKABLE] + [
@@ -35,7 +35,7 @@ def test_packed_gives_the_logits_and_gradients_of_padded(
     prepared, model = model_of(
         *job, f"model={model_folder(architecture, **changes)}", "model.dropout=0", *method
     )
-    assert model.packed
+    assert model.passes.packed
     with torch.no_grad():
         for parameter in prepared.plan.method.parameters(model).values():
             parameter += 0.05 * torch.randn_like(parameter)

@@ -23,7 +23,7 @@ import sys, datasets
 datasets.config.USE_PARQUET_EXPORT = False  # It would ask another host.
 from tests.samples import plan_of
 plan = plan_of(*sys.argv[1:])
-print(plan.identity, plan.pretrained.revision)
+print(plan.identity, plan.model.pretrained.revision)
 """
 
 
@@ -106,7 +106,9 @@ def hub(tmp_path, model_folder, monkeypatch):
 @pytest.mark.thorough
 def test_any_data_set_is_a_task_by_its_name(hub, tmp_path, model_folder):
     own = ["task=custom", "task.train=nyu-mll/glue", "task.source.subset=rte", f"model={model_folder()}"]
-    script = PLAN.replace("plan.identity, plan.pretrained.revision", "*plan.columns, plan.config.task.labels")
+    script = PLAN.replace(
+        "plan.identity, plan.model.pretrained.revision", "*plan.columns, plan.config.task.labels"
+    )
     environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
     done = subprocess.run(
         [sys.executable, "-c", script, *own], env=environment, capture_output=True, text=True

@@ -4,9 +4,9 @@ from functools import partial
 from importlib.util import find_spec
 
 import pytest
+from pet.system.forks import torch_has_cuda
 
 import pet
-from pet.system.forks import torch_has_cuda
 from pet.system.processes import isolated
 
 

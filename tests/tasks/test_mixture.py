@@ -54,7 +54,7 @@ def test_each_task_has_its_head_and_metrics_and_their_weighted_mean_selects(run,
 def test_the_mixing_decides_how_many_steps_each_task_has(run, both, monkeypatch, settings, steps):
     parts, backward = [], Trainer._backward
     monkeypatch.setattr(
-        Trainer, "_backward", lambda *given: parts.append(given[3].batch.part) or backward(*given)
+        Trainer, "_backward", lambda *given: parts.append(given[3].batch.task_index) or backward(*given)
     )
     run(both, *settings)
     assert (parts.count(0), len(parts)) == (steps, 30)

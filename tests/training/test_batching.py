@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pet.training.batching import balance_evenly, balance_for_stages
+from pet.pipeline.batching import balance_evenly, balance_for_stages
 
 LENGTHS = st.lists(st.integers(1, 200), min_size=1, max_size=40)
 
@@ -18,7 +18,7 @@ def balanced(lengths, rows, packed, most_tokens=None, balance=balance_evenly):
         return sum(row[0] for row in some) if packed else len(some) * max(some)[0]
 
     model = SimpleNamespace(pads=not packed, tokens_in=tokens_in)
-    tokens = SimpleNamespace(lengths=lengths, sizes_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
+    tokens = SimpleNamespace(lengths=lengths, size_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
     shards = balance(model, rows, most_tokens, tokens, range(len(lengths)))
     assert sorted(row for shard in shards for row in shard) == [*range(len(lengths))]
     return shards, [tokens_in([[lengths[row]] for row in shard]) for shard in shards]

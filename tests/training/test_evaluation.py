@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 import pet
 from pet.data.batches import batches_by_length
 from pet.hardware.process_group import SINGLE_PROCESS
-from pet.training.evaluation import WINDOW, for_each_row
+from pet.training.batching import WINDOW
+from pet.training.evaluation import for_each_row
 from pet.training.micro_batches import MicroBatches
 from tests.samples import learnable_rows, model_of, read_jsonl, write_jsonl
 

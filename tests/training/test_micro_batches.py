@@ -27,7 +27,9 @@ def passes():
 
     def watched(model, batch):
         rows = [row.lengths for row in batch.split([1] * len(batch.counts))]
-        seen.append((model.training, len(rows), model.tokens_in(rows), logits := forward(model, batch)))
+        seen.append(
+            (model.training, len(rows), model.passes.tokens_in(rows), logits := forward(model, batch))
+        )
         return logits
 
     with patch.object(Model, "forward", watched):

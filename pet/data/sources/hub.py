@@ -92,7 +92,7 @@ def _datasets(offline: bool) -> Iterator[None]:
     if offline or not sys.stderr.isatty():
         datasets.disable_progress_bars()
     try:
-        with quiet("datasets"), quiet("huggingface_hub"):
+        with quiet("datasets", "huggingface_hub"):
             yield
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline

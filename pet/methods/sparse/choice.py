@@ -41,17 +41,14 @@ def highest_overall(tops: Iterable[tuple[str, Top]], k: int) -> dict[str, Tensor
 
 
 def from_holder(own: Top | None) -> Top:
-    """In a pipeline, that of the first stage that has the tensor. All go on with its random numbers."""
-    all_gather = [(own, torch.get_rng_state())] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(all_gather, all_gather[0])
-    top, generator = next((top, generator) for top, generator in all_gather if top is not None)
+    """Return the choice of the first process that has the tensor, and go on with its random numbers.
+
+    In a pipeline, only some processes have it. Otherwise their devices may break ties in other ways.
+    """
+    choices = [(own, torch.get_rng_state())]
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        choices *= torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(choices, choices[0])
+    top, generator = next((top, generator) for top, generator in choices if top is not None)
     torch.set_rng_state(generator)
     return top
-
-
-def agreed(chosen: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """The first process's choice, in a job of several. Their devices may break ties in other ways."""
-    box = [{name: indices.cpu() for name, indices in chosen.items()}]
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        torch.distributed.broadcast_object_list(box, 0)
-    return box[0]

@@ -29,6 +29,9 @@ class Sparse(Method):
     embeddings: bool
 
     knob: ClassVar[str] = "density"
+    runs_in_stages = True
+    # Whether `prelude` trains the eligible weights or reads their gradients, for which they must be in fp32.
+    has_prelude: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._differences: dict[str, SparseDelta] = {}
@@ -57,30 +60,28 @@ class Sparse(Method):
 
         # Under `init_from` or after a resume, the weights may have been chosen already.
         if not self._differences:
-            with upcasting(self.eligible(model).values() if self._has_prelude else []):
+            with upcasting(self.eligible(model).values() if self.has_prelude else []):
                 yield from self.prelude(model, steps_per_epoch)
             self._choose(model)
         yield Phase("training", self.parameters(model), steps)
 
-    @property
-    def _has_prelude(self) -> bool:
-        return type(self).prelude is not Sparse.prelude
-
     def extra_parameters(self, model: Model) -> int:
         """In a prelude, weights in 16 bits take the room of fp32."""
-        return count(self.eligible(model)) // 2 if self._has_prelude and model.storage.itemsize == 2 else 0
+        return (
+            count(self.eligible(model)) // 2 if self.has_prelude and model.storage.dtype.itemsize == 2 else 0
+        )
 
     def _choose(self, model: Model) -> None:
-        from pet.methods.sparse.choice import Top, agreed, from_holder, highest, highest_overall
+        from pet.methods.sparse.choice import Top, from_holder, highest, highest_overall
         from pet.models.placeholders import is_placeholder
 
         eligible, k = self.eligible(model), self._k(model)
 
         def top(name: str, count: int) -> Top:
-            if is_placeholder(weight := eligible[name].detach()):
-                return from_holder(None)
-            own = highest(self.score(name, weight.float()), count)
-            return from_holder(own) if model.stages else own
+            weight = eligible[name].detach()
+            return from_holder(
+                None if is_placeholder(weight) else highest(self.score(name, weight.float()), count)
+            )
 
         if self.quota == "global":
             chosen = highest_overall(((name, top(name, k)) for name in eligible), k)
@@ -89,7 +90,7 @@ class Sparse(Method):
                 name: top(name, count).indices.sort().values for name, count in self._quotas(model).items()
             }
         starts = {name: self.starting_difference(name) for name in eligible}
-        self._install(model, agreed(chosen))
+        self._install(model, chosen)
         for name, difference in self._differences.items():
             if (start := starts[name]) is not None:
                 difference.values.detach().copy_(start.flatten()[difference.indices])
@@ -105,13 +106,6 @@ class Sparse(Method):
         sizes = {name: weight.numel() for name, weight in self.eligible(model).items()}
         spaced = {name: torch.arange(k) * sizes[name] // max(k, 1) for name, k in self._quotas(model).items()}
         self._install(model, spaced)
-
-    @property
-    def runs_in_stages(self) -> bool:
-        """Not with a prelude of its own, which would make dense copies of the other stages' weights."""
-        own = type(self)
-        has_hooks = own.penalty is not Method.penalty or own.before_step is not Method.before_step
-        return own.prelude in (Sparse.prelude, BurnIn.prelude) and not has_hooks
 
     def _install(self, model: Model, chosen: Mapping[str, Tensor]) -> None:
         from pet.methods.sparse.difference import SparseDelta
@@ -177,6 +171,8 @@ class BurnIn(Sparse):
     """Scores the weights by their gradients over some steps that update nothing."""
 
     burn_in: PositiveInt | None
+
+    runs_in_stages = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pet.models.architectures.base import Architecture, Decoder, Encoder, Packable, Read, Stack
+from pet.models.architectures.base import Architecture, Decoder, Encoder, Packable, Stack
 from pet.models.architectures.bert import Bert, Electra, Roberta
 from pet.models.architectures.distilbert import DistilBert
 from pet.models.architectures.encoder_decoders import T5, Bart
@@ -12,7 +12,7 @@ from pet.models.architectures.llama import Llama, Olmo2, Phi3
 from pet.models.architectures.modernbert import ModernBert
 from pet.models.architectures.mpnet import MpNet
 
-__all__ = ["Architecture", "Decoder", "Encoder", "Packable", "Read", "Stack", "describe"]
+__all__ = ["Architecture", "Decoder", "Encoder", "Packable", "Stack", "describe"]
 
 _BY_MODEL_TYPE: dict[str, type[Architecture]] = {
     "bert": Bert,

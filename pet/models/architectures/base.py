@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
+from pet.data.layout import Layout, Read
 from pet.models.attention import Attention
-from pet.models.layout import Layout
 from pet.models.linear import compute_dtype
 
 # One layer for query, key and value.
 _FUSED = ["c_attn", "query_key_value", "qkv_proj"]
+
+Projections = tuple[Tensor, Tensor, Tensor]
 
 
 class Stack(NamedTuple):
@@ -139,6 +141,10 @@ class Architecture:
         """What a layer returns to transformers' pass, with these states."""
         return hidden
 
+    def word_logits(self, hidden: Tensor) -> Tensor:
+        """From the last states to [tokens, vocabulary], in a model that writes."""
+        return self.output_layer(hidden)
+
     @property
     def key_shape(self) -> tuple[int, int, int]:
         """Of one token's keys, in the decoder if there is one: layers, heads and head size."""
@@ -190,9 +196,7 @@ class Packable(Architecture, ABC):
         return None
 
     @abstractmethod
-    def project(
-        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
         """A block up to its attention: query, key and value, each [tokens, heads, head size].
 
         With `asking`, there are queries for those tokens alone. Keys and values may have fewer heads.
@@ -211,19 +215,12 @@ class Packable(Architecture, ABC):
         return hidden
 
     @abstractmethod
-    def read_by_head(self, batch: Batch, layout: Layout) -> "Read | None":
+    def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
         """None if the head reads every token."""
 
     @abstractmethod
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         """From the last states, at the positions that the head reads, to [rows, labels]."""
-
-
-class Read(NamedTuple):
-    """Some of a batch's tokens, at which alone the last block has to be computed."""
-
-    tokens: Tensor
-    layout: Layout  # How many of them each row has.
 
 
 class Encoder(Packable, ABC):
@@ -236,7 +233,7 @@ class Encoder(Packable, ABC):
         return True
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
-        return Read(layout.starts, layout.first_tokens) if self.reads_first_token else None
+        return layout.first_tokens if self.reads_first_token else None
 
 
 class Decoder(Packable, ABC):
@@ -247,14 +244,10 @@ class Decoder(Packable, ABC):
     def read_by_head(self, batch: Batch, layout: Layout) -> Read:
         """The last token that is not the padding token, which a text may spell out."""
         places = layout.pad(layout.positions * (batch.ids != self.network.config.pad_token_id))
-        return Read(layout.starts + places.amax(1), layout.first_tokens)
+        return Read(layout.starts + places.amax(1), layout.first_tokens.layout)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.score(hidden)
-
-    def word_logits(self, hidden: Tensor) -> Tensor:
-        """From the last states to [tokens, vocabulary], in a model that writes."""
-        return self.output_layer(hidden)
 
 
 def for_matmuls(hidden: Tensor) -> Tensor:
@@ -267,3 +260,15 @@ def for_matmuls(hidden: Tensor) -> Tensor:
 
 def select_tokens(flat: Tensor, tokens: Tensor | None) -> Tensor:
     return flat if tokens is None else flat.index_select(0, tokens)
+
+
+def project_heads(
+    layers: Sequence[Any], hidden: Tensor, asking: Tensor | None, head_size: int
+) -> Projections:
+    """Apply separate query, key and value layers, and split their outputs into attention heads."""
+    hidden = for_matmuls(hidden)
+    inputs = select_tokens(hidden, asking), hidden, hidden
+    query, key, value = (
+        layer(x).unflatten(-1, (-1, head_size)) for layer, x in zip(layers, inputs, strict=True)
+    )
+    return query, key, value

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, Read, Stack, for_matmuls, select_tokens
+from pet.data.layout import Layout, Read
+from pet.models.architectures.base import Encoder, Projections, Stack, project_heads
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
-from pet.models.layout import Layout
 
 
 class Bert(Encoder):
@@ -29,29 +29,36 @@ class Bert(Encoder):
     def positions(self, batch: Batch, layout: Layout) -> Tensor:
         return layout.positions
 
+    def read_by_head(self, batch: Batch, layout: Layout) -> Read:
+        return layout.first_tokens
+
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         positions = self.positions(batch, layout)
         return self.base.embeddings(
             input_ids=batch.ids[None], token_type_ids=batch.types[None], position_ids=positions[None]
         )[0]
 
-    def project(
-        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.attention.self, for_matmuls(hidden)
-        heads = (attention.num_attention_heads, attention.attention_head_size)
-        return (
-            attention.query(select_tokens(hidden, asking)).unflatten(-1, heads),
-            attention.key(hidden).unflatten(-1, heads),
-            attention.value(hidden).unflatten(-1, heads),
-        )
+    def self_attention(self, layer: Any) -> tuple[Any, Sequence[Any]]:
+        """Return the block's attention module, and its query, key, value and output layers."""
+        own = layer.attention.self
+        return own, (own.query, own.key, own.value, layer.attention.output.dense)
+
+    def after_attention(self, layer: Any) -> Any:
+        """Return the module with the dropout and the norm that follow attention."""
+        return layer.attention.output
+
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
+        own, (query, key, value, _) = self.self_attention(layer)
+        return project_heads((query, key, value), hidden, asking, own.attention_head_size)
 
     def attention(self, layer: Any, terms: Any) -> Attention:
-        return Attention(layer.attention.self.dropout.p)
+        return Attention(self.self_attention(layer)[0].dropout.p, bias=terms)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
-        first, inner, last = layer.attention.output, layer.intermediate, layer.output
-        hidden = attention_output(hidden, context, first.dense, first.dropout, first.LayerNorm)
+        first, inner, last = self.after_attention(layer), layer.intermediate, layer.output
+        hidden = attention_output(
+            hidden, context, self.self_attention(layer)[1][3], first.dropout, first.LayerNorm
+        )
         activation = inner.intermediate_act_fn
         return feed_forward(hidden, inner.dense, activation, last.dense, last.dropout, last.LayerNorm)
 
@@ -61,7 +68,11 @@ class Bert(Encoder):
 
 class Roberta(Bert):
     def positions(self, batch: Batch, layout: Layout) -> Tensor:
-        return positions_after_padding(batch, layout, self.base.embeddings.padding_idx)
+        """Count from one past the padding token, and skip any that the text itself spells out."""
+        padding = self.base.embeddings.padding_idx
+        real = (batch.ids != padding).long()
+        seen = real.cumsum(0)
+        return (seen - (seen - real)[layout.starts][layout.rows]) * real + padding
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         """For multiple choice, it has BERT's head."""
@@ -86,9 +97,6 @@ class Electra(Bert):
         """Its pretraining gave that token no task, so pet's own heads take the mean of its states."""
         return False
 
-    def read_by_head(self, batch: Batch, layout: Layout) -> Read:
-        return Read(layout.starts, layout.first_tokens)
-
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         hidden = super().embed(batch, layout)
         return self._projection[0](hidden) if self._projection else hidden
@@ -97,11 +105,3 @@ class Electra(Bert):
         """For multiple choice, a summary comes before the classifier."""
         summary = getattr(self.network, "sequence_summary", None)
         return self.network.classifier(summary(hidden[:, None]) if summary else hidden[:, None])
-
-
-def positions_after_padding(batch: Batch, layout: Layout, padding: int) -> Tensor:
-    """Counted from one past the padding token, and skipping any that the text itself spells out."""
-    real = (batch.ids != padding).long()
-    seen = real.cumsum(0)
-    before_row = (seen - real)[layout.starts][layout.rows]
-    return (seen - before_row) * real + padding

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, for_matmuls, select_tokens
+from pet.data.layout import Layout
+from pet.models.architectures.base import Encoder, Projections, project_heads
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
-from pet.models.layout import Layout
 
 
 class DistilBert(Encoder):
@@ -29,16 +29,9 @@ class DistilBert(Encoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(batch.ids[None], position_ids=layout.positions[None])[0]
 
-    def project(
-        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        attention, hidden = layer.attention, for_matmuls(hidden)
-        heads = (attention.n_heads, attention.attention_head_size)
-        return (
-            attention.q_lin(select_tokens(hidden, asking)).unflatten(-1, heads),
-            attention.k_lin(hidden).unflatten(-1, heads),
-            attention.v_lin(hidden).unflatten(-1, heads),
-        )
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
+        own = layer.attention
+        return project_heads((own.q_lin, own.k_lin, own.v_lin), hidden, asking, own.attention_head_size)
 
     def attention(self, layer: Any, terms: Any) -> Attention:
         return Attention(layer.attention.dropout.p)

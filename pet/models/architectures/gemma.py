@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from pet.models.architectures.base import for_matmuls
-from pet.models.architectures.llama import Heads, Llama, rotation
+from pet.data.layout import Layout
+from pet.models.architectures.base import Projections, for_matmuls
+from pet.models.architectures.llama import Llama, rotation
 from pet.models.attention import Attention
-from pet.models.layout import Layout
 
 
 class Gemma(Llama):
@@ -33,5 +33,5 @@ class Gemma3(Gemma):
         kinds, positions = {*self.network.config.layer_types}, layout.positions[None]
         return {kind: rotation(*self.base.rotary_emb(hidden, positions, kind)) for kind in kinds}
 
-    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Heads:
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
         return super().project(layer, hidden, terms[layer.self_attn.layer_type], asking)

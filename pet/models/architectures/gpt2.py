@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Decoder, select_tokens
+from pet.data.layout import Layout
+from pet.models.architectures.base import Decoder, Projections, select_tokens
 from pet.models.attention import Attention
-from pet.models.layout import Layout
 
 
 class Gpt2(Decoder):
@@ -19,9 +19,7 @@ class Gpt2(Decoder):
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.drop(self.base.wte(batch.ids) + self.base.wpe(layout.positions))
 
-    def project(
-        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
         projected = layer.attn.c_attn(layer.ln_1(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
         return select_tokens(query, asking), key, value

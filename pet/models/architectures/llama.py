@@ -10,11 +10,9 @@ import torch
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Decoder, for_matmuls, select_tokens
+from pet.data.layout import Layout
+from pet.models.architectures.base import Decoder, Projections, for_matmuls, select_tokens
 from pet.models.attention import Attention
-from pet.models.layout import Layout
-
-Heads = tuple[Tensor, Tensor, Tensor]
 
 
 class Llama(Decoder):
@@ -28,13 +26,13 @@ class Llama(Decoder):
     def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
         return rotation(*self.base.rotary_emb(hidden, layout.positions[None]))
 
-    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Heads:
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
         query, key, value = self.heads(layer, hidden)
         if getattr(layer.self_attn, "use_rope", True):
             query, key = rotated(query, *terms), rotated(key, *terms)
         return select_tokens(query, asking), key, value
 
-    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+    def heads(self, layer: Any, hidden: Tensor) -> Projections:
         """The query, key and value before the rotation."""
         attention, hidden = layer.self_attn, for_matmuls(layer.input_layernorm(hidden))
         query, key, value = (
@@ -62,7 +60,7 @@ class Llama(Decoder):
 class Phi3(Llama):
     """It has one layer for query, key and value, and dropout after each sublayer."""
 
-    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+    def heads(self, layer: Any, hidden: Tensor) -> Projections:
         attention, config = layer.self_attn, self.network.config
         heads = attention.qkv_proj(layer.input_layernorm(hidden)).unflatten(-1, (-1, attention.head_dim))
         return heads.split([config.num_attention_heads, *[config.num_key_value_heads] * 2], dim=1)
@@ -75,7 +73,7 @@ class Phi3(Llama):
 class Olmo2(Llama):
     """Its norms come after each sublayer, and those of query and key span all heads."""
 
-    def heads(self, layer: Any, hidden: Tensor) -> Heads:
+    def heads(self, layer: Any, hidden: Tensor) -> Projections:
         attention, hidden = layer.self_attn, for_matmuls(hidden)
         shape = (-1, attention.head_dim)
         return (

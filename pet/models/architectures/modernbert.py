@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.models.architectures.base import Encoder, select_tokens
+from pet.data.layout import Layout
+from pet.models.architectures.base import Encoder, Projections, select_tokens
 from pet.models.architectures.llama import rotated, rotation
 from pet.models.attention import Attention
-from pet.models.layout import Layout
 
 
 class ModernBert(Encoder):
@@ -37,9 +37,7 @@ class ModernBert(Encoder):
         kinds, positions = {*self.network.config.layer_types}, layout.positions[None]
         return {kind: rotation(*self.base.rotary_emb(hidden, positions, kind)) for kind in kinds}
 
-    def project(
-        self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
         projected = layer.attn.Wqkv(layer.attn_norm(hidden))
         query, key, value = projected.unflatten(-1, (3, -1, layer.attn.head_dim)).unbind(1)
         query, key = (rotated(heads, *terms[layer.attention_type]) for heads in (query, key))
@@ -58,5 +56,5 @@ class ModernBert(Encoder):
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         # The mean over the positions read, which under `cls` pooling are one per row.
-        pooled = layout.pad(hidden).sum(1) / layout.sizes[:, None]
+        pooled = layout.mean(hidden)
         return self.network.classifier(self.network.drop(self.network.head(pooled)))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
+from pet.data.layout import Layout
 from pet.models.fast.matmuls import is_hooked
 from pet.models.fast.native import Kernels, kernels
-from pet.models.layout import Layout
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.
 _LONGEST = 8192

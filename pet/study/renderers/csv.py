@@ -48,7 +48,7 @@ def _row(comparison: Comparison, run: RunRecord, reported: bool, metric_names: l
         "steps": result.steps,
         "best_step": result.best_step,
         **{key: result.cost.get(key) for key in _COSTS},
-        **result.environment.model_dump(exclude={"versions"}),
+        **result.environment.model_dump(include={"device", "threads", "processes", "load"}),
         "error": result.error,
         "folder": os.path.relpath(run.folder, comparison.folder),
         "command": shlex.join(["pet", *to_suggest(result.command)]) if result.command else "",

@@ -10,9 +10,9 @@ from statistics import fmean
 from pet.config.command import to_suggest
 from pet.formatting.wording import counted, duration, listed, megabytes
 from pet.metrics import scale_of
+from pet.runs.result import Result
 from pet.study.across import Standings, size_series, spread_against_score, thinned
 from pet.study.comparison import Comparison
-from pet.study.records import Stored
 from pet.study.renderers.table import NONE, ReportTable
 from pet.study.result_row import ResultRow, by_rate
 from pet.study.results_table import ResultsTable
@@ -126,7 +126,7 @@ def other_tests(contest: ResultsTable) -> ReportTable | None:
     }
 
     def cell(entry: ResultRow, split: str, metric: str) -> str:
-        def score(run: Stored) -> float:
+        def score(run: Result) -> float:
             return run.metrics[split][metric] * scale_of(metric).points
 
         found = entry.spread_of(score)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.sources.tables import Table
@@ -10,36 +11,38 @@ from pet.data.spelling import decimal_mark, quoted
 from pet.errors import UserError
 from pet.tasks.detection.choices import with_places
 from pet.tasks.detection.classes import with_classes
-from pet.tasks.detection.columns import with_columns
+from pet.tasks.detection.columns import named_columns, with_columns
 from pet.tasks.detection.kind import check_quantity, kind_of_labels
 from pet.tasks.detection.labels import Labels, labelled_cells
 from pet.tasks.detection.misreadings import refuse_a_second_header, refuse_missing_values, refuse_structures
-from pet.tasks.detection.texts import with_framing, with_texts, writing_kind
+from pet.tasks.detection.texts import generative_kind, with_framing, with_texts
+from pet.tasks.multiple_choice import choice_columns
 
 
 def inferred(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> tuple[TaskConfig, str]:
     """The task with its columns, its kind and its classes; and a sentence that says how it is read."""
-    if kind := writing_kind(task, table):
+    if kind := generative_kind(task, table):
         task, unused = with_texts(replace(task, kind=kind), table)
         task = with_framing(task, table, has_template)
     else:
         task, unused = with_columns(task, table)
         task = task if task.target else _with_labels(task, table)
-    used = {
-        key: column_names(getattr(task, key))
-        for key in ("text", "text_pair", "choices", "label", "group", "time")
+    separator = task.settings.get("separator")
+    words: dict[str, Any] = {
+        task.kind_name: True,
+        **{f"{key} {quoted(names)}": names for key, names in named_columns(task).items()},
     }
-    words = [task.kind_name, *(f"{key} {quoted(names)}" for key, names in used.items() if names)]
-    words += [f"labels split at {task.separator!r}"] * bool(task.separator)
-    words += ["through the model's chat template"] * (task.chat is True)
-    return task, "; ".join([*words, *[f"not used: {quoted(unused, 10)}"] * bool(unused)])
+    words[f"labels split at {separator!r}"] = separator
+    words["through the model's chat template"] = task.settings.get("chat") is True
+    words[f"not used: {quoted(unused, 10)}"] = unused
+    return task, "; ".join(filter(words.get, words))
 
 
 def _with_labels(task: TaskConfig, table: Table) -> TaskConfig:
     column, *more = column_names(task.label)
     if more:
         return replace(_of_kind(task, "multilabel"), labels=task.labels or [column, *more])
-    if task.choices and task.kind in ("auto", "multiple_choice"):
+    if choice_columns(task) and task.kind in ("auto", "multiple_choice"):
         return with_places(task, table)
     values = (value for _, value in labelled_cells(task, table))
     counts = Counter(

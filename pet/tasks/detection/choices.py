@@ -7,23 +7,23 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any
 
-from pet.config.task import TaskConfig, column_names
+from pet.config.task import TaskConfig
 from pet.data.sources.tables import Table
 from pet.data.spelling import label_key, quoted
 from pet.errors import UserError
 from pet.tasks.detection.labels import labelled_cells
-from pet.tasks.multiple_choice import choices_in
+from pet.tasks.multiple_choice import choice_columns, choices_in
 
 
 def with_places(task: TaskConfig, table: Table) -> TaskConfig:
     """By their text, their column, a letter, or a number from 0 or from 1."""
-    answers, most, by_text = Counter[str](), 2, 0
+    answers, most, by_text, columns = Counter[str](), 2, 0, choice_columns(task)
     for cells, value in labelled_cells(task, table):
         with suppress(ValueError):
-            choices = [*map(label_key, choices_in(cells, task))]
+            choices = [*map(label_key, choices_in(cells, columns))]
             answers[label_key(value)] += 1
             most, by_text = max(most, len(choices)), by_text + (label_key(value) in choices)
-    columns, rows = column_names(task.choices), answers.total()
+    rows = answers.total()
     letters = [*ascii_uppercase, *(f"#{number + 1}" for number in range(26, most))]
     names = task.labels or [*(columns if len(columns) > 1 else letters[:most])]
     asked, task = task.kind != "auto", replace(task, kind="multiple_choice", labels=names)

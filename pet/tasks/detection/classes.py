@@ -8,23 +8,25 @@ from pet.data.sources.tables import MOST_CLASSES
 from pet.data.spelling import as_list, label_key, quoted, readings, spelled
 from pet.errors import UserError
 from pet.tasks.detection.labels import Labels
-from pet.tasks.multilabel import are_flags, labels_in
+from pet.tasks.multilabel import MultiLabelOptions, are_flags, labels_in
 
 # Among classes that are numbers, these stand for a missing one.
 _NO_NUMBER = {"nan", "na", "n/a", "null", "none", "inf", "-", "?"}
 
 
 def with_classes(task: TaskConfig, labels: Labels) -> TaskConfig:
+    separator = MultiLabelOptions.of(task).separator
     if task.kind == "multilabel":
         lists = [items for items in map(as_list, labels.counts) if items is not None]
         if len(lists) < len(labels.counts):
-            task = replace(task, separator=task.separator or labels.clear_separator or labels.any_separator)
+            separator = separator or labels.clear_separator or labels.any_separator
+            task = task.with_settings(separator=separator)
         elif len(sizes := {*map(len, lists)}) == 1 and all(map(are_flags, lists)):
             return _with_flags(task, labels, sizes.pop())
     meant = {label_key(spelling): name for spelling, name in task.spellings.items()}
     counts: Counter[str] = Counter()
     for value, count in labels.counts.items():
-        named = labels_in(value, task.separator) if task.kind == "multilabel" else [value]
+        named = labels_in(value, separator) if task.kind == "multilabel" else [value]
         for name in dict.fromkeys(map(str, named)):
             counts[meant.get(label_key(name)) or spelled(name)] += count
     if all(readings(name) or label_key(name) in _NO_NUMBER for name in counts):

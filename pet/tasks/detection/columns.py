@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import PAIR_SPELLINGS, find_column
@@ -12,6 +12,8 @@ from pet.data.spelling import column_key, label_key, quoted, readings
 from pet.errors import UserError, did_you_mean
 from pet.tasks.detection.profiles import ColumnProfile, profiles_of
 from pet.tasks.multilabel import FLAGS
+from pet.tasks.multiple_choice import choice_columns
+from pet.tasks.spans import SpanOptions
 
 CLASS_NAMES = ["label", "class", "category", "intent", "topic", "sentiment", "polarity", "stance"]
 SCORE_NAMES = ["score", "rating", "price", "value", "amount"]
@@ -36,11 +38,11 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
     task = as_spelled(task, profiles, table)
     # Where the user has named the text and the label, no other column changes the kind.
     guessed = [] if task.text and task.label else ["auto"]
-    if not task.choices and task.kind in (*guessed, "multiple_choice"):
-        task = replace(task, choices=_choices(free_columns(task, profiles)))
+    if not choice_columns(task) and task.kind in (*guessed, "multiple_choice"):
+        task = task.with_settings(choices=_choices(free_columns(task, profiles)))
         if task.kind == "auto":
             _ask_of_options(task, profiles, table)
-    if not task.text_pair and not task.choices and task.kind in (*guessed, "aspect"):
+    if not task.text_pair and not choice_columns(task) and task.kind in (*guessed, "aspect"):
         task = replace(task, text_pair=_aspect(task, free_columns(task, profiles)))
         if task.kind == "auto" and column_key(str(task.text_pair)) == "term":
             _ask(table, [str(task.text_pair)], "an aspect", "aspect")
@@ -55,11 +57,18 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
     return task, list(free_columns(task, profiles))
 
 
+def named_columns(task: TaskConfig) -> dict[str, tuple[str, ...]]:
+    keys = ("text", "text_pair", "choices", "label", "group", "time")
+    return {
+        key: choice_columns(task) if key == "choices" else column_names(getattr(task, key)) for key in keys
+    }
+
+
 def as_spelled(task: TaskConfig, profiles: Profiles, table: Table) -> TaskConfig:
-    for key in ("text", "text_pair", "label", "choices", "group", "time"):
-        if names := column_names(getattr(task, key)):
-            found = [_existing(name, key, profiles, table) for name in names]
-            task = replace(task, **{key: found if len(found) > 1 else found[0]})  # type: ignore[arg-type]
+    for key, names in named_columns(task).items():
+        if found := [_existing(name, key, profiles, table) for name in names]:
+            value: Any = found if len(found) > 1 else found[0]
+            task = task.with_settings(choices=value) if key == "choices" else replace(task, **{key: value})
     return task
 
 
@@ -76,9 +85,9 @@ def _aspect(task: TaskConfig, free: Profiles) -> str | None:
 
 
 def free_columns(task: TaskConfig, profiles: Profiles) -> dict[str, ColumnProfile]:
-    keys = [task.text, task.text_pair, task.label, task.choices, task.group, task.time]
-    keys += [getattr(span, key) for span in task.spans for key in ("start", "end", "word", "phrase")]
-    used = {find_column(name, tuple(profiles)) for key in keys for name in column_names(key)}
+    names = [name for names in named_columns(task).values() for name in names]
+    names += [name for s in SpanOptions.of(task).spans for name in (s.start, s.end, s.word, s.phrase) if name]
+    used = {find_column(name, tuple(profiles)) for name in names}
     return {name: profile for name, profile in profiles.items() if name not in used and profile.filled}
 
 
@@ -117,7 +126,8 @@ def _choices(free: Profiles) -> str | list[str] | None:
 def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
     if task.text_pair:
         return replace(task, text=first_named(free, ["text", "sentence"]))
-    for pair in [*PAIR_SPELLINGS, *[("context", "question"), ("premise", "question")] * bool(task.choices)]:
+    questions = [("context", "question"), ("premise", "question")] if choice_columns(task) else []
+    for pair in [*PAIR_SPELLINGS, *questions]:
         first, second = (first_named(free, [column_key(name)]) for name in pair)
         if first and second:
             return replace(task, text=first, text_pair=second)
@@ -125,7 +135,7 @@ def _with_known_texts(task: TaskConfig, free: Profiles) -> TaskConfig:
 
 
 def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table) -> str | list[str]:
-    if named := first_named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if task.choices else [])]):
+    if named := first_named(free, [*_LABEL_NAMES, *(_ANSWER_NAMES if choice_columns(task) else [])]):
         return named
     candidates = [
         name
@@ -173,7 +183,7 @@ def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profil
 
 def _ask_of_options(task: TaskConfig, profiles: Profiles, table: Table) -> None:
     """Beside a text and a label, options with a few values each may be a product's colour and size."""
-    options = [profiles[name] for name in column_names(task.choices)]
+    options = [profiles[name] for name in choice_columns(task)]
     is_plain = all(first_named(profiles, [name]) for name in ("text", "label"))
     if is_plain and len(options) > 1 and all(option.recurs for option in options):
         _ask(table, [option.name for option in options], "choices", "multiple_choice")

@@ -21,7 +21,7 @@ _FEW = 0.01
 def kind_of_labels(task: TaskConfig, labels: Labels) -> str:
     has_classes = bool(task.labels or labels.declared)
     numbers = [text for text in labels.texts if readings(text)]
-    if task.separator or _are_lists(labels):
+    if task.settings.get("separator") or _are_lists(labels):
         return "multilabel"
     if not has_classes and sum(labels.counts[text] for text in numbers) >= 0.9 * labels.rows:
         if kind := _kind_of_numbers(labels, numbers):
@@ -32,7 +32,7 @@ def kind_of_labels(task: TaskConfig, labels: Labels) -> str:
     elif not has_classes and (mark := labels.any_separator) and _share_parts(labels, mark):
         example = next(text for text in labels.texts if mark in text)
         _ask(labels, f"values such as {example!r:.60}, which may be one class or several", "multilabel")
-    if task.spans:
+    if task.settings.get("spans"):
         return "spans"
     return "aspect" if any(map(is_aspect_column, column_names(task.text_pair))) else "classification"
 

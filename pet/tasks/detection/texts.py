@@ -4,26 +4,36 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from pet.config.task import PROMPT_SLOT, TaskConfig, column_names
+from pet.config.task import TaskConfig, column_names
 from pet.data.cells import flat
 from pet.data.sources.tables import Table
 from pet.data.spelling import column_key, quoted
 from pet.errors import UserError
 from pet.metrics.texts import is_unspaced
 from pet.tasks.autoencoder import Autoencoder
-from pet.tasks.causal import Causal
+from pet.tasks.causal import Causal, CausalOptions
 from pet.tasks.chat import SYSTEM_COLUMNS
 from pet.tasks.detection.columns import Profiles, as_spelled, first_named, free_columns, unclear
 from pet.tasks.detection.profiles import profiles_of
 from pet.tasks.kinds import kind_of
-from pet.tasks.writing import WritingTask
+from pet.tasks.writing import PROMPT_SLOT, WritingTask
 
-_GIVEN = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
-_WRITTEN = ["completion", "response", "target", "tgt", "output", "answer", "summary", "translation", "label"]
+_INPUT_NAMES = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
+_TARGET_NAMES = [
+    "completion",
+    "response",
+    "target",
+    "tgt",
+    "output",
+    "answer",
+    "summary",
+    "translation",
+    "label",
+]
 _TEMPLATE_TOKEN = re.compile(r"<\|(im_start|start_header_id|user|system)\|>|\[INST\]|<start_of_turn>")
 
 
-def writing_kind(task: TaskConfig, table: Table) -> str | None:
+def generative_kind(task: TaskConfig, table: Table) -> str | None:
     """The task's own if it writes; or under `auto`, one that the rows can only be meant for."""
     if task.kind != "auto" or task.target:
         return task.kind if issubclass(kind_of(task), WritingTask) else None
@@ -57,15 +67,14 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
             f"{table.name} holds chats, which are for task.kind=causal with a model such as smollm2."
         )
     if issubclass(kind, Causal) and chats and task.text in (None, *chats):
-        task = replace(task, text=task.text or first_named(chats, _GIVEN) or next(iter(chats)), chat=True)
-        task = replace(task, label=task.label or first_named(free_columns(task, profiles), _WRITTEN[:2]))
+        task = replace(task, text=task.text or first_named(chats, _INPUT_NAMES) or next(iter(chats)))
+        task = task.with_settings(chat=True)
+        task = replace(task, label=task.label or first_named(free_columns(task, profiles), _TARGET_NAMES[:2]))
     elif alone:
         task = replace(task, text=task.text or _column(task, profiles, table, ["text"], "text"))
     else:
-        task = _with_both(
-            task, profiles, table, needs_label=not issubclass(kind, Causal) or task.chat is True
-        )
-    if issubclass(kind, Causal) and not (task.label or task.chat is True or task.metrics):
+        task = _with_both(task, profiles, table, needs_label=not issubclass(kind, Causal) or _is_chat(task))
+    if issubclass(kind, Causal) and not (task.label or _is_chat(task) or task.metrics):
         task = replace(task, metrics=["perplexity", "token_accuracy"])
     target = profiles.get(str(task.label))
     # BLEU counts runs of up to four words.
@@ -73,47 +82,54 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     if task.metric == "auto" and kind.usual_metrics[0] == "bleu" and lacks_words:
         task = replace(task, metric="chrf")
     unused = free_columns(task, profiles)
-    return task, [name for name in unused if not (task.chat and column_key(name) in SYSTEM_COLUMNS)]
+    return task, [
+        name for name in unused if not (task.settings.get("chat") and column_key(name) in SYSTEM_COLUMNS)
+    ]
 
 
 def with_framing(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> TaskConfig:
     """Under task.chat=auto, a prompt goes through the model's template, unless it has been through one."""
-    if task.chat != "auto" or not (issubclass(kind_of(task), Causal) and task.label):
+    own = CausalOptions.of(task)
+    if own.chat != "auto" or not (issubclass(kind_of(task), Causal) and task.label):
         return task
     first = flat(next((values for _, values, fault in table.records() if not fault), {}))
-    if _TEMPLATE_TOKEN.search(f"{task.prompt} {[first.get(name) for name in column_names(task.text)]}"):
+    if _TEMPLATE_TOKEN.search(f"{own.prompt} {[first.get(name) for name in column_names(task.text)]}"):
         return task
     if has_template():
-        return replace(task, chat=True)
+        return task.with_settings(chat=True)
     system = [
         name for name in first if column_key(name) in SYSTEM_COLUMNS and name not in column_names(task.text)
     ]
     task = replace(task, text=[*system, *column_names(task.text)]) if system else task
     # A completion goes on from its prompt as typed. An answer would otherwise be glued to its question.
-    is_answer = task.prompt is None and column_key(str(task.label)) != "completion"
-    return replace(task, prompt=f"{PROMPT_SLOT}\n") if is_answer else task
+    is_answer = own.prompt is None and column_key(str(task.label)) != "completion"
+    return task.with_settings(prompt=f"{PROMPT_SLOT}\n") if is_answer else task
+
+
+def _is_chat(task: TaskConfig) -> bool:
+    return CausalOptions.of(task).chat is True
 
 
 def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: bool) -> TaskConfig:
     texts = _texts(task, profiles)
     is_pair = not (task.text or task.label) and len(texts) == 2
-    if not (needs_label or task.text or task.label or first_named(profiles, _WRITTEN)):
+    if not (needs_label or task.text or task.label or first_named(profiles, _TARGET_NAMES)):
         task = replace(task, text=first_named(profiles, ["text"]))
     # Whoever names only a column `text` means plain text, whatever else the table has.
     if not task.label and (needs_label or task.text not in ("text", "Text")):
-        task = replace(task, label=first_named(free_columns(task, profiles), _WRITTEN))
+        task = replace(task, label=first_named(free_columns(task, profiles), _TARGET_NAMES))
     if not task.text:
         free = free_columns(task, profiles)
         both = [first_named(free, names) for names in (["instruction", "question"], ["input", "context"])]
         if all(both):  # As in Alpaca's and Dolly's files, where the second is often empty.
             task = replace(task, text=[*filter(None, both)])
         elif is_pair and not task.label and (needs_label or "text" not in texts):
-            task = replace(task, text=first_named(free, _GIVEN) or texts[0])
+            task = replace(task, text=first_named(free, _INPUT_NAMES) or texts[0])
             needs_label = True
         else:
-            task = replace(task, text=_column(task, profiles, table, _GIVEN, "text"))
+            task = replace(task, text=_column(task, profiles, table, _INPUT_NAMES, "text"))
     if needs_label and not task.label:
-        task = replace(task, label=_column(task, profiles, table, _WRITTEN, "label"))
+        task = replace(task, label=_column(task, profiles, table, _TARGET_NAMES, "label"))
     return task
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from transformers.activations import GELUActivation
 
+from pet.data.layout import Layout
 from pet.models.attention import Attention, attend_row_by_row
 from pet.models.fast import fused, native
-from pet.models.layout import Layout
 
 CPU = torch.device("cpu")
 SETS = ["DEFAULT", *reversed(native.INSTRUCTIONS)]

@@ -37,7 +37,7 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
     opening = file.opening()
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):
         records = partial(json_text.records, file)
-    elif opening and all(line.startswith("__label__") for line in opening) and not dialect.writes:
+    elif opening and all(line.startswith("__label__") for line in opening) and not dialect.generates:
         raise UserError(
             f"{name} is in fastText's format, with __label__ before each text. Save it as {FORMATS}, "
             "and name "

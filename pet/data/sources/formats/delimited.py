@@ -30,7 +30,7 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
         and suffix not in (".csv", ".tsv")
         and not (dialect.delimiter or dialect.header or _has_header(opening, expected))
     ):
-        kept = file.last_line() if dialect.writes and dialect.new else 0
+        kept = file.last_line() if dialect.generates and dialect.new else 0
         blanks = 0 if kept else sum(not line.strip() for line in file.lines())
         notes = [f"Blank lines are no rows: {file.name} has {blanks:,}."] * bool(blanks)
         return Table(file.name, partial(_plain_records, file, dialect, kept), notes=[*file.notes, *notes])
@@ -47,7 +47,7 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
     delimiter = given or (declared[1] if declared else _delimiter(file, expected, suffix))
     # Where a text goes on from another, the space that it begins with counts, unless the header has one too.
     first = "".join(opening[:1])
-    is_verbatim = (dialect.writes or "completion" in first.lower()) and f"{delimiter} " not in first
+    is_verbatim = (dialect.generates or "completion" in first.lower()) and f"{delimiter} " not in first
     lines = partial(_quoted_lines, file, delimiter, is_verbatim)
     hint = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
     if delimiter == "\t":
@@ -75,7 +75,7 @@ def _plain_records(file: TextFile, dialect: Dialect, blanks_until: int) -> Itera
     """Up to that line, a blank one is a row without text."""
     columns = dialect.plain
     fault = f"expected {' and '.join(columns)} with tabs between, or a first line that names the columns."
-    if dialect.writes:
+    if dialect.generates:
         hint = "For labels in a file of their own, add --labels" if dialect.new else _NAMING
         fault = f"expected two texts with one tab between, or a first line that names the columns. {hint}."
     for number, (where, cells) in enumerate(_bare_lines(file), start=1):
@@ -83,7 +83,7 @@ def _plain_records(file: TextFile, dialect: Dialect, blanks_until: int) -> Itera
             # The first column takes any further tabs.
             cut = max(1, len(cells) - len(columns) + 1)
             values = dict(zip(columns, ["\t".join(cells[:cut]), *cells[cut:]], strict=False))
-            is_unclear = dialect.writes and len(cells) > len(columns) > 1
+            is_unclear = dialect.generates and len(cells) > len(columns) > 1
             yield Record(where, values, fault if is_unclear or len(values) < len(columns) else None)
         elif number < blanks_until:
             yield Record(where, {}, "the line is blank. Give it a text, or remove it.")

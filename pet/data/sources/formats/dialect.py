@@ -18,7 +18,7 @@ class Dialect:
     # In plain text without such a line, what each tab-separated part of a line is. Empty if it needs one.
     plain: Sequence[str] = ()
     # Where the model writes, a further tab may be in either text, and an answer is known by its line.
-    writes: bool = False
+    generates: bool = False
     new: bool = False  # Whether these are rows to predict for.
     # One key serves all of a task's files. It must fit the first, and a second may have been saved otherwise.
     is_second: bool = False

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pet.data.batches import upload
+
+class Read(NamedTuple):
+    """Names the tokens that a head reads. The last block has to be computed at these alone."""
+
+    tokens: Tensor
+    layout: "Layout"  # This says how many of them each row has.
 
 
 class Layout:
@@ -47,9 +53,8 @@ class Layout:
         return self._tensor(self._positions)
 
     @cached_property
-    def first_tokens(self) -> "Layout":
-        """The layout of `flat[self.starts]`."""
-        return Layout([1] * len(self.lengths), self.device)
+    def first_tokens(self) -> Read:
+        return Read(self.starts, Layout([1] * len(self.lengths), self.device))
 
     @cached_property
     def mask(self) -> Tensor:
@@ -72,8 +77,19 @@ class Layout:
         padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
         return padded.index_copy_(0, slots, flat).unflatten(0, self.mask.shape)
 
+    def mean(self, flat: Tensor) -> Tensor:
+        """Average [tokens, width] over each row's tokens."""
+        return self.pad(flat).sum(1) / self.sizes[:, None]
+
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.slots)
 
     def _tensor(self, values: ArrayLike) -> Tensor:
         return upload(torch.from_numpy(np.asarray(values)), self.device)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, because any other copy makes the host wait until a GPU has caught up."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)  # MPS might read the host's memory after that has been freed.

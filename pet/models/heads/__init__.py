@@ -1,0 +1,18 @@
+"""Heads: what a kind of task asks of the model. They import torch only when they compute."""
+
+from pet.models.heads.base import TaskHead
+from pet.models.heads.classification import ChoiceHead, ClassificationHead
+from pet.models.heads.generative import CausalHead, GenerativeHead
+from pet.models.heads.modules import ModuleHead, PooledHead
+from pet.models.heads.seq2seq import Seq2SeqHead
+
+__all__ = [
+    "CausalHead",
+    "ChoiceHead",
+    "ClassificationHead",
+    "GenerativeHead",
+    "ModuleHead",
+    "PooledHead",
+    "Seq2SeqHead",
+    "TaskHead",
+]

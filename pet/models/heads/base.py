@@ -1,0 +1,69 @@
+"""The interface of a head: its transformers class, its logits, its checks and its export."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pet.config.schema import Config
+from pet.models.pretrained import PretrainedSource
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pet.data.batches import Batch, Examples
+    from pet.models.forward_pass import ForwardPass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskHead(ABC):
+    settings: Mapping[str, Any] = field(default_factory=dict)  # These go into the transformers config.
+    pairs: bool = False  # This says whether a sequence has two texts.
+
+    generates: ClassVar[bool] = False
+    # These are the task's names on the hub and in peft. A head without them has no export.
+    pipeline_tag: ClassVar[str | None] = None
+    peft_task_type: ClassVar[str | None] = None
+
+    def auto_class(self, config: Any, pretrained: PretrainedSource) -> Any:
+        """Return the transformers class that loads a model with this config."""
+        from transformers import AutoModelForSequenceClassification
+
+        return AutoModelForSequenceClassification
+
+    def attach(self, network: Any, tokenizer: Any) -> None:  # noqa: B027
+        """Prepare the freshly loaded network, which may be on the meta device."""
+
+    def in_mixture(self) -> TaskHead | None:
+        """Return the head that takes this one's place in a multi-task run, if there is one."""
+        return None
+
+    def check(self, config: Config) -> None:  # noqa: B027
+        """Raise UserError for keys that make no sense with this head."""
+
+    @property
+    def min_tokens(self) -> int:
+        """Return the fewest tokens that a row needs besides the special ones."""
+        return 1 + self.pairs
+
+    @abstractmethod
+    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        """Return a row of logits for each row of the batch, or for each target token if it has those."""
+
+    def probe(self, passes: ForwardPass) -> Tensor:
+        """Return outputs for made-up rows, to compare two forms of one model."""
+        return self.logits(passes, passes.probe_batch())
+
+    def embed(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        """Return a vector for each row."""
+        return passes.embed(batch)
+
+    def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
+        """Compute `logits` with an exported model, as its model card says to."""
+        raise NotImplementedError
+
+    def usage(self, auto_class: str) -> str:
+        """Return the model card's code that uses `model`, `config` and `tokenizer`."""
+        raise NotImplementedError

@@ -1,0 +1,103 @@
+"""Heads with layers of their own, for what transformers has no class for."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pet.errors import UserError
+from pet.models.heads.base import TaskHead
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from pet.data.batches import Batch
+    from pet.models.forward_pass import ForwardPass
+
+
+ABSENT_CHOICE = -10_000  # This is the logit of a choice that a row lacks. Any precision can hold it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleHead(TaskHead):
+    """Puts a torch module on the backbone's last hidden states. A subclass only builds that module."""
+
+    @abstractmethod
+    def module(self, width: int) -> nn.Module:
+        """Build the module that maps `(hidden, batch)` to logits, where `hidden` is [tokens, width]."""
+
+    def attach(self, network: Any, tokenizer: Any) -> None:
+        """Leave the network its backbone, under the same names, and a module for each task in `heads`."""
+        from torch import nn
+
+        from pet.models.architectures import describe
+
+        if network.config.is_encoder_decoder:
+            raise UserError(
+                f"This task's head needs an encoder or a decoder, and {network.config.model_type} is both. "
+                "Choose another model."
+            )
+        if not hasattr(network, "heads"):
+            for name in describe(network).head_modules:
+                parent, _, leaf = name.rpartition(".")
+                setattr(network.get_submodule(parent), leaf, None)
+            network.heads, network.forward = nn.ModuleList(), network.base_model.__call__
+        network.heads.append(self.module(network.config.hidden_size))
+
+    def in_mixture(self) -> TaskHead:
+        return self
+
+    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        with passes.prompted(batch) as batch:
+            return passes.network.heads[batch.task_index](passes.hidden_states(batch), batch)
+
+    def probe(self, passes: ForwardPass) -> Tensor:
+        """Stop at the hidden states, because the module may need arrays that made-up rows lack."""
+        with passes.prompted(passes.probe_batch()) as batch:
+            return passes.hidden_states(batch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledHead(ModuleHead):
+    """Applies BERT's pooler and classifier to the sequence's summary and the mean of each marked span."""
+
+    spans: int = 0
+    choices: int = 0
+
+    def module(self, width: int) -> nn.Module:
+        from torch import nn
+
+        dense = nn.Linear((1 + self.spans) * width, width)
+        classifier = nn.Linear(width, len(self.settings["id2label"]))
+        layers = {"dense": dense, "tanh": nn.Tanh(), "dropout": nn.Dropout(0.1), "classifier": classifier}
+        return nn.Sequential(OrderedDict(layers))
+
+    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        with passes.prompted(batch) as batch:
+            logits = passes.network.heads[batch.task_index](self._features(passes, batch))
+        return by_choice(logits, batch, self.choices) if self.choices else logits
+
+    def _features(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        import torch
+
+        layout, reads_first_token = batch.layout, passes.architecture.reads_first_token
+        if reads_first_token and not self.spans:
+            return passes.hidden_states(batch, layout.first_tokens)
+        hidden = passes.hidden_states(batch)
+        features = [hidden[layout.starts] if reads_first_token else layout.mean(hidden)]
+        for number in range(self.spans):
+            inside = batch.per_token[f"in_span_{number}"][:, None]
+            features.append(layout.pad(hidden * inside).sum(1) / layout.pad(inside).sum(1))
+        return torch.cat(features, dim=-1)
+
+
+def by_choice(logits: Tensor, batch: Batch, choices: int) -> Tensor:
+    """Turn [sequences, 1] into [rows, choices]."""
+    from torch.nn.functional import pad
+
+    from pet.data.layout import Layout
+
+    by_row = Layout(batch.counts, logits.device).pad(logits[:, 0], ABSENT_CHOICE)
+    return pad(by_row, (0, choices - by_row.shape[1]), value=ABSENT_CHOICE)
