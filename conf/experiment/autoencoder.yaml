@@ -1,5 +1,5 @@
 # @package _global_
-# bart-base learns to rebuild a fact from one vector. Compare its splits test and test_shuffled.
+# bart-base learns to reconstruct a fact from one vector. Compare its splits test and test_shuffled.
 defaults:
   - override /task: atomic2020
   - override /model: bart-base

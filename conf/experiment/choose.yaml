@@ -1,5 +1,5 @@
 # @package _global_
-# For a task and no opinion: a method of each family at one size, tuned, with further seeds for the contenders.
+# This chooses a method for a task: it tunes one of each family at one size, and adds seeds where they are close.
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,5 @@
 # @package _global_
-# Eight methods at one size on two tasks, each with the same search for its rate. Hours on a CPU.
+# This compares eight methods at one size on two tasks, with the same learning rate search. It takes hours on a CPU.
 defaults:
   - override /model: minilm
 

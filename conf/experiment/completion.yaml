@@ -1,5 +1,5 @@
 # @package _global_
-# A chat model is asked to translate, with the loss on its reply: as it comes, and after one epoch of LoRA.
+# A chat model is asked to translate, untuned and after one epoch of LoRA. The loss is on its reply.
 defaults:
   - override /task: multi30k
   - override /model: smollm2

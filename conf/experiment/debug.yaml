@@ -1,5 +1,5 @@
 # @package _global_
-# A few steps on a few rows, to see that a set-up works.
+# This runs a few steps on a few rows, to check that a set-up works.
 study: debug
 force: true
 data:

@@ -1,5 +1,5 @@
 # @package _global_
-# A small study that needs no data download: three methods, three seeds, and a verdict.
+# This small study needs no data download. It runs three methods with three seeds, and ends with a verdict.
 defaults:
   - override /task: demo
   - override /model: minilm
@@ -13,7 +13,7 @@ hydra:
 
 study: demo
 optimizer:
-  lr: 3.0e-3  # higher than the methods' own, for so short a run
+  lr: 3.0e-3  # So short a run needs a higher learning rate than the methods' defaults.
 train:
   batch_size: 8
   max_steps: 120

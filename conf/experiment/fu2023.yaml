@@ -1,5 +1,5 @@
 # @package _global_
-# Table 1 of Fu et al. (AAAI 2023): ten methods, seven tasks and ten seeds. These 700 runs need GPUs.
+# This repeats Table 1 of Fu et al. (AAAI 2023): ten methods, seven tasks and ten seeds. The 700 runs need GPUs.
 defaults:
   - override /model: roberta-base
 
@@ -10,7 +10,7 @@ hydra:
       task: cola,stsb,mrpc,rte,cb,copa,wsc
       peft: full,random,mixout,bitfit,magnitude,adapter,lora,diff_pruning,child_tuning,sam
       seed: range(10)
-      # Here, each of these goes only to the methods that have it.
+      # In a sweep's params, each method key goes only to the methods that have it.
       peft.targets: all
       peft.embeddings: true
       peft.burn_in: 600
@@ -27,7 +27,7 @@ train:
   eval_every: 500
   patience: 40
   min_steps: 20000
-  # Patience ends a run, so there is no last step for the rate to fall toward. These three are pet's choice.
+  # Early stopping ends a run, so the learning rate has no last step to decay toward. The next three keys are pet's choice.
   max_steps: 100000
   schedule: constant
   warmup: 500

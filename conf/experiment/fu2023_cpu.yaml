@@ -1,5 +1,5 @@
 # @package _global_
-# What two cores can do of fu2023: one task, three methods, one seed, and three epochs.
+# This is the part of fu2023 that two cores can run: one task, three methods, one seed and three epochs.
 defaults:
   - override /task: stsb
   - override /model: roberta-base
@@ -14,6 +14,6 @@ hydra:
 
 study: fu2023_cpu
 budget: 0.5%
-method_lrs: {sam: 1.0e-4}  # The paper's. The others have pet's defaults.
+method_lrs: {sam: 1.0e-4}  # This is the paper's learning rate. The other methods use pet's defaults.
 train:
   epochs: 3

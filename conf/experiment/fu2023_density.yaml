@@ -1,5 +1,5 @@
 # @package _global_
-# Score and stability against the share of the weights that train, by the recipe of fu2023. 1,400 runs.
+# These 1,400 runs measure score and stability against the share of trainable parameters, by fu2023's recipe.
 defaults: [fu2023, _self_]
 
 hydra:

@@ -1,6 +1,6 @@
 # @package _global_
-# fu2023 with all training rows, and with a tenth of them dropped, another for each seed. 1,400 runs.
-# The study is fu2023's, whose runs are the first half of these.
+# These 1,400 runs repeat fu2023 with all training rows, and with a tenth dropped, a different tenth for each seed.
+# They share fu2023's study, because its runs are the first half of these.
 defaults: [fu2023, _self_]
 
 hydra:

@@ -1,5 +1,5 @@
 # @package _global_
-# A small transformer and its tokenizer, both trained from nothing: with Adam, and for the last epoch with SGD.
+# A small transformer and its tokenizer are trained from scratch, with Adam and then SGD for the last epoch.
 defaults:
   - override /task: multi30k
   - override /model: bart-base

@@ -1,5 +1,5 @@
 # @package _global_
-# English to German: t5-small as it comes, and after one epoch of LoRA.
+# t5-small translates English to German, untuned and after one epoch of LoRA.
 defaults:
   - override /task: multi30k
   - override /model: t5-small

@@ -1,5 +1,5 @@
 # @package _global_
-# Full runs at learning rates half a step apart, on which experiments/tuning.py replays the search of `tune`.
+# These full runs have learning rates half a tuning step apart. experiments/tuning.py replays `tune` on them.
 defaults:
   - override /model: tiny
 

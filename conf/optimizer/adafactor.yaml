@@ -1,1 +1,1 @@
-name: adafactor  # without relative steps, which gives its updates Adam's scale
+name: adafactor  # Adafactor runs without relative steps, so that its updates have Adam's scale.

@@ -1,2 +1,2 @@
 defaults: [adam, _self_]
-name: adamw  # Adam with decoupled weight decay
+name: adamw  # AdamW is Adam with decoupled weight decay.

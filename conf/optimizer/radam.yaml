@@ -1,2 +1,2 @@
 defaults: [adam, _self_]
-name: radam  # rectified Adam, with decoupled weight decay
+name: radam  # RAdam is rectified Adam, here with decoupled weight decay.

@@ -1,2 +1,2 @@
-name: sgd  # needs optimizer.lr: the methods' own rates are for Adam
-momentum: 0.9  # 0 for none
+name: sgd  # SGD needs optimizer.lr, because the methods' default learning rates are for Adam.
+momentum: 0.9  # This is the momentum factor; 0 turns momentum off.

@@ -1,4 +1,4 @@
 # @package peft
 _target_: pet.methods.full.Full
 name: full
-default_lr: 3.0e-5  # the rate without optimizer.lr, on a model 768 wide
+default_lr: 3.0e-5  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.

@@ -1,5 +1,5 @@
 # @package peft
 _target_: pet.methods.l2sp.L2SP
 name: l2sp
-default_lr: 3.0e-5  # the rate without optimizer.lr, on a model 768 wide
-strength: 0.01  # the penalty is strength / 2 times the squared distance
+default_lr: 3.0e-5  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+strength: 0.01  # The penalty is strength / 2 times the squared distance from the pretrained parameters.

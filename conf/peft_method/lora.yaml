@@ -1,10 +1,10 @@
 # @package peft
 _target_: pet.methods.lora.LoRA
 name: lora
-default_lr: 5.0e-4  # the rate without optimizer.lr, on a model 768 wide
-r: null  # the rank of each update; null takes it from budget, or else from default_r
-default_r: 8  # without peft.r and budget
-alpha: null  # updates are scaled by alpha / r; null is twice the rank, or 16 under rslora
-dropout: 0.0  # on the input of each update
-rslora: false  # scale by alpha / sqrt(r) instead
-targets: [query, value]  # attention, all, or a list of roles and layer names
+default_lr: 5.0e-4  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+r: null  # Each low-rank update has this rank; null derives it from budget, or else uses peft.default_r.
+default_r: 8  # This rank is used when neither peft.r nor budget is set.
+alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.
+dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
+rslora: false  # If true, updates are scaled by alpha / sqrt(r) in place of alpha / r.
+targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

@@ -1,8 +1,8 @@
 # @package peft
 _target_: pet.methods.magnitude.Magnitude
 name: magnitude
-default_lr: 3.0e-3  # the rate without optimizer.lr, on a model 768 wide
-density: null  # the share of the eligible weights that train; null takes it from budget, or else from default_density
-default_density: 0.005  # without peft.density and budget
-quota: tensor  # tensor: the same share of each tensor; global: one ranking over all of them
-embeddings: false  # whether word embeddings are eligible, as all other tensors are
+default_lr: 3.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+density: null  # This share of the eligible parameters trains; null derives it from budget, or else uses peft.default_density.
+default_density: 0.005  # This density is used when neither peft.density nor budget is set.
+quota: tensor  # With tensor, every tensor trains the same share of its entries; global ranks all tensors together.
+embeddings: false  # If true, word embeddings are eligible for training, as all other tensors are.

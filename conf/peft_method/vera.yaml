@@ -1,9 +1,9 @@
 # @package peft
 _target_: pet.methods.vera.VeRA
 name: vera
-default_lr: 1.0e-2  # the rate without optimizer.lr, on a model 768 wide
-r: null  # the rank of the shared matrices; null takes it from budget, or else from default_r
-default_r: 256  # without peft.r and budget
-d_initial: 0.1  # the first value of the vector between the two matrices
-dropout: 0.0  # on the input of each update
-targets: [query, value]  # attention, all, or a list of roles and layer names
+default_lr: 1.0e-2  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+r: null  # The shared random matrices have this rank; null derives it from budget, or else uses peft.default_r.
+default_r: 256  # This rank is used when neither peft.r nor budget is set.
+d_initial: 0.1  # The trainable vector between the two shared matrices starts at this value.
+dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
+targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

@@ -1,4 +1,4 @@
-# Your own rows: task=custom task.train=tickets.csv. What is null or auto here is inferred, and printed.
+# This task reads your own data: task=custom task.train=tickets.csv. Keys left null or auto are inferred and printed.
 name: custom
 kind: auto
 text: null

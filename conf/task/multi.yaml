@@ -1,4 +1,4 @@
-# Several tasks on one backbone and one delta. task=[rte,mrpc] is short for task=multi task.tasks=[rte,mrpc].
+# Several tasks share one backbone and one method's parameters. task=[rte,mrpc] is short for task=multi task.tasks=[rte,mrpc].
 name: multi
 kind: multi
 text: null

@@ -5,20 +5,20 @@ template: |
   Usage: pet [FLAGS] [KEY=VALUE ...]          train
          pet -m [KEY=A,B ...]                 train every combination, and compare them
          pet report DIR                       compare the runs under a folder
-         pet dashboard DIR                    save wandb workspaces for them
-         pet status DIR                       list them: finished, running, queued, interrupted or failed
-         pet resume RUN [KEY=VALUE ...]       go on with an unfinished run
+         pet dashboard DIR                    save wandb workspaces for the runs under a folder
+         pet status DIR                       list runs as finished, running, queued, interrupted or failed
+         pet resume RUN [KEY=VALUE ...]       resume an unfinished run
          pet fetch [KEY=A,B ...]              download a sweep's models and data, for nodes with no network
          pet partition [KEY=VALUE ...]        profile a model, and plan its stages for hardware=pipeline
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
-         pet predict RUN [FILE]               predict for new rows
+         pet predict RUN [FILE]               predict labels or generate text for new rows
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
-         pet embed RUN FILE -o F.npy          write a vector for each row; --decode reads them back
-         pet export RUN DIR [--merge]         write a peft adapter or a plain transformers model
+         pet embed RUN FILE -o F.npy          save an embedding per row; --decode turns embeddings into text
+         pet export RUN DIR [--merge]         save a peft adapter or a plain transformers model
 
   Examples:
     pet experiment=demo                                 a small study that needs no data
-    pet task=custom task.train=tickets.csv              your own rows; columns and kind are inferred
+    pet task=custom task.train=tickets.csv              your own data; columns and kind are inferred
     pet task=rte peft=lora peft.r=16                    LoRA on RTE with roberta-base
     pet task=mrpc model=minilm peft=bitfit seed=1       a small model, for a CPU
     pet task=mrpc model=minilm peft=sam budget=0.5%     any method, at a given size
@@ -30,8 +30,8 @@ template: |
     pet experiment=choose task=mrpc time_limit=1h       which method should I take?
     pet -m task=mrpc model=minilm peft=lora,sam budget=0.5% seed=0,1,2 tune=3
                                                         which of these is better?
-    pet -m task=cb peft=lora,bitfit data.folds=5        the same by cross-validation
-    pet task=[rte,mrpc]                                 one delta for several tasks
+    pet -m task=cb peft=lora,bitfit data.folds=5        compare methods by cross-validation
+    pet task=[rte,mrpc]                                 multi-task training, with a head for each task
     pet -m peft=lora,sam seed=0,1,2 jobs=4              four jobs at a time, each on its own GPU or cores
     pet task=rte hardware=ddp hardware.processes=4      one job on four devices
 
