@@ -20,7 +20,7 @@ from pet.data.spelling import (
     readings,
 )
 
-# Spellings of the same columns in the hub's copies, the original downloads and common exports.
+# These are spellings of the same columns in the hub's copies, the original downloads and common exports.
 SINGLE_SPELLINGS = [("text",), ("sentence",)]
 PAIR_SPELLINGS = [
     ("text", "text_pair"),
@@ -37,20 +37,20 @@ _LABEL_SPELLINGS = ["label", "gold_label", "Quality", "is_duplicate", "score", "
 
 
 class MissingColumn(ValueError):
-    """Unlike a gap in one row, this is likely to hold for them all."""
+    """A column is missing. Unlike an empty cell, that is likely to be true of every row."""
 
 
 class Ambiguous(ValueError):
-    """Only the user can say how the value is meant. To skip such rows would leave a biased rest."""
+    """Only the user can say how the value is meant. Skipping such rows would bias the data."""
 
 
 class Columns:
-    """What the records of one table have in common. With `new`, they are rows to predict for."""
+    """This holds what the records of one table share. With `new`, they are rows to predict for."""
 
     def __init__(self, table: Table, task: TaskConfig, new: bool = False) -> None:
         self.task = task
         self.new = new
-        self.remarks: list[str] = []  # On the record that is being read.
+        self.remarks: list[str] = []  # These concern the record that is being read.
         self._table = table
         self._marks: dict[str, Mark | Literal[""] | None] = {}
 
@@ -65,8 +65,9 @@ class Columns:
         self.labels = [*labels[:1], *(_LABEL_SPELLINGS if known else _LABEL_SPELLINGS[:new])]
 
     def decimal_mark(self, column: str) -> Mark | Literal[""] | None:
-        """As any number in the column shows, or else as the task says. If neither tells, it is empty
-        where a point can be taken for a decimal one, and else None.
+        """Return the decimal mark that the column's numbers show, or else the task's.
+
+        If neither tells, return "" where a point can be taken as decimal, and None where it can't.
         """
         if column not in self._marks:
             shown = decimal_mark(self._values(column)) or self.task.decimal
@@ -76,13 +77,12 @@ class Columns:
         return self._marks[column]
 
     def _values(self, column: str) -> Iterator[Any]:
-        return (
-            flat(record.values).get(column) for record in (() if self._table.once else self._table.records())
-        )
+        records = () if self._table.once else self._table.records()
+        return (flat(record.values).get(column) for record in records)
 
 
 class Cells:
-    """Each method raises ValueError with the reason and the cure."""
+    """This reads the values of one record. Each method raises ValueError with the cause and a hint."""
 
     def __init__(self, values: Mapping[str, Any], columns: Columns) -> None:
         self._values = flat(values)
@@ -93,7 +93,7 @@ class Cells:
         return name if name in self._values else find_column(name, tuple(self._values))
 
     def value(self, name: str, key: str) -> Any:
-        """`key` is the one that names the column."""
+        """Return the value in a column. Messages mention `key`, the config key that names the column."""
         if (column := self.find(name)) is None:
             raise self._missing([name], key)
         if isinstance(value := self._values[column], Uncomputed):
@@ -104,7 +104,7 @@ class Cells:
         return value
 
     def texts(self, verbatim: bool = False) -> tuple[str, str | None]:
-        """The text, and the second one if the task has pairs."""
+        """Return the text, and the second one if the task has pairs."""
         for first, second in self._columns.texts:
             if all(map(self.find, (*first, *second))):
                 if not second and self._columns.new and not self._own and self._values.get("text_pair"):
@@ -115,28 +115,28 @@ class Cells:
         raise self._missing([*first, *second], "task.text and task.text_pair" if second else "task.text")
 
     def chat(self) -> list[Any] | None:
-        """The value of the text's column, if it is a list of messages."""
+        """Return the value of the text column, if it is a list of messages."""
         columns = (self.find(first[0]) for first, _ in self._columns.texts if first)
         value = self._values.get(next(filter(None, columns), ""))
         return value if is_chat(value) else None
 
     @property
     def is_new(self) -> bool:
-        """Whether this is a row to predict for."""
+        """Return whether this is a row to predict for."""
         return self._columns.new
 
     def text(self, value: Any, column: str, verbatim: bool = False) -> str:
-        """A user's texts are made the same in every format. A benchmark's stay as they are."""
+        """Return the value as text. A user's texts are normalized, and a benchmark's stay as they are."""
         if self._own and not isinstance(value, str | list | dict | bytes):
             value = "" if is_blank(value) else str(value).removesuffix(".0")
         if not isinstance(value, str):
-            raise ValueError(f"'{column}' must be text, not {value!r:.40}. Mend or remove the line.")
+            raise ValueError(f"'{column}' must be text, not {value!r:.40}. Fix or remove the line.")
         if len(value) > MOST_CHARACTERS:
             raise ValueError(TOO_LONG)
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise ValueError(f"'{column}' holds half of a Unicode surrogate pair. Mend the line.") from None
+            raise ValueError(f"'{column}' holds half of a Unicode surrogate pair. Fix the line.") from None
         if verbatim or not self._own:
             return value
         value = value.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
@@ -149,7 +149,7 @@ class Cells:
         return column
 
     def label(self) -> Any:
-        """The value as the source has it, or None if there is none."""
+        """Return the label as the source has it, or None if there is none."""
         value = self.value(self.label_column, "task.label")
         # The hub writes -1 for a label that it keeps secret. In data from elsewhere, -1 may be a real label.
         is_hidden = not self._own and self._columns.task.source.hub and value in (-1, "-1", "-1.0")
@@ -171,7 +171,7 @@ class Cells:
         return number
 
     def remark(self, remark: str) -> None:
-        """Of something that was mended. The same one for many rows is shown once, with their count."""
+        """Report something that was repaired. A remark on many rows is shown once, with their count."""
         self._columns.remarks.append(remark)
 
     def _joined(self, names: Sequence[str], verbatim: bool) -> str:
@@ -182,13 +182,13 @@ class Cells:
         return "\n".join(filter(None, texts))
 
     def _missing(self, wanted: Sequence[str], keys: str) -> MissingColumn:
-        hint = "Rename or add them." if self._columns.new else f"Mend the line, or set {keys}."
+        hint = "Rename or add them." if self._columns.new else f"Fix the line, or set {keys}."
         names = " and ".join(map(repr, wanted))
         return MissingColumn(f"expected {names} as columns, found {quoted(self._values) or 'none'}. {hint}")
 
 
 def flat(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With the keys of a nested object as columns of their own, such as `target.span1_index`."""
+    """Turn the keys of nested objects into columns of their own, such as `target.span1_index`."""
     return dict(_flattened(values, "")) if any(type(value) is dict for value in values.values()) else values
 
 
@@ -202,7 +202,7 @@ def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, An
 
 @lru_cache(1024)
 def find_column(name: str, columns: tuple[str, ...]) -> str | None:
-    """The one column that the name can mean. `[Notes]` on a command line reads as a list of one name."""
+    """Return the one column that the name can mean. `[Notes]` on a command line arrives as `Notes`."""
     if name in columns:
         return name
     key = column_key(name)

@@ -1,4 +1,4 @@
-"""Rows that are copies of each other but for trifles, and so must not be trained on and scored alike."""
+"""Near-duplicate rows, which must not be both trained on and scored."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from pet.data.rows import Row
 
 Keys = NDArray[np.uint64]
 
-# What mail and social media put around a text that they pass on.
+# Mail and social media put these around a text that they pass on.
 _WRAPPING = re.compile(
     r"^(\W*((re|fwd?|aw|wg|sv|tr) ?:|rt\b|\[[^]]{1,30}\]))+|https?://\S+|(?<!\w)@\w+|sent from my \w+\W*$"
     r"|</?\w{1,6} ?/?>"
@@ -23,7 +23,7 @@ _NO_LETTER = re.compile(
 
 
 def copy_key(row: Row) -> int:
-    """The same for rows that differ only in case, spaces, accents, punctuation, links or a reply's prefix."""
+    """Hash a row's texts, ignoring case, spaces, accents, punctuation, links and a reply's prefix."""
     return hashed([text and _gist(text) for text in row.texts])
 
 
@@ -32,16 +32,15 @@ def keys_of(rows: Iterable[Row]) -> Keys:
 
 
 def hashed(value: object) -> int:
-    """Splits rest on this, so it must never change."""
+    """Return a 64-bit hash. Splits depend on it, so it must never change."""
     return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest())
 
 
 def _gist(text: str) -> str:
-    """Where the trifles are most of a text, as in code or among emoji, they count."""
+    """Reduce a text to its letters and digits, unless it is mostly symbols, as code or emoji are."""
     plain = unicodedata.normalize("NFKD", text).casefold()
-    # Between digits, a sign is no trifle.
-    core = re.sub(
-        r"(?<=\d)\W+(?=\d)", lambda sign: f"x{sign[0].strip().encode().hex()}", _WRAPPING.sub("", plain)
-    )
+    bare = _WRAPPING.sub("", plain)
+    # Between digits, a sign changes the meaning.
+    core = re.sub(r"(?<=\d)\W+(?=\d)", lambda sign: f"x{sign[0].strip().encode().hex()}", bare)
     letters, whole = _NO_LETTER.sub("", core), "".join(plain.split())
     return letters if 4 * len(letters) >= len(whole) and re.search(r"\D", letters) else whole

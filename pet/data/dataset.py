@@ -24,13 +24,15 @@ from pet.system.randomness import permutation
 AS_GIVEN = "as given"
 _LEAST_SHARE = SHARE / 4  # A split with less is mostly of a few classes or groups, and its score misleads.
 
+_Parts = dict[str, tuple[Rows, str]]  # This holds the rows and the origin of each split.
+
 
 @dataclass(frozen=True)
 class Split:
     rows: Rows
-    origin: str  # Such as "official dev set".
+    origin: str  # An example is "official dev set".
     uncapped: int
-    task_index: int = 0  # Its task's place among those of the run.
+    task_index: int = 0  # This is the position of its task in a multi-task run.
 
     @property
     def fingerprint(self) -> str:
@@ -40,9 +42,9 @@ class Split:
 @dataclass(frozen=True)
 class Dataset:
     source: str
-    # train, validation, test and its variants. Under data.folds, the first three wait for `in_fold`.
+    # These are train, validation, test and its variants. Under data.folds, `in_fold` cuts the first three.
     splits: dict[str, Split]
-    unlabelled: dict[str, Split]  # By the name of the submission file.
+    unlabelled: dict[str, Split]  # The keys are the names of the submission files.
     warnings: list[str] = field(default_factory=list)
     skipped: int = 0
 
@@ -57,10 +59,8 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
             hint = f"data.dir should hold {expected_files(task.config)}"
             raise UserError(f"{source.description} has no {missing[0]} set. {hint}.")
         tallies += (own := [Tally() for _ in its_tables])
-        read = (
-            read_rows(tables[t], task, tally, data.skip_invalid, t == "train")
-            for t, tally in zip(its_tables, own, strict=True)
-        )
+        pairs = zip(its_tables, own, strict=True)
+        read = (read_rows(tables[t], task, tally, data.skip_invalid, t == "train") for t, tally in pairs)
         given[name] = (Rows.of(chain.from_iterable(read)).renumbered(), origin)
     train, _ = given.pop("train")
     warnings += [warning for tally in tallies for warning in tally.warnings()]
@@ -82,21 +82,20 @@ def load_dataset(source: Source, task: Reading, data: DataConfig, submission: bo
         parts |= given
         splits = _capped({name: parts[name] for name in ["train", "validation", "test", *given]}, data)
     used = {table for its_tables, _ in uses.values() for table in its_tables}
-    if task.config.train and (
-        unused := [*(tables[name].name for name in tables if name not in used), *source.others]
-    ):
-        warnings.append(f"Not used, for want of labels or of a split's name: {', '.join(unused[:10])}.")
+    unused = [*(table.name for name, table in tables.items() if name not in used), *source.others]
+    if task.config.train and unused:
+        reason = "a file needs labels, and a name such as train, validation or test"
+        warnings.append(f"Skipped {', '.join(unused[:10])}: {reason}.")
     unlabelled = _unlabelled(source, task, "test" in used, warnings) if submission else {}
     return Dataset(source.description, splits, unlabelled, warnings, sum(tally.skipped for tally in tallies))
 
 
-def _refuse_one_set_for_both(given: "_Parts") -> None:
+def _refuse_one_set_for_both(given: _Parts) -> None:
     keys = [np.unique(keys_of(given[name][0])) for name in ("validation", "test") if name in given]
     if len(keys) == 2 and np.isin(keys[1], keys[0]).mean() > 0.5:
         raise UserError(
-            "The test rows are also the validation rows, which choose the checkpoint, "
-            "so their score would be "
-            "too high. Drop task.validation to have it cut from train, or give other rows in task.test."
+            "The test rows are also the validation rows, which choose the checkpoint, so their score would "
+            "be too high. Drop task.validation to have it cut from train, or give other rows in task.test."
         )
 
 
@@ -108,7 +107,7 @@ def _copies_left_out(before: int, left: int, names: Sequence[str]) -> list[str]:
 
 
 def without_seen(dataset: Dataset, seen: Keys, folds: bool) -> Dataset:
-    """Keep the rows that earlier weights were trained on out of every score."""
+    """Keep the rows that the initial weights were trained on out of every score."""
     splits, warnings = dict(dataset.splits), [*dataset.warnings]
     for name, split in dataset.splits.items():
         if (name != "train" or folds) and (is_seen := np.isin(keys_of(split.rows), seen)).any():
@@ -121,7 +120,7 @@ def without_seen(dataset: Dataset, seen: Keys, folds: bool) -> Dataset:
 
 
 def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[str], str]]:
-    """For each split that the source gives, its tables and its origin."""
+    """Return the names of the tables and the origin of each split that the source provides."""
     tables, config = source.tables, task.config
     tested, origin = "test", AS_GIVEN
     if source.official or "test" not in tables or hides_labels(tables["test"], task):
@@ -137,11 +136,10 @@ def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[st
 
     uses = {"train": (["train"], AS_GIVEN)}
     if "validation" in tables and tested != "validation":
-        uses |= (
-            {"train": (["train", "validation"], AS_GIVEN)}
-            if folds
-            else {"validation": (["validation"], AS_GIVEN)}
-        )
+        if folds:
+            uses["train"] = (["train", "validation"], AS_GIVEN)
+        else:
+            uses["validation"] = (["validation"], AS_GIVEN)
     if tested:
         uses["test_given" if folds else "test"] = ([tested], origin)
         uses |= {f"test_{variant}": ([f"{tested}_{variant}"], origin) for variant in config.variants}
@@ -149,12 +147,12 @@ def _uses(source: Source, task: Reading, folds: bool) -> dict[str, tuple[list[st
 
 
 def in_fold(dataset: Dataset, task: Reading, data: DataConfig) -> Dataset:
-    """The held-out fold is the test set, and validation is cut from the other folds."""
+    """Make the held-out fold the test set, and cut validation from the other folds."""
     if data.folds is None or data.fold is None:
         return dataset
     pool = dataset.splits["train"].rows
     strata = task.strata(pool.labels)
-    if task.config.splits_by_content:  # Dealt in the order of their hashes, which no sorting changes.
+    if task.config.splits_by_content:  # Rows are assigned in hash order, which sorting the file can't change.
         groups = numbered(units_of(pool))
         order, folds = np.argsort(groups), np.zeros(len(pool), np.int8)
         folds[order] = folds_of([strata[n] for n in order], sorted(groups), data.folds)
@@ -173,7 +171,7 @@ def in_fold(dataset: Dataset, task: Reading, data: DataConfig) -> Dataset:
 
 
 def thinned(dataset: Dataset, share: float, seed: int) -> Dataset:
-    """Without a share of the training rows. Each seed drops others, and the same for every method."""
+    """Drop a share of the training rows. Each seed drops different rows, the same for every method."""
     if not share:
         return dataset
     train = dataset.splits["train"]
@@ -184,34 +182,29 @@ def thinned(dataset: Dataset, share: float, seed: int) -> Dataset:
 
 
 def joined(datasets: Mapping[str, Dataset]) -> Dataset:
-    """Those of a multi-task run as one, with splits such as `test.rte`."""
+    """Merge the data sets of a multi-task run into one, with splits such as `test.rte`."""
     splits: dict[str, Split] = {}
     unlabelled: dict[str, Split] = {}
     warnings = []
     for task_index, (task, dataset) in enumerate(datasets.items()):
-        splits |= {
-            f"{name}.{task}": replace(split, task_index=task_index) for name, split in dataset.splits.items()
-        }
-        unlabelled |= {
-            file: replace(split, task_index=task_index) for file, split in dataset.unlabelled.items()
-        }
+        for name, split in dataset.splits.items():
+            splits[f"{name}.{task}"] = replace(split, task_index=task_index)
+        for file, split in dataset.unlabelled.items():
+            unlabelled[file] = replace(split, task_index=task_index)
         warnings += [f"{task}: {warning}" for warning in dataset.warnings]
     source = "; ".join(dataset.source for dataset in datasets.values())
     return Dataset(source, splits, unlabelled, warnings, sum(each.skipped for each in datasets.values()))
 
 
 def role_of(split: str) -> str:
-    """`test` for `test.rte`."""
+    """Return a split's name without its task, such as `test` for `test.rte`."""
     return split.partition(".")[0]
-
-
-_Parts = dict[str, tuple[Rows, str]]
 
 
 def _cut(
     rows: Rows, task: Reading, names: Sequence[str], whole: str, times: NDArray[np.float64] | None = None
 ) -> _Parts:
-    """Train, and the splits with these names."""
+    """Cut the named splits from the rows, and keep the rest as train."""
     if not names:
         return {"train": (rows, AS_GIVEN)}
     strata, is_steady = task.strata(rows.labels), task.config.splits_by_content
@@ -240,19 +233,17 @@ def _cut(
 
 
 def _capped(parts: _Parts, data: DataConfig) -> dict[str, Split]:
-    return {
-        name: Split(
-            cap(rows, data.max_train_rows if name == "train" else data.max_eval_rows), origin, len(rows)
-        )
-        for name, (rows, origin) in parts.items()
-    }
+    splits = {}
+    for name, (rows, origin) in parts.items():
+        limit = data.max_train_rows if name == "train" else data.max_eval_rows
+        splits[name] = Split(cap(rows, limit), origin, len(rows))
+    return splits
 
 
 def _unlabelled(source: Source, task: Reading, is_scored: bool, warnings: list[str]) -> dict[str, Split]:
     if is_scored or not task.config.submission.files:
-        warnings.append(
-            f"No submission will be written: {source.description} has no unlabelled official test set."
-        )
+        reason = f"{source.description} has no unlabelled official test set"
+        warnings.append(f"No submission will be written: {reason}.")
         return {}
     unlabelled = {}
     for name, file in task.config.submission.files.items():

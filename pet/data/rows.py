@@ -54,7 +54,7 @@ class Row(NamedTuple):
 
 
 class Reading(Protocol):
-    """What reading and splitting need to know about a kind of task."""
+    """This is what reading and splitting need to know about a kind of task."""
 
     config: TaskConfig
 
@@ -71,10 +71,10 @@ class Reading(Protocol):
 
 @dataclass
 class Tally:
-    """What was skipped or mended while a table was read."""
+    """A tally records what was skipped or repaired while a table was read."""
 
     skipped: int = 0
-    times: list[WrittenTime] = field(default_factory=list)  # Of each row of train, under task.time.
+    times: list[WrittenTime] = field(default_factory=list)  # Under task.time, each training row has one.
     _first_skipped: str = ""
     _remarks: Counter[str] = field(default_factory=Counter)
     _first_places: dict[str, str] = field(default_factory=dict)
@@ -90,17 +90,16 @@ class Tally:
             self._first_places.setdefault(remark, where)
 
     def warnings(self) -> list[str]:
-        found = [
-            f"{text} ({counted(n, 'row')}, first at {self._first_places[text]})."
-            for text, n in self._remarks.items()
-        ]
-        return found + [f"Skipped {counted(self.skipped, 'row')}, first at {self._first_skipped}."] * bool(
-            self.skipped
-        )
+        found = []
+        for remark, rows in self._remarks.items():
+            found.append(f"{remark} ({counted(rows, 'row')}, first at {self._first_places[remark]}).")
+        if self.skipped:
+            found.append(f"Skipped {counted(self.skipped, 'row')}, first at {self._first_skipped}.")
+        return found
 
 
 def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool, is_train: bool) -> Iterator[Row]:
-    """Every record of the table, with its label. Only train must have the column of groups."""
+    """Yield a labelled row for each record. Only train must have the column of groups."""
     columns, index = Columns(table, task.config), 0
     for where, values, fault in table.records():
         try:
@@ -114,9 +113,8 @@ def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool, is_
         except ValueError as error:
             if not skip_invalid:
                 is_gap = index > 0 or not isinstance(error, MissingColumn)
-                raise UserError(
-                    f"{where}: {error}{' data.skip_invalid=true skips such rows.' * is_gap}"
-                ) from None
+                hint = " data.skip_invalid=true skips such rows." if is_gap else ""
+                raise UserError(f"{where}: {error}{hint}") from None
             tally.skip(where, error)
             continue
         tally.note(where, columns.remarks)
@@ -129,7 +127,7 @@ def read_rows(table: Table, task: Reading, tally: Tally, skip_invalid: bool, is_
 
 
 def unlabelled_rows(table: Table, task: Reading) -> Iterator[Row]:
-    """For a submission, in which a row goes by the source's own `idx` if it has one."""
+    """Yield the rows for a submission, each indexed by the source's own `idx` if it has one."""
     columns = Columns(table, task.config)
     for index, record in enumerate(table.records()):
         row, _ = new_row(record, columns, task)
@@ -137,7 +135,7 @@ def unlabelled_rows(table: Table, task: Reading) -> Iterator[Row]:
 
 
 def new_row(record: Record, columns: Columns, task: Reading) -> tuple[Row, str | None]:
-    """A record to predict for, which needs no label; and what is wrong with any label that it has."""
+    """Return a row to predict for, which needs no label, and what is wrong with any label that it has."""
     cells = Cells(record.values, columns)
     try:
         if record.fault:
@@ -153,7 +151,7 @@ def new_row(record: Record, columns: Columns, task: Reading) -> tuple[Row, str |
 
 
 def hides_labels(table: Table, task: Reading) -> bool:
-    """Whether there are records and none has a label: there is no such column, or only the hub's -1."""
+    """Return whether there are records and none has a label: the column is missing, or all the hub's -1."""
     columns, found = Columns(table, task.config), False
     for record in table.records():
         found = True

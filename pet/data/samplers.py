@@ -11,7 +11,7 @@ from pet.config.schema import Sampler
 from pet.system.randomness import permutation
 
 Batches = Iterator[Sequence[int]]
-"""Each step's positions, without end. An epoch has as many as there are rows, so its last may be short."""
+"""This yields each step's row positions, without end. An epoch's last batch may be short."""
 
 
 def batches_of(strata: Sequence[Hashable], sampler: Sampler, batch_size: int, seed: int) -> Batches:
@@ -29,7 +29,7 @@ def shuffled_batches(rows: int, batch_size: int, seed: int) -> Batches:
 
 
 def turns(shares: Sequence[float], steps_per_epoch: int, seed: int) -> Iterator[int]:
-    """The task that has each step. After any epoch, each has had its share to within a step."""
+    """Yield the task of each step. After any epoch, each task has had its share to within a step."""
     wanted, had = np.array(shares) / math.fsum(shares), np.zeros(len(shares))
     for epoch in count():
         order = []
@@ -44,7 +44,7 @@ def _in_batches(epochs: Iterator[Sequence[int]], size: int) -> Batches:
 
 
 def _balanced_epochs(strata: Sequence[Hashable], seed: int) -> Iterator[Sequence[int]]:
-    """The classes take turns, and each goes through all its rows before it repeats one."""
+    """Yield epochs in which the classes take turns. Each goes through all its rows before it repeats one."""
     members = defaultdict(list)
     for position, stratum in enumerate(strata):
         members[stratum].append(position)

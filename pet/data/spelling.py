@@ -10,9 +10,10 @@ from functools import lru_cache
 from typing import Any, Literal
 
 Mark = Literal["point", "comma"]
-"""What stands before a number's decimals. The other one may then group its thousands."""
+"""A mark stands before a number's decimals. The other one may then group its thousands."""
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_FORMULA_ERRORS = {"#N/A", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
 _CURRENCY = "(?:[$€£¥₹]|eur|usd|gbp|chf)"
 _SIGNS: list[tuple[Mark, str, str]] = [("point", ".", ","), ("comma", ",", ".")]
 _NUMBERS = {
@@ -24,15 +25,15 @@ _NUMBERS = {
 
 
 def spelled(value: Any) -> str:
-    """A name without stray spaces, and a whole number without a `.0`. `007` stays as it is."""
+    """Return a name without stray spaces, and a whole number without a `.0`. `007` stays as it is."""
     text = " ".join(unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).split())
-    if re.fullmatch(r"[+-]?\d\.\d+[eE][+-]0\d", text) and float(text).is_integer():  # As NumPy saves them.
+    if re.fullmatch(r"[+-]?\d\.\d+[eE][+-]0\d", text) and float(text).is_integer():  # NumPy saves these.
         return str(int(float(text)))
     return re.sub(r"^([+-]?\d+)[.,](00?|0000+)$", r"\1", text)
 
 
 def label_key(value: Any) -> str:
-    """The same for `Positive` and `positive `, and for `1`, `+1` and `1.0`."""
+    """Return a key that is the same for `Positive` and `positive `, and for `1`, `+1` and `1.0`."""
     return _label_key(value) if isinstance(value, str) else spelled(value).casefold()
 
 
@@ -43,7 +44,7 @@ def _label_key(text: str) -> str:
 
 @lru_cache(4096)
 def column_key(name: str) -> str:
-    """The same for `Text Pair` and ` text_pair`, and for `Sentence 1` and `sentence1`."""
+    """Return a key that is the same for `Text Pair` and ` text_pair`, or `Sentence 1` and `sentence1`."""
     return re.sub(r"[ _-]+", "_", re.sub(r"[ _](?=\d$)", "", spelled(name).casefold()))
 
 
@@ -54,14 +55,12 @@ def is_blank(value: Any) -> bool:
 
 
 def is_formula_error(value: Any) -> bool:
-    """Such as #N/A, which a look-up leaves where it found nothing."""
-    return isinstance(value, str) and bool(
-        re.fullmatch(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!)", value)
-    )
+    """Return whether the value is a spreadsheet error, such as the #N/A of a failed look-up."""
+    return isinstance(value, str) and value in _FORMULA_ERRORS
 
 
 def as_list(value: Any) -> list[Any] | None:
-    """A list, also where a CSV file holds one as JSON, Python or NumPy writes it."""
+    """Return the value as a list, even if a CSV cell holds it as JSON, Python or NumPy would print it."""
     if isinstance(value, list | tuple):
         return list(value)
     text = value.strip() if isinstance(value, str) else ""
@@ -80,11 +79,11 @@ def as_list(value: Any) -> list[Any] | None:
 
 
 def readings(value: Any) -> dict[Mark, float]:
-    """The number that the value is under each decimal mark that can read it."""
+    """Return the number that the value is under each decimal mark that can read it."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return dict.fromkeys(_NUMBERS, float(value)) if abs(value) < 1e300 else {}
     text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().replace("\u2212", "-").split())
-    text = re.sub(r"^\((.*[$€£.].*)\)$", r"-\1", text)  # As accountants write a loss.
+    text = re.sub(r"^\((.*[$€£.].*)\)$", r"-\1", text)  # Accountants put a loss in brackets.
     text = re.sub(rf"^([+-]?) ?{_CURRENCY} ?| ?({_CURRENCY}|%)$", r"\1", text)
     return {
         mark: float(re.sub("[, ']" if mark == "point" else "[. ']", "", text).replace(",", "."))
@@ -94,17 +93,17 @@ def readings(value: Any) -> dict[Mark, float]:
 
 
 def decimal_mark(values: Iterable[Any]) -> Mark | None:
-    """That of the first value which only one of them can read."""
+    """Return the mark of the first value that only one of the two marks can read."""
     return next((mark for found in map(readings, values) if len(found) == 1 for mark in found), None)
 
 
 def quoted(names: Iterable[str], most: int = 30) -> str:
-    """For a message."""
+    """List the names in quotes, for a message."""
     shown = [f"{name!r:.60}" for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def is_chat(value: Any) -> bool:
-    """A list of messages, each with its role."""
+    """Return whether the value is a list of messages, each with its role."""
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and bool({"role", "from"} & first.keys())

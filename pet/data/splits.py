@@ -1,4 +1,4 @@
-"""Splits by position, folds, and the sampler. None sees the run's seed, so all runs share their rows."""
+"""Splits by position, folds and row caps. None uses the run's seed, so all runs share their rows."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -11,27 +11,27 @@ from pet.data.row_store import Rows
 from pet.data.rows import Row
 from pet.system.randomness import permutation
 
-SHARE = 0.1  # Of the rows, for each split that is cut from train.
+SHARE = 0.1  # Each split that is cut from train gets this share of the rows.
 # A class with fewer rows, or in fewer groups, is too rare to split.
 FEWEST_ROWS, FEWEST_GROUPS = 5, 3
 
 Unit = list[int]
-"""The positions of rows that must stay together."""
+"""A unit holds the positions of rows that must stay together."""
 
 
 def text_key(row: Row) -> bytes:
-    """The same for rows that differ in no more than case and spaces."""
+    """Hash a row's texts, ignoring case and spaces."""
     texts = ["".join(text.split()).casefold() for text in row.texts]
     return hashlib.blake2b(repr(texts).encode(), digest_size=15).digest()
 
 
 def groups_of(rows: Iterable[Row]) -> list[int]:
-    """A number for each row, which rows with the same texts or the same group share."""
+    """Number the rows, so that rows with the same texts or the same group share a number."""
     return joined_by((text_key(row), row.group) for row in rows)
 
 
 def joined_by(keys: Iterable[Iterable[Hashable]]) -> list[int]:
-    """A number for each row. Rows that have a key in common share it, also by way of a third."""
+    """Number the rows, so that rows with a key in common share a number, even by way of a third row."""
     parents: list[int] = []
     firsts: dict[object, int] = {}
 
@@ -51,13 +51,12 @@ def joined_by(keys: Iterable[Iterable[Hashable]]) -> list[int]:
 
 def too_rare(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> set[Hashable]:
     spread = Counter(stratum for stratum, _ in {*zip(strata, groups, strict=True)})
-    return {
-        name for name, rows in Counter(strata).items() if rows < FEWEST_ROWS or spread[name] < FEWEST_GROUPS
-    }
+    sizes = Counter(strata)
+    return {name for name in sizes if sizes[name] < FEWEST_ROWS or spread[name] < FEWEST_GROUPS}
 
 
 def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], parts: int = 1) -> NDArray[np.int8]:
-    """For each row 0 if it stays, or else the number of the part that it is held out for.
+    """Return for each row 0 if it stays in train, or else the number of the part that it is held out for.
 
     A part has about a tenth of each stratum, and at least one of its groups. Strata that are too rare stay.
     """
@@ -66,7 +65,7 @@ def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], parts: int 
     for part in range(1, parts + 1):
         seen = held = 0
         for units in by_stratum.values():
-            # A running quota, so that rounding in one stratum is made up in the next.
+            # The quota is cumulative, so that rounding in one stratum is made up in the next.
             seen += sum(map(len, units))
             free, before = [unit for unit in units[1:] if not places[unit[0]]], held
             # Each later part needs a group too.
@@ -77,18 +76,14 @@ def hold_out(strata: Sequence[Hashable], groups: Sequence[Hashable], parts: int 
                 unit = min(free, key=len)
                 places[unit], held = part, held + len(unit)
         # A few large groups may each count under another stratum.
-        left = (
-            [unit for units in by_stratum.values() for unit in units if not places[unit[0]]]
-            if not held
-            else []
-        )
+        left = [unit for units in by_stratum.values() for unit in units if not held and not places[unit[0]]]
         if len(left) > 1:
             places[min(left, key=len)] = part
     return places
 
 
 def folds_of(strata: Sequence[Hashable], groups: Sequence[Hashable], folds: int) -> NDArray[np.int8]:
-    """Each row's fold. From the largest down, a group goes where its stratum has fewest rows."""
+    """Return each row's fold. From the largest down, a group goes where its stratum has fewest rows."""
     places, sizes = np.zeros(len(strata), np.int8), [0] * folds
     for units in _units(strata, groups).values():
         own = [0] * folds
@@ -101,7 +96,7 @@ def folds_of(strata: Sequence[Hashable], groups: Sequence[Hashable], folds: int)
 
 
 def _units(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[Hashable, list[Unit]]:
-    """In a fixed random order, each under the rarest stratum that it has a row of."""
+    """Return the units in a fixed random order, each under the rarest stratum that it has a row of."""
     members: dict[Hashable, Unit] = defaultdict(list)
     for position, group in enumerate(groups):
         members[group].append(position)
@@ -115,7 +110,7 @@ def _units(strata: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[Hasha
 
 
 def cap(rows: Rows, limit: int | None) -> Rows:
-    """A fixed random sample, in source order. The head of a file would not do: some are sorted by label."""
+    """Take a fixed random sample in source order. The first rows won't do: some files are sorted by label."""
     if limit is None or len(rows) <= limit:
         return rows
     return rows.take(np.sort(permutation(len(rows), "cap")[:limit]))

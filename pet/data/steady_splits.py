@@ -14,12 +14,12 @@ from pet.data.copies import copy_key, hashed
 from pet.data.rows import Row
 from pet.data.splits import SHARE, Unit, joined_by, too_rare
 
-# The stretch of hashes that is each split's, whether or not the other is cut too.
-_STRETCHES = {"test": 0, "validation": 1}
+# Each split has its own range of hashes, whether or not the other split is cut too.
+_HASH_RANGES = {"test": 0, "validation": 1}
 
 
 def units_of(rows: Sequence[Row]) -> dict[float, Unit]:
-    """By their draws, which lie between 0 and 1, from the lowest up."""
+    """Return the units in the order of their draws, which are hashes scaled to between 0 and 1."""
     keys = [(copy_key(row), row.group) for row in rows]
     members = defaultdict(list)
     for position, number in enumerate(joined_by(keys)):
@@ -33,7 +33,7 @@ def units_of(rows: Sequence[Row]) -> dict[float, Unit]:
 
 
 def numbered(units: dict[float, Unit]) -> list[int]:
-    """For each row, the number of its unit."""
+    """Return the number of each row's unit."""
     numbers = {position: number for number, unit in enumerate(units.values()) for position in unit}
     return [numbers[position] for position in range(len(numbers))]
 
@@ -41,7 +41,7 @@ def numbered(units: dict[float, Unit]) -> list[int]:
 def by_content(
     strata: Sequence[Hashable], units: dict[float, Unit], names: Sequence[str]
 ) -> NDArray[np.int8]:
-    """For each row 0 if it stays, or else the number of the split in `names` that it is held out for.
+    """Return for each row 0 if it stays in train, or else the number from 1 of its split in `names`.
 
     Among few rows, the draws can leave a split without a class, or far from its share. A few units then move.
     """
@@ -58,17 +58,16 @@ def by_content(
         places[draw] = part
 
     def can_go(draw: float, part: int) -> bool:
-        """Each of its classes keeps a unit for train, and one for each other split that has none yet."""
+        """Return whether each class would keep a unit for train, and one for each split that lacks it."""
+        others = [counts[other] for other in range(1, len(counts)) if other != part]
         return not places[draw] and all(
-            counts[0][name]
-            > sum(not counts[other][name] for other in range(1, len(counts)) if other != part) + 1
-            for name in classes[draw]
+            counts[0][name] > 1 + sum(not other[name] for other in others) for name in classes[draw]
         )
 
     free = [draw for draw, unit in units.items() if rare.isdisjoint(strata[position] for position in unit)]
     for part, name in enumerate(names, start=1):
         for draw in free:
-            is_drawn = int(draw / SHARE) == _STRETCHES[name]
+            is_drawn = int(draw / SHARE) == _HASH_RANGES[name]
             if is_drawn and can_go(draw, part) and sizes[part] + len(units[draw]) <= 2.5 * share:
                 move(draw, part)
     for part in range(1, len(counts)):
@@ -83,7 +82,7 @@ def by_content(
 
 
 def by_time(times: Sequence[float], units: dict[float, Unit], names: Sequence[str]) -> NDArray[np.int8]:
-    """As `by_content`, with the latest rows in the last split. A unit goes by its latest row."""
+    """Split like `by_content`, with the latest rows in the last split. A unit goes by its latest row."""
     moments: dict[float, Unit] = defaultdict(list)
     for unit in units.values():
         moments[max(times[position] for position in unit)] += unit

@@ -10,13 +10,13 @@ from pet.data.spelling import is_blank
 from pet.errors import UserError
 
 WrittenTime = dict[bool, float]
-"""A time under each way of reading it that works: with the day before the month, and without."""
+"""This holds a time under each reading that works. The key says whether the day precedes the month."""
 
 _START = datetime(2000, 1, 1)
 
 
 def written_time(value: Any, column: str) -> WrittenTime:
-    """A plain number, such as a year or a count of seconds, stands for itself."""
+    """Parse a date. A plain number, such as a year or a count of seconds, stands for itself."""
     from dateutil.parser import parse
 
     text, found = str(value).strip(), {}
@@ -30,7 +30,7 @@ def written_time(value: Any, column: str) -> WrittenTime:
             time = parse(text[:100], default=_START, dayfirst=day_first and bool(numbers))
             found[day_first] = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     if not found:
-        raise ValueError(f"{value!r:.40} in '{column}' is no date. Write it like 2024-05-31.")
+        raise ValueError(f"{value!r:.40} in '{column}' is not a date. Write it like 2024-05-31.")
     return found
 
 

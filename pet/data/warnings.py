@@ -33,4 +33,4 @@ def overlaps(train: Rows, given: Mapping[str, Rows]) -> Iterator[str]:
         }
         for what, count in counts.items():
             if count:
-                yield f"{count:,} of {len(pairs):,} {name} rows {what}, which flatters the score there."
+                yield f"{count:,} of {len(pairs):,} {name} rows {what}, which inflates the score there."

@@ -354,7 +354,7 @@ def test_sheets_and_files_named_for_splits_are_those_and_the_others_are_listed(t
     for place in (book, tmp_path / "folder"):
         dataset = dataset_of(*custom(place))
         assert [len(split.rows) for split in dataset.splits.values()] == [20, 3, 4]
-    assert re.fullmatch(r"Not used.*train_2\.csv, .*old\.csv\.", *dataset.warnings)
+    assert re.fullmatch(r"Skipped .*train_2\.csv, .*old\.csv: a file needs labels, .*", *dataset.warnings)
 
 
 def test_a_sheet_gives_what_it_shows(tmp_path):

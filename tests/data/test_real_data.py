@@ -47,7 +47,7 @@ def test_superglues_download_loses_no_row_and_its_spans_are_their_words(real_dat
     ]
     for row, given in zip(test, read_jsonl(folder / "val.jsonl"), strict=True) if task == "wsc" else ():
         phrases = [given["target"][f"span{number}_text"].lower() for number in (1, 2)]
-        assert [row.text[start:end].lower() for _, start, end in row.spans] == phrases
+        assert [row.text[start:end].lower() for _, start, end in row.inputs["spans"]] == phrases
 
 
 def test_semeval_loses_no_row_and_splits_no_sentence(real_data):

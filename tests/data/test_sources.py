@@ -24,7 +24,7 @@ def test_every_source_gives_the_same_rows(task, tmp_path):
     expected = {
         split: [(a, b if pairs else None, label) for a, b, label in part] for split, part in made.items()
     }
-    read = {name: [row[1:4] for row in part] for name, part in rows[0].items()}
+    read = {name: [(row.text, row.text_pair, row.label) for row in part] for name, part in rows[0].items()}
     assert sorted(read["train"] + read["validation"]) == sorted(expected["train"])
     assert len(read["validation"]) == 6
     assert read["test"] == expected.get("validation", expected.get("validation_matched"))

@@ -47,8 +47,8 @@ def test_folds_differ_by_a_row_at_most_in_size_and_in_each_class(sizes, folds):
 
 @given(grouped)
 def test_no_text_and_no_group_lands_on_two_sides(triples):
-    rows = [Row(0, f"Text {text}", None, label, group=group) for text, group, label in triples]
-    rows += [row._replace(text=f" {row.text.upper()}", group=None) for row in rows[:5]]
+    rows = [Row({"text": f"Text {text}"}, label, group) for text, group, label in triples]
+    rows += [Row({"text": f" {row.text.upper()}"}, row.label) for row in rows[:5]]
     strata, groups = [row.label for row in rows], groups_of(rows)
     for places in (hold_out(strata, groups, parts=2), folds_of(strata, groups, 3)):
         sides = {(key, place) for row, place in zip(rows, places, strict=True) for key in keys_of(row)}
@@ -122,8 +122,10 @@ def test_splits_and_caps_are_blind_to_the_seed(tmp_path):
 
 
 def test_a_cap_is_a_random_sample_that_keeps_indexes_and_order():
-    sorted_by_label = Rows.of(Row(index, f"text {index}", None, index // 500) for index in range(1000))
+    sorted_by_label = Rows.of(Row({"text": f"text {n}"}, n // 500, index=n) for n in range(1000))
     sample = cap(sorted_by_label, 100)
-    assert sample == sorted(set(sample))
-    assert set(cap(sorted_by_label, 10)) < set(sample) < set(sorted_by_label)
+    indexes = [row.index for row in sample]
+    assert indexes == sorted(set(indexes))
+    assert list(sample) == [sorted_by_label[index] for index in indexes]
+    assert {row.index for row in cap(sorted_by_label, 10)} < set(indexes) < set(range(1000))
     assert 35 < sum(row.label for row in sample) < 65

@@ -35,7 +35,7 @@ def test_a_row_stays_put_as_its_file_grows_or_is_sorted(splits):
 @given(st.lists(st.integers(5, 60), min_size=1, max_size=6), st.integers(0, 99))
 def test_every_class_is_in_every_split_and_train_has_the_most(sizes, salt):
     strata = [label for label, size in enumerate(sizes) for _ in range(size)]
-    rows = [Row(0, f"text {salt} of {number}", None, None) for number in range(len(strata))]
+    rows = [Row.of(f"text {salt} of {number}") for number in range(len(strata))]
     places = by_content(strata, units_of(rows), ["validation", "test"]).tolist()
     assert len({*zip(strata, places, strict=True)}) == 3 * len(sizes)
     assert min(map(places.count, (1, 2))) >= len(rows) / 20
@@ -60,7 +60,7 @@ def test_near_copies_stay_together(splits):
 
 def test_numbers_and_symbols_that_carry_the_meaning_make_other_rows():
     texts = ["What is 12+3?", "What is 12-3?", "What is 1+23?", "What is 123?", "🙂", "😡", "1+1", "11"]
-    assert len(units_of([Row(0, text, None, None) for text in texts])) == len(texts)
+    assert len(units_of([Row.of(text) for text in texts])) == len(texts)
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y 10:30", "%b %d, %Y"])

@@ -30,7 +30,7 @@ def inferred(tmp_path):
         table = [{name: value(number) for name, value in columns.items()} for number in range(rows)]
         write_jsonl(tmp_path / "t.jsonl", table)
         tasks, dataset = tasks_and_dataset(*custom(tmp_path / "t.jsonl"), *settings)
-        return tasks.config, sorted(row for split in dataset.splits.values() for row in split.rows)
+        return tasks.config, [row for split in dataset.splits.values() for row in split.rows]
 
     return task
 
@@ -133,7 +133,8 @@ def inferred(tmp_path):
 )
 def test_what_is_clear_is_inferred(inferred, columns, settings, expected):
     config, _ = inferred(columns, *settings)
-    assert {key: getattr(config, key) for key in expected} == expected
+    values = vars(config) | {key: config.settings.get(key) for key in ("choices", "separator")}
+    assert {key: values[key] for key in expected} == expected
 
 
 @pytest.mark.parametrize("answer", [cycle(0, 1), cycle(1, 2), cycle("a", "B"), cycle("left", "right")])
@@ -144,7 +145,7 @@ def test_what_is_clear_is_inferred(inferred, columns, settings, expected):
 def test_an_answer_may_be_a_place_a_letter_or_a_text(inferred, choices, answer):
     config, rows = inferred({"question": prose, **choices, "answer": answer})
     assert (config.kind, config.metric) == ("multiple_choice", "accuracy")
-    assert {(row.text, row.choices[row.label]) for row in rows} == {
+    assert {(row.text, row.inputs["choices"][row.label]) for row in rows} == {
         (prose(n), ["left", "right"][n % 2]) for n in range(60)
     }
 

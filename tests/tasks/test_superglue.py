@@ -10,7 +10,7 @@ every_task = pytest.mark.parametrize("task", superglue.FOLDERS)
 
 
 def span_texts(row):
-    return [(row.text, row.text_pair)[side][start:end] for side, start, end in row.spans]
+    return [(row.text, row.text_pair)[side][start:end] for side, start, end in row.inputs.get("spans", ())]
 
 
 @every_task
@@ -77,28 +77,22 @@ def test_a_wsc_span_is_found_near_its_index(tmp_path, index, phrase, start, mark
     )
     dataset = dataset_of("task=wsc", f"data.dir={root}")
     [row] = dataset.splits["test"].rows
-    assert row.spans == ((0, start, start + len(marked)), (0, 22, 24))
-    assert [warning in text and "val.jsonl, line 1" in text for text in dataset.warnings] == [True] * bool(
-        warning
-    )
+    assert [*map(tuple, row.inputs["spans"])] == [(0, start, start + len(marked)), (0, 22, 24)]
+    assert len(dataset.warnings) == (1 if warning else 0)
+    assert all(warning in text and "val.jsonl, line 1" in text for text in dataset.warnings)
 
 
 def test_truncation_keeps_the_spans_and_what_is_nearest_to_them_or_else_refuses():
     task, tokenizer = load_task(config_of("task=wsc").task), make_tokenizer()
     text = " ".join(f"w{number}" for number in range(10, 40))
-    row = Row(
-        0,
-        text,
-        None,
-        0,
-        spans=((0, text.index("w15"), text.index(" w17")), (0, text.index("w36"), text.index(" w37"))),
-    )
-    tokens = task.encode(tokenizer, [row], max_length=9)
-    assert (
-        tokenizer.convert_ids_to_tokens(tokens.ids.tolist())
-        == "[CLS] w14 w15 w16 w17 w35 w36 w37 [SEP]".split()
-    )
-    assert (tokens.marks.tolist(), tokens.truncated.tolist()) == ([0, 0, 2, 2, 0, 0, 4, 0, 0], [True])
-    assert not task.encode(tokenizer, [row], max_length=32).truncated.any()
+    spans = ((0, text.index("w15"), text.index(" w17")), (0, text.index("w36"), text.index(" w37")))
+    row = Row({"text": text, "spans": spans}, label=0)
+    encoding = task.encode(tokenizer, [row], max_length=9)
+    kept = tokenizer.convert_ids_to_tokens(encoding["input_ids"][0])
+    assert kept == "[CLS] w14 w15 w16 w17 w35 w36 w37 [SEP]".split()
+    assert list(encoding["in_span_0"][0]) == [0, 0, 1, 1, 0, 0, 0, 0, 0]
+    assert list(encoding["in_span_1"][0]) == [0, 0, 0, 0, 0, 0, 1, 0, 0]
+    assert encoding["truncated"] == [True]
+    assert task.encode(tokenizer, [row], max_length=32)["truncated"] == [False]
     with pytest.raises(UserError, match=r"would cut a marked span .* data\.max_length=5 or more"):
         task.encode(tokenizer, [row], max_length=4)

@@ -143,9 +143,9 @@ def demo_source() -> Source:
 def _records(split: str) -> Iterator[Record]:
     problems = _PROBLEMS[split]
     tickets = [
-        {"text": frame.format(open=still_open, settled=settled), "label": group}
-        for group, other_team in permutations(problems, 2)
-        for still_open, settled, frame in product(problems[group], problems[other_team], _FRAMES[split])
+        {"text": frame.format(open=still_open, settled=settled), "label": team}
+        for team, other_team in permutations(problems, 2)
+        for still_open, settled, frame in product(problems[team], problems[other_team], _FRAMES[split])
     ]
     for number in permutation(len(tickets), "demo", split)[: _ROWS[split]]:
         yield Record(f"demo {split}", tickets[number])

@@ -1,4 +1,4 @@
-"""Which source a task's rows come from: the user's own files, `data.dir`, or the hub."""
+"""Finding the source of a task's rows: the user's own files, `data.dir`, or the hub."""
 
 import re
 from collections.abc import Sequence
@@ -11,19 +11,17 @@ from pet.data.sources.demo import demo_source
 from pet.data.sources.folder import expected_files, folder_source, parallel_tables, tables_in
 from pet.data.sources.formats import FORMATS, SUFFIXES, Dialect, open_table, parallel, suffix_of
 from pet.data.sources.formats.workbook import sheet_titles
-from pet.data.sources.hub import hub_source, hub_tables, is_saved_dataset, saved_tables
+from pet.data.sources.hub import hub_source, hub_tables, saved_tables
 from pet.data.sources.tables import Source, Table, split_name
 from pet.data.spelling import column_key, quoted
 from pet.errors import UserError, did_you_mean
 from pet.system.hub import HubUnavailable
 
-_SPLITS = ("train", "validation", "test")
-
 
 def find_source(task: TaskConfig, data: DataConfig, submission: bool, plain: Sequence[str] = ()) -> Source:
-    """`plain` names the parts of a line, for a task that can be read from text without a header."""
+    """Find the task's tables. `plain` names the parts of a line, if the task reads text without a header."""
     if task.source.generated and task.places:
-        raise UserError(f"task={task.name} makes up its rows. To train on your own, add task=custom.")
+        raise UserError(f"task={task.name} has synthetic rows. To train on your own, add task=custom.")
     if task.train:
         return _own_source(task, Dialect.of(task, plain))
     if task.places or not (task.text and (task.label or task.source.is_published)):
@@ -33,13 +31,12 @@ def find_source(task: TaskConfig, data: DataConfig, submission: bool, plain: Seq
         )
     if task.source.generated:
         return demo_source()
-    root = Path(data.dir).expanduser() if data.dir else None
-    if root and not root.is_dir():
-        raise UserError(
-            f"There is no data folder {root}. "
-            "Point data.dir or PET_DATA_DIR at a folder with one subfolder per task, or set data.dir=null."
-        )
-    if root:
+    if data.dir:
+        if not (root := Path(data.dir).expanduser()).is_dir():
+            raise UserError(
+                f"There is no data folder {root}. Point data.dir or PET_DATA_DIR at a folder "
+                "with one subfolder per task, or set data.dir=null."
+            )
         return folder_source(root, task)
     if task.source.hub is None:
         origin = f"Download it from {task.source.homepage} and set" if task.source.homepage else "Set"
@@ -58,8 +55,8 @@ def find_source(task: TaskConfig, data: DataConfig, submission: bool, plain: Seq
 
 
 def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> dict[str, Table]:
-    """By split: of a folder that `datasets` saved, one with a file per split, or a clone from the hub."""
-    if is_saved_dataset(folder):
+    """Return each split's table from a saved `datasets` folder, a folder of split files, or a hub clone."""
+    if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
         return saved_tables(folder)
     if not subset and (tables := tables_in(folder, SUFFIXES, lambda path: _in_folder(path, dialect))):
         return tables
@@ -67,7 +64,7 @@ def folder_tables(folder: Path, dialect: Dialect, subset: str | None = None) -> 
         return hub_tables(str(folder), subset)
     except HubUnavailable as reason:
         raise UserError(
-            f"{folder} is no data set: `datasets` {reason}. Name a file in it, call one train, "
+            f"{folder} is not a data set: `datasets` {reason}. Name a file in it, call one train, "
             "or set task.source.subset. For train.en and train.de, add task.text=en task.label=de."
         ) from reason
 
@@ -87,20 +84,18 @@ def _own_source(task: TaskConfig, dialect: Dialect) -> Source:
             tables[split] = _one(_tables(split, place, task, replace(dialect, is_second=True)), split, place)
     places = dict.fromkeys(name for place in task.places.values() for name in column_names(place))
     folder, names = Path(next(iter(places))).expanduser(), {table.name for table in tables.values()}
-    files = (
-        [str(path) for path in sorted(folder.iterdir()) if suffix_of(path) in SUFFIXES]
-        if folder.is_dir()
-        else []
-    )
+    files = [str(path) for path in sorted(folder.glob("*")) if suffix_of(path) in SUFFIXES]
     # Where `datasets` has read the folder, it has chosen the files itself.
     others = [file for file in files if file not in names] if names & {*files} else []
     return Source(", ".join(places), tables, official=False, others=others)
 
 
 def _file_tables(split: str, path: Path, dialect: Dialect) -> dict[str, Table]:
-    """A workbook may have a sheet for each split. task.sheet is that of train, and of others that have it."""
+    """Open a file, or a workbook's sheet for each split. Only train must have the sheet of task.sheet."""
     titles = sheet_titles(path)
-    sheets = {split_name(title): title for title in titles if split_name(title) in _SPLITS}
+    sheets = {
+        name: title for title in titles if (name := split_name(title)) in ("train", "validation", "test")
+    }
     if split in sheets and not (split == "train" and dialect.sheet):
         return {name: open_table(path, replace(dialect, sheet=title)) for name, title in sheets.items()}
     if split != "train" and column_key(dialect.sheet or "") not in map(column_key, titles):
@@ -128,12 +123,12 @@ def _tables(split: str, place: str | list[str], task: TaskConfig, dialect: Diale
         )
     is_path = suffix_of(path) in (*SUFFIXES, ".xls") or ("/" in place and path.parent.is_dir())
     if is_path or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", place, re.ASCII):
-        # By name, since any two paths in one folder are much alike.
+        # Only the names are compared, since any two paths in one folder are much alike.
         near = [other.name for other in path.parent.glob("*") if _may_stand_for(path, other)]
-        raise UserError(
-            f"task.{split}={place}: there is no such file.{did_you_mean(path.name, near)} Check the path."
-            + f" For two parallel files, write task.{split}=[{place}]." * (place.count(",") == 1)
-        )
+        hint = f"{did_you_mean(path.name, near)} Check the path."
+        if place.count(",") == 1:
+            hint += f" For two parallel files, write task.{split}=[{place}]."
+        raise UserError(f"task.{split}={place}: there is no such file.{hint}")
     try:
         return hub_tables(place, task.source.subset)
     except HubUnavailable as reason:

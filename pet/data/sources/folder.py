@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from pet.config.task import TaskConfig
@@ -53,7 +54,7 @@ def expected_files(task: TaskConfig) -> str:
 
 
 def tables_in(folder: Path, suffixes: Sequence[str], open_file: Callable[[Path], Table]) -> dict[str, Table]:
-    """The files that are named for their split, or none if there is none to train on."""
+    """Open the files that are named after a split. Return no tables unless train is among them."""
     paths: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         split = _split_of(path)
@@ -65,7 +66,7 @@ def tables_in(folder: Path, suffixes: Sequence[str], open_file: Callable[[Path],
 
 
 def parallel_tables(folder: Path, task: TaskConfig) -> dict[str, Table]:
-    """Where the task's two columns are the endings of files, as in train.en and train.de."""
+    """Pair up the files whose suffixes are the task's two columns, such as train.en and train.de."""
     if not (isinstance(task.text, str) and isinstance(task.label, str)):
         return {}
     columns = [task.text, task.label]
@@ -80,18 +81,16 @@ def parallel_tables(folder: Path, task: TaskConfig) -> dict[str, Table]:
 
 
 def _split_of(path: Path) -> str:
-    stem = path.name.partition(".")[0].removesuffix("_2016_flickr")  # Multi30k's usual test set.
-    # SemEval's files go around as Restaurants_Train.xml.seg and Restaurants_Test_Gold.xml.seg.
+    stem = path.name.partition(".")[0].removesuffix("_2016_flickr")  # This is Multi30k's usual test set.
+    # SemEval's files are often named Restaurants_Train.xml.seg and Restaurants_Test_Gold.xml.seg.
     return split_name(re.sub("(?i)^restaurants_|_gold$", "", stem) if suffix_of(path) == ".seg" else stem)
 
 
 def _task_folder(root: Path, task: TaskConfig) -> Path:
     names = [name.lower() for name in (task.name, task.source.folder) if name]
-    subfolders = sorted(path for path in root.iterdir() if path.is_dir())
-    for name in names:
-        for folder in subfolders:
-            if folder.name.lower() == name:
-                return folder
+    for name, folder in product(names, sorted(root.iterdir())):
+        if folder.name.lower() == name and folder.is_dir():
+            return folder
     if root.resolve().name.lower() in names:
         return root
     hub = f", or set data.dir=null to read {task.source.hub} from the hub" if task.source.hub else ""
@@ -106,13 +105,10 @@ def _table(path: Path, task: TaskConfig) -> Table:
 
 
 def _diagnostic(folder: Path, task: TaskConfig) -> dict[str, Table]:
-    """The diagnostic set has a folder of its own, beside the task's."""
+    """Open the diagnostic set, which has a folder of its own beside the task's."""
     if subset := task.source.diagnostic:
-        for name in (
-            "diagnostic/diagnostic.tsv",
-            f"{subset.upper()}/{subset.upper()}.tsv",
-            f"{subset}/test.jsonl",
-        ):
-            if (folder.parent / name).is_file():
-                return {"diagnostic": _table(folder.parent / name, task)}
+        upper = subset.upper()
+        for name in ("diagnostic/diagnostic.tsv", f"{upper}/{upper}.tsv", f"{subset}/test.jsonl"):
+            if (path := folder.parent / name).is_file():
+                return {"diagnostic": _table(path, task)}
     return {}

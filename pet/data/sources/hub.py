@@ -15,7 +15,7 @@ from pet.system.logs import quiet
 
 
 def hub_source(name: str, task: TaskConfig, with_diagnostic: bool) -> Source:
-    """Raises HubUnavailable when the data set is neither cached nor within reach."""
+    """Load a data set, or raise HubUnavailable if it is neither cached nor within reach."""
     description, tables = f"{name} {task.source.subset or ''}".strip(), hub_tables(name, task.source.subset)
     if with_diagnostic and (subset := task.source.diagnostic):
         tables["diagnostic"] = hub_tables(name, subset)["test"]
@@ -26,16 +26,10 @@ def hub_tables(name: str, subset: str | None) -> dict[str, Table]:
     return _tables(f"{name} {subset or ''}".strip(), _load(name, subset))
 
 
-def is_saved_dataset(folder: Path) -> bool:
-    return (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file()
-
-
 def saved_tables(folder: Path) -> dict[str, Table]:
-    """Of a folder that `save_to_disk` wrote, which holds Arrow files and JSON."""
-    import datasets
-
+    """Read a folder that `save_to_disk` wrote, which holds Arrow files and JSON."""
     try:
-        with _datasets(offline=True):
+        with _datasets(offline=True) as datasets:
             saved = datasets.load_from_disk(str(folder))
     except (ValueError, OSError, KeyError, TypeError, IndexError) as error:
         raise UserError(f"Can't read {folder} ({first_line(error)}). Save the data set again.") from error
@@ -43,7 +37,7 @@ def saved_tables(folder: Path) -> dict[str, Table]:
 
 
 def parquet_source(folder: Path, task: TaskConfig) -> Source:
-    """A subset's folder in a clone of the hub's repository: `<split>-<shard>.parquet`."""
+    """Read a subset's `<split>-<shard>.parquet` files from a clone of the hub's repository."""
     tables = _tables(str(folder), _read_parquet(folder))
     if task.source.diagnostic:
         diagnostic = folder.parent / task.source.diagnostic
@@ -53,16 +47,14 @@ def parquet_source(folder: Path, task: TaskConfig) -> Source:
 
 
 def _load(name: str, subset: str | None) -> Mapping[str, Any]:
-    import datasets
-
     if not Path(name).is_dir():
         # The cache is asked first, so that a warm start never waits for the network.
         # Without a subset's name, it would answer with whichever one it has.
-        with _datasets(offline=True), suppress(OSError, ValueError):
+        with _datasets(offline=True) as datasets, suppress(OSError, ValueError):
             return datasets.load_dataset(name, subset or "default")
         repository_files(name, "dataset")
     try:
-        with _datasets(offline=False):
+        with _datasets(offline=False) as datasets:
             return datasets.load_dataset(name, subset)
     except Exception as error:  # A download fails with any of three libraries' errors.
         refuse_if_busy(error)
@@ -70,21 +62,19 @@ def _load(name: str, subset: str | None) -> Mapping[str, Any]:
 
 
 def _read_parquet(folder: Path) -> dict[str, Any]:
-    import datasets
-
     shards: dict[str, list[str]] = {}
     for path in sorted(folder.glob("*-*.parquet")):
         shards.setdefault(path.name.partition("-")[0], []).append(str(path))
     try:
-        with _datasets(offline=True):
+        with _datasets(offline=True) as datasets:
             return {split: datasets.Dataset.from_parquet(paths) for split, paths in shards.items()}
     except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
         raise UserError(f"Can't read {folder} ({first_line(error)}). Download its files again.") from error
 
 
 @contextmanager
-def _datasets(offline: bool) -> Iterator[None]:
-    """Silence `datasets`, except for a download's progress on a terminal."""
+def _datasets(offline: bool) -> Iterator[Any]:
+    """Import `datasets` and silence it, except for a download's progress on a terminal."""
     import datasets
 
     was_offline, had_bars = datasets.config.HF_HUB_OFFLINE, not datasets.are_progress_bars_disabled()
@@ -93,7 +83,7 @@ def _datasets(offline: bool) -> Iterator[None]:
         datasets.disable_progress_bars()
     try:
         with quiet("datasets", "huggingface_hub"):
-            yield
+            yield datasets
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline
         if had_bars:
@@ -103,16 +93,14 @@ def _datasets(offline: bool) -> Iterator[None]:
 def _tables(description: str, splits: Mapping[str, Any]) -> dict[str, Table]:
     tables = {}
     for split, dataset in splits.items():
-        name = f"{description} {split}"
-        classes = class_names(dataset.features)
-        tables[split_name(split)] = Table(
-            name, partial(named_records, name, dataset.with_format(None), classes), classes
-        )
+        name, classes = f"{description} {split}", class_names(dataset.features)
+        records = partial(named_records, name, dataset.with_format(None), classes)
+        tables[split_name(split)] = Table(name, records, classes)
     return tables
 
 
 def class_names(features: Mapping[str, Any]) -> dict[str, Sequence[str]]:
-    """Of the columns that hold a class, or a list of them."""
+    """Return the class names of each column that holds a class or a list of classes."""
     kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
     return {column: kind.names for column, kind in kinds.items() if hasattr(kind, "names")}
 
@@ -120,7 +108,7 @@ def class_names(features: Mapping[str, Any]) -> dict[str, Sequence[str]]:
 def named_records(
     name: str, rows: Iterable[dict[str, Any]], classes: Mapping[str, Sequence[str]]
 ) -> Iterator[Record]:
-    """A class goes by its name, in case this copy numbers the classes in another order. -1 is no class."""
+    """Yield records with classes by name, since copies may number them differently. -1 becomes None."""
 
     def named(value: Any, names: Sequence[str]) -> Any:
         if isinstance(value, list):
@@ -128,6 +116,5 @@ def named_records(
         return names[value] if value is not None and 0 <= value < len(names) else None
 
     for number, values in enumerate(rows, start=1):
-        yield Record(
-            f"{name}, row {number}", values | {key: named(values[key], classes[key]) for key in classes}
-        )
+        labels = {column: named(values[column], names) for column, names in classes.items()}
+        yield Record(f"{name}, row {number}", values | labels)

@@ -4,46 +4,46 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# Far above real use. Past these, a file is most likely damaged or a column mistaken.
-MOST_CHARACTERS = 1_000_000  # In a row.
+# These limits are far above real use. Past them, a file is most likely damaged or a column mistaken.
+MOST_CHARACTERS = 1_000_000  # This applies to each row.
 MOST_CLASSES = 5_000
 
 
 class Uncomputed(str):
-    """A spreadsheet's formula that was saved without its result."""
+    """This is a spreadsheet formula that was saved without its result."""
 
 
 class Record(NamedTuple):
-    where: str  # Such as `rte/train.jsonl, line 7`.
-    values: Mapping[str, Any]  # By column.
-    fault: str | None = None  # Why this one can't be read, though those after it can.
+    where: str  # An example is `rte/train.jsonl, line 7`.
+    values: Mapping[str, Any]
+    fault: str | None = None  # This says why the record can't be read, though those after it can.
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     records: Callable[[], Iterator[Record]]
-    # The classes of each column, in order, where the source declares them.
+    # These are the classes of each column, in order, where the source declares them.
     classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    notes: Sequence[str] = ()  # What had to be guessed to read it.
-    once: bool = False  # A stream, which can't be read again.
-    has_header: bool = False  # Whether a line was taken for the names of the columns.
+    notes: Sequence[str] = ()  # These say what had to be guessed to read the table.
+    once: bool = False  # The table is a stream, which can't be read again.
+    has_header: bool = False  # A line was read as the names of the columns.
 
 
 @dataclass(frozen=True)
 class Source:
     description: str
-    # By split: train, validation and test, their variants such as test_mismatched, and diagnostic.
+    # The keys are train, validation and test, their variants such as test_mismatched, and diagnostic.
     tables: Mapping[str, Table]
-    # A benchmark as it was published. Its test set is for submissions, even where the labels are known.
+    # The source is a published benchmark. Its test set is for submissions, even where the labels are known.
     official: bool
-    is_download: bool = False  # Laid out as the benchmark's own, though it may have been given test labels.
-    is_one_file: bool = False  # From which all splits are to be cut.
-    others: Sequence[str] = ()  # Files beside the tables that might hold rows too.
+    is_download: bool = False  # It has the benchmark's own layout, though test labels may have been added.
+    is_one_file: bool = False  # All splits are to be cut from one file.
+    others: Sequence[str] = ()  # These files lie beside the tables and might hold rows too.
 
 
 def split_name(name: str) -> str:
-    """pet's name for a split that a source calls `dev`, `val`, `eval` or `validation_matched`."""
+    """Return pet's name for a split that a source calls `dev`, `val`, `eval` or `validation_matched`."""
     split, _, variant = name.lower().removesuffix("_matched").partition("_")
     split = "validation" if split in ("dev", "val", "valid", "eval") else split
     return f"{split}_{variant}" if variant else split

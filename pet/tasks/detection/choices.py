@@ -16,7 +16,7 @@ from pet.tasks.multiple_choice import choice_columns, choices_in
 
 
 def with_places(task: TaskConfig, table: Table) -> TaskConfig:
-    """By their text, their column, a letter, or a number from 0 or from 1."""
+    """Infer whether answers name a choice by its text, its column, a letter, or a number from 0 or 1."""
     answers, most, by_text, columns = Counter[str](), 2, 0, choice_columns(task)
     for cells, value in labelled_cells(task, table):
         with suppress(ValueError):

@@ -33,7 +33,7 @@ def with_classes(task: TaskConfig, labels: Labels) -> TaskConfig:
         counts = Counter({name: count for name, count in counts.items() if readings(name)})
 
     names = task.labels or list(labels.declared or _classes(counts, labels))
-    # Where a table numbers the classes that the user names, or the data set itself does.
+    # A table may hold the numbers of classes that the user or the data set names.
     places = {str(number): name for number, name in enumerate(names)}
     is_numbered = labels.declared or {*map(label_key, counts)} <= {*places}
     if is_numbered and not task.spellings and not any(map(readings, names)):
@@ -42,7 +42,7 @@ def with_classes(task: TaskConfig, labels: Labels) -> TaskConfig:
 
 
 def _with_flags(task: TaskConfig, labels: Labels, count: int) -> TaskConfig:
-    """Each list has a 0 or a 1 for every class."""
+    """Name the classes of a column in which each list has a 0 or a 1 for every class."""
     names = task.labels or [f"{labels.column}_{number}" for number in range(count)]
     if len(names) != count or any(map(readings, names)):
         raise UserError(f"{labels.where} has lists of {count} flags. Give task.labels a word for each.")
@@ -50,7 +50,7 @@ def _with_flags(task: TaskConfig, labels: Labels, count: int) -> TaskConfig:
 
 
 def _classes(counts: Counter[str], labels: Labels) -> list[str]:
-    """Each under its commonest spelling, in the order of their numbers or else of the alphabet."""
+    """Return each class in its commonest spelling, in numerical or else alphabetical order."""
     spellings = defaultdict(list)
     for value, count in counts.items():
         spellings[label_key(value)].append((-count, value.swapcase(), value))
@@ -62,13 +62,10 @@ def _classes(counts: Counter[str], labels: Labels) -> list[str]:
             "these are the classes, list them in task.labels."
         )
     if found > MOST_CLASSES:
-        raise UserError(
-            f"{where} has {found:,} classes, and pet takes {MOST_CLASSES:,}. Merge the rare ones."
-        )
+        raise UserError(f"{where} has {found:,} classes, and pet takes {MOST_CLASSES:,}. Merge rare ones.")
     if found < 2:
-        raise UserError(
-            f"{where} has no class but {quoted(counts) or 'none'}. Add rows of another, or set task.label."
-        )
+        only = quoted(counts) or "none"
+        raise UserError(f"{where} has no class but {only}. Add rows of another, or set task.label.")
     names = [min(options)[-1] for _, options in sorted(spellings.items())]
     if all(map(readings, names)):
         names.sort(key=lambda name: min(readings(name).values()))

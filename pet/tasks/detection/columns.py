@@ -29,19 +29,19 @@ Profiles = Mapping[str, ColumnProfile]
 
 
 def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
-    """The task with its columns spelled as the table spells them, and the columns that it does not use."""
+    """Return the task with its columns spelled as in the table, and the columns that it does not use."""
     profiles = profiles_of(table)
     if task.source.is_published:
         return task, []
 
-    check_header(task, profiles, table)
+    _check_header(task, profiles, table)
     task = as_spelled(task, profiles, table)
     # Where the user has named the text and the label, no other column changes the kind.
     guessed = [] if task.text and task.label else ["auto"]
     if not choice_columns(task) and task.kind in (*guessed, "multiple_choice"):
         task = task.with_settings(choices=_choices(free_columns(task, profiles)))
         if task.kind == "auto":
-            _ask_of_options(task, profiles, table)
+            _ask_about_options(task, profiles, table)
     if not task.text_pair and not choice_columns(task) and task.kind in (*guessed, "aspect"):
         task = replace(task, text_pair=_aspect(task, free_columns(task, profiles)))
         if task.kind == "auto" and column_key(str(task.text_pair)) == "term":
@@ -58,10 +58,9 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
 
 
 def named_columns(task: TaskConfig) -> dict[str, tuple[str, ...]]:
-    keys = ("text", "text_pair", "choices", "label", "group", "time")
-    return {
-        key: choice_columns(task) if key == "choices" else column_names(getattr(task, key)) for key in keys
-    }
+    texts = {"text": task.text, "text_pair": task.text_pair, "choices": [*choice_columns(task)]}
+    others = {"label": task.label, "group": task.group, "time": task.time}
+    return {key: column_names(names) for key, names in (texts | others).items()}
 
 
 def as_spelled(task: TaskConfig, profiles: Profiles, table: Table) -> TaskConfig:
@@ -77,9 +76,9 @@ def is_aspect_column(name: str) -> bool:
 
 
 def _aspect(task: TaskConfig, free: Profiles) -> str | None:
-    """Unless the text and the label need the column. `target` is the label too, where no other is."""
+    """Find an aspect column that the text and label can spare. `target` counts if another is the label."""
     has_label = task.label or first_named(free, CLASS_NAMES)
-    name = first_named(free, [*_ASPECT_NAMES, *["target"] * bool(has_label)])
+    name = first_named(free, [*_ASPECT_NAMES, "target"] if has_label else _ASPECT_NAMES)
     is_spare = len(free) > (not task.text) + (not task.label)
     return name if name and is_spare and not free[name].is_numeric else None
 
@@ -101,7 +100,7 @@ def _existing(name: str, key: str, profiles: Profiles, table: Table) -> str:
 
 
 def first_named(profiles: Profiles, names: Sequence[str]) -> str | None:
-    """The column with the first of the names that any has."""
+    """Return the column that matches the earliest of the names."""
     by_key = {column_key(column): column for column in reversed([*profiles])}
     return next((name if name in profiles else by_key[name] for name in names if name in by_key), None)
 
@@ -111,12 +110,8 @@ def _choices(free: Profiles) -> str | list[str] | None:
         return listed
     series: dict[str | None, list[str]] = {}
     for name, profile in free.items():
-        if (match := _CHOICE_NAME.fullmatch(column_key(name))) and not profile.values <= {
-            "0",
-            "1",
-            "true",
-            "false",
-        }:
+        is_flag = profile.values <= {"0", "1", "true", "false"}
+        if (match := _CHOICE_NAME.fullmatch(column_key(name))) and not is_flag:
             series.setdefault(match[1], []).append(name)
     # Columns that are only called A and B are choices if there is also a question and an answer.
     found = [names for word, names in series.items() if 1 < len(names) <= len(free) - 2 * (word is None)]
@@ -151,11 +146,12 @@ def _label(task: TaskConfig, free: Profiles, everything: Profiles, table: Table)
         return declared[0]
     if len(candidates) == 1:
         return candidates[0]
-    several = (
-        f", or for multi-label to several, as in task.label=[{','.join(flags[:3])}]" if len(flags) > 1 else ""
-    )
-    writes = ". If the model is to write text, set task.kind=seq2seq or causal" * (not candidates)
-    unclear(table, "the label", candidates, everything, f"task.label to one{several}{writes}")
+    hint = "task.label to one"
+    if len(flags) > 1:
+        hint += f", or for multi-label to several, as in task.label=[{','.join(flags[:3])}]"
+    if not candidates:
+        hint += ". If the model is to generate text, set task.kind=seq2seq or causal"
+    unclear(table, "the label", candidates, everything, hint)
 
 
 def _text(free: Profiles, everything: Profiles, table: Table) -> str:
@@ -173,16 +169,16 @@ def unclear(table: Table, what: str, candidates: Sequence[str], profiles: Profil
     doubt = f"it may be any of {quoted(candidates)}" if candidates else "none looks like it"
     if len(profiles) == 1:
         hint = f"task.delimiter if there should be more, or else add a column with {what}"
+    if table.name.lower().endswith(".txt"):
+        hint += ". For plain text, set task.kind=causal or autoencoder"
     raise UserError(
         f"Can't tell which column of {table.name} is {what}: {doubt}. "
         f"Its columns are {quoted(profiles)}. Set {hint}."
-        + " For plain text, set task.kind=causal or autoencoder."
-        * table.name.lower().endswith(".txt")
     )
 
 
-def _ask_of_options(task: TaskConfig, profiles: Profiles, table: Table) -> None:
-    """Beside a text and a label, options with a few values each may be a product's colour and size."""
+def _ask_about_options(task: TaskConfig, profiles: Profiles, table: Table) -> None:
+    """Ask about options with few values beside a text and a label: they may be a colour and a size."""
     options = [profiles[name] for name in choice_columns(task)]
     is_plain = all(first_named(profiles, [name]) for name in ("text", "label"))
     if is_plain and len(options) > 1 and all(option.recurs for option in options):
@@ -196,15 +192,14 @@ def _ask(table: Table, columns: Sequence[str], what: str, kind: str) -> NoReturn
     )
 
 
-def check_header(task: TaskConfig, profiles: Profiles, table: Table) -> None:
-    """Unless the user's names are found in it, a first line that is like the others is none."""
+def _check_header(task: TaskConfig, profiles: Profiles, table: Table) -> None:
+    """Refuse a header that looks like the rows below it, unless it has a column that the user named."""
     named = [name for key in (task.text, task.label) for name in column_names(key)]
     if not table.has_header or any(find_column(name, tuple(profiles)) for name in named):
         return
-    values = [
-        n for n, own in profiles.items() if label_key(n) in own.values or (own.is_numeric and readings(n))
-    ]
-    texts = [name for name, own in profiles.items() if len(name.split()) > 1 or label_key(name) in own.values]
+    repeated = {name for name, profile in profiles.items() if label_key(name) in profile.values}
+    values = repeated | {name for name, profile in profiles.items() if profile.is_numeric and readings(name)}
+    texts = repeated | {name for name in profiles if len(name.split()) > 1}
     if any(value != text for value in values for text in texts):
         raise UserError(
             f"{table.name} seems to have no header: its first line is {quoted(profiles)}. "

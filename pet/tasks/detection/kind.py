@@ -12,9 +12,9 @@ from pet.tasks.detection.columns import CLASS_NAMES, SCORE_NAMES, is_aspect_colu
 from pet.tasks.detection.labels import Labels
 from pet.tasks.detection.profiles import is_id_name
 
-# So many different whole numbers are taken for classes, as stars and grades are.
+# Up to this many different whole numbers are taken for classes, as stars and grades are.
 _MOST_GRADES = 20
-# If fewer than this share of the rows are unlike the others, they may be slips.
+# If fewer than this share of the rows are unlike the others, they may be typos.
 _FEW = 0.01
 
 
@@ -38,7 +38,7 @@ def kind_of_labels(task: TaskConfig, labels: Labels) -> str:
 
 
 def check_quantity(labels: Labels, asked: bool) -> None:
-    """Whole numbers that hardly repeat are IDs, unless they could be quantities and the user says so."""
+    """Refuse whole numbers that hardly repeat as IDs, unless they may be quantities and the user says so."""
     keys = {*map(label_key, labels.counts)}
     if len(keys) < max(10, 0.95 * labels.rows) or not all(key.isdecimal() for key in keys):
         return
@@ -53,18 +53,14 @@ def check_quantity(labels: Labels, asked: bool) -> None:
 
 
 def _are_lists(labels: Labels) -> bool:
-    """`[Bug]` is a name, unless other cells in brackets have several, or none."""
-    if len(labels.texts) < len(labels.counts):
-        return True
-    return any(
-        len(items) != 1 or "'" in text or '"' in text
-        for text in labels.texts
-        if (items := as_list(text)) is not None
-    )
+    """Return whether labels are lists. `[Bug]` is a name, unless other brackets hold several or none."""
+    lists = ((text, items) for text in labels.texts if (items := as_list(text)) is not None)
+    has_real_lists = len(labels.texts) < len(labels.counts)
+    return has_real_lists or any(len(items) != 1 or "'" in text or '"' in text for text, items in lists)
 
 
 def _kind_of_numbers(labels: Labels, numbers: Sequence[str]) -> str | None:
-    """None for classes."""
+    """Return the kind of task for numeric labels, or None if they are classes."""
     name, kinds = column_key(labels.column), len({*map(label_key, labels.counts)})
     fractions = [text for text in numbers if not all(value.is_integer() for value in readings(text).values())]
     if fractions and labels.clear_separator == "," and _may_be_pairs(fractions) and name not in SCORE_NAMES:
@@ -77,9 +73,7 @@ def _kind_of_numbers(labels: Labels, numbers: Sequence[str]) -> str | None:
         if is_few:
             _ask_if_few(labels, fractions, "regression")
         # Versions and sections are numbered 1.1 and 1.10.
-        has_twins = (
-            recurs and name not in SCORE_NAMES and any(f"{text}0" in labels.counts for text in fractions)
-        )
+        has_twins = recurs and name not in SCORE_NAMES and any(f"{n}0" in labels.counts for n in fractions)
         if has_twins or (is_few and name in CLASS_NAMES and name != "label"):
             _ask(labels, f"values such as {fractions[0]!r}, which may be codes or quantities", "regression")
         return "regression"
@@ -92,7 +86,7 @@ def _kind_of_numbers(labels: Labels, numbers: Sequence[str]) -> str | None:
 
 
 def _may_be_pairs(fractions: Sequence[str]) -> bool:
-    """No row lists a class twice, as `3,3` would, and halves and quarters are ratings."""
+    """Return whether `1,2` may be two classes. `3,3` would repeat one, and halves or quarters are ratings."""
     pairs = [text.split(",") for text in fractions if "," in text]
     is_decimal = any(first == last or re.match(r"0\d", last) for first, *_, last in pairs)
     return not (is_decimal or {last for *_, last in pairs} <= {"5", "25", "75"})
@@ -106,11 +100,8 @@ def _share_parts(labels: Labels, mark: str) -> bool:
 
 def _ask_if_few(labels: Labels, odd: Sequence[str], kind: str) -> None:
     if (count := sum(labels.counts[text] for text in odd)) < _FEW * labels.rows:
-        _ask(
-            labels,
-            f"values such as {odd[0]!r:.60} in only {count:,} of {labels.rows:,} rows. Mend any slip",
-            kind,
-        )
+        doubt = f"values such as {odd[0]!r:.60} in only {count:,} of {labels.rows:,} rows. Fix any typo"
+        _ask(labels, doubt, kind)
 
 
 def _ask(labels: Labels, doubt: str, kind: str, other: str = "classification") -> NoReturn:

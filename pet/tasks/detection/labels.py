@@ -16,9 +16,9 @@ _SEPARATORS = ["\n", ";", "|", ","]
 @dataclass(frozen=True)
 class Labels:
     column: str
-    where: str  # The start of a message.
-    counts: Mapping[Any, int]  # Of each value as text. A list is a tuple of texts.
-    declared: Sequence[str] | None  # The classes, if the source names them.
+    where: str  # Messages about the column begin with this.
+    counts: Mapping[Any, int]  # Each value is counted as text, and each list as a tuple of texts.
+    declared: Sequence[str] | None  # These are the classes, if the source names them.
 
     @property
     def rows(self) -> int:
@@ -34,19 +34,18 @@ class Labels:
 
     @property
     def clear_separator(self) -> str | None:
-        """One that joins labels which also stand alone."""
+        """Return a separator that joins labels which also occur alone."""
         for mark in _SEPARATORS:
             alone = {label_key(text) for text in self.texts if mark not in text}
-            parts = {label_key(part) for text in self.texts if mark in text for part in text.split(mark)} - {
-                ""
-            }
+            parts = {label_key(part) for text in self.texts if mark in text for part in text.split(mark)}
+            parts.discard("")
             if len(parts & alone) > len(parts) / 2:
                 return mark
         return None
 
 
 def labelled_cells(task: TaskConfig, table: Table) -> Iterator[tuple[Cells, Any]]:
-    """The rows with a text and a label. The others are refused or skipped later, and name no class."""
+    """Yield the rows with a text and a label. The others are refused or skipped later, and name no class."""
     columns = Columns(table, task)
     for record in table.records():
         with suppress(ValueError):

@@ -8,12 +8,12 @@ from pet.tasks.detection.labels import Labels
 from pet.tasks.multilabel import are_flags
 
 _TAG = re.compile(r"O|[BIESLU]-\S+")
-# What R, pandas and databases write for a missing value.
+# R, pandas and databases write these for a missing value.
 _MISSING = {"NA", "NaN", "nan", "NULL", "null", "N/A", "<NA>", "\\N"}
 
 
 def refuse_a_second_header(labels: Labels, first_row: str) -> None:
-    """Its cell is one of the few values of the column that don't come again."""
+    """Refuse a first row whose label is one of the few in the column that never come again."""
     counts = labels.counts
     first, *rest = counts
     once = [value for value in counts if counts[value] == 1]
@@ -22,20 +22,18 @@ def refuse_a_second_header(labels: Labels, first_row: str) -> None:
     parts = as_list(first) or re.split(r"[\n;|,]", first)
     if {*map(label_key, parts)}.isdisjoint(map(label_key, rest)):
         raise UserError(
-            f"{first_row} has the only {first!r:.60} in '{labels.column}', "
-            "and so may be a second line of the "
-            "header. Remove it, or if that is a class, list the classes in task.labels."
+            f"{first_row} has the only {first!r:.60} in '{labels.column}', and so may be a second line "
+            "of the header. Remove it, or if that is a class, list the classes in task.labels."
         )
 
 
 def refuse_structures(labels: Labels) -> None:
-    """Objects and sequences of tags would pass for sets of classes."""
+    """Refuse nested objects and sequences of tags, which would pass for sets of classes."""
     lists = {value: items for value in labels.counts if (items := as_list(value))}
     if any(str(item).startswith(("{", "[")) for items in lists.values() for item in items):
         raise UserError(
             f"{labels.where} holds nested objects, and no plain labels. "
-            "Write each row's classes into a column "
-            "of their own, and set task.label to that."
+            "Write each row's classes into a column of their own, and set task.label to that."
         )
     is_flags = len({*map(len, lists.values())}) == 1 and all(map(are_flags, lists.values()))
     tagged = 0
@@ -46,16 +44,14 @@ def refuse_structures(labels: Labels) -> None:
     if tagged > labels.rows / 2:
         raise UserError(
             f"{labels.where} holds sequences, such as a tag for each word or a question's answers, "
-            "and no kind "
-            "of task reads those. Set task.label to a column with the classes of the whole row."
+            "and no kind of task reads those. Set task.label to a column with the classes of the whole row."
         )
 
 
 def refuse_missing_values(labels: Labels) -> None:
-    """Among classes that are all in capitals, NA is one of them."""
-    if (missing := _MISSING & {*labels.texts}) and not all(
-        text.isupper() or readings(text) for text in {*labels.texts} - missing
-    ):
+    """Refuse labels such as NA, unless all classes are in capitals and it may well be one of them."""
+    missing = _MISSING & {*labels.texts}
+    if missing and not all(text.isupper() or readings(text) for text in {*labels.texts} - missing):
         name = min(missing)
         raise UserError(
             f"{labels.where} has {name!r} in {labels.counts[name]:,} rows, which may be a class or a missing "

@@ -17,7 +17,7 @@ _DATE = re.compile(
 )
 _DATE_NAME = re.compile(r"(.*_)?(date|datum|time|timestamp|created|updated|modified)(_at|_on)?")
 _ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid|guid|key|no\.?|nr\.?|number|#)|unnamed:0|column1")
-# A run of letters, or one character of a script that writes no spaces.
+# A word is a run of letters, or one character of a script that has no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
 
 
@@ -31,7 +31,7 @@ class ColumnProfile:
     dates: int = 0
     lists: int = 0
     chats: int = 0
-    values: set[str] = field(default_factory=set)  # The start of each.
+    values: set[str] = field(default_factory=set)  # Only the start of each value is kept.
 
     def add(self, value: Any) -> None:
         if is_blank(value):
@@ -67,11 +67,8 @@ class ColumnProfile:
 
     @property
     def _is_bookkeeping(self) -> bool:
-        return (
-            self._mostly(self.dates)
-            or is_id_name(self.name)
-            or bool(_DATE_NAME.fullmatch(column_key(self.name)))
-        )
+        is_date = self._mostly(self.dates) or bool(_DATE_NAME.fullmatch(column_key(self.name)))
+        return is_date or is_id_name(self.name)
 
     @property
     def may_be_text(self) -> bool:
@@ -79,7 +76,7 @@ class ColumnProfile:
 
     @property
     def is_prose(self) -> bool:
-        """Sentences, as opposed to names, codes and long class names."""
+        """Return whether the column holds sentences, as opposed to names, codes and long class names."""
         return self.may_be_text and self.words >= 2.5 * self.filled and len(self.values) > self.filled / 4
 
     @property

@@ -1,8 +1,9 @@
-"""The columns of a task in which the model writes: what it is given, and what it is to write."""
+"""The columns of a generative task: the model's input, and the text that it is to generate."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from pet.config.task import TaskConfig, column_names
 from pet.data.cells import flat
@@ -19,36 +20,28 @@ from pet.tasks.kinds import kind_of
 from pet.tasks.writing import PROMPT_SLOT, WritingTask
 
 _INPUT_NAMES = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
-_TARGET_NAMES = [
-    "completion",
-    "response",
-    "target",
-    "tgt",
-    "output",
-    "answer",
-    "summary",
-    "translation",
-    "label",
-]
+_REPLY_NAMES = ["completion", "response"]
+_TARGET_NAMES = [*_REPLY_NAMES, "target", "tgt", "output", "answer", "summary", "translation", "label"]
 _TEMPLATE_TOKEN = re.compile(r"<\|(im_start|start_header_id|user|system)\|>|\[INST\]|<start_of_turn>")
 
 
 def generative_kind(task: TaskConfig, table: Table) -> str | None:
-    """The task's own if it writes; or under `auto`, one that the rows can only be meant for."""
+    """Return the task's kind if it is generative. Under `auto`, return one if the rows leave no doubt."""
     if task.kind != "auto" or task.target:
         return task.kind if issubclass(kind_of(task), WritingTask) else None
     if isinstance(task.train, list):
         return "seq2seq"
-    first = next((values for _, values, fault in table.records() if not fault), {})
-    names = {*map(column_key, map(str, first))}
-    is_chat = any(name in names for name in ("messages", "conversations"))
-    return (
-        "causal" if not (task.text or task.label) and (is_chat or {"prompt", "completion"} <= names) else None
-    )
+    names = {*map(column_key, map(str, _first_values(table)))}
+    is_causal = names & {"messages", "conversations"} or {"prompt", "completion"} <= names
+    return "causal" if is_causal and not (task.text or task.label) else None
+
+
+def _first_values(table: Table) -> Mapping[str, Any]:
+    return next((values for _, values, fault in table.records() if not fault), {})
 
 
 def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
-    """The task with its columns, and the columns that it does not use."""
+    """Return the task with its columns, and the columns that it does not use."""
     if task.source.is_published:
         return task, []
     profiles, kind = profiles_of(table), kind_of(task)
@@ -61,53 +54,48 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     task, alone = as_spelled(task, profiles, table), issubclass(kind, Autoencoder)
     if alone and task.label:
         raise UserError(f"task.kind={task.kind} rebuilds its text, and has no task.label. Drop it.")
+    is_causal = issubclass(kind, Causal)
+    is_chat = is_causal and CausalOptions.of(task).chat is True
     chats = {name: profile for name, profile in profiles.items() if profile.chats}
-    if chats and not issubclass(kind, Causal) and not task.text:
+    if chats and not is_causal and not task.text:
         raise UserError(
             f"{table.name} holds chats, which are for task.kind=causal with a model such as smollm2."
         )
-    if issubclass(kind, Causal) and chats and task.text in (None, *chats):
+    if is_causal and chats and task.text in (None, *chats):
         task = replace(task, text=task.text or first_named(chats, _INPUT_NAMES) or next(iter(chats)))
-        task = task.with_settings(chat=True)
-        task = replace(task, label=task.label or first_named(free_columns(task, profiles), _TARGET_NAMES[:2]))
+        task, is_chat = task.with_settings(chat=True), True
+        task = replace(task, label=task.label or first_named(free_columns(task, profiles), _REPLY_NAMES))
     elif alone:
         task = replace(task, text=task.text or _column(task, profiles, table, ["text"], "text"))
     else:
-        task = _with_both(task, profiles, table, needs_label=not issubclass(kind, Causal) or _is_chat(task))
-    if issubclass(kind, Causal) and not (task.label or _is_chat(task) or task.metrics):
+        task = _with_both(task, profiles, table, needs_label=not is_causal or is_chat)
+    if is_causal and not (task.label or is_chat or task.metrics):
         task = replace(task, metrics=["perplexity", "token_accuracy"])
     target = profiles.get(str(task.label))
     # BLEU counts runs of up to four words.
     lacks_words = target and (target.words < 4 * target.filled or is_unspaced(target.values))
     if task.metric == "auto" and kind.usual_metrics[0] == "bleu" and lacks_words:
         task = replace(task, metric="chrf")
-    unused = free_columns(task, profiles)
-    return task, [
-        name for name in unused if not (task.settings.get("chat") and column_key(name) in SYSTEM_COLUMNS)
-    ]
+    system = SYSTEM_COLUMNS if task.settings.get("chat") else ()
+    return task, [name for name in free_columns(task, profiles) if column_key(name) not in system]
 
 
 def with_framing(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> TaskConfig:
-    """Under task.chat=auto, a prompt goes through the model's template, unless it has been through one."""
+    """Resolve task.chat=auto: a prompt goes through the model's template, unless it has been through one."""
     own = CausalOptions.of(task)
     if own.chat != "auto" or not (issubclass(kind_of(task), Causal) and task.label):
         return task
-    first = flat(next((values for _, values, fault in table.records() if not fault), {}))
-    if _TEMPLATE_TOKEN.search(f"{own.prompt} {[first.get(name) for name in column_names(task.text)]}"):
+    first = flat(_first_values(table))
+    columns = column_names(task.text)
+    if _TEMPLATE_TOKEN.search(f"{own.prompt} {[first.get(name) for name in columns]}"):
         return task
     if has_template():
         return task.with_settings(chat=True)
-    system = [
-        name for name in first if column_key(name) in SYSTEM_COLUMNS and name not in column_names(task.text)
-    ]
-    task = replace(task, text=[*system, *column_names(task.text)]) if system else task
-    # A completion goes on from its prompt as typed. An answer would otherwise be glued to its question.
+    if system := [name for name in first if column_key(name) in SYSTEM_COLUMNS and name not in columns]:
+        task = replace(task, text=[*system, *columns])
+    # A completion continues its prompt as typed. An answer would otherwise be glued to its question.
     is_answer = own.prompt is None and column_key(str(task.label)) != "completion"
     return task.with_settings(prompt=f"{PROMPT_SLOT}\n") if is_answer else task
-
-
-def _is_chat(task: TaskConfig) -> bool:
-    return CausalOptions.of(task).chat is True
 
 
 def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: bool) -> TaskConfig:
@@ -121,7 +109,7 @@ def _with_both(task: TaskConfig, profiles: Profiles, table: Table, needs_label: 
     if not task.text:
         free = free_columns(task, profiles)
         both = [first_named(free, names) for names in (["instruction", "question"], ["input", "context"])]
-        if all(both):  # As in Alpaca's and Dolly's files, where the second is often empty.
+        if all(both):  # Alpaca's and Dolly's files have both, and the second is often empty.
             task = replace(task, text=[*filter(None, both)])
         elif is_pair and not task.label and (needs_label or "text" not in texts):
             task = replace(task, text=first_named(free, _INPUT_NAMES) or texts[0])
@@ -141,5 +129,5 @@ def _column(task: TaskConfig, profiles: Profiles, table: Table, usual: list[str]
     texts = _texts(task, profiles)
     if found := first_named(free_columns(task, profiles), usual) or (texts[0] if len(texts) == 1 else None):
         return found
-    what = "the text" if key == "text" else "the text to write"
+    what = "the text" if key == "text" else "the text to generate"
     unclear(table, what, texts, profiles, f"task.{key} to one")

@@ -1,4 +1,4 @@
-"""Files as people save them, read into tables of records. One module for each format."""
+"""Reading files into tables of records, with one module for each format."""
 
 import re
 from functools import partial
@@ -19,7 +19,7 @@ _OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "an old or password-protected Office file
 
 
 def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
-    """The contents decide the format, because names lie. Messages call the file `name`."""
+    """Open a file in the format that its contents show, since suffixes mislead. Messages call it `name`."""
     name, suffix = name or str(path), suffix_of(path)
     start = first_bytes(path, name)
     if start.startswith(b"PAR1") or suffix == ".parquet":
@@ -40,8 +40,7 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
     elif opening and all(line.startswith("__label__") for line in opening) and not dialect.generates:
         raise UserError(
             f"{name} is in fastText's format, with __label__ before each text. Save it as {FORMATS}, "
-            "and name "
-            "the columns in task.text and task.label if they are not text and label."
+            "and name the columns in task.text and task.label if they are not text and label."
         )
     elif facts.fits(opening, dialect):
         return facts.table(file)

@@ -20,7 +20,7 @@ def records(file: TextFile) -> Iterator[Record]:
     while three := list(islice(lines, 3)):
         where, texts = f"{file.name}, line {three[0][0]}", [text for _, text in three]
         if not fits(texts):
-            # Every later row would be out of step, so this one can't just be skipped.
+            # Every later row would be out of step, so this one can't be skipped.
             raise UserError(
                 f"{where}: expected three lines from here: a sentence with {PLACEHOLDER}, its aspect, and "
                 "the polarity. Add what is missing."

@@ -18,24 +18,21 @@ from pet.errors import UserError
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _HALF_QUOTED = re.compile(r'^[^"]*([,;\t|]"[^"]*|"[,;\t|][^"]*)$')
-_NAMING = "Or name them all, as in task.source.header=[source,target,note]"
-_ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
+_HEADER_HINT = "Or name them all, as in task.source.header=[source,target,note]"
+_ONE_COLUMN = "\x1f"  # No text holds this delimiter.
 
 
 def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
     opening = file.opening()
     expected = {*map(column_key, dialect.expected)}
-    if (
-        dialect.plain
-        and suffix not in (".csv", ".tsv")
-        and not (dialect.delimiter or dialect.header or _has_header(opening, expected))
-    ):
+    may_be_plain = dialect.plain and suffix not in (".csv", ".tsv")
+    if may_be_plain and not (dialect.delimiter or dialect.header or _has_header(opening, expected)):
         kept = file.last_line() if dialect.generates and dialect.new else 0
         blanks = 0 if kept else sum(not line.strip() for line in file.lines())
-        notes = [f"Blank lines are no rows: {file.name} has {blanks:,}."] * bool(blanks)
+        notes = [f"Blank lines are skipped: {file.name} has {blanks:,}."] if blanks else []
         return Table(file.name, partial(_plain_records, file, dialect, kept), notes=[*file.notes, *notes])
 
-    # Excel reads and writes such a first line.
+    # Excel declares the delimiter in a first line such as `sep=;`.
     declared = re.fullmatch(r'"?sep=(.)"?\r?', opening[0], re.IGNORECASE) if opening else None
     given = dialect.delimiter_mark
     if given and opening and given not in "".join(opening):
@@ -45,26 +42,23 @@ def table(file: TextFile, dialect: Dialect, suffix: str) -> Table:
             )
         given = None
     delimiter = given or (declared[1] if declared else _delimiter(file, expected, suffix))
-    # Where a text goes on from another, the space that it begins with counts, unless the header has one too.
+    # A completion's leading space is part of it, unless the header has spaces after its delimiters too.
     first = "".join(opening[:1])
     is_verbatim = (dialect.generates or "completion" in first.lower()) and f"{delimiter} " not in first
     lines = partial(_quoted_lines, file, delimiter, is_verbatim)
     hint = f"Put quotes around a text with '{delimiter}' in it, or set task.delimiter."
     if delimiter == "\t":
-        lines, hint = (
-            (lines if _has_quoting(file) else partial(_bare_lines, file)),
-            "Mend or remove the line.",
-        )
+        lines, hint = lines if _has_quoting(file) else partial(_bare_lines, file), grid.FIX_THE_LINE
     return grid.table(file.name, lambda: islice(lines(), bool(declared), None), dialect, file.notes, hint)
 
 
 def glue_table(file: TextFile, header: Sequence[str] | None) -> Table:
-    """GLUE's files are not CSV: a quote is an ordinary character, and only tabs and line ends separate."""
+    """Read GLUE's TSV, in which a quote is an ordinary character and only tabs and line ends separate."""
     return Table(file.name, lambda: grid.records(_bare_lines(file), Dialect(header=header), exact=True))
 
 
 def _has_header(opening: Sequence[str], expected: set[str]) -> bool:
-    """Of a file that may be plain text. A sentence has a space after each comma, and a header has none."""
+    """Tell a header from plain text. A sentence has a space after each comma, and a header has none."""
     line = "".join(opening[:1]).strip()[:2000]
     names = {column_key(name.strip('"')) for name in re.split("[,;\t|]", line) if not name.startswith(" ")}
     is_list_of_names = re.fullmatch(r"[^\W\d]\w*([,;]\w+)+", line)
@@ -72,11 +66,11 @@ def _has_header(opening: Sequence[str], expected: set[str]) -> bool:
 
 
 def _plain_records(file: TextFile, dialect: Dialect, blanks_until: int) -> Iterator[Record]:
-    """Up to that line, a blank one is a row without text."""
+    """Yield a record for each line. A blank line before line `blanks_until` is a row without text."""
     columns = dialect.plain
     fault = f"expected {' and '.join(columns)} with tabs between, or a first line that names the columns."
     if dialect.generates:
-        hint = "For labels in a file of their own, add --labels" if dialect.new else _NAMING
+        hint = "For labels in a file of their own, add --labels" if dialect.new else _HEADER_HINT
         fault = f"expected two texts with one tab between, or a first line that names the columns. {hint}."
     for number, (where, cells) in enumerate(_bare_lines(file), start=1):
         if "".join(cells).strip():
@@ -102,9 +96,8 @@ def _quoted_lines(file: TextFile, delimiter: str, is_verbatim: bool = False) -> 
             seen.update(cell for cell in cells if 0 < len(cell) < 50 and len(seen) < MOST_CLASSES)
             if reader.line_num > start and delimiter != "\t" and _swallows_rows(cells, delimiter, seen):
                 raise UserError(
-                    f"{file.name}, line {start}: "
-                    f"a quote opens here and closes on line {reader.line_num}, and the "
-                    'lines between look like rows. Remove it, or quote the text and write it as "".'
+                    f"{file.name}, line {start}: a quote opens here and closes on line {reader.line_num}, "
+                    'and the lines between look like rows. Remove it, or quote the text and write it as "".'
                 )
             yield f"{file.name}, line {start}", cells
             start = reader.line_num + 1
@@ -118,20 +111,19 @@ def _quoted_lines(file: TextFile, delimiter: str, is_verbatim: bool = False) -> 
 
 
 def _swallows_rows(cells: Sequence[str], delimiter: str, seen: set[str]) -> bool:
-    """Whether most lines inside a record are as wide as it is, and have a cell that other rows have."""
+    """Return whether most lines inside a record are as wide as it is, and share a cell with other rows."""
     *lines, _ = (line.split(delimiter) for line in delimiter.join(cells).splitlines() or [""])
     return 2 * sum(len(line) == len(cells) > 1 and not seen.isdisjoint(line) for line in lines) > len(lines)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = True, is_verbatim: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
-    return csv.reader(
-        lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " " and not is_verbatim
-    )
+    skips_spaces = delimiter != " " and not is_verbatim
+    return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=skips_spaces)
 
 
 def _has_quoting(file: TextFile) -> bool:
-    """Spreadsheets quote the fields of a TSV file. Scripts mostly don't, and there a quote is a character."""
+    """Return whether a TSV file quotes its fields, as spreadsheets do and most scripts don't."""
     widths = Counter(len(cells) for _, cells in _bare_lines(file) if len(cells) > 1 or cells[0].strip())
     try:
         rows = sum(1 for _, cells in _quoted_lines(file, "\t") if len(cells) > 1 or "".join(cells).strip())
@@ -142,7 +134,7 @@ def _has_quoting(file: TextFile) -> bool:
 
 
 def _delimiter(file: TextFile, expected: set[str], suffix: str) -> str:
-    """The one that shows the expected columns, and gives most rows as many cells as their header."""
+    """Find the delimiter that shows the expected columns, and makes most rows as wide as the header."""
     lines = list(islice(file.lines(), 5 * grid.SAMPLE_ROWS))
     merits = {}
     for delimiter in [*_DELIMITERS, _ONE_COLUMN]:
@@ -171,7 +163,7 @@ def _delimiter(file: TextFile, expected: set[str], suffix: str) -> str:
 
 
 def _sample(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """Leniently, because a fault in the file says nothing of its delimiter."""
+    """Parse the first rows leniently, because a fault in the file says nothing about its delimiter."""
     rows: list[list[str]] = []
     with suppress(csv.Error):
         rows.extend(_reader(lines, delimiter, strict=False))

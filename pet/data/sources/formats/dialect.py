@@ -1,4 +1,4 @@
-"""What is known of a file before it is read. All that is None here is inferred."""
+"""What is known of a file before it is read. Fields that are None are inferred."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ class Dialect:
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
-    header: Sequence[str] | None = None  # The columns, should the file have no line that names them.
-    expected: Sequence[str] = ()  # Names by which to know that line.
-    # In plain text without such a line, what each tab-separated part of a line is. Empty if it needs one.
+    header: Sequence[str] | None = None  # These name the columns if the file has no header.
+    expected: Sequence[str] = ()  # A header is recognised by these names.
+    # These name the tab-separated parts of a line of plain text. If there are none, a header is required.
     plain: Sequence[str] = ()
-    # Where the model writes, a further tab may be in either text, and an answer is known by its line.
+    # In a generative task, an extra tab may belong to either text, and outputs are matched to inputs by line.
     generates: bool = False
-    new: bool = False  # Whether these are rows to predict for.
-    # One key serves all of a task's files. It must fit the first, and a second may have been saved otherwise.
+    new: bool = False  # These are rows to predict for.
+    # One setting serves all of a task's files. It must fit the first, but later ones may be saved otherwise.
     is_second: bool = False
 
     def __post_init__(self) -> None:
@@ -40,6 +40,5 @@ class Dialect:
     @classmethod
     def of(cls, task: TaskConfig, plain: Sequence[str] = ()) -> Self:
         expected = [name for key in (task.text, task.text_pair, task.label) for name in column_names(key)]
-        return cls(
-            task.encoding, task.delimiter, task.sheet, task.source.header, expected, plain, bool(plain)
-        )
+        header = task.source.header
+        return cls(task.encoding, task.delimiter, task.sheet, header, expected, plain, generates=bool(plain))

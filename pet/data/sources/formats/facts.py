@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from functools import partial
+from itertools import filterfalse
 
 from pet.data.sources.formats.dialect import Dialect
 from pet.data.sources.formats.text import TextFile
@@ -10,7 +10,7 @@ from pet.data.sources.tables import Record, Table
 
 COLUMNS = ("head", "relation", "tail")
 _BETWEEN = " @@ "
-_FAULT = f"expected `head{_BETWEEN}relation`, a tab and the tails; or a head, a relation and a tail. Mend it."
+_FAULT = f"expected `head{_BETWEEN}relation`, a tab and the tails; or a head, a relation and a tail. Fix it."
 
 
 def fits(opening: Sequence[str], dialect: Dialect) -> bool:
@@ -20,13 +20,10 @@ def fits(opening: Sequence[str], dialect: Dialect) -> bool:
 
 
 def table(file: TextFile) -> Table:
-    gaps = sum(_is_gap(record) for record in _records(file))
-    notes = [f"{file.name} has {gaps:,} tails that are `none` or empty, which make no facts."] * bool(gaps)
-    return Table(file.name, partial(_facts, file), notes=[*file.notes, *notes])
-
-
-def _facts(file: TextFile) -> Iterator[Record]:
-    return (record for record in _records(file) if not _is_gap(record))
+    notes = list(file.notes)
+    if gaps := sum(map(_is_gap, _records(file))):
+        notes.append(f"{file.name} has {gaps:,} tails that are `none` or empty, which make no facts.")
+    return Table(file.name, lambda: filterfalse(_is_gap, _records(file)), notes=notes)
 
 
 def _is_gap(record: Record) -> bool:
@@ -41,12 +38,13 @@ def _records(file: TextFile) -> Iterator[Record]:
         elif len(cells) == 3:
             facts = [tuple(cells)]
         else:
-            yield from [Record(where, {}, _FAULT)] * bool(line.strip())
+            if line.strip():
+                yield Record(where, {}, _FAULT)
             continue
         yield from (Record(where, dict(zip(COLUMNS, map(str.strip, fact), strict=True))) for fact in facts)
 
 
 def _unquoted(cell: str) -> str:
-    """Only the cells that hold a quote are in quotes."""
+    """Remove CSV quoting, which these files use only for cells that contain a quote."""
     is_quoted = len(cell) > 2 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
     return next(csv.reader([cell], delimiter="\t"))[0] if is_quoted else cell

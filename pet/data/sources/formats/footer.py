@@ -35,13 +35,14 @@ class _Column:
 
 
 class Footer:
-    """It is shown each row in turn."""
+    """This sees each row in turn, and keeps running totals to compare later rows with."""
 
     def __init__(self) -> None:
-        self._columns: dict[tuple[int, str], _Column] = defaultdict(_Column)  # By place and decimal mark.
+        # A column is summed once for each decimal mark.
+        self._columns: dict[tuple[int, str], _Column] = defaultdict(_Column)
 
     def is_total(self, cells: Sequence[Any], is_first: bool, is_last: bool) -> bool:
-        """A row at either end need only say so, or have a sum. Any other must do both, or be a subtotal."""
+        """Spot a total. At either end a word or a sum is enough; elsewhere it takes both, or "subtotal"."""
         numbers = {
             (place, mark): number
             for place, cell in enumerate(cells)

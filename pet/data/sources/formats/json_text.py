@@ -26,7 +26,7 @@ def records(file: TextFile) -> Iterator[Record]:
 
 
 def is_row(line: bytes, expected: Iterable[str]) -> bool:
-    """Whether the line is by itself an object with a text, or a chat, in one of these columns."""
+    """Return whether the line is by itself an object with a text, or a chat, in one of these columns."""
     try:
         texts = [key for key, value in json.loads(line).items() if isinstance(value, str) or is_chat(value)]
     except (ValueError, AttributeError, RecursionError):
@@ -45,7 +45,7 @@ def line_records(lines: Iterable[str], name: str) -> Iterator[Record]:
 
 
 def _document(text: str, name: str) -> Iterator[Record]:
-    """Value by value, so that each has its line. They may stand in a list, or one after another."""
+    """Decode one value at a time, so that each has its line. They may be in a list, or concatenated."""
     place = len(text) - len(text.lstrip())
     in_list = text.startswith("[", place)
     end = len(text.rstrip()) - in_list
@@ -58,7 +58,7 @@ def _document(text: str, name: str) -> Iterator[Record]:
             value, place = _DECODER.raw_decode(text, place)
         except (ValueError, RecursionError) as error:
             at = getattr(error, "lineno", line)
-            raise UserError(f"{name}, line {at}: {_invalid(error)} Mend it.") from None
+            raise UserError(f"{name}, line {at}: {_invalid(error)} Fix it.") from None
         if not in_list and place >= end and not text[:counted].strip() and (rows := _unwrapped(value, name)):
             yield from (_record(f"{name}, row {number}", row) for number, row in enumerate(rows, start=1))
         else:
@@ -68,7 +68,7 @@ def _document(text: str, name: str) -> Iterator[Record]:
 
 
 def _unwrapped(document: Any, name: str) -> list[Any] | None:
-    """The rows of an object that is a whole table: as pandas writes one, or with the rows under a key."""
+    """Return the rows of an object that is a whole table, in a pandas layout or with the rows under a key."""
     if not isinstance(document, dict) or not document:
         return None
     parts = list(document.values())

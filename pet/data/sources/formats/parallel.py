@@ -22,7 +22,7 @@ def table(paths: Sequence[Path], columns: Sequence[str], encoding: str | None) -
 
 
 def languages(names: Sequence[str]) -> list[str] | None:
-    """Of two files that end in theirs, as train.en and train.de.gz do."""
+    """Return the language codes that two files end in, as train.en and train.de.gz do."""
     endings = [Path(name.removesuffix(".gz")).suffix[1:] for name in names]
     return endings if len({*endings}) == 2 and all(re.fullmatch("[a-z]{2}", end) for end in endings) else None
 

@@ -21,17 +21,17 @@ from pet.errors import UserError, first_line
 
 TOO_LONG = f"the row has more than {MOST_CHARACTERS:,} characters. Shorten or remove it."
 
-# JSON may spend twelve characters on one, and a row has other columns than its text.
+# JSON may escape one character as twelve, and a row has other columns than its text.
 LONGEST_LINE = 16 * MOST_CHARACTERS
 _SAMPLE_BYTES = 2**17
-# Text packs to a fifth or so. A file may unpack to this many bytes, or else to this many times its size.
+# Text compresses to a fifth or so. A file may unpack to this many bytes, or else to this many times its size.
 _FREELY_UNPACKED, _MOST_PACKED = 2**28, 100
-MOST_IN_MEMORY = 10**9  # The bytes of a format that has to be read whole.
+MOST_IN_MEMORY = 10**9  # This limits the bytes of a format that has to be read whole.
 
 
 @contextmanager
 def opened(path: Path, name: str) -> Iterator[IO[bytes]]:
-    """Unpacked, if it is gzipped."""
+    """Open the file for reading bytes, and decompress it if it is gzipped."""
     try:
         with path.open("rb") as file:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -47,24 +47,24 @@ def first_bytes(path: Path, name: str) -> bytes:
 
 
 def unpacked_size(path: Path, name: str) -> int:
-    """Refuses a file that unpacks to far more than any table would."""
+    """Return the size of the file after decompression."""
     with opened(path, name) as file:
         size = packed = path.stat().st_size
         if isinstance(file, gzip.GzipFile):
-            size = file.seek((most := most_unpacked(packed)) + 1)
-            if size > most:
-                raise UserError(too_packed(name))
+            size = file.seek(_most_unpacked(packed) + 1)
+    check_compression(name, packed, size)
     return size
 
 
-def most_unpacked(packed: int) -> int:
+def check_compression(name: str, packed: int, unpacked: int) -> None:
+    """Refuse a file that unpacks to far more than any table would."""
+    if unpacked > _most_unpacked(packed):
+        limit = f"{_MOST_PACKED} times its size"
+        raise UserError(f"{name} unpacks to over {limit}, which is the limit. Check it, and unpack it.")
+
+
+def _most_unpacked(packed: int) -> int:
     return max(_FREELY_UNPACKED, _MOST_PACKED * packed)
-
-
-def too_packed(name: str) -> str:
-    return (
-        f"{name} unpacks to over {_MOST_PACKED} times its size, which is the limit. Check it, and unpack it."
-    )
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, name: str, encoding: str | None, is_second: bool = False) -> Self:
-        """With `is_second`, the encoding was named for another file, and this one may be Unicode."""
+        """Detect the encoding. With `is_second`, `encoding` was meant for another file, so Unicode wins."""
         unpacked_size(path, name)
-        sample = _telling_sample(path, name)
+        sample = _non_ascii_sample(path, name)
         detected = chardet.detect(sample, prefer_superset=True, include_encodings=_ENCODINGS)
         found = codecs.lookup(detected["encoding"] or "utf-8").name
         is_unicode, notes = found.startswith("utf"), []
@@ -98,16 +98,16 @@ class TextFile:
         return cls(path, name, found, "\r" if text.count("\r") > 2 * text.count("\n") else "\n", notes)
 
     def lines(self) -> Iterator[str]:
-        """With their ends."""
+        """Yield the file's lines, each with its line ending."""
         with opened(self.path, self.name) as file:
             yield from decoded(file, self.name, self.encoding, self.newline)
 
     def last_line(self) -> int:
-        """Its number, without the blank lines that editors leave at the end."""
+        """Return the number of the last line, ignoring the blank lines that editors leave at the end."""
         return max((number for number, line in enumerate(self.lines(), start=1) if line.strip()), default=0)
 
     def opening(self) -> list[str]:
-        """The first few lines that hold anything, or the start of one too long to be a row."""
+        """Return the first three lines that are not blank. A very long line is cut short."""
         text = first_bytes(self.path, self.name).decode(self.encoding, "replace").lstrip("\ufeff")
         return list(islice(filter(str.strip, text.split(self.newline)), 3))
 
@@ -128,18 +128,16 @@ def decoded(
 ) -> Iterator[str]:
     # Bytes that don't decode become lone surrogates, so that the line with them can be named.
     text = io.TextIOWrapper(file, encoding, "pet.mark", newline)
+    hint = f"Save the file as UTF-8, or set {_KEY}."
     try:
         for number, line in enumerate(iter(partial(text.readline, longest), ""), start=first):
             if len(line) == longest:
                 raise UserError(f"{name}, line {number}: {TOO_LONG}")
             if _MARK in line:
-                raise UserError(
-                    f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, "
-                    f"or set {_KEY}."
-                )
+                raise UserError(f"{name}, line {number}: not {encoding.upper()} text. {hint}")
             yield line.removeprefix("\ufeff")
     except UnicodeError as error:
-        raise UserError(f"{name} is not {encoding.upper()} text. Save it as UTF-8, or set {_KEY}.") from error
+        raise UserError(f"{name} is not {encoding.upper()} text. {hint}") from error
     finally:
         if not file.closed:
             text.detach()
@@ -149,26 +147,15 @@ _KEY = "task.encoding (--encoding to predict)"
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp125{number}" for number in range(9)),
-    *(
-        "cp850",
-        "cp866",
-        "cp874",
-        "cp932",
-        "cp949",
-        "big5",
-        "gb18030",
-        "euc-jp",
-        "iso8859-2",
-        "koi8-r",
-        "mac-roman",
-    ),
+    *("cp850", "cp866", "cp874", "cp932", "cp949"),
+    *("big5", "gb18030", "euc-jp", "iso8859-2", "koi8-r", "mac-roman"),
 ]
 _MARK = "\udcff"
 codecs.register_error("pet.mark", lambda error: (_MARK, cast(UnicodeDecodeError, error).end))
 
 
-def _telling_sample(path: Path, name: str) -> bytes:
-    """The first lines that are not plain ASCII, which nearly all encodings have in common."""
+def _non_ascii_sample(path: Path, name: str) -> bytes:
+    """Return the first lines that are not plain ASCII, since nearly all encodings agree on ASCII."""
     sample = bytearray()
     with opened(path, name) as file:
         while len(sample) < _SAMPLE_BYTES and (

@@ -15,23 +15,22 @@ from pet.data.sources.formats import grid
 from pet.data.sources.formats.dialect import Dialect
 from pet.data.sources.formats.text import (
     MOST_IN_MEMORY,
+    check_compression,
     first_bytes,
-    most_unpacked,
     opened,
-    too_packed,
     unpacked_size,
 )
 from pet.data.sources.tables import Table, Uncomputed
 from pet.data.spelling import column_key, is_blank, quoted
 from pet.errors import UserError, first_line
 
-_CURE = "task.sheet (--sheet to predict)"
+_KEY = "task.sheet (--sheet to predict)"
 
 _NEAR = 100
 _REFERS_TO_CELLS = re.compile(r"=(.*[(,;!&+*/-])?\$?[A-Z]{1,3}\$?\d+\b")
 
 Sheet = dict[int, dict[int, Any]]
-"""The cells that hold anything, by their row's number and their column's place."""
+"""A sheet holds the cells that are not blank, by row number and column position."""
 
 
 def is_workbook(start: bytes) -> bool:
@@ -39,7 +38,7 @@ def is_workbook(start: bytes) -> bool:
 
 
 def sheet_titles(path: Path) -> list[str]:
-    """None for a file of another format."""
+    """Return the titles of the sheets, or an empty list for a file of another format."""
     if not is_workbook(first_bytes(path, str(path))):
         return []
     with _workbook(_contents(path, str(path)), str(path), results=False) as book:
@@ -60,13 +59,12 @@ def table(path: Path, name: str, dialect: Dialect) -> Table:
 
     notes = []
     if sum(map(bool, starts.values())) > 1:
-        notes = [f"Of the sheets of {name}, '{title}' was read. To choose, set {_CURE}."] * (
-            not dialect.sheet
-        )
+        if not dialect.sheet:
+            notes.append(f"Of the sheets of {name}, '{title}' was read. To choose, set {_KEY}.")
         name = f"{name}, sheet '{title}'"
 
     def lines() -> Iterator[grid.Line]:
-        """All as wide as the widest, so that a note beside the table is a column without a name."""
+        """Pad all rows to one width, so that a note beside the table is a column without a name."""
         return ((f"{name}, row {n}", [cells.get(c, "") for c in columns]) for n, cells in rows.items())
 
     used = {column for cells in rows.values() for column in cells}
@@ -81,15 +79,14 @@ def _contents(path: Path, name: str) -> bytes:
             contents = file.read()
         with _reading(name):
             size = sum(part.file_size for part in ZipFile(BytesIO(contents)).infolist())
-        if size > most_unpacked(len(contents)):
-            raise UserError(too_packed(name))
+        check_compression(name, len(contents), size)
         if size <= MOST_IN_MEMORY:
             return contents
     raise UserError(f"{name} unpacks to over 1 GB, which is the limit for a workbook. Save it as CSV.")
 
 
 def _fill_merged_cells(rows: Sheet, contents: bytes, name: str, title: str) -> None:
-    """A cell that is merged down a column holds for each of its rows. Read-only mode hides those."""
+    """Copy a vertically merged cell into each of its rows. openpyxl's read-only mode hides the merges."""
     import openpyxl
 
     with _reading(name):
@@ -107,10 +104,10 @@ def _choose(name: str, starts: dict[str, Sheet], visible: list[str], dialect: Di
         for title in starts:
             if column_key(title) == column_key(dialect.sheet):
                 return title
-        raise UserError(f"{name} has no sheet '{dialect.sheet}'. Set {_CURE} to one of {quoted(starts)}.")
+        raise UserError(f"{name} has no sheet '{dialect.sheet}'. Set {_KEY} to one of {quoted(starts)}.")
 
     def is_table(title: str) -> bool:
-        """A cover sheet or a page of notes has a few lines, or one column."""
+        """Rule out a cover sheet or a page of notes, which has few lines or one column."""
         return sum(len(row) > 1 for row in starts[title].values()) > 5
 
     def has_the_columns(title: str) -> bool:
@@ -121,7 +118,7 @@ def _choose(name: str, starts: dict[str, Sheet], visible: list[str], dialect: Di
     named = [*filter(has_the_columns, filled)] or filled
     candidates = [*filter(is_table, named)] or named
     if len(candidates) != 1:
-        raise UserError(f"{name} has the sheets {quoted(candidates)}. Choose one with {_CURE}.")
+        raise UserError(f"{name} has the sheets {quoted(candidates)}. Choose one with {_KEY}.")
     return candidates[0]
 
 
@@ -134,7 +131,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:
 
 
 def _put_results(rows: Sheet, results: Sheet) -> None:
-    """If no formula has a result, most are texts that a program such as pandas took for formulas."""
+    """Replace formulas by their results. If none has one, most are plain texts that begin with `=`."""
     formulas = [(n, c) for n, cells in rows.items() for c, cell in cells.items() if str(cell).startswith("=")]
     found = {(n, c): results.get(n, {}).get(c, "") for n, c in formulas}
     if any(not is_blank(result) and result != rows[n][c] for (n, c), result in found.items()):
@@ -147,12 +144,12 @@ def _put_results(rows: Sheet, results: Sheet) -> None:
 
 
 def _value(cell: Any) -> Any:
-    """As the sheet shows it, where that matters."""
+    """Return the value as the sheet shows it, where that matters."""
     from openpyxl.utils.escape import unescape
 
     value = cell.value
     if cell.data_type == "f" and not isinstance(value, str):
-        return "="  # An array formula.
+        return "="  # This is an array formula.
     if isinstance(value, str):
         return unescape(value)
     if type(value) is int and len(cell.number_format) > 1 and not cell.number_format.strip("0"):
@@ -162,7 +159,7 @@ def _value(cell: Any) -> Any:
 
 @contextmanager
 def _workbook(contents: bytes, name: str, results: bool) -> Iterator[Any]:
-    """With the formulas, or with their `results`."""
+    """Open the workbook with its formulas, or with their `results`."""
     import openpyxl
 
     with _reading(name):
