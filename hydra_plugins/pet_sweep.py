@@ -4,6 +4,7 @@ Every Hydra application imports this file, so it imports pet only when a sweep b
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -38,9 +39,6 @@ class PetLauncher(Launcher):
         return [local.launch(job, number) for number, job in enumerate(job_overrides, initial_job_idx)]
 
 
-ConfigStore.instance().store(
-    "pet", {"_target_": f"{__name__}.PetSweeper", "params": None}, group="hydra/sweeper", provider="pet"
-)
-ConfigStore.instance().store(
-    "pet", {"_target_": f"{__name__}.PetLauncher"}, group="hydra/launcher", provider="pet"
-)
+_store = partial(ConfigStore.instance().store, "pet", provider="pet")
+_store({"_target_": f"{__name__}.PetSweeper", "params": None}, group="hydra/sweeper")
+_store({"_target_": f"{__name__}.PetLauncher"}, group="hydra/launcher")

@@ -41,12 +41,12 @@ def load(
     beams: int | None = None,
     max_new_tokens: int | None = None,
 ) -> TrainedModel:
-    """The model that a run trained, from its folder or from what `pet.run` returned.
+    """Load the model that a run trained, from its folder or from what `pet.run` returned.
 
     `model` says where the backbone is, if it has moved. `config_dir` allows the run to import your own method
-    or task from that folder, and `trust_remote_code` to run the backbone's own Python files. The last two
-    replace those of a run that writes text. Raises UserError for a different backbone, a damaged file or a
-    newer format.
+    or task from that folder, and `trust_remote_code` to run the backbone's own Python files. `beams` and
+    `max_new_tokens` override the settings of a generative run. Raises UserError for a different backbone,
+    a damaged file or a newer format.
     """
     with job_log(MessageHandler()):
         opened = open_run(run.path if isinstance(run, Run) else run, model, config_dir, trust_remote_code)
@@ -57,7 +57,7 @@ def load(
 
 
 def compare(folder: str | Path, *, baseline: str | None = None, margin: float = 1.0) -> Comparison:
-    """The comparison that `pet report` shows, of all runs under the folder. Writes nothing.
+    """Compare all runs under the folder, as `pet report` does, but write no file.
 
     With `baseline`, a method's name, the others are compared with that alone. Two methods are equivalent if
     they are shown to differ by no more than `margin` points.

@@ -7,11 +7,11 @@ from difflib import get_close_matches
 
 
 class PetError(Exception):
-    """A failure with a known cause. The command exits with status 1."""
+    """This is a failure with a known cause. The command exits with status 1."""
 
 
 class UserError(PetError):
-    """A mistake in the config or in a file. The message names the cure, and the command exits with 2."""
+    """The config or a file has a mistake. The message says how to fix it, and the command exits with 2."""
 
 
 class Diverged(PetError):
@@ -29,7 +29,7 @@ class Diverged(PetError):
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
-    """A sentence that offers the nearest option, with a leading space, or nothing if none is near."""
+    """Return a sentence, with a leading space, that offers the nearest option, or "" if none is near."""
     by_lower_case = {option.lower(): option for option in options}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
@@ -42,7 +42,7 @@ def describe(error: BaseException) -> str:
 
 
 def portable(error: Exception) -> PetError:
-    """Not every exception survives the way back from another process. The traceback goes as a note."""
+    """Return an error that can be sent between processes, as not all can. The traceback becomes a note."""
     if isinstance(error, PetError):
         return error
     failure = PetError(describe(error))
@@ -51,11 +51,11 @@ def portable(error: Exception) -> PetError:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Or the user's quota, or a limit on the size of a file."""
+    """Return whether the error means a full disk, an exhausted quota or a limit on the size of a file."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, short enough to quote in ours."""
+    """Return the gist of a library's error, short enough to quote in one of pet's."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(". ") if lines else type(error).__name__

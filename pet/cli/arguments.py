@@ -1,4 +1,4 @@
-"""What the commands that use finished runs have in common."""
+"""The arguments and input handling that the commands for finished runs share."""
 
 import argparse
 from collections.abc import Iterator
@@ -38,11 +38,11 @@ class RowsParser(RunParser):
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(command, description)
         self.add_argument("--task", metavar="NAME", help="which task of a multi-task run")
-        self.add_argument("--skip-invalid", action="store_true", help="go on past rows that can't be used")
+        self.add_argument("--skip-invalid", action="store_true", help="skip the rows that can't be used")
         for name, what in (("encoding", "a text"), ("delimiter", "a CSV"), ("sheet", "an xlsx")):
-            self.add_argument(f"--{name}", help=f"of {what} file; inferred by default")
+            self.add_argument(f"--{name}", help=f"the {name} of {what} file; inferred by default")
         for name in ("beams", "max-new-tokens"):
-            self.add_argument(f"--{name}", type=int, metavar="N", help="to write with; the run's by default")
+            self.add_argument(f"--{name}", type=int, metavar="N", help="for generation; the run's by default")
 
 
 def opened(parsed: argparse.Namespace) -> OpenedRun:
@@ -55,15 +55,11 @@ def opened(parsed: argparse.Namespace) -> OpenedRun:
 def rows_in(
     parsed: argparse.Namespace, task: Task, need_labels: bool
 ) -> Iterator[tuple[Iterator[tuple[Record, Row | None]], list[str]]]:
-    """With their columns. A file is read through first, to find a bad line before any work is done."""
+    """Yield the file's rows and columns. It is read through first, to find a bad line before any work."""
     dialect = dialect_for(task, need_labels)
     dialect = replace(dialect, encoding=parsed.encoding, delimiter=parsed.delimiter, sheet=parsed.sheet)
-    labels = getattr(parsed, "labels", None)
-    with (
-        nullcontext(parallel_table(parsed.file, labels, dialect))
-        if labels
-        else table_in(parsed.file, dialect) as table
-    ):
+    file, labels = parsed.file, getattr(parsed, "labels", None)
+    with nullcontext(parallel_table(file, labels, dialect)) if labels else table_in(file, dialect) as table:
         columns = [] if table.once else _check(table, task, need_labels, parsed.skip_invalid)
         yield new_rows(table, task, need_labels, parsed.skip_invalid), columns
 
@@ -76,9 +72,9 @@ def _check(table: Table, task: Task, need_labels: bool, skip_invalid: bool) -> l
             columns |= dict.fromkeys(record.values)
             records, usable = records + 1, usable + (row is not None)
     except UserError as error:
-        is_gap = records > 0 and not skip_invalid
-        raise UserError(f"{error}{' --skip-invalid goes on past such rows.' * is_gap}") from None
-    if records and not usable:  # With nothing left, the first row's fault is the file's.
+        hint = " --skip-invalid goes on past such rows." if records and not skip_invalid else ""
+        raise UserError(f"{error}{hint}") from None
+    if records and not usable:  # No row is usable, so report the first row's error after all.
         return _check(table, task, need_labels, skip_invalid=False)
     if not records:
         log.warning(f"{table.name} has no rows.")

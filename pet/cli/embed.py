@@ -1,4 +1,4 @@
-"""Write a vector for each row of a file; or with --decode, a text for each of an autoencoder's vectors."""
+"""Write a vector for each row of a file, or with --decode, turn an autoencoder's vectors back into text."""
 
 import sys
 from argparse import Namespace
@@ -18,12 +18,8 @@ from pet.terminal.progress import counting, working_on
 def embed(arguments: Sequence[str]) -> None:
     parser = RowsParser("embed", __doc__)
     parser.add_argument("file", metavar="FILE", help="rows as for predict, or with --decode a .npy file")
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="F",
-        help="a .npy file; or with --decode a text file, and by default standard output",
-    )
+    about_output = "a .npy file; with --decode, a text file, or standard output by default"
+    parser.add_argument("-o", "--output", metavar="F", help=about_output)
     parser.add_argument("--decode", action="store_true", help="turn vectors back into text, a line for each")
     parsed = parser.parse_intermixed_args(arguments)
     if not parsed.decode and not (parsed.output or "").lower().endswith(".npy"):

@@ -15,9 +15,7 @@ from pet.terminal.progress import counting
 def evaluate(arguments: Sequence[str]) -> None:
     parser = RowsParser("evaluate", __doc__)
     parser.add_argument("file", metavar="FILE", nargs="?", help="rows with labels, or - for standard input")
-    parser.add_argument(
-        "--labels", metavar="F", help="a label on each line, for the text on that line of FILE"
-    )
+    parser.add_argument("--labels", metavar="F", help="a file with the label for each line of FILE")
     parser.add_argument("--split", help="without FILE, which of the run's splits; test by default")
     parser.add_argument("--data-dir", metavar="DIR", help="without FILE, where the run's data has moved to")
     parsed = parser.parse_intermixed_args(arguments)
@@ -34,13 +32,12 @@ def _of_file(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
     with rows_in(parsed, run.tasks[task_index], need_labels=True) as (rows, _):
         from pet.shipping.trained import TrainedModel
 
-        return TrainedModel(run, parsed.device).metrics(
-            counting(unseen((row for _, row in rows if row), run)), task_index
-        )
+        new_rows = unseen((row for _, row in rows if row), run)
+        return TrainedModel(run, parsed.device).metrics(counting(new_rows), task_index)
 
 
 def _of_split(run: OpenedRun, parsed: Namespace) -> dict[str, float]:
-    """Of all tasks together, unless one is named."""
+    """Return the metrics on one of the run's own splits, over all its tasks unless one is named."""
     tasks, asked = run.tasks, parsed.split or "test"
     names = [asked] if "." in asked else tasks.splits(asked)
     names = [names[tasks.index_of(parsed.task)]] if parsed.task and "." not in asked else names

@@ -13,7 +13,7 @@ from pet.terminal.progress import working_on
 def export(arguments: Sequence[str]) -> None:
     parser = RunParser("export", __doc__, device=False)
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
-    parser.add_argument("--merge", action="store_true", help="fold the trained values into the backbone")
+    parser.add_argument("--merge", action="store_true", help="merge the trained parameters into the backbone")
     parsed = parser.parse_intermixed_args(arguments)
     folder = Path(parsed.folder).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -25,8 +25,6 @@ def export(arguments: Sequence[str]) -> None:
 
         difference = export.export(run, folder, parsed.merge)
     form, library = ("a transformers model", "transformers") if parsed.merge else ("a peft adapter", "peft")
-    out.print(
-        f"Wrote {form} to {folder}. In plain {library}, "
-        f"its logits differ from pet's by {difference:.1g} at most."
-    )
+    agreement = f"In plain {library}, its logits differ from pet's by {difference:.1g} at most."
+    out.print(f"Wrote {form} to {folder}. {agreement}")
     out.print(f"{folder / 'README.md'} shows how to load it.")

@@ -1,4 +1,4 @@
-"""Download the models and the data of a run or a sweep, and fill the token cache. Takes their arguments."""
+"""Download the models and data that a run or a sweep with these arguments needs, and fill the token cache."""
 
 from collections.abc import Sequence
 

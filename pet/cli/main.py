@@ -24,13 +24,8 @@ from pet.system.logs import job_log
 from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
 
-COMMANDS = {
-    command.__name__: command
-    for command in (
-        *(report, predict, evaluate, export, embed, methods),
-        *(dashboard, status, resume, fetch, partition),
-    )
-}
+_FUNCTIONS = report, predict, evaluate, export, embed, methods, dashboard, status, resume, fetch, partition
+COMMANDS = {function.__name__: function for function in _FUNCTIONS}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 train(arguments)
             sys.stdout.flush()
     except PetError as error:
-        for traceback in getattr(error, "__notes__", []):  # Of a fault in another process.
+        for traceback in getattr(error, "__notes__", []):  # These come from another process.
             err.print(traceback)
         rank = f" in rank {os.environ['RANK']}" if os.environ.get("RANK", "0") != "0" else ""
         err.print(f"Error{rank}: {error}", style="red")
@@ -59,8 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             with suppress(OSError):  # After a logout there is no terminal.
                 err.print("Interrupted.", *advice)
         return 128 + (interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT)
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does.
+    except BrokenPipeError:  # The reader has closed the pipe, as `head` does.
         _drop_output()
         return 141
     except OSError as error:
@@ -73,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _drop_output() -> None:
-    """What can't be written now can't be at exit either, where Python would complain again."""
+    """Discard any output that can't be written, so that Python does not complain about it again at exit."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -87,9 +81,6 @@ def _take_command(arguments: list[str]) -> str | None:
         return None
     name = arguments.pop(place)
     if name not in COMMANDS:
-        raise UserError(
-            f"Unknown command '{name}'.{did_you_mean(name, COMMANDS)} The commands are "
-            f"{', '.join(COMMANDS)}. "
-            "To train, give arguments of the form KEY=VALUE; see `pet --help`."
-        )
+        hint = f"{did_you_mean(name, COMMANDS)} The commands are {', '.join(COMMANDS)}."
+        raise UserError(f"Unknown command '{name}'.{hint} To train, give KEY=VALUE pairs; see `pet --help`.")
     return name

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pet.config.budget import Budget
 from pet.config.command import Command, key_of, tidy
@@ -25,12 +25,10 @@ from pet.terminal.progress import working_on
 if TYPE_CHECKING:
     from pet.models.loading import ModelLoader
 
-    pass
-
 _HELP = """\
 usage: pet methods [--config-dir DIR] [KEY=VALUE ...]
 
-List each method with its idea, its options and its size on a model. Reads no weights and no data.
+List each method with its idea, its options and its size on a model. It reads no weights and no data.
 
   pet methods model=minilm budget=0.5%     every method, sized to a budget
   pet methods peft=lora peft.r=16          one method, with options"""
@@ -46,11 +44,7 @@ def methods(arguments: Sequence[str]) -> None:
     config = compose(command)
     keys = [key_of(override) for override in command.overrides]
     one = any(key == "peft_method" or key.startswith("peft.") for key in keys)
-    nodes = (
-        [config.peft]
-        if one
-        else [_with_method(command, name).peft for name in choices(command, "peft_method")]
-    )
+    nodes = [config.peft] if one else [_method_node(command, n) for n in choices(command, "peft_method")]
     loaded = [load_method(node, budgeted=config.budget is not None) for node in nodes]
 
     model = config.model
@@ -74,14 +68,13 @@ def methods(arguments: Sequence[str]) -> None:
 
 
 def _any_task(pretrained: PretrainedSource) -> Tasks:
-    """No size depends on the head, and the user's own task may have to be read to know that."""
-    return Tasks(
-        compose(tidy(["task=multi30k"] if pretrained.settings.get("is_encoder_decoder") else [])).task
-    )
+    """Return a task that suits the model. No size depends on the head, so the user's task is not read."""
+    overrides = ["task=multi30k"] if pretrained.settings.get("is_encoder_decoder") else []
+    return Tasks(compose(tidy(overrides)).task)
 
 
-def _with_method(command: Command, name: str) -> Config:
-    return compose(replace(command, overrides=[*command.overrides, f"peft_method={name}"]))
+def _method_node(command: Command, name: str) -> dict[str, Any]:
+    return compose(replace(command, overrides=[*command.overrides, f"peft_method={name}"])).peft
 
 
 def _sized(method: Method, config: Config, loader: "ModelLoader", strict: bool) -> Listing:
@@ -98,6 +91,5 @@ def _sized(method: Method, config: Config, loader: "ModelLoader", strict: bool) 
 
 
 def _idea(method: Method) -> str:
-    """The first paragraph of its file's docstring."""
     text = inspect.getdoc(sys.modules[type(method).__module__]) or ""
     return " ".join(text.partition("\n\n")[0].split())

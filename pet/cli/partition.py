@@ -20,14 +20,14 @@ _HELP = """\
 usage: pet partition [--config-dir DIR] [KEY=VALUE ...]
 
 Time each block of a job's model on real batches, find the best cuts for hardware=pipeline, and write them to
-partition.json under output_dir. Takes the keys of a run, and needs only one of its devices.
+partition.json under output_dir. It takes the keys of a run, and needs only one of its devices.
 
   pet partition task=mrpc model=bert-base peft=lora hardware.processes=2
 
   hardware.processes=N        the number of stages
-  hardware.bandwidth=12       between two devices, in GB/s
-  hardware.max_memory_mb=M    a cap for each device
-  hardware.schedule=1f1b      or gpipe
+  hardware.bandwidth=12       the bandwidth between two devices, in GB/s
+  hardware.max_memory_mb=M    the memory limit of each device
+  hardware.schedule=1f1b      the pipeline schedule: 1f1b or gpipe
   hardware.cuts=[layer.6]     show the costs of these cuts, and search for none
   train.micro_batch_size=R    the rows of a micro-batch, on average
   force=true                  measure again, even if the cache has the profile"""
@@ -39,11 +39,11 @@ def partition(arguments: Sequence[str]) -> None:
         return
     command = tidy(arguments)
     others = [text for text in command.overrides if key_of(text) != "hardware.strategy"]
-    staged = replace(command, overrides=[*others, "hardware.strategy=pipeline"])
+    pipelined = replace(command, overrides=[*others, "hardware.strategy=pipeline"])
     refusal = "pet partition plans one job, and this is a sweep. Give each key one value."
     if any(override and override.is_sweep_override() for override in map(parse_override, others)):
         raise UserError(refusal)
-    config = compose(staged, refusal)
+    config = compose(pipelined, refusal)
     if config.dry_run:
         raise UserError("pet partition has to run the model, and trains nothing anyway. Drop dry_run.")
     if config.data.all_folds:
@@ -68,9 +68,8 @@ def partition(arguments: Sequence[str]) -> None:
     try:
         write_json(path, record)
     except OSError as error:
-        raise UserError(
-            f"Can't write {path} ({first_line(error)}). Set output_dir to another folder."
-        ) from error
+        message = f"Can't write {path} ({first_line(error)}). Set output_dir to another folder."
+        raise UserError(message) from error
     dropped = ("force", "hardware.cuts", "hardware.partition", "hardware.bandwidth", "hardware.processes")
     kept = as_typed(command, [text for text in others if key_of(text) not in dropped])
     switch = "hardware.strategy" if "hardware" in map(key_of, others) else "hardware"

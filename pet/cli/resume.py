@@ -1,4 +1,4 @@
-"""Go on with an unfinished run, from its folder alone."""
+"""Resume an unfinished run from its folder alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,13 +27,8 @@ _FIXED_KEYS = {*SWEEP_KEYS, "train.epochs", "task.epochs", "train.max_steps", "b
 def resume(arguments: Sequence[str]) -> None:
     parser = Parser("resume", __doc__)
     parser.add_argument("run", metavar="RUN", help="the folder of a run that was interrupted or has failed")
-    parser.add_argument(
-        "overrides",
-        metavar="KEY=VALUE",
-        nargs="*",
-        default=[],
-        help="keys outside its identity, such as hardware=cpu",
-    )
+    about_keys = "keys outside the run's identity, such as hardware=cpu"
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help=about_keys)
     parser.add_argument("--config-dir", metavar="DIR", help="the folder with the run's own method or task")
     parsed = parser.parse_intermixed_args(arguments)
     folder = Path(parsed.run).expanduser()
@@ -48,10 +43,8 @@ def resume(arguments: Sequence[str]) -> None:
         show_result(result, folder)
         return
     if not (planned and planned.spec and (place_of(folder) / CONFIG).is_file()):
-        raise UserError(
-            f"{folder} is no run that has begun. `pet status DIR` lists the runs of a study, and the "
-            "command of a sweep goes on with all of them."
-        )
+        hint = "`pet status DIR` lists the runs of a study, and a sweep's command resumes all of them."
+        raise UserError(f"{folder} is no run that has begun. {hint}")
     command = tidy([*parsed.overrides, *(["--config-dir", parsed.config_dir] if parsed.config_dir else [])])
     keys = {*map(key_of, command.overrides)}
     if fixed := keys & _FIXED_KEYS:
@@ -69,21 +62,16 @@ def resume(arguments: Sequence[str]) -> None:
 
 
 def _plan(config: Config, config_dir: Path | None, folder: Path, planned: Result) -> Plan:
-    """With what the result says of the first command, which the resolved config no longer shows."""
+    """Plan the run again, with what `planned` records of the first command and the resolved config lacks."""
     if config_dir:
         import_from(config_dir)
     plan = plan_job(config, ["--config-dir", str(config_dir)] if config_dir else [])
-    if (
-        "has_size" not in planned.model_fields_set
-    ):  # It is from 0.1.0, which left a model's overrides out of the identity.
-        spec = plan.spec | {
-            "model": {key: value for key, value in plan.spec["model"].items() if key != "overrides"}
-        }
+    if "has_size" not in planned.model_fields_set:  # pet 0.1.0 left a model's overrides out of the identity.
+        model = {key: value for key, value in plan.spec["model"].items() if key != "overrides"}
+        spec = plan.spec | {"model": model}
         plan = replace(plan, spec=spec, identity=identity_of(spec))
     if plan.identity != planned.identity:
-        changed = sorted(
-            key for key in {*plan.spec, *planned.spec} if plan.spec.get(key) != planned.spec.get(key)
-        )
+        changed = sorted(k for k in {*plan.spec, *planned.spec} if plan.spec.get(k) != planned.spec.get(k))
         raise UserError(
             f"This would be another run than {folder}: it differs in its {' and '.join(changed)}. "
             "Restore the files that it began with, and change no key of its identity."

@@ -20,19 +20,16 @@ def status(arguments: Sequence[str]) -> None:
     root = Path(parser.parse_args(arguments).folder).expanduser()
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Name a study, such as multirun/default.")
-    if not (found := statuses(root)):
+    if not (runs := statuses(root)):
         raise UserError(f"There is no run under {root}. Name a study, such as multirun/default.")
-    names = [
-        run.folder.resolve().name if run.folder == root else str(run.folder.relative_to(root))
-        for run in found
-    ]
-    widths = max(len(run.state) for run in found), max(map(len, names))
-    for run, name in zip(found, names, strict=True):
+    names = [root.resolve().name if run.folder == root else str(run.folder.relative_to(root)) for run in runs]
+    widths = max(len(run.state) for run in runs), max(map(len, names))
+    for run, name in zip(runs, names, strict=True):
         state = (run.state.ljust(widths[0]), _STYLES.get(run.state, "bold"))
         out.print(Text.assemble(state, f"  {name.ljust(widths[1])}  {run.detail}".rstrip()))
         for log in run.logs:
             out.print(f"{'':{widths[0]}}  {log}", style="dim")
-    counts = Counter(run.state for run in found)
+    counts = Counter(run.state for run in runs)
     out.print(f"\n{', '.join(f'{count} {state}' for state, count in counts.items())}.")
     if counts["interrupted"] or counts["failed"]:
         out.print("The command that began them goes on with them, and `pet resume RUN` with one.")

@@ -40,14 +40,17 @@ def train(arguments: Sequence[str], fetching: bool = False) -> None:
 def _launch(command: Command, fetching: bool) -> None:
     # A run's config.yaml has no defaults list to choose these.
     plugins = [] if command.config_path == CONF else ["hydra/sweeper=pet", "hydra/launcher=pet"]
-    # The overrides come first, or a flag with an optional value would take one for it.
-    with explained(command), _hydra_sees([*_HYDRA_SETTINGS, *plugins, *command.overrides, *command.flags]):
+    # The overrides come first, or a flag with an optional value would take one as its value.
+    with (
+        explained(command),
+        _hydra_arguments([*_HYDRA_SETTINGS, *plugins, *command.overrides, *command.flags]),
+    ):
         hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(TaskFunction(command, fetching))()
 
 
 @contextmanager
-def _hydra_sees(arguments: list[str]) -> Iterator[None]:
-    """Hydra reads `sys.argv`, and unless told otherwise prints errors itself and exits with 1."""
+def _hydra_arguments(arguments: list[str]) -> Iterator[None]:
+    """Give Hydra these arguments in `sys.argv`, and stop it from printing errors and exiting by itself."""
     argv, stderr, full_error = sys.argv, sys.stderr, os.environ.get("HYDRA_FULL_ERROR")
     sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["pet", *arguments], "1"
     try:

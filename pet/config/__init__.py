@@ -1,1 +1,1 @@
-"""From a command line to a typed, validated config. Imports no torch and names no method."""
+"""From a command line to a typed, validated config. It imports no torch and names no method."""

@@ -16,14 +16,13 @@ class Budget:
 
     @classmethod
     def parse(cls, value: str | float) -> Self:
-        match = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d{1,2})?) ?(%?)", str(value))
-        if match:
+        if match := re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d{1,2})?) ?(%?)", str(value)):
             amount = Decimal(match[1])
             if 0 < amount <= 100 if match[2] else amount > 0 and amount == int(amount):
                 return cls(amount, bool(match[2]))
         raise UserError(
             f"budget={value} is not valid. Give a share of the backbone with its sign, as in budget=0.5%, "
-            "or a whole number of values, as in budget=300000."
+            "or a whole number of parameters, as in budget=300000."
         )
 
     def limit(self, backbone_size: int) -> int:

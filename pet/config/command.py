@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-# Paths and names, which stay text even when they look like numbers, lists or functions.
+# These are paths and names, which stay text even when they look like numbers, lists or functions.
 _TEXT_KEYS = {
     *("study", "output_dir", "data.dir", "data.cache_dir", "model.name", "wandb.project", "wandb.entity"),
     *("init_from", "baseline", "task.time"),
@@ -27,9 +27,9 @@ _TEXT_KEYS = {
     *("task.text", "task.text_pair", "task.label", "task.choices", "task.group", "task.source.subset"),
     *("task.sheet", "task.separator", "task.delimiter", "task.prompt", "model.revision"),
 }
-# No YAML lists all that lies under these: a method may pass keys on, and the others are the user's words.
+# No YAML file lists every key under these: a method may pass keys on, and the user names the others.
 _OPEN_KEYS = ("peft.", "task.options", "task.spellings", "task.connectives", "model.config", "method_lrs")
-# These take a list of such names, too or instead.
+# These accept a list of paths or names.
 _LIST_KEYS = {
     *("task.text", "task.text_pair", "task.label", "task.choices"),
     *("task.labels", "task.tasks", "task.source.header", "task.added_tokens", "model.added_tokens"),
@@ -37,9 +37,9 @@ _LIST_KEYS = {
 }
 # These hold for a whole sweep, and are no part of the command that repeats one of its jobs.
 SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", "jobs", "jobs_per_gpu"}
-# The config.yaml of a run of 0.1.0 lacks these. With these values, it does what it did then.
+# The config.yaml of a run of 0.1.0 lacks these. These values keep its behaviour.
 LATER_KEYS = {"max_seeds": None, "time_limit": None}
-_FOLDER_FLAGS = {"--config-dir": "YOUR_CODE", "--config-path": "RUN"}  # With what stands for their values.
+_FOLDER_FLAGS = {"--config-dir": "YOUR_CODE", "--config-path": "RUN"}  # The values are placeholders.
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def tidy(arguments: Sequence[str]) -> Command:
 
 
 def as_typed(command: Command, overrides: Sequence[str], policies: Sequence[str] = ()) -> list[str]:
-    """The arguments that repeat one job of the command, whose tidied `overrides` are given.
+    """Return the arguments that repeat one job of the command, given the job's tidied `overrides`.
 
     `policies` are the sweep's keys in force, which are switched off if a preset may have set them.
     """
@@ -101,7 +101,7 @@ def as_typed(command: Command, overrides: Sequence[str], policies: Sequence[str]
 
 
 def to_suggest(arguments: Sequence[str]) -> list[str]:
-    """Turn a run's stored arguments into ones that can be pasted, since they give no code leave to run.
+    """Return a run's stored arguments in a form that is safe to paste, because it allows no code to run.
 
     The user fills in the folders, and grants any trust again.
     """
@@ -116,7 +116,7 @@ def to_suggest(arguments: Sequence[str]) -> list[str]:
 
 
 def left_to_preset(params: Mapping[str, Any], overrides: Sequence[str]) -> list[str]:
-    """A preset's own sweep as tidied overrides, without the keys that the command sets itself."""
+    """Return a preset's own sweep as tidied overrides, without the keys that the command sets itself."""
     given = {key_of(text) for text in overrides}
     preset = tidy(["-m", *(f"{key}={value}" for key, value in params.items())]).overrides
     return [text for text in preset if key_of(text) not in given]
@@ -145,7 +145,7 @@ def _folder(flag: str, value: str) -> Path:
 
 
 def _spelled_out(overrides: Sequence[str]) -> Iterator[str]:
-    """Hydra would merge the files of `task=[rte,mrpc]`, where a multi-task run is meant."""
+    """Yield the overrides, with `task=[rte,mrpc]` as a multi-task run. Hydra would merge the two files."""
     for text in overrides:
         if not text.startswith("task=["):
             yield text
@@ -162,7 +162,7 @@ def _tidy_override(text: str, multirun: bool) -> str:
     sign, key, value = match.groups()
     if key == "peft":
         key = "peft_method"
-    if key == "experiment" and sign == "+":  # The habit from Hydra projects that have no default for it.
+    if key == "experiment" and sign == "+":  # Hydra projects without a default experiment need the plus.
         sign = ""
     if value is None:
         return sign + key
@@ -190,7 +190,7 @@ def _quoted(text: str) -> str:
 
 
 def _between_commas(value: str) -> list[str]:
-    """A comma inside brackets, or inside a part that is quoted as a whole, separates nothing."""
+    """Split the value at its commas, except those in brackets or in a part that is quoted as a whole."""
     parts: list[str] = []
     for piece in value.split(","):
         last = parts[-1].strip() if parts else ""
@@ -204,7 +204,7 @@ def _between_commas(value: str) -> list[str]:
 
 
 def _model_name(choice: str) -> str:
-    """A sweep may mix presets with hub names, so the presets become names too."""
+    """Return a preset's hub name, or any other choice unchanged, since a sweep may mix the two."""
     presets = {path.stem: path for path in (CONF / "model").glob("*.yaml")}
     return OmegaConf.load(presets[choice]).name if choice in presets else choice
 

@@ -20,7 +20,7 @@ from pet.errors import UserError, first_line
 
 
 def compose(command: Command, refusal: str | None = None) -> Config:
-    """`refusal` is raised if the command is a sweep, or its experiment sweeps over a key left to it."""
+    """Compose the command's config. If given, `refusal` is raised for a sweep, including an experiment's."""
     if refusal and command.multirun:
         raise UserError(refusal)
     check_config_path(command)
@@ -32,7 +32,7 @@ def compose(command: Command, refusal: str | None = None) -> Config:
 
 
 def optimizer_defaults(name: str) -> dict[str, Any]:
-    """Of the keys that only some optimizers have."""
+    """Return this optimizer's defaults for the keys that only some optimizers have."""
     values = dict(safe_load((CONF / "optimizer" / f"{name}.yaml").read_bytes()))
     inherited = [optimizer_defaults(base) for base in values.pop("defaults", []) if base != "_self_"]
     own = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
@@ -60,7 +60,7 @@ def to_config(node: DictConfig, command: Command) -> Config:
 
 
 def _task_of(entry: Any, command: Command) -> Any:
-    """One of `task.tasks`: the name of a task, the path of a file, or the keys of a task=custom."""
+    """Compose an entry of `task.tasks`: a task's name, a file's path, or the keys of a task=custom."""
     command = replace(command, config_path=CONF, config_name="config", multirun=False)
     if isinstance(entry, dict):
         name, keys = "custom", entry

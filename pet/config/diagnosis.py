@@ -1,4 +1,4 @@
-"""Saying in plain words why Hydra can't compose a config."""
+"""Plain explanations of why Hydra can't compose a config."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,9 +41,7 @@ def _diagnose(command: Command) -> str | None:
     for override in overrides:
         key = override.key_or_group
         if override.is_sweep_override() and not command.multirun:
-            return (
-                f"{override.input_line} gives several values. Add -m to run each, or write a list as [a,b]."
-            )
+            return f"{override.input_line} gives several values. Add -m to run each, or give a list as [a,b]."
         if key in groups and not override.is_delete():
             options = loader.get_group_options(key)
             values = _values(override, options)
@@ -86,7 +84,7 @@ def unknown_choice(group: str, value: str, options: list[str]) -> str:
     message = f"Unknown {noun} '{value}'.{did_you_mean(value, options)} The choices are {', '.join(options)}."
     if group == "task" and "." in value:
         return f"{message} For a file, use task=custom task.train={value}."
-    return message + (" For any other model or a folder, use model.name=NAME." if group == "model" else "")
+    return f"{message} For any other model or a folder, use model.name=NAME." if group == "model" else message
 
 
 def _unknown_key(key: str, known: list[str], chosen: Sequence[str]) -> str:
@@ -97,8 +95,6 @@ def _unknown_key(key: str, known: list[str], chosen: Sequence[str]) -> str:
     if section != "optimizer":
         return f"Unknown key {key}.{hint or did_you_mean(key, known) or ' `pet --help` lists the keys.'}"
     # This section's keys depend on the choice.
-    choice = next(
-        (f" for {section}={text.partition('=')[2]}" for text in chosen if text.startswith(section)), ""
-    )
+    choice = next((f" for {text}" for text in chosen if text.startswith("optimizer=")), "")
     own = [name for name in known if name.startswith(f"{section}.") and not name.endswith(("_", ".name"))]
     return f"Unknown key {key}{choice}.{hint or did_you_mean(key, own)} Its keys are {', '.join(own)}."

@@ -21,15 +21,15 @@ warnings.filterwarnings("ignore", r"\s*'hydra/launcher/submitit_slurm' is valida
 
 
 class Composed(NamedTuple):
-    node: DictConfig  # Without Hydra's own keys.
-    sweep: Mapping[str, Any]  # A preset's own, from `hydra.sweeper.params`.
+    node: DictConfig  # Hydra's own keys are left out.
+    sweep: Mapping[str, Any]  # This is a preset's `hydra.sweeper.params`.
 
 
 def composed(command: Command, overrides: Sequence[str]) -> Composed:
-    """Most of the work is reading and merging files. For pet's own, each choice of them is kept."""
+    """Compose the overrides. Merging files is most of the work, so each choice of pet's own is cached."""
     is_own = (command.config_path, command.config_dir) == (CONF, None)
     if not is_own or any(re.search("^hydra|[/@]", key_of(text)) for text in overrides):
-        return _apart(load(command, overrides))
+        return _split_off_hydra(load(command, overrides))
     groups = {path.name for path in CONF.iterdir()}
     chosen = tuple(text for text in overrides if key_of(text) in groups)
     edits = tuple((path, path.stat().st_mtime_ns) for path in CONF.rglob("*.yaml"))
@@ -42,11 +42,11 @@ def composed(command: Command, overrides: Sequence[str]) -> Composed:
 
 @lru_cache(256)
 def _of_files(config_name: str, chosen: tuple[str, ...], edits: object) -> Composed:
-    """`edits` is only for the cache to tell that a file has changed."""
-    return _apart(load(Command([], [], False, CONF, config_name, None), chosen))
+    """Merge the chosen files. `edits` is only part of the cache key, so that an edited file is read again."""
+    return _split_off_hydra(load(Command([], [], False, CONF, config_name, None), chosen))
 
 
-def _apart(node: DictConfig) -> Composed:
+def _split_off_hydra(node: DictConfig) -> Composed:
     sweep = dict(OmegaConf.select(node, "hydra.sweeper.params") or {})
     del node["hydra"]
     return Composed(node, sweep)
@@ -59,7 +59,6 @@ def load(command: Command, overrides: Sequence[str]) -> DictConfig:
 
 
 def method_keys(command: Command) -> set[str]:
-    """Those that any method's file has."""
     files = loader_for(command).repository
     found = (files.load_config(f"peft_method/{name}.yaml") for name in choices(command, "peft_method"))
     return {f"peft.{key}" for file in found if file for key in file.config}

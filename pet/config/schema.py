@@ -52,7 +52,7 @@ class OptimizerConfig(Options):
     lr: PositiveFloat | None
     head_lr: PositiveFloat | None
     weight_decay: NonNegativeFloat
-    # None for the optimizers that don't have them.
+    # These are None for the optimizers that don't have them.
     betas: tuple[Probability, Probability] | None = None
     eps: PositiveFloat | None = None
     momentum: Probability | None = None
@@ -65,14 +65,12 @@ class OptimizerConfig(Options):
         own = self.own_keys(self.name)
         for key in ("betas", "eps", "momentum"):
             if key not in own and getattr(self, key) is not None:
-                raise UserError(
-                    f"{self.name} has no optimizer.{key}. Drop it, or choose with optimizer=NAME."
-                )
+                raise UserError(f"{self.name} has no optimizer.{key}. Drop it, or set optimizer=NAME.")
             if key in own and getattr(self, key) is None:
                 raise UserError(f"{self.name} needs optimizer.{key}. Choose it with optimizer={self.name}.")
         if self.name == "sgd" and self.lr is None:
             raise UserError(
-                "optimizer=sgd needs a rate, because each method's own is meant for Adam. "
+                "optimizer=sgd needs a learning rate, because each method's own is meant for Adam. "
                 "Give one, such as optimizer.lr=0.1."
             )
 
@@ -97,13 +95,12 @@ class HardwareConfig(Options):
         if self.partition and self.cuts is not None:
             raise UserError("hardware.partition and hardware.cuts both say where to cut. Drop one.")
         given = [key for key in ("partition", "cuts", "max_memory_mb") if getattr(self, key) is not None]
-        given += ["schedule"] * (self.schedule != "1f1b")
+        if self.schedule != "1f1b":
+            given.append("schedule")
         if given and self.strategy != "pipeline":
             raise UserError(f"hardware.{given[0]} is for a pipeline. Add hardware=pipeline, or drop it.")
         if self.device == "cpu" and self.gpus:
-            raise UserError(
-                f"hardware.devices={self.devices} names GPUs, and the job is for the CPU. Drop one."
-            )
+            raise UserError(f"hardware.devices={self.devices} names GPUs; the job is for the CPU. Drop one.")
 
     @property
     def gpus(self) -> tuple[int, ...]:
@@ -130,19 +127,19 @@ class DataConfig(Options):
 
     @property
     def length(self) -> int:
-        """`max_length`, once a plan has settled it."""
+        """Return `max_length`, once a plan has replaced `auto` by a number."""
         assert self.max_length != "auto"
         return self.max_length
 
     @property
     def all_folds(self) -> bool:
-        """Whether this stands for a run of each fold."""
+        """Return whether the config asks for a run of each fold."""
         return self.folds is not None and self.fold is None
 
 
 @dataclass(frozen=True)
 class RegimeEntry(Options):
-    """What is None stays as it was."""
+    """An entry changes the optimizer from an epoch or a step on. A field that is None changes nothing."""
 
     epoch: NonNegativeFloat | None = None
     step: NonNegativeInt | None = None
@@ -214,7 +211,7 @@ class WandbConfig(Options):
     artifacts: bool
 
 
-# Those of `tune`'s trials. No reported run has them, so the luck that made a rate win lifts no mean.
+# `tune`'s trials use these seeds. No reported run does, so the luck of a winning learning rate lifts no mean.
 TRIAL_SEEDS = (1_000_000, 1_000_001)
 
 
@@ -247,7 +244,7 @@ class Config(Options):
     write_submission: bool
     task: TaskConfig
     model: ModelConfig
-    peft: dict[str, Any]  # Checked against the method's own dataclass.
+    peft: dict[str, Any]  # This is checked against the method's own dataclass.
     optimizer: OptimizerConfig
     hardware: HardwareConfig
     data: DataConfig
@@ -260,15 +257,14 @@ class Config(Options):
         if self.time_limit is not None:
             seconds_in(self.time_limit)
         if self.init_from is None and self.init_head != "auto":
-            raise UserError(
-                f"init_head={self.init_head} has no effect without init_from. Drop it, or name a run."
-            )
+            hint = "Drop it, or name a run."
+            raise UserError(f"init_head={self.init_head} has no effect without init_from. {hint}")
         if self.study in (".", "..") or any(separator in self.study for separator in "/\\"):
             raise UserError(f"study={self.study} must be a plain name. To choose the place, set output_dir.")
 
     @property
     def policies(self) -> list[str]:
-        """The keys in force that only a sweep can act on."""
+        """Return the keys that are set and that only a sweep can act on."""
         return [key for key in ("tune", "max_seeds", "time_limit") if getattr(self, key) is not None]
 
     @property

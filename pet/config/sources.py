@@ -1,4 +1,4 @@
-"""The files of the user's own classes. Python keeps the code that it imported, whatever happens to those."""
+"""The source files of the user's own classes, which may have been edited since Python imported them."""
 
 import inspect
 import sys
@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from pet.errors import UserError
 from pet.system.files import file_fingerprint
 
-# The fingerprint that each class's file had when the class was first seen, or nothing if that was too late.
+# This holds each class's file's fingerprint when the class was first seen, or "" if it was already edited.
 _made_from: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
@@ -21,13 +21,13 @@ def current_class(module: ModuleType, name: str) -> Any:
     if not all(map(_is_current, classes)):
         for each in dict.fromkeys([*(sys.modules[cls.__module__] for cls in reversed(classes)), module]):
             if each.__name__ != "__main__":
-                # As `importlib.reload`, which may take a stale file of bytecode for the source.
+                # `importlib.reload` could take stale bytecode for the source.
                 exec(_compiled(Path(inspect.getfile(each))), vars(each))
     return getattr(module, name)
 
 
 def source_fingerprints(*instances: object) -> dict[str, str]:
-    """Of the files of the user's own classes among the instances' classes and their bases."""
+    """Return the file fingerprints of the user's own classes among the instances' classes and bases."""
     classes = [cls for instance in instances for cls in _own_classes(type(instance))]
     for cls in classes:
         if not _is_current(cls):
@@ -37,9 +37,7 @@ def source_fingerprints(*instances: object) -> dict[str, str]:
 
 def _own_classes(cls: object) -> list[type]:
     libraries = ("pet", "abc", "builtins", "typing")
-    return [
-        each for each in getattr(cls, "__mro__", ()) if each.__module__.partition(".")[0] not in libraries
-    ]
+    return [base for base in getattr(cls, "__mro__", ()) if base.__module__.split(".")[0] not in libraries]
 
 
 def _is_current(cls: type) -> bool:

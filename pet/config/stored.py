@@ -19,12 +19,12 @@ _SIGNS_OF_A_RUN = ["result.json", "attempt.json", "history.jsonl", "run.log", "a
 
 
 def to_yaml(config: Config) -> str:
-    """A file from which `--config-path` composes the same config."""
+    """Return the text of a file from which `--config-path` composes the same config."""
     return OmegaConf.to_yaml(escaped(as_plain(config)))
 
 
 def read_literal(path: Path, key: str) -> Any:
-    """One value of a file that `to_yaml` wrote, or None. No interpolation is resolved."""
+    """Return one value of a file that `to_yaml` wrote, or None. No interpolation is resolved."""
     try:
         value = safe_load(path.read_bytes())
         for part in key.split("."):
@@ -35,7 +35,7 @@ def read_literal(path: Path, key: str) -> Any:
 
 
 def read_config(path: Path, changes: Command, changed: Config) -> Config:
-    """A file that `to_yaml` wrote, with the command's overrides on top, as they are in `changed`.
+    """Read a file that `to_yaml` wrote, and set the keys of `changes` to their values in `changed`.
 
     No interpolation in it is resolved, and it names only pet's classes unless the command has --config-dir.
     """
@@ -48,13 +48,11 @@ def read_config(path: Path, changes: Command, changed: Config) -> Config:
             old, asked = values, new
             for section in sections:
                 old, asked = old[section], asked[section]
-            # Other hardware is chosen to go on with the same run, and so in the same precision.
+            # A run that resumes on other hardware must keep its precision.
             kept = {"precision": old[leaf]["precision"]} if key == "hardware" else None
             old[leaf] = asked[leaf] | kept if kept else asked[leaf]
     except (OSError, YAMLError, KeyError, TypeError, ValueError) as error:
-        raise UserError(
-            f"{path} can't be used ({first_line(error)}). Run the first command again."
-        ) from error
+        raise UserError(f"{path} can't be used ({first_line(error)}). Repeat the first command.") from error
     return build(Config, with_nested_settings(values))
 
 
@@ -79,25 +77,21 @@ def check_config_path(command: Command) -> None:
             **{f"the key {key}": key in values for key in ("hydra", "defaults")},
         }
         for fault in filter(faults.get, faults):
-            raise UserError(
-                f"{path} has {fault}, which pet never writes. A run is only data, so remove that."
-            )
+            raise UserError(f"{path} has {fault}, which pet never writes. A run is only data: remove that.")
         _check_trust(path, values, command)
     except (OSError, YAMLError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is no run's config ({first_line(error)}). Copy it again.") from error
+        raise UserError(f"{path} is not a run's config ({first_line(error)}). Copy it again.") from error
 
 
 def _check_trust(path: Path, values: Mapping[str, Any], command: Command) -> None:
-    """Only the command can allow code that is not pet's."""
+    """Refuse a stored config that names code other than pet's, unless the command allows it."""
     targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
     for package, target in [*targets, ("methods", values["peft"]["_target_"])]:
         if target and not command.config_dir:
             check_class(str(target), package, path.parent)
     key = "model.trust_remote_code"
     if values["model"]["trust_remote_code"] and key not in map(key_of, command.overrides):
-        raise UserError(
-            f"{path.parent} runs the Python files of its model. If you trust them, add {key}=true."
-        )
+        raise UserError(f"{path.parent} runs its model's Python files. If you trust them, add {key}=true.")
 
 
 def escaped(value: Any) -> Any:

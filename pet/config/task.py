@@ -11,7 +11,7 @@ from pet.config.values import Name, Text, Token
 
 Columns = Name | Annotated[list[Name], Field(min_length=1)] | None
 Place = Text | Annotated[list[Text], Field(min_length=2, max_length=2)]
-"""A file, a folder or a name on the hub; or two files whose lines belong together."""
+"""A place is a file, a folder, a name on the hub, or two files whose lines belong together."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class SourceConfig(Options):
 
     @property
     def is_published(self) -> bool:
-        """A benchmark, whose columns have known spellings."""
+        """Return whether this is a benchmark, whose columns have known spellings."""
         return bool(self.hub or self.homepage)
 
 
@@ -44,9 +44,7 @@ class TaskConfig(Options):
     kind: Text
     target: Annotated[Text | None, Field(alias="_target_")]
     options: dict[str, Any]  # A user's kind checks these against its `options_class`.
-    settings: dict[
-        str, Any
-    ]  # These are all other flat keys. A kind checks them against its `settings_class`.
+    settings: dict[str, Any]  # A kind checks these, the remaining flat keys, against its `settings_class`.
     train: Place | None
     validation: Place | None
     test: Place | None
@@ -68,7 +66,7 @@ class TaskConfig(Options):
     variants: list[Annotated[str, Field(pattern=r"^\w+$")]]
     source: SourceConfig
     submission: SubmissionConfig
-    # The runs and artifacts of 0.1.0 lack these. With these values, they do what they did then.
+    # The runs and artifacts of 0.1.0 lack these. These values keep their behaviour.
     time: Name | None = None
     split_by: Literal["content", "position"] = "position"
 
@@ -80,7 +78,7 @@ class TaskConfig(Options):
 
     @property
     def splits_by_content(self) -> bool:
-        """A benchmark's rows never change, and so keep their cut by position."""
+        """Return whether rows are split by content. A benchmark's never change, so they go by position."""
         return bool(self.train) and self.split_by == "content"
 
     @property
@@ -89,13 +87,13 @@ class TaskConfig(Options):
 
     @property
     def places(self) -> dict[str, str | list[str]]:
-        """The user's own files, folders or hub names, by split."""
+        """Return the user's own files, folders or hub names, by split."""
         given = {"train": self.train, "validation": self.validation, "test": self.test}
         return {split: place for split, place in given.items() if place}
 
     @property
     def parts(self) -> "list[TaskConfig]":
-        """The tasks of a multi-task run, or else this one."""
+        """Return the tasks of a multi-task run, or else just this one."""
         return self.tasks or [self]
 
     def with_settings(self, **changes: Any) -> "TaskConfig":

@@ -16,7 +16,7 @@ from pet.errors import UserError, first_line
 
 T = TypeVar("T")
 
-# Where pydantic speaks of JSON's types.
+# These replace the messages in which pydantic speaks of JSON's types.
 _DEMANDS = {
     **dict.fromkeys(["list_type", "tuple_type"], "it should be a list, written as [a,b]"),
     **dict.fromkeys(["dict_type", "dataclass_type"], "it is a group of keys, each set on its own"),
@@ -27,7 +27,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Options:
-    """The base of dataclasses that are filled from the config: strict about types, and about keys."""
+    """A dataclass that is filled from the config inherits from this, to be strict about types and keys."""
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(
         strict=True, extra="forbid", allow_inf_nan=False, defer_build=True
@@ -44,7 +44,7 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 
 
 def as_plain(options: Any) -> dict[str, Any]:
-    """The inverse of `build`."""
+    """Return the dataclass as plain values. This is the inverse of `build`."""
     return _adapter(type(options)).dump_python(options, mode="json", by_alias=True)
 
 
@@ -55,7 +55,7 @@ def import_from(folder: Path) -> None:
 
 
 def locate(target: str, base: type[T], key: str) -> type[T]:
-    """The subclass of `base` that the config names in `key`."""
+    """Import and return the subclass of `base` that the config names in `key`."""
     module, _, name = target.rpartition(".")
     try:
         cls = current_class(import_module(module), name)
@@ -70,7 +70,7 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
 
 
 def check_class(target: str, package: str, folder: Path) -> None:
-    """A stored run may name only the classes in that package of pet's, unless the user vouches for it."""
+    """Refuse a stored run's class unless it is in that package of pet's."""
     if not re.fullmatch(rf"pet\.{package}\.\w+\.\w+", target):
         raise UserError(
             f"{folder} needs the class {target}, which is not pet's own. "
@@ -92,7 +92,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> 
         else:
             demand = _DEMANDS.get(fault["type"], fault["msg"].replace("Input should", "it should"))
             shown = value if isinstance(value, str) else json.dumps(value)
-            # A union fails once for each of its members; the first says enough, but for words that it allows.
+            # A union fails once per member. The first failure is shown, with any literals that it allows.
             if key not in lines:
                 lines[key] = f"{key}={shown} is not valid: {demand[0].lower()}{demand[1:]}."
             elif fault["type"] == "literal_error":
@@ -101,7 +101,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> 
 
 
 def _follow(location: tuple[int | str, ...], value: Any) -> tuple[list[str], Any]:
-    """The part of an error's location that is keys, as opposed to union members and places in plain lists."""
+    """Return the keys in an error's location and the value there, without union members or list indices."""
     path = []
     for part in location:
         in_groups = isinstance(value, list) and isinstance(part, int) and isinstance(value[part], Mapping)

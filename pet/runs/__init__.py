@@ -1,1 +1,1 @@
-"""The run folder, its identity and its formats, and wandb. Imports no torch."""
+"""The run folder, its identity and its formats, and wandb. It imports no torch."""

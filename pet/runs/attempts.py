@@ -21,13 +21,13 @@ from pet.system.files import write_atomically
 
 
 def place_of(folder: Path) -> Path:
-    """Where an unfinished attempt has its files."""
+    """Return the folder in which an unfinished attempt has its files."""
     return folder / REPEAT if (folder / REPEAT).is_dir() else folder
 
 
 @contextmanager
 def attempt(folder: Path) -> Iterator[Path]:
-    """The place to write the run. A finished run is replaced only when its repeat has finished too."""
+    """Yield the folder to write to. A finished run is replaced only when its repeat has finished too."""
     place = folder / REPEAT if finished_result(folder) else place_of(folder)
     place.mkdir(exist_ok=True)
     remove(place, outputs_of(place))
@@ -56,13 +56,13 @@ def read_attempt(folder: Path) -> Result | None:
 
 
 def is_untidy(folder: Path) -> bool:
-    """Whether a finished run was killed as it cleared up."""
+    """Return whether a finished run was killed while it was cleaning up."""
     left = (folder / ATTEMPT).exists() or (folder / INCOMING).exists()
     return left or finished_result(folder / REPEAT) is not None
 
 
 def tidy(folder: Path) -> None:
-    """Complete the ending of an attempt that has its result."""
+    """Finish cleaning up after an attempt that has written its result."""
     if finished_result(folder / REPEAT):
         remove(folder, [*outputs_of(folder), *progress_of(folder)])
         (folder / REPEAT).rename(folder / INCOMING)
@@ -75,7 +75,7 @@ def tidy(folder: Path) -> None:
 
 
 def record_failure(folder: Path, config: Config, planned: Result, error: PetError) -> None:
-    """For a job that could not do this itself: it crashed, or failed before it had a folder."""
+    """Record the failure of a job that could not do so, as it crashed or failed before it had a folder."""
     with suppress(PetError, OSError), claimed(folder):
         result = read_result(folder) or planned
         if not result.finished and result.error != str(error):
@@ -86,7 +86,7 @@ def record_failure(folder: Path, config: Config, planned: Result, error: PetErro
 
 
 def _move_into(source: Path, folder: Path) -> None:
-    """The result comes last. A subfolder that has files of the user's takes pet's in beside them."""
+    """Move the files across, the result last. Subfolders are merged, so that the user's files stay."""
     for path in sorted(source.iterdir(), key=lambda path: path.name == RESULT):
         there = folder / path.name
         if path.is_dir() and there.is_dir() and not (path.is_symlink() or there.is_symlink()):

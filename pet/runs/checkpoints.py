@@ -21,7 +21,7 @@ _STATE = "checkpoint.json"
 
 
 def checkpoints_of(run: Path) -> list[Path]:
-    """From the oldest to the newest."""
+    """Return the run's checkpoints, from the oldest to the newest."""
     places = {path: re.fullmatch(r"phase(\d+)-step(\d+)", path.name) for path in run.glob(f"{CHECKPOINTS}/*")}
     order = {path: (int(place[1]), int(place[2])) for path, place in places.items() if place}
     return sorted(order, key=order.__getitem__)
@@ -30,7 +30,7 @@ def checkpoints_of(run: Path) -> list[Path]:
 def write_checkpoint(
     run: Path, state: Mapping[str, Any], write_tensors: Callable[[Path], None], count: int
 ) -> None:
-    """It takes the history so far along. Only when it is on the disk do all but the last `count` go."""
+    """Write a checkpoint with the history so far. Once it is on disk, delete all but the last `count`."""
     draft = run / CHECKPOINTS / DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -47,17 +47,15 @@ def write_checkpoint(
         shutil.rmtree(draft, ignore_errors=True)
         kept = checkpoints_of(run)
         cause = "the disk is full" if is_disk_full(error) else error.strerror or first_line(error)
-        raise PetError(
-            f"Can't save a checkpoint in {draft.parent}: {cause}. "
-            + (f"The last good one, {kept[-1].name}, is kept. " if kept else "")
-            + "Make room there, and the same command goes on."
-        ) from error
+        last = f" The last good one, {kept[-1].name}, is kept." if kept else ""
+        hint = "Make room there, and the same command goes on."
+        raise PetError(f"Can't save a checkpoint in {draft.parent}: {cause}.{last} {hint}") from error
     for old in checkpoints_of(run)[:-count]:
         shutil.rmtree(old, ignore_errors=True)
 
 
 def newest_checkpoint(run: Path) -> tuple[Path, dict[str, Any]] | None:
-    """The newest that is whole, with its state. Any after it are removed, since they will be made again."""
+    """Return the newest intact checkpoint and its state. Damaged later ones are removed, to be made again."""
     found = checkpoints_of(run)
     while found:
         folder = found.pop()
@@ -84,13 +82,11 @@ def _read(folder: Path) -> dict[str, Any]:
 
 
 def _checksums(folder: Path, state: Mapping[str, Any]) -> dict[str, str]:
-    return {_STATE: fingerprint([state])} | {
-        file: file_fingerprint(folder / file) for file in (TENSORS, HISTORY)
-    }
+    return {_STATE: fingerprint([state]), **{f: file_fingerprint(folder / f) for f in (TENSORS, HISTORY)}}
 
 
 def _sync(path: Path) -> None:
-    """Or a machine that loses power could keep the new name and not the contents."""
+    """Flush the path to disk, or else a machine that loses power could keep the name but not the contents."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""What a run ran on, for its result."""
+"""The software and hardware that a run ran on, as its result records them."""
 
 import json
 import platform
@@ -29,14 +29,13 @@ def _version(name: str) -> str | None:
 
 @cache
 def _git_commit() -> str | None:
-    """pet's own commit, from its checkout or from the git URL that it was installed from."""
+    """Return pet's own commit, from its checkout or from the git URL that it was installed from."""
     checkout = Path(__file__).parents[2]
     try:
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return (
-                subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
-            )
+            described = subprocess.run(command, cwd=checkout, capture_output=True, text=True)
+            return described.stdout.strip() or None
         origin = json.loads(distribution("pet").read_text("direct_url.json") or "{}")
     except (OSError, PackageNotFoundError):
         return None

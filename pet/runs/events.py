@@ -1,4 +1,4 @@
-"""What the loop tells those who watch it: the history file, wandb and the terminal."""
+"""The events that the training loop yields to the history file, wandb and the terminal."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Stepped:
-    """After every step of every phase."""
+    """This event follows every step of every phase."""
 
     phase: str
     step: int
     steps: int
-    loss: float | None  # None where reading it would have made a GPU wait.
-    tokens: int  # So far.
-    seconds: float  # So far, without validation.
+    loss: float | None  # This is None where reading it would have made a GPU wait.
+    tokens: int  # This is the total so far.
+    seconds: float  # This is the total so far, without validation.
 
 
 @dataclass(frozen=True)

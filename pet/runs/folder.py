@@ -13,8 +13,8 @@ from pet.system.files import json_line, write_atomically
 
 CONFIG, HISTORY, LOG = "config.yaml", "history.jsonl", "run.log"
 ATTEMPT, LOCK = "attempt.json", ".lock"
-REPEAT = ".repeat"  # Where a finished run is trained again.
-INCOMING = ".incoming"  # The same, once it has finished and the old files are gone.
+REPEAT = ".repeat"  # A finished run is trained again here.
+INCOMING = ".incoming"  # The repeat gets this name once it has finished and the old files are gone.
 
 
 def study_folder(config: Config) -> Path:
@@ -22,7 +22,7 @@ def study_folder(config: Config) -> Path:
 
 
 def find_folder(study: Path, name: Sequence[str], identity: str) -> Path:
-    """The identity alone finds a run, so that a change of name, such as a moved model's, repeats nothing."""
+    """Return the run's folder. The identity alone finds it, so a moved or renamed model repeats nothing."""
     for folder in sorted(study.glob(f"*-{identity}")):
         return folder
     words = (re.sub(r"[^\w.-]+", "_", word)[:40].strip("._") for word in name)
@@ -30,7 +30,7 @@ def find_folder(study: Path, name: Sequence[str], identity: str) -> Path:
 
 
 def run_folders(root: Path, is_run: Callable[[set[str]], bool]) -> Iterator[Path]:
-    """`is_run` judges a folder by the names of its files.
+    """Yield the folders under `root` that `is_run` accepts, given the names of their files.
 
     Links are followed, so that a study can be put together from runs that lie elsewhere.
     """
@@ -51,7 +51,7 @@ def append_history(folder: Path, event: Event) -> None:
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:
-    """Without a last line that is still being written."""
+    """Return the history's lines, without a last one that is still being written."""
     return [json.loads(line) for line in (folder / HISTORY).read_bytes().split(b"\n")[:-1]]
 
 
@@ -60,7 +60,7 @@ def write_predictions(folder: Path, split: str, predictions: Iterable[Mapping[st
 
 
 def write_groups(folder: Path, split: str, groups: Iterable[str | None]) -> None:
-    """For each row the number of its group, which quotes nothing. Rows without any groups need no file."""
+    """Write each row's group as a number, so that no text is quoted. Ungrouped rows need no file."""
     numbers: dict[str | int, int] = {}
     rows = [numbers.setdefault(group or place, len(numbers)) for place, group in enumerate(groups)]
     if len(numbers) < len(rows):
@@ -72,12 +72,9 @@ def submission_path(folder: Path, file: str) -> Path:
 
 
 def write_submission(folder: Path, file: str, predictions: Iterable[tuple[int, str | int]]) -> None:
-    """SuperGLUE takes JSON Lines, and GLUE takes TSV."""
+    """Write a benchmark's submission file: JSON Lines for SuperGLUE, and TSV for GLUE."""
     if file.endswith(".jsonl"):
         lines = [json_line({"idx": index, "label": prediction}) for index, prediction in predictions]
     else:
-        lines = [
-            "index\tprediction\n",
-            *(f"{row}\t{answer}\n" for row, (_, answer) in enumerate(predictions)),
-        ]
+        lines = ["index\tprediction\n", *(f"{n}\t{answer}\n" for n, (_, answer) in enumerate(predictions))]
     write_atomically(submission_path(folder, file), "".join(lines))

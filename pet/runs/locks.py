@@ -1,4 +1,4 @@
-"""Who may write to a run's folder. The system frees the lock of a process that dies."""
+"""The lock on a run's folder. The operating system frees the lock of a process that dies."""
 
 import fcntl
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def claimed(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0.2)  # Longer than `is_claimed` holds it.
+        lock.acquire(timeout=0.2)  # This is longer than `is_claimed` holds it.
     except Timeout:
         raise Busy(f"Another process is working on {folder}.") from None
     except OSError as error:
@@ -34,7 +34,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def is_claimed(folder: Path) -> bool:
-    """Writes nothing, so that it works on a colleague's runs too."""
+    """Return whether a process holds the lock. This writes nothing, so it works on others' runs too."""
     try:
         with (folder / LOCK).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

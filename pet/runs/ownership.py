@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,7 +47,7 @@ def checkpoint_files(folder: Path) -> list[Path]:
 
 
 def is_part_of_a_run(path: Path) -> bool:
-    """Whether pet wrote this file for some run or artifact."""
+    """Return whether pet wrote this file for some run or artifact."""
     for folder in path.parents:
         if (folder / "artifact.json").is_file() and path.relative_to(folder).parts[0] in ARTIFACT_FILES:
             return True
@@ -70,21 +70,18 @@ def remove(folder: Path, paths: Iterable[Path]) -> None:
 
 
 def refuse_links(folder: Path) -> None:
-    """A link in the place of one of pet's files would have it write or delete outside the folder."""
+    """Refuse a link in place of one of pet's files, since pet would write or delete outside the folder."""
+    hint = "Remove it, or put a copy there."
     for place in (folder, folder / REPEAT, folder / INCOMING):
         for path in (place / name for name in [REPEAT, INCOMING, *_FILES, *_FOLDERS]):
             if path.is_symlink():
-                raise UserError(
-                    f"{path} is a link, and pet writes only inside a run's folder. Remove it, "
-                    "or put a copy there."
-                )
+                raise UserError(f"{path} is a link, and pet writes only inside a run's folder. {hint}")
 
 
 def _splits(folder: Path) -> list[str]:
-    return [*_read_splits(folder / RESULT), *_read_splits(folder / ATTEMPT)]
-
-
-def _read_splits(path: Path) -> Iterator[str]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if "identity" in (result := json.loads(path.read_bytes())):
-            yield from result["rows"]
+    splits: list[str] = []
+    for name in (RESULT, ATTEMPT):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if "identity" in (result := json.loads((folder / name).read_bytes())):
+                splits += result["rows"]
+    return splits

@@ -1,4 +1,4 @@
-"""Runs sent to Slurm. Each has a ticket in its folder, which counts while Slurm has the job."""
+"""Runs sent to Slurm. Each has a ticket in its folder, which is valid while Slurm has the job."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _SECONDS_TO_ANSWER = 60
 
 
 class Ticket(NamedTuple):
-    job: str  # Slurm's number, with its place in an array.
+    job: str  # This is Slurm's job id, with the index in its array.
     log: str
 
 
@@ -34,23 +34,20 @@ def read_ticket(folder: Path) -> Ticket | None:
 
 
 class Queue:
-    """Asks squeue, which works without Slurm's accounting. It asks seldom, to spare the controller."""
+    """This asks squeue, which works without Slurm's accounting. It asks seldom, to spare the controller."""
 
     def __init__(self) -> None:
         self._jobs: set[str] | None = None
         self._asked = -math.inf
 
-    def forget(self) -> None:
-        self._asked = -math.inf
-
     def has(self, job: str) -> bool:
-        """A controller that does not answer is taken to have all its jobs still."""
+        """Return whether Slurm has the job. A controller that does not answer is assumed to have it."""
         if time.monotonic() - self._asked > _SECONDS_BETWEEN_QUESTIONS:
             self._jobs, self._asked = _queued_jobs(), time.monotonic()
         return self._jobs is None or job in self._jobs
 
     def ticket(self, folder: Path) -> Ticket | None:
-        """If it counts."""
+        """Return the folder's ticket, if Slurm still has its job."""
         ticket = read_ticket(folder)
         return ticket if ticket and self.has(ticket.job) else None
 

@@ -45,12 +45,12 @@ class Environment(_Part):
 
 class Baseline(_Part):
     name: str
-    rows: int  # It was fitted to so many.
+    rows: int  # The baseline was fitted to this many rows.
     metrics: Scores
 
 
 class Repeat(NamedTuple):
-    """What tells the runs of one setting apart, and pairs them with those of another."""
+    """A repeat tells the runs of one setting apart, and pairs them with those of another."""
 
     seed: int
     fold: int | None = None
@@ -60,7 +60,7 @@ class Repeat(NamedTuple):
 
 
 class TaskPart(NamedTuple):
-    """One of a run's tasks, with its share of the run's score."""
+    """This is one of a run's tasks, with its share of the run's score."""
 
     name: str
     split: str
@@ -68,12 +68,12 @@ class TaskPart(NamedTuple):
     weight: float
 
     def split_for(self, role: str) -> str:
-        """Such as `validation.rte`."""
+        """Return the name of this task's split for a role, such as `validation.rte`."""
         return role + self.split.removeprefix("test")
 
 
 class Result(_Part):
-    """Has the fields that `docs/runs.md` describes. Only those that have been set are stored."""
+    """A result has the fields that `docs/runs.md` describes. Only those that have been set are stored."""
 
     format: int = FORMAT
     status: Literal["planned", "finished", "failed", "stopped"]
@@ -126,7 +126,7 @@ class Result(_Part):
 
     @property
     def has_ended(self) -> bool:
-        """Say whether the run has no more training to do."""
+        """Return whether the run has no more training to do."""
         return self.status in ("finished", "stopped")
 
     @property
@@ -139,7 +139,7 @@ class Result(_Part):
 
     @property
     def cut(self) -> int | None:
-        """The step at which a tuning trial is compared with the others. None for any other run."""
+        """Return the step at which a tuning trial is compared with the others, or None for any other run."""
         cut = self.spec.get("train", {}).get("cut")
         return None if cut is None else int(cut)
 
@@ -153,7 +153,7 @@ class Result(_Part):
 
     @property
     def watched(self) -> str:
-        """The metric that chose the checkpoint."""
+        """Return the metric that chose the checkpoint."""
         return "loss" if self.spec.get("train", {}).get("select") == "loss" else self.metric
 
     @property
@@ -170,15 +170,11 @@ class Result(_Part):
         if not (tasks := task.get("tasks")):
             return [TaskPart(self.task, "test", self.metric, 1.0)]
         weights = task["weights"] or [1] * len(tasks)
-        return [
-            TaskPart(
-                own["name"],
-                f"test.{own['name']}",
-                own["metric"] if self.metric == MEAN else self.metric,
-                weight / sum(weights),
-            )
-            for own, weight in zip(tasks, weights, strict=True)
-        ]
+        parts = []
+        for own, weight in zip(tasks, weights, strict=True):
+            metric = own["metric"] if self.metric == MEAN else self.metric
+            parts.append(TaskPart(own["name"], f"test.{own['name']}", metric, weight / sum(weights)))
+        return parts
 
     @property
     def test_rows(self) -> int:
@@ -189,18 +185,18 @@ class Result(_Part):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Of the main metric, in points."""
+        """Return the lowest and the highest value that the main metric can take, in points."""
         lows, highs = zip(*(bounds_of(part.metric) for part in self.parts), strict=True)
         return min(lows), max(highs)
 
     def score(self, split: str) -> float:
-        """The main metric, in points."""
+        """Return the main metric on a split, in points."""
         return self.metrics[split][self.metric] * scale_of(self.metric).points
 
 
 @dataclass(frozen=True)
 class Run:
-    """Is what `pet.run` returns."""
+    """This is what `pet.run` returns: the run's result and its folder."""
 
     result: dict[str, Any]  # This is as in result.json. After a dry run, its status is "planned".
     path: Path
@@ -211,7 +207,7 @@ def write_result(folder: Path, result: Result, name: str = RESULT) -> None:
 
 
 def read_result(folder: Path, name: str = RESULT) -> Result | None:
-    """Return None if the run has not ended."""
+    """Return the run's result, or None if the run has not ended."""
     if not (path := folder / name).is_file():
         return None
     try:

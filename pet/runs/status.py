@@ -1,4 +1,4 @@
-"""Where each run under a folder stands."""
+"""The state of each run under a folder."""
 
 import os
 from contextlib import suppress
@@ -14,6 +14,7 @@ from pet.runs.queue import TICKET, Queue
 from pet.runs.result import RESULT, read_result
 
 STATES = ("finished", "stopped", "running", "queued", "interrupted", "failed", "damaged")
+_SIGNS_OF_A_RUN = {RESULT, HISTORY, ATTEMPT, TICKET, LOCK}
 
 
 class Status(NamedTuple):
@@ -25,12 +26,8 @@ class Status(NamedTuple):
 
 def statuses(root: Path) -> list[Status]:
     queue = Queue()
-    found = (_status(folder, queue) for folder in run_folders(root, _is_run))
+    found = (_status(folder, queue) for folder in run_folders(root, lambda f: bool(f & _SIGNS_OF_A_RUN)))
     return sorted(filter(None, found), key=lambda status: (STATES.index(status.state), status.folder))
-
-
-def _is_run(files: set[str]) -> bool:
-    return not files.isdisjoint({RESULT, HISTORY, ATTEMPT, TICKET, LOCK})
 
 
 def _status(folder: Path, queue: Queue) -> Status | None:
@@ -47,7 +44,7 @@ def _status(folder: Path, queue: Queue) -> Status | None:
         return status("queued", slurm, _checkpoint(folder))
     try:
         result = read_result(folder)
-        if result and result.status == "finished":
+        if result and result.finished:
             score = result.metrics["validation"][result.metric]
             repeat = "its repeat is unfinished" if place_of(folder) != folder else ""
             return status("finished", f"validation {result.metric} {score:.4f}", repeat)
@@ -58,14 +55,14 @@ def _status(folder: Path, queue: Queue) -> Status | None:
     except UserError as error:
         return status("damaged", str(error).removeprefix(f"{folder}{os.sep}"))
     except (KeyError, TypeError, ValueError, AttributeError):
-        return status("damaged", f"{RESULT} lacks a part")
+        return status("damaged", f"{RESULT} is incomplete")
     if not any((folder / file).exists() for file in (ATTEMPT, HISTORY, TICKET)):
-        return None  # A job that was refused before it began.
+        return None  # This job was refused before it began.
     return status("interrupted", _progress(folder), _checkpoint(folder) or "no checkpoint")
 
 
 def _progress(folder: Path) -> str:
-    """As far as the history tells, which has no line for the phases before the last."""
+    """Describe how far the run is. The history has no lines for the phases before the last."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (planned := read_attempt(folder)) and (history := read_history(place_of(folder))):
             return f"step {history[-1]['step']:,} of {planned.spec['train']['steps']:,}"

@@ -22,11 +22,8 @@ _SLOW_UPLOAD_BYTES_PER_SECOND = 1e6
 class Tracker:
     def __init__(self, run: Any) -> None:
         self._run = run
-        self._held: dict[str, Any] = {}  # The lines of the latest step.
-        self._first_step = 0
-        with self._guard():
-            if run and run.resumed:
-                self._first_step = run.step
+        self._held: dict[str, Any] = {}  # These are the latest step's lines, which are not logged yet.
+        self._first_step = self._safely(lambda run: run.step if run.resumed else 0) or 0
 
     def notify(self, event: Event) -> None:
         if line := history_line(event):
@@ -41,58 +38,52 @@ class Tracker:
                 self._held |= line
 
     def flush(self) -> None:
-        """wandb never reopens a step, and a run can be interrupted between a step and its validation."""
+        """Log the held step. wandb never reopens one, and a run can stop before a step's validation."""
         held, self._held = self._held, {}
-        if self._run and held:
-            with self._guard():
-                step = held.pop("step")
-                self._run.log(held, step=step, commit=True)
+        if held:
+            step = held.pop("step")
+            self._safely(lambda run: run.log(held, step=step, commit=True))
 
     def summarise(self, result: Result) -> None:
         summary = result.model_dump(include={"steps", "best_step", "packed"})
         sections: dict[str, Any] = {**result.metrics, "parameters": result.parameters, "cost": result.cost}
         for section, values in sections.items():
             summary |= {f"{section}/{name}": value for name, value in values.items()}
-        self.flush()  # Or the last validation would overwrite the chosen one in the summary.
-        if self._run:
-            with self._guard():
-                self._run.summary.update(summary)
+        self.flush()  # Otherwise the last validation would overwrite the chosen one in the summary.
+        self._safely(lambda run: run.summary.update(summary))
 
     def log(self, values: Callable[[], Mapping[str, Any]]) -> None:
-        """They are made only if there is a run to take them."""
-        if self._run:
-            with self._guard():
-                self._run.log(values())
+        """Log what `values` returns. It is called only if there is a wandb run."""
+        self._safely(lambda run: run.log(values()))
 
     def upload(self, artifact: Path, identity: str) -> None:
-        if self._run:
-            with self._guard():
-                self._run.log_artifact(artifact, name=f"run-{identity}", type="model")
+        self._safely(lambda run: run.log_artifact(artifact, name=f"run-{identity}", type="model"))
 
     def finish(self, failed: bool) -> None:
-        if self._run:
-            with self._guard():
-                name = Path(self._run.settings.sync_dir).name
-                try:
-                    self._run.finish(exit_code=int(failed))
-                except TimeoutError:
-                    log.warning(
-                        "wandb's upload took too long, so the run there is incomplete. To send the rest, "
-                        f"run `wandb sync wandb/{name}` in the run's folder."
-                    )
-            self._run = None
+        def close(run: Any) -> None:
+            name = Path(run.settings.sync_dir).name
+            try:
+                run.finish(exit_code=int(failed))
+            except TimeoutError:
+                log.warning(
+                    "wandb's upload took too long, so the run there is incomplete. "
+                    f"To send the rest, run `wandb sync wandb/{name}` in the run's folder."
+                )
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
+        self._safely(close)
+        self._run = None
+
+    def _safely(self, action: Callable[[Any], Any]) -> Any:
+        """Apply the action to the wandb run, if there is one. After a fault, there is none."""
         try:
-            yield
+            return action(self._run) if self._run else None
         except Exception as error:
             log.warning(f"wandb failed ({first_line(error)}). The run goes on without it.")
             self._run = None
 
 
 def tracked(config: Config, result: Result, name: str, folder: Path) -> AbstractContextManager[Tracker]:
-    """A job's run. The fields to group by are plain values, so the sections of those names make way."""
+    """Open a job's wandb run. `task` and `model` become names to group by, so their sections are renamed."""
     values = as_plain(config)
     values |= {"task_config": values["task"], "model_config": values["model"]}
     values |= result.model_dump(include={"task", "model", "method", "identity"})
@@ -114,7 +105,7 @@ def tracked_summary(config: Config, folder: Path) -> AbstractContextManager[Trac
 
 
 def track_failure(config: Config, result: Result, folder: Path) -> None:
-    """Of a job that could not report it. An offline log that was cut short would be synced as finished."""
+    """Log the failure of a job that could not, since an offline log cut short would sync as finished."""
     # The server itself marks an online run that has gone silent.
     if not any(folder.glob("wandb/run-*")):
         with tracked(config, result, folder.name, folder) as tracker:
@@ -123,7 +114,7 @@ def track_failure(config: Config, result: Result, folder: Path) -> None:
 
 @contextmanager
 def online() -> Iterator[Any]:
-    """wandb's API, for a command that can't do without the server."""
+    """Yield wandb's API, for a command that can't do without the server."""
     wandb = _import_wandb()
     try:
         wandb.setup(wandb.Settings(silent=True))
@@ -133,9 +124,8 @@ def online() -> Iterator[Any]:
     except PetError:
         raise
     except Exception as error:  # wandb's errors, its service's and pydantic's share no base class.
-        raise PetError(
-            f"wandb failed ({first_line(error)}). Check the network, entity and project."
-        ) from error
+        message = f"wandb failed ({first_line(error)}). Check the network, entity and project."
+        raise PetError(message) from error
 
 
 def _import_wandb() -> Any:
@@ -196,7 +186,7 @@ def _start(config: WandbConfig, folder: Path, upload_seconds: float, names: Mapp
                 log.warning("wandb has no login, so it logs offline. Run `wandb login`, then `wandb sync`.")
         except Exception as error:
             log.warning(f"wandb can't go online ({first_line(error)}), so it logs offline.")
-            names = {key: value for key, value in names.items() if key != "id"}  # wandb holds on to it.
+            names = {key: value for key, value in names.items() if key != "id"}  # wandb keeps that id in use.
     try:
         return start("offline")
     except Exception as error:

@@ -7,18 +7,18 @@ from pet.sweep.jobs import Job
 from pet.sweep.tuning import Search, TrialScore
 
 Place = tuple[float, Repeat]
-"""The learning rate, seed and fold that tell the jobs of an arm apart."""
+"""A place is the learning rate, seed and fold that tell the jobs of an arm apart."""
 
 
 @dataclass(eq=False)
 class Arm:
     first: Job
-    asked: list[Place] = field(default_factory=list)  # By the command.
-    jobs: dict[Place, Job] = field(default_factory=dict)  # Those that have been checked.
-    wanted: list[Place] = field(default_factory=list)  # As far as is known.
-    searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, one for each fold.
-    trial_scores: dict[Place, TrialScore] = field(default_factory=dict)  # Of the trials that have ended.
-    waiting: int = 0  # The number of jobs that wait for the searches of their table.
+    asked: list[Place] = field(default_factory=list)  # The command asked for these.
+    jobs: dict[Place, Job] = field(default_factory=dict)  # These have been checked.
+    wanted: list[Place] = field(default_factory=list)  # These are needed, as far as is known yet.
+    searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, each fold has one.
+    trial_scores: dict[Place, TrialScore] = field(default_factory=dict)  # These trials have ended.
+    waiting: int = 0  # This many jobs wait for the searches of their table.
 
     @property
     def name(self) -> str:
@@ -34,7 +34,7 @@ class Arm:
 
     @property
     def given(self) -> list[Place]:
-        """The jobs that were asked for, at the rate that any search has found."""
+        """Return the jobs that were asked for, at the learning rate that any search has found."""
         if not self.tune:
             return self.asked
         winners = {fold: search.winner for fold, search in self.searches.items()}

@@ -31,7 +31,7 @@ from pet.sweep.runner import Watcher, error_of
 from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import err
 
-_LARGEST_ARRAY = 1000  # Slurm's default.
+_LARGEST_ARRAY = 1000  # This is Slurm's default.
 # A file that a node has written can take a while to show on the login node.
 _SECONDS_FOR_FILES = 15
 
@@ -44,12 +44,9 @@ class Cluster:
 
     @property
     def gpus(self) -> int:
-        """That each job asks for."""
+        """Return the number of GPUs that each job asks for."""
         params = self._launcher.params
-        asked = {
-            key.replace("-", "_"): value for key, value in params.get("additional_parameters", {}).items()
-        }
-        asked = {key: value for key, value in params.items() if value is not None} | asked
+        asked = {key: value for key, value in params.items() if value is not None} | _additional(params)
         if gres := re.search(r"\bgpu\b[^,]*", str(asked.get("gres", ""))):
             asked["gpus_per_node"] = gres[0]
         times = {"gpus": 1, "gpus_per_node": params["nodes"]}
@@ -72,10 +69,11 @@ class Cluster:
                     _drop_ticket(job.folder, remote.job_id)
                     watcher.ended(job, _error_of(remote), None)
         except KeyboardInterrupt:
-            for _, remote in [] if self._is_slurm else sent:
-                with suppress(ProcessLookupError):  # A local job's number is its process id.
-                    os.kill(int(remote.job_id), signal.SIGTERM)
-            if self._is_slurm and sent:
+            if not self._is_slurm:
+                for _, remote in sent:
+                    with suppress(ProcessLookupError):  # A local job's number is its process id.
+                        os.kill(int(remote.job_id), signal.SIGTERM)
+            elif sent:
                 with suppress(OSError):  # After a logout there is no terminal.
                     err.print(f"Slurm's jobs run on. To have them save and stop: scancel {_arrays(sent)}")
             raise
@@ -88,32 +86,28 @@ class Cluster:
             try:
                 remotes = executor.submit_array(array)
             except FailedJobError as error:
-                raise UserError(
-                    f"Slurm refused the jobs ({first_line(error)}). Check the keys under hydra.launcher."
-                ) from error
+                message = f"Slurm refused the jobs ({first_line(error)}). Check the hydra.launcher keys."
+                raise UserError(message) from error
             for call, remote in zip(array, remotes, strict=True):
                 sent.append((call.job, remote))
                 if self._is_slurm:
                     write_ticket(call.job.folder, Ticket(remote.job_id, str(_log(remote))))
-        self._queue.forget()
+        self._queue = Queue()  # The last answer from squeue lacks the new jobs.
         if self._is_slurm:
             err.print(f"Slurm has them as {_arrays(sent)}. They outlive this command, which waits for them.")
 
     def _executor(self) -> submitit.Executor:
-        """With the launcher's keys, as it would pass them on."""
+        """Build the executor from the launcher's keys, as the launcher itself would."""
         params, kind = with_gpus_by_node(self._launcher.params), "slurm" if self._is_slurm else "local"
         folder = Path(params.pop("submitit_folder")).expanduser()
         retries = {f"{kind}_max_num_timeout": params.pop("max_num_timeout")} if self._is_slurm else {}
         try:
             executor = submitit.AutoExecutor(folder, kind, **retries)
         except RuntimeError as error:
-            raise UserError(
-                "This machine has no Slurm (srun). Run the command on a login node, or use jobs=N here."
-            ) from error
+            message = "This machine has no Slurm (srun). Run the command on a login node, or use jobs=N here."
+            raise UserError(message) from error
         shared = {field.name for field in fields(BaseQueueConf)}
-        executor.update_parameters(
-            **{key if key in shared else f"{kind}_{key}": params[key] for key in params}
-        )
+        executor.update_parameters(**{k if k in shared else f"{kind}_{k}": v for k, v in params.items()})
         return executor
 
     def _has_ended(self, remote: submitit.Job[Any], gone: dict[str, float]) -> bool:
@@ -128,36 +122,36 @@ class Cluster:
 
 @dataclass
 class OnNode:
-    """One job, as a node runs it. It leaves nothing to the login node, whose user may have gone home."""
+    """This runs one job on a node. It leaves nothing to the login node, whose user may have logged out."""
 
     launcher: Any
-    state: Mapping[Any, Any]  # Hydra's.
+    state: Mapping[Any, Any]  # This is the state of Hydra's singletons.
     job: Job
     number: int
 
     def __call__(self) -> PetError | None:
-        job, config, place = self.job, self.job.request.config, submitit.JobEnvironment()
-        if place.num_tasks > 1:
+        job, config, env = self.job, self.job.request.config, submitit.JobEnvironment()
+        if env.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(False, overwrite=True)
         overrides = list(job.request.command.overrides)
         if config.hardware.precision == "auto":  # The login node has named the run's folder by it.
             overrides.append(f"hardware.precision={job.hardware.precision}")
         try:
             with interruptible():
-                ending = self.launcher(overrides, "hydra.sweep.dir", self.number, place.job_id, self.state)
+                ending = self.launcher(overrides, "hydra.sweep.dir", self.number, env.job_id, self.state)
         except Interrupted as interrupt:
             raise SystemExit(128 + interrupt.number) from None
         if error := error_of(ending):
             err.print(f"Error: {error}")
-        if place.global_rank == 0 and not isinstance(error, Busy):
+        if env.global_rank == 0 and not isinstance(error, Busy):
             if error:
                 record_failure(job.folder, config, job.planned, error)
-            if _drop_ticket(job.folder, place.job_id):
+            if _drop_ticket(job.folder, env.job_id):
                 self._report_if_last()
         return error
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """What submitit requeues. The run's own checkpoint is on the disk by now."""
+        """Return what submitit requeues. The run has already saved its own checkpoint."""
         return submitit.helpers.DelayedSubmission(self)
 
     def _report_if_last(self) -> None:
@@ -168,17 +162,21 @@ class OnNode:
 
 
 def with_gpus_by_node(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The same GPUs, where several tasks of a node ask for theirs by task.
+    """Ask for the same GPUs by node, where several tasks of a node ask for theirs by task.
 
     Slurm would hide the other tasks' GPUs from each, and NCCL then fails with "invalid device ordinal".
     """
     params = dict(params)
-    further = {key.replace("-", "_"): value for key, value in params.get("additional_parameters", {}).items()}
+    further = _additional(params)
     if params["tasks_per_node"] > 1 and (each := further.pop("gpus_per_task", params.get("gpus_per_task"))):
         kind, colon, count = str(each).rpartition(":")
         further["gpus_per_node"] = f"{kind}{colon}{int(count) * params['tasks_per_node']}"
         params |= {"gpus_per_task": None, "gpus_per_node": None, "additional_parameters": further}
     return params
+
+
+def _additional(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in params.get("additional_parameters", {}).items()}
 
 
 def _drop_ticket(folder: Path, job: str) -> bool:
@@ -188,10 +186,10 @@ def _drop_ticket(folder: Path, job: str) -> bool:
 
 
 def _error_of(remote: submitit.Job[Any]) -> PetError | None:
-    leader, reason = remote.task(0), "it was cancelled or killed, or its node failed"
-    if leader.paths.result_pickle.exists():
-        if (failure := leader.exception()) is None:
-            return leader.result()
+    main_task, reason = remote.task(0), "it was cancelled or killed, or its node failed"
+    if main_task.paths.result_pickle.exists():
+        if (failure := main_task.exception()) is None:
+            return main_task.result()
         # submitit puts the job's traceback between two rules.
         reason = str(failure).rpartition("\n-----")[0].strip().rpartition("\n")[2].rstrip(".") or reason
     return PetError(f"Job {remote.job_id} ended without a result ({reason}). Its log is {_log(remote)}.")

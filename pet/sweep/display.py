@@ -14,6 +14,7 @@ from pet.formatting.wording import counted, duration
 from pet.runs.folder import read_history
 from pet.runs.locks import Busy
 from pet.runs.result import Result, read_result
+from pet.sweep.arm import Arm
 from pet.sweep.jobs import Job
 from pet.sweep.schedule import Schedule
 from pet.terminal.console import err, out, table
@@ -27,28 +28,11 @@ def show_plan(console: Console, schedule: Schedule) -> None:
     for hardware in dict.fromkeys(str(arm.first.hardware) for arm in schedule.arms):
         console.print(f"Each job runs on {hardware}.")
     rows = [["setting", "trainable", "steps", "learning rate", "jobs", "finished", "budget"]]
-    for arm in schedule.arms:
-        planned = arm.first.planned
-        budgets = [
-            f"{b.share_used:,.0%} used{FIT_NOTES[b.fit] and ', '}{FIT_NOTES[b.fit]}" for b in planned.budgets
-        ]
-        rates = sorted({lr for lr, _ in arm.wanted or arm.asked})
-        rows.append(
-            [
-                arm.name,
-                f"{planned.parameters['trainable']:,}",
-                f"{planned.spec['train']['steps']:,}",
-                " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (rates[0], rates[-1]))),
-                str(len(arm.wanted) + arm.waiting),
-                str(sum(schedule.has_ended(arm.jobs[at]) for at in arm.wanted)),
-                "".join(budgets),
-            ]
-        )
+    rows += [_plan_row(schedule, arm) for arm in schedule.arms]
     if not any(row[-1] for row in rows[1:]):
         rows[0][-1] = ""
     table(console, rows)
-    done = len(schedule.jobs) - len(schedule.to_run)
-    left = schedule.total - done
+    done, left = schedule.done, schedule.total - schedule.done
     console.print(f"{counted(schedule.total, 'job')}: {done:,} already finished, {left:,} to run.")
     config = schedule.arms[0].first.request.config
     if any(arm.is_searching for arm in schedule.arms):
@@ -59,36 +43,45 @@ def show_plan(console: Console, schedule: Schedule) -> None:
         console.print(f"Methods that validation can't tell apart will get up to {config.max_seeds} seeds.")
 
 
+def _plan_row(schedule: Schedule, arm: Arm) -> list[str]:
+    planned, lrs = arm.first.planned, [lr for lr, _ in arm.wanted or arm.asked]
+    notes = ([f"{budget.share_used:,.0%} used", FIT_NOTES[budget.fit]] for budget in planned.budgets)
+    return [
+        arm.name,
+        f"{planned.parameters['trainable']:,}",
+        f"{planned.spec['train']['steps']:,}",
+        " to ".join(dict.fromkeys(f"{lr:.3g}" for lr in (min(lrs), max(lrs)))),
+        str(len(arm.wanted) + arm.waiting),
+        str(sum(schedule.has_ended(arm.jobs[at]) for at in arm.wanted)),
+        "".join(", ".join(filter(None, parts)) for parts in notes),
+    ]
+
+
 def what_failed(schedule: Schedule) -> str:
     lines = [f"  {job.name}: {error}\n    {job.folder}" for job, error in schedule.failures]
     if lines:
         lines.insert(0, f"{len(lines)} of {schedule.total} jobs failed. The same command tries them again.")
     lines += [
-        f"No trial of {arm.name} gave a result, so its seeds did "
-        "not run. If they diverged, centre the search on a lower optimizer.lr."
-        for arm in schedule.without_a_rate
+        f"No trial of {arm.name} gave a result, so its seeds did not run. "
+        "If they diverged, centre the search on a lower optimizer.lr."
+        for arm in schedule.without_a_learning_rate
     ]
     return "\n".join(lines)
 
 
 def show_time_is_up(schedule: Schedule, time_limit: object) -> None:
-    done = sum(is_complete for _, is_complete in schedule.rounds())
-    report = (
-        "The report has the complete rounds" if done else "No round is complete, so there is no new report"
-    )
-    err.print(
-        f"time_limit={time_limit} has stopped the sweep after {len(schedule.jobs) - len(schedule.to_run):,} "
-        f"of {counted(schedule.total, 'job')}. {report}. The same command goes on.",
-        style="yellow",
-    )
+    report = "No round is complete, so there is no new report"
+    if any(is_complete for _, is_complete in schedule.rounds()):
+        report = "The report has the complete rounds"
+    stopped = f"has stopped the sweep after {schedule.done:,} of {counted(schedule.total, 'job')}"
+    err.print(f"time_limit={time_limit} {stopped}. {report}. The same command goes on.", style="yellow")
 
 
 def _show_rows(console: Console, schedule: Schedule) -> None:
-    """Each thing once, though several models may have the same rows."""
+    """Print each task's rows, columns and classes once, though several models may have the same rows."""
     shown = set()
-    for line, job in {_rows(arm.first): arm.first for arm in schedule.arms}.items():
+    for line, planned in {_rows(arm.first.planned): arm.first.planned for arm in schedule.arms}.items():
         console.print(line)
-        planned = job.planned
         if (key := repr([planned.task, planned.classes, planned.columns])) not in shown:
             shown.add(key)
             for columns in planned.columns:
@@ -99,19 +92,17 @@ def _show_rows(console: Console, schedule: Schedule) -> None:
 
 
 def _show_warnings(plans: Sequence[Result]) -> None:
-    """Each once, with its tasks unless it holds for all."""
+    """Print each warning once, with the names of its tasks unless it holds for all of them."""
     every_task, tasks_of = {planned.task for planned in plans}, defaultdict(set)
     for planned in plans:
         for warning in planned.warnings:
             tasks_of[warning].add(planned.task)
     for warning, tasks in tasks_of.items():
-        err.print(
-            warning if tasks == every_task else f"{', '.join(sorted(tasks))}: {warning}", style="yellow"
-        )
+        prefix = "" if tasks == every_task else f"{', '.join(sorted(tasks))}: "
+        err.print(prefix + warning, style="yellow")
 
 
-def _rows(job: Job) -> str:
-    planned = job.planned
+def _rows(planned: Result) -> str:
     by_role: Counter[str] = Counter()
     for split, count in planned.rows.items():
         by_role[role_of(split)] += count
@@ -122,9 +113,8 @@ def _rows(job: Job) -> str:
 
 
 def show_fetched(jobs: Sequence[Job]) -> None:
-    for line in dict.fromkeys(
-        source for sources in zip(*(job.sources for job in jobs), strict=True) for source in sources
-    ):
+    models, datasets = [job.sources[0] for job in jobs], [job.sources[1] for job in jobs]
+    for line in dict.fromkeys([*models, *datasets]):
         out.print(line)
     out.print(f"Ready for {counted(len(jobs), 'job')} without a network, on machines that see these folders.")
 
@@ -135,26 +125,20 @@ class Progress:
         self._side_by_side = side_by_side
         self._running: set[Path] = set()
         self._waiting_for = 0
-        # The seconds that jobs took for each unit of work, under each of their likenesses.
+        # These are the seconds per unit of work that jobs took, under each of their `_pace_keys`.
         self._paces: dict[tuple[str, ...], list[float]] = defaultdict(list)
 
     def beginning(self, jobs: Sequence[Job]) -> int:
-        """Returns the number of the first, from 0."""
-        schedule = self._schedule
-        to_run = schedule.to_run
-        before = len(schedule.jobs) - len(to_run) + len(self._running)
+        schedule, total = self._schedule, self._schedule.total
+        before = schedule.done + len(self._running)
         self._running |= {job.folder for job in jobs}
         if len(jobs) > 1:
-            err.print(
-                f"Launching jobs {before + 1} to {before + len(jobs)} of {schedule.total}.", style="bold"
-            )
+            err.print(f"Launching jobs {before + 1} to {before + len(jobs)} of {total}.", style="bold")
             return before
-        later = [*to_run, *(arm.first for arm in schedule.arms for _ in range(arm.waiting))]
+        later = [*schedule.to_run, *(arm.first for arm in schedule.arms for _ in range(arm.waiting))]
         seconds = sum(map(self._seconds, later)) / min(self._side_by_side, len(later)) if self._paces else 0
         left = f", about {duration(seconds)} left" if seconds else ""
-        err.print(
-            Text.assemble((f"Job {before + 1:,} of {schedule.total:,}", "bold"), f"{left}: {jobs[0].name}")
-        )
+        err.print(Text.assemble((f"Job {before + 1:,} of {total:,}", "bold"), f"{left}: {jobs[0].name}"))
         return before
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
@@ -167,8 +151,9 @@ class Progress:
         elif result := read_result(job.folder):
             took = f", in {duration(seconds)}" if seconds else ""
             err.print(f"  {name}{_validation(job, result)}{took}")
-            for key in _likenesses(job) if seconds and not result.resumes else []:
-                self._paces[key].append((seconds or 0) / _work(job))
+            if seconds and not result.resumes:
+                for key in _pace_keys(job):
+                    self._paces[key].append(seconds / _work(job))
 
     def waiting(self, count: int) -> None:
         if count != self._waiting_for:
@@ -176,18 +161,18 @@ class Progress:
         self._waiting_for = count
 
     def _seconds(self, job: Job) -> float:
-        return _work(job) * fmean(next(self._paces[key] for key in _likenesses(job) if key in self._paces))
+        return _work(job) * fmean(next(self._paces[key] for key in _pace_keys(job) if key in self._paces))
 
 
 def _validation(job: Job, result: Result) -> str:
-    if result.status == "finished":
+    if result.finished:
         return f"validation {result.metric} {result.metrics['validation'][result.metric]:.4f}"
     metric = job.planned.watched
     last = [line for line in read_history(job.folder) if f"validation/{metric}" in line][-1]
     return f"validation {metric} {last[f'validation/{metric}']:.4f} after step {last['step']:,}"
 
 
-def _likenesses(job: Job) -> list[tuple[str, ...]]:
+def _pace_keys(job: Job) -> list[tuple[str, ...]]:
     model, method, task = job.planned.model, job.planned.method, job.planned.task
     return [(model, method, task), (model, method), (model,), ()]
 

@@ -24,8 +24,8 @@ class Job:
     folder: Path
     planned: Result
     hardware: Hardware
-    sources: tuple[str, ...]  # Where its model and its rows are.
-    earlier: Result | None  # The run's result when the job was checked.
+    sources: tuple[str, str]  # These say where its model and its rows are.
+    earlier: Result | None  # This was the run's result when the job was checked.
     had_ended: bool  # If so, there was nothing to do for it then.
 
     @property
@@ -38,7 +38,7 @@ class Job:
 
 
 def checked(requests: Sequence[Request]) -> list[Job]:
-    """In another process, so that this one never loads torch or holds a GPU."""
+    """Check the requests in another process, so that this one never loads torch or holds a GPU."""
     try:
         return isolated(partial(_check, requests))
     except Crashed as crash:
@@ -55,26 +55,19 @@ def _check(requests: Sequence[Request]) -> list[Job]:
         for request in requests:
             with blaming(request.name()):
                 config, gpus = request.config, request.cluster_gpus
-                plan = plan_job(
-                    config, request.arguments, memo, None if gpus is None else assume_hardware(config, gpus)
-                )
+                hardware = None if gpus is None else assume_hardware(config, gpus)
+                plan = plan_job(config, request.arguments, memo, hardware)
                 # Neither the seed nor the learning rates can make a job unfit for its model.
                 optimizer = replace(config.optimizer, lr=1.0, head_lr=None)
-                if (
-                    key := key_of_call(prepare, replace(config, seed=0, optimizer=optimizer))
-                ) not in prepared:
+                key = key_of_call(prepare, replace(config, seed=0, optimizer=optimizer))
+                if key not in prepared:
                     preparation = prepare(plan)
                     prepared[key] = preparation.planned
                     if preparation.shortage:
                         log.warning(f"{request.name()}: {preparation.shortage.message}")
-                pretrained, planned = plan.model.pretrained, prepared[key].changed(**heading(plan))
-                sources = (
-                    f"{pretrained.name}: {pretrained.folder}",
-                    f"{config.task.name}: {plan.dataset.source}",
-                )
-                earlier, (_, had_ended) = (
-                    read_result(plan.folder),
-                    completion(plan, request.result_to_replace),
-                )
+                model, planned = plan.model.pretrained, prepared[key].changed(**heading(plan))
+                sources = f"{model.name}: {model.folder}", f"{config.task.name}: {plan.dataset.source}"
+                earlier = read_result(plan.folder)
+                had_ended = completion(plan, request.result_to_replace).is_complete
                 jobs.append(Job(request, plan.folder, planned, plan.hardware, sources, earlier, had_ended))
     return jobs

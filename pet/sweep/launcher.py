@@ -1,4 +1,4 @@
-"""The local launcher: Hydra runs each job as ever, but in a process of its own."""
+"""The local launcher: Hydra runs each job as usual, but in a process of its own."""
 
 import os
 import time
@@ -22,13 +22,13 @@ from pet.terminal.console import JOB_NAME
 
 
 class Slot(NamedTuple):
-    number: int  # Which share of the cores.
+    number: int  # This chooses the job's share of the cores.
     gpus: list[int]
 
 
 @dataclass
 class Local:
-    """Runs up to `count` jobs side by side."""
+    """This launcher runs up to `count` jobs side by side."""
 
     context: HydraContext
     task_function: Any
@@ -36,7 +36,7 @@ class Local:
     count: int = 1
 
     def launch(self, overrides: Sequence[str], number: int) -> JobReturn:
-        """For a sweeper other than pet's."""
+        """Run one job for a sweeper other than pet's."""
         try:
             return isolated(self._call(overrides, number))
         except Crashed as crash:
@@ -59,7 +59,7 @@ class Local:
                     wait()
                 running[job.folder] = job, slot, time.monotonic()
                 self._start(children, job, slot, watcher.beginning([job]))
-                # Before the next is drawn, since another sweep may take it meanwhile.
+                # Wait before drawing the next job, since another sweep may take it meanwhile.
                 while len(running) == self.count:
                     wait()
             while running:
@@ -81,12 +81,8 @@ class Local:
         share = {"devices": None, "processes": hardware.processes, "threads": hardware.threads}
         cores = share_of_cores(slot.number, self.count)
         gpus = {"CUDA_VISIBLE_DEVICES": visible_devices(slot.gpus)} if hardware.device == "cuda" else {}
-        children.start(
-            job.folder,
-            self._call(overrides, number, share),
-            {JOB_NAME: job.name, **gpus},
-            cores if len(cores) >= hardware.processes * hardware.threads else None,
-        )
+        pinned = cores if len(cores) >= hardware.processes * hardware.threads else None
+        children.start(job.folder, self._call(overrides, number, share), {JOB_NAME: job.name, **gpus}, pinned)
 
     def _call(
         self, overrides: Sequence[str], number: int, hardware: Mapping[str, Any] | None = None
@@ -107,7 +103,7 @@ class Local:
 
 
 def share_of_cores(number: int, count: int) -> list[int]:
-    """The hardware threads of one core stay together. With more jobs than cores, the shares come round."""
+    """Return a job's cores. A core's hardware threads stay together. With too many jobs, shares repeat."""
     cores = sorted(own_cores(), key=_first_sibling)
     size = max(1, len(cores) // count)
     start = number * size % len(cores)
@@ -122,6 +118,6 @@ def _first_sibling(core: int) -> int:
 
 
 def visible_devices(gpus: Sequence[int]) -> str:
-    """Those of this process's GPUs, as CUDA_VISIBLE_DEVICES must name them."""
+    """Return the value of CUDA_VISIBLE_DEVICES that selects these among this process's GPUs."""
     own = os.environ.get("CUDA_VISIBLE_DEVICES")
     return ",".join(own.split(",")[gpu].strip() if own else str(gpu) for gpu in gpus)

@@ -1,6 +1,7 @@
-"""From the command's overrides to one composed config for each combination. Imports no torch."""
+"""From the command's overrides to one composed config for each combination. It imports no torch."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,11 +26,10 @@ _OF_METHOD = ("peft", "experiment")
 
 @dataclass(frozen=True)
 class Request:
-    command: Command  # With this job's overrides.
-    varied: frozenset[str]  # The keys that differ between the jobs of the sweep.
+    command: Command  # It has this job's overrides.
+    varied: frozenset[str]  # These keys differ between the jobs of the sweep.
     config: Config
-    # For a job that will run on another machine, the GPUs that it gets there.
-    cluster_gpus: float | None = None
+    cluster_gpus: float | None = None  # A job that will run on another machine gets this many GPUs there.
     result_to_replace: str | None = None  # See `pet.job.completion`.
 
     @property
@@ -45,26 +45,20 @@ class Request:
         return moved if repeat.fold is None else moved.in_fold(repeat.fold)
 
     def in_fold(self, fold: int) -> "Request":
-        return self._with(
-            {"data.fold": fold}, replace(self.config, data=replace(self.config.data, fold=fold))
-        )
+        config = replace(self.config, data=replace(self.config.data, fold=fold))
+        return self._with({"data.fold": fold}, config)
 
     def _with(self, new: Mapping[str, float], config: Config) -> "Request":
         overrides = [text for text in self.command.overrides if key_of(text) not in new]
-        return Request(
-            replace(
-                self.command, overrides=[*overrides, *(f"{key}={value!r}" for key, value in new.items())]
-            ),
-            self.varied | {*new},
-            config,
-            self.cluster_gpus,
-        )
+        overrides += [f"{key}={value!r}" for key, value in new.items()]
+        command = replace(self.command, overrides=overrides)
+        return Request(command, self.varied | {*new}, config, self.cluster_gpus)
 
 
 def requests_of(
     command: Command, params: Mapping[str, Any], arguments: Sequence[str], context: HydraContext
 ) -> list[Request]:
-    """`params` are a preset's own sweep, which the arguments override key by key."""
+    """Return a request for each job. `params` are a preset's sweep, which the arguments override by key."""
     texts = [*left_to_preset(params, arguments), *arguments]
     parsed = OverridesParser.create(context.config_loader).parse_overrides(texts)
     # Of two overrides of one key, the later counts.
@@ -80,11 +74,9 @@ def requests_of(
 
     requests: dict[tuple[str, ...], Request] = {}
     unused: dict[str, UnknownOption] = {}
-    dropped: dict[tuple[str, ...], set[str]] = {}  # By the overrides that can say what a job's method has.
+    dropped: dict[tuple[str, ...], set[str]] = defaultdict(set)  # It goes by the method's overrides.
     for overrides in combinations:
-        known = dropped.setdefault(
-            tuple(t for t in overrides if t.lstrip("+~").startswith(_OF_METHOD)), set()
-        )
+        known = dropped[tuple(text for text in overrides if text.lstrip("+~").startswith(_OF_METHOD))]
         own = [text for text in overrides if text not in known]
         request = _request(replace(command, overrides=own, multirun=False), varied, unused)
         if request.config.is_trial:
@@ -96,9 +88,8 @@ def requests_of(
         # A preset's key may be for a method that the command has left out.
         if key in map(key_of, arguments) or key not in method_keys(command):
             raise UserError(f"No method in the sweep has {key}. {unused[key]}")
-    _refuse_too_many(
-        sum(request.config.data.folds or 1 for request in requests.values() if request.config.data.all_folds)
-    )
+    data = [request.config.data for request in requests.values()]
+    _refuse_too_many(sum(each.folds or 1 for each in data if each.all_folds))
     return [each for request in requests.values() for each in _folds_of(request)]
 
 
@@ -106,15 +97,13 @@ def _choices(override: Override) -> list[str]:
     if not override.is_sweep_override():
         return [override.get_value_element_as_str()]
     if not override.is_discrete_sweep():
-        raise UserError(f"{override.input_line} has no end of values. List them, or use another sweeper.")
+        raise UserError(f"{override.input_line} is a continuous range. List values, or use another sweeper.")
     return [*islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
 
 
 def _refuse_too_many(jobs: int) -> None:
     if jobs > MOST_JOBS:
-        raise UserError(
-            f"This sweep has more than {MOST_JOBS:,} jobs, which is the limit. Give fewer values."
-        )
+        raise UserError(f"This sweep has more than {MOST_JOBS:,} jobs, the limit. Give fewer values.")
 
 
 def _folds_of(request: Request) -> list[Request]:
@@ -131,16 +120,14 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def _request(command: Command, varied: frozenset[str], unused: dict[str, UnknownOption]) -> Request:
-    """Without the method keys that its method does not have, which are added to `unused`."""
+    """Compose a request without the `peft.` keys that its method lacks, and add those to `unused`."""
     with blaming(_name(command, varied)):
         while True:
             config = compose(command)
             try:
                 load_method(config.peft, budgeted=config.budget is not None)
             except UnknownOption as error:
-                theirs = [
-                    text for text in command.overrides if key_of(text).split(".")[:2] == ["peft", error.key]
-                ]
+                theirs = [t for t in command.overrides if key_of(t).split(".")[:2] == ["peft", error.key]]
                 if not theirs:
                     raise
                 unused |= {key_of(text): error for text in theirs}

@@ -1,4 +1,4 @@
-"""What runs a round of jobs, and whom it tells. pet has runners for its own launcher and for submitit's."""
+"""The protocols for running a round of jobs and for watching it, and a runner for any Hydra launcher."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -16,15 +16,15 @@ from pet.sweep.jobs import Job
 
 class Watcher(Protocol):
     def beginning(self, jobs: Sequence[Job]) -> int:
-        """Returns the number of the first, from 0."""
+        """Note that the jobs begin, and return the number of the first, counting from 0."""
 
     def ended(self, job: Job, error: PetError | None, seconds: float | None) -> None:
-        """`seconds` is None where it is not known."""
+        """Note that a job has ended. `seconds` is None where it is not known."""
 
 
 class Runner(Protocol):
     def run(self, jobs: Iterable[Job], watcher: Watcher) -> None:
-        """`jobs` is lazy: one that is drawn late may have been left to another sweep."""
+        """Run the jobs. `jobs` is lazy, so that it can leave out one that another sweep takes meanwhile."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class AnyLauncher:
     launcher: Launcher
 
     def run(self, jobs: Iterable[Job], watcher: Watcher) -> None:
-        # The basic one runs a job after another, and so is given one at a time.
+        # Hydra's basic launcher runs jobs one after another, and so is given one at a time.
         serial = type(self.launcher).__name__ == "BasicLauncher"
         for together in ([job] for job in jobs) if serial else filter(None, [list(jobs)]):
             number, began = watcher.beginning(together), time.monotonic()

@@ -24,16 +24,14 @@ from pet.sweep.tuning import Trial, TrialScore, search, trial_score_of
 
 class Schedule:
     def __init__(self, asked: Sequence[Job]) -> None:
-        self.errors: dict[Path, PetError | None] = {}  # Of each job that this sweep has run.
+        self.errors: dict[Path, PetError | None] = {}  # Each job that this sweep has run is here.
         self._queue = Queue()
         arms: dict[tuple[Path, str], Arm] = {}
         for job in asked:
             planned = job.planned
             arm = arms.setdefault((job.folder.parent, row_key(planned)), Arm(job))
             if arm.tune and planned.lr != arm.first.planned.lr:
-                raise UserError(
-                    "With tune, optimizer.lr is the centre of the search. Give it one value, or none."
-                )
+                raise UserError("With tune, optimizer.lr is the centre of the search. Give only one value.")
             # Two requests can be one run, as are two budgets for a method that has no size to set.
             arm.jobs.setdefault((planned.lr, planned.repeat), job)
             arm.asked = list(arm.jobs)
@@ -46,7 +44,7 @@ class Schedule:
 
     @property
     def jobs(self) -> list[Job]:
-        """Seed by seed, so that a sweep cut short has every method, and a busy hour slows them all alike."""
+        """Return the jobs seed by seed, so a sweep cut short has every method, and load slows all alike."""
 
         def turn(job: Job) -> tuple[int, ...]:
             config = job.request.config
@@ -63,8 +61,12 @@ class Schedule:
         return [job for job in self.jobs if not self.has_ended(job)]
 
     @property
+    def done(self) -> int:
+        return sum(map(self.has_ended, self.jobs))
+
+    @property
     def failures(self) -> list[tuple[Job, PetError]]:
-        """A trial that diverged has only lost."""
+        """Return the failed jobs with their errors. A trial that diverged has only lost, and is left out."""
         return [
             (job, error)
             for job in self.jobs
@@ -73,34 +75,31 @@ class Schedule:
         ]
 
     @property
-    def without_a_rate(self) -> list[Arm]:
-        """Those with a search that has ended with no trial to choose."""
+    def without_a_learning_rate(self) -> list[Arm]:
+        """Return the arms whose search has ended with no trial to choose."""
         return [arm for arm in self.arms if not arm.is_searching and len(arm.given) < len(arm.asked)]
 
     def rounds(self) -> list[tuple[list[Path], bool]]:
-        """Each table's jobs of one seed and fold: their folders, and whether all have ended."""
+        """Return the folders of each table's jobs of one seed and fold, and whether all have ended."""
         rounds: dict[tuple[int, Repeat], list[Job]] = defaultdict(list)
         for number, table in enumerate(self._tables):
             for arm in table:
                 for at in arm.jobs.keys() & arm.wanted:
-                    rounds[number, at[1]] += [] if arm.jobs[at].request.config.is_trial else [arm.jobs[at]]
-        return [
-            ([j.folder for j in jobs], all(map(self.has_ended, jobs))) for jobs in rounds.values() if jobs
-        ]
+                    if not arm.jobs[at].request.config.is_trial:
+                        rounds[number, at[1]].append(arm.jobs[at])
+        return [([job.folder for job in jobs], all(map(self.has_ended, jobs))) for jobs in rounds.values()]
 
     def has_ended(self, job: Job) -> bool:
         return job.had_ended or job.folder in self.errors
 
     def is_free(self, job: Job) -> bool:
-        """Whether no other process has it, or has had it since it was checked."""
+        """Return whether no other process has the job, or has had it since it was checked."""
         return not (self._is_taken(job) or _has_changed(job))
 
     def catch_up(self) -> list[Job]:
-        """Look again at the jobs that other processes have let go. Returns those that they ended."""
+        """Check again the jobs that other processes have released, and return those that they ended."""
         changed = [job for job in self.to_run if not self._is_taken(job) and _has_changed(job)]
-        requests = [
-            replace(job.request, result_to_replace=result_fingerprint(job.earlier)) for job in changed
-        ]
+        requests = [replace(j.request, result_to_replace=result_fingerprint(j.earlier)) for j in changed]
         again = dict(zip((job.folder for job in changed), checked(requests), strict=True)) if changed else {}
         for arm in self.arms:
             arm.jobs = {at: again.get(job.folder, job) for at, job in arm.jobs.items()}
@@ -124,7 +123,7 @@ class Schedule:
                 arm.jobs[at] = job
 
     def _runs(self) -> dict[Arm, list[RunRecord]]:
-        """All that the study has of each arm's setting, so that the sweep sees what the report will."""
+        """Return all the study's runs of each arm's setting, so that the sweep sees what the report will."""
         by_row = defaultdict(list)
         for study in {arm.first.folder.parent for arm in self.arms}:
             for run in without_repeats(*read_records(study)):
@@ -132,7 +131,7 @@ class Schedule:
         return {arm: by_row[arm.first.folder.parent, row_key(arm.first.planned)] for arm in self.arms}
 
     def _plan(self, table: Sequence[Arm], runs: Mapping[Arm, list[RunRecord]]) -> None:
-        """The searches of a table come first, then the given seeds, and then any further ones."""
+        """Decide which jobs a table needs: its searches first, then the given seeds, then further ones."""
         for arm in table:
             self._search(arm)
         is_searching = any(arm.is_searching for arm in table)
@@ -142,20 +141,20 @@ class Schedule:
         config = table[0].first.request.config
         has_ended = not is_searching and all(self._ended(arm, at) for arm in table for at in arm.given)
         if has_ended and config.max_seeds and not config.data.folds:
-            entries = {arm: ResultRow(arm.name, runs[arm]) for arm in table}
-            rates = {arm: entry.lr for arm, entry in entries.items() if entry.lr is not None}
+            rows = {arm: ResultRow(arm.name, runs[arm]) for arm in table}
+            lrs = {arm: row.lr for arm, row in rows.items() if row.lr is not None}
             further = further_seeds(
-                {arm: {repeat.seed: run for repeat, run in entries[arm].runs.items()} for arm in rates},
+                {arm: {repeat.seed: run for repeat, run in rows[arm].runs.items()} for arm in lrs},
                 sorted({repeat.seed for arm in table for _, repeat in arm.asked}),
                 config.max_seeds,
                 config.margin,
-                lambda arm, seed: self._ended(arm, (rates[arm], Repeat(seed))),
+                lambda arm, seed: self._ended(arm, (lrs[arm], Repeat(seed))),
             )
             for arm, seeds in further.items():
-                arm.wanted += [(rates[arm], Repeat(seed)) for seed in seeds]
+                arm.wanted += [(lrs[arm], Repeat(seed)) for seed in seeds]
 
     def _search(self, arm: Arm) -> None:
-        """Each fold has a search of its own, which sees none of its test rows."""
+        """Advance the arm's searches. Each fold has its own, which sees none of that fold's test rows."""
         arm.wanted = []
         for fold in dict.fromkeys(repeat.fold for _, repeat in arm.asked) if arm.tune else []:
             found = search(arm.first.planned.lr, arm.tune or 0, partial(self._trial_score, arm, fold))
@@ -163,7 +162,7 @@ class Schedule:
             arm.wanted += [(each.lr, Repeat(each.seed, fold)) for each in found.trials]
 
     def _trial_score(self, arm: Arm, fold: int | None, trial: Trial) -> TrialScore | None:
-        """None until the trial has ended."""
+        """Return the trial's score, or None until it has ended."""
         at = trial.lr, Repeat(trial.seed, fold)
         if at not in arm.trial_scores and self._ended(arm, at):
             arm.trial_scores[at] = trial_score_of(arm.jobs[at].folder)

@@ -18,7 +18,7 @@ def further_seeds(
     margin: float,
     has_ended: Callable[[T, int], bool],
 ) -> dict[T, list[int]]:
-    """The seeds that each row has earned so far. `runs` are the finished ones of each row, by seed.
+    """Return the seeds that each row has earned so far. `runs` are each row's finished runs, by seed.
 
     It keeps no state, and goes through the rounds again, so an interrupted sweep finds its place.
     """

@@ -16,8 +16,8 @@ from pet.config.schema import Config, seconds_in
 from pet.errors import PetError, UserError, did_you_mean
 from pet.hardware.process_group import group_from_environment
 from pet.job.completion import result_fingerprint
-from pet.runs import folder as run_folder
 from pet.runs.attempts import record_failure
+from pet.runs.folder import study_folder
 from pet.runs.locks import Busy
 from pet.study.comparison import compare
 from pet.study.records import read_records
@@ -87,15 +87,13 @@ def _seconds_to_train(time_limit: str | float, began: float) -> float:
 def _runner(
     context: HydraContext, task_function: TaskFunction, node: DictConfig, side_by_side: int
 ) -> tuple[Runner, int | None]:
-    """With the GPUs that each job will get, if it runs on another machine."""
+    """Return the runner, and the number of GPUs that each job will get if it runs on another machine."""
     target = str(node.hydra.launcher._target_)
     if target.endswith(".PetLauncher"):
         return Local(context, task_function, node, side_by_side), None
     if side_by_side > 1:
-        raise UserError(
-            f"jobs={side_by_side} is for pet's own launcher. Drop it; on Slurm, "
-            "hydra.launcher.array_parallelism limits the jobs that run at a time."
-        )
+        hint = "On Slurm, hydra.launcher.array_parallelism limits the jobs that run at a time."
+        raise UserError(f"jobs={side_by_side} is for pet's own launcher, so drop it. {hint}")
     plugin = "hydra_plugins.hydra_submitit_launcher"
     if target.startswith(plugin) and not find_spec(plugin):
         raise UserError("This launcher needs submitit. Run `pip install hydra-submitit-launcher`.")
@@ -112,11 +110,11 @@ def _runner(
 class _Rounds:
     schedule: Schedule
     progress: Progress
-    view: dict[Path, str]  # The SweepView that goes to each job.
+    view: dict[Path, str]  # This is the SweepView that goes to each job.
     are_over: bool = False
 
     def run(self, runner: Runner) -> None:
-        """What another process has is left to it. If that one dies, a later round takes the job over."""
+        """Run all rounds. A job that another process has is left to it, and taken over if that one dies."""
         schedule = self.schedule
         while waiting := schedule.to_run:
             runner.run(filter(schedule.is_free, waiting), self)
@@ -142,20 +140,19 @@ class _Rounds:
 
 
 def _check_baseline(requests: Sequence[Request]) -> None:
-    """Now, and not when the report is due."""
+    """Refuse an unknown baseline before any job runs, and not only when the report is due."""
     config = requests[0].config
     names = {str(request.config.peft.get("name")) for request in requests}
-    if config.baseline is not None and config.baseline.partition(" ")[0] not in names:
-        names |= {run.result.method for run in read_records(run_folder.study_folder(config))[0]}
-        if config.baseline.partition(" ")[0] not in names:
-            raise UserError(
-                f"baseline={config.baseline} is no method of this study."
-                f"{did_you_mean(config.baseline, names)} The choices are {', '.join(sorted(names))}."
-            )
+    if config.baseline is None or (method := config.baseline.partition(" ")[0]) in names:
+        return
+    names |= {run.result.method for run in read_records(study_folder(config))[0]}
+    if method not in names:
+        hint = f"{did_you_mean(config.baseline, names)} The choices are {', '.join(sorted(names))}."
+        raise UserError(f"baseline={config.baseline} is not a method of this study.{hint}")
 
 
 def _report(folder: Path, config: Config, early: set[Path], is_new: bool) -> None:
-    """Over the whole study, so that a sweep's methods are compared with those of earlier ones."""
+    """Report on the whole study, so that a sweep's methods are compared with those of earlier sweeps."""
     with working_on("Writing the report"):
         if not folder.is_dir():  # Every job failed to make it.
             return

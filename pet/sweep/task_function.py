@@ -18,8 +18,8 @@ from pet.terminal.result import show_result
 @dataclass(frozen=True)
 class TaskFunction:
     command: Command
-    fetching: bool = False  # Then the sweeper only checks the jobs, which downloads what they need.
-    sweep: SweepView | None = None  # From pet's sweeper, which has shown the plan and will show the result.
+    fetching: bool = False  # If so, the sweeper only checks the jobs, which downloads what they need.
+    sweep: SweepView | None = None  # pet's sweeper sets this, and shows the plan and the result itself.
 
     def __call__(self, node: DictConfig) -> None:
         try:

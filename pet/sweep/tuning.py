@@ -15,7 +15,7 @@ from pet.study.choice import EXTENSIONS
 from pet.study.records import read_record
 
 _FACTOR = 3.0
-# Two rates that are fewer points apart than this get a second seed.
+# Two learning rates that are fewer points apart than this get a second seed.
 _NEAR = 0.5
 
 
@@ -25,17 +25,17 @@ class Trial(NamedTuple):
 
 
 class TrialScore(NamedTuple):
-    """How a trial did on validation at its cut. Of two, the greater is the better."""
+    """This says how a trial did on validation at its cut. Of two scores, the greater is the better."""
 
     is_sound: bool  # It has neither failed nor collapsed.
-    merit: float = -inf  # In points.
-    fit: float = -inf  # Minus the loss.
+    merit: float = -inf  # This is in points.
+    fit: float = -inf  # This is minus the loss.
 
 
 class Search(NamedTuple):
-    trials: list[Trial]  # As far as they are known now.
+    trials: list[Trial]  # These are the trials that are known so far.
     is_over: bool
-    winner: float | None  # None until it is over, or if every trial failed.
+    winner: float | None  # This is None until the search is over, or if every trial failed.
 
 
 class _Waiting(Exception):
@@ -49,8 +49,8 @@ def search(centre: float, count: int, score: Callable[[Trial], TrialScore | None
     """
     trials: list[Trial] = []
 
-    def run(rates: Iterable[float], seed: int) -> dict[float, TrialScore]:
-        trials.extend(new := [Trial(lr, seed) for lr in rates])
+    def run(lrs: Iterable[float], seed: int) -> dict[float, TrialScore]:
+        trials.extend(new := [Trial(lr, seed) for lr in lrs])
         found = {trial.lr: each for trial in new if (each := score(trial))}
         if len(found) < len(new):
             raise _Waiting
@@ -65,26 +65,26 @@ def search(centre: float, count: int, score: Callable[[Trial], TrialScore | None
 def _winner(
     centre: float, count: int, run: Callable[[Iterable[float], int], dict[float, TrialScore]]
 ) -> float | None:
-    def rate(power: float) -> float:
+    def lr_at(power: float) -> float:
         return float(f"{centre * _FACTOR**power:.4g}") if power else centre
 
     seed, second_seed = TRIAL_SEEDS
     powers = [*range(-(count // 2), (count + 1) // 2)]
-    tried = run(map(rate, powers), seed)
+    tried = run(map(lr_at, powers), seed)
     for extensions in range(EXTENSIONS + 1):
-        best = max(sorted(powers), key=lambda power: tried[rate(power)])
+        best = max(sorted(powers), key=lambda power: tried[lr_at(power)])
         if extensions == EXTENSIONS or min(powers) < best < max(powers):
             break
         powers.append(best - 1 if best == min(powers) else best + 1)
-        tried |= run([rate(powers[-1])], seed)
-    if tried[rate(best)].merit == -inf:
+        tried |= run([lr_at(powers[-1])], seed)
+    if tried[lr_at(best)].merit == -inf:
         return None
 
-    tried |= run([rate(best - 0.5), rate(best + 0.5)], seed)
-    leader, rival = sorted(tried, key=tried.__getitem__, reverse=True)[:2]
-    if tried[leader].is_sound != tried[rival].is_sound or tried[leader].merit - tried[rival].merit >= _NEAR:
-        return leader
-    again = run([leader, rival], second_seed)
+    tried |= run([lr_at(best - 0.5), lr_at(best + 0.5)], seed)
+    first, second = sorted(tried, key=tried.__getitem__, reverse=True)[:2]
+    if tried[first].is_sound != tried[second].is_sound or tried[first].merit - tried[second].merit >= _NEAR:
+        return first
+    again = run([first, second], second_seed)
     return max(again, key=lambda lr: [*map(sum, zip(tried[lr], again[lr], strict=True))])
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 
 def fingerprint(values: Iterable[Any]) -> str:
-    """SHA-256 of JSON values. Run identities rest on it, so it must never change."""
+    """Return the SHA-256 of JSON values. Run identities rest on it, so it must never change."""
     digest = hashlib.sha256()
     for value in values:
         digest.update(json.dumps(value, sort_keys=True).encode() + b"\n")

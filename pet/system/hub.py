@@ -21,25 +21,19 @@ class HubUnavailable(Exception):
 def repository_files(
     name: str, repo_type: Literal["model", "dataset"], revision: str | None = None
 ) -> list[str]:
-    from huggingface_hub import HfApi
-    from huggingface_hub.errors import (
-        GatedRepoError,
-        HfHubHTTPError,
-        RepositoryNotFoundError,
-        RevisionNotFoundError,
-    )
+    from huggingface_hub import HfApi, errors
 
     try:
         with quiet("huggingface_hub"):
             ask = HfApi().model_info if repo_type == "model" else HfApi().dataset_info
             info = _in_time(lambda: ask(name, revision=revision, timeout=DEADLINE_SECONDS))
-    except GatedRepoError as error:
+    except errors.GatedRepoError as error:
         raise HubUnavailable("gives it only to users who have access and ran `hf auth login`") from error
-    except RepositoryNotFoundError as error:
+    except errors.RepositoryNotFoundError as error:
         raise HubUnavailable("does not have it, or keeps it private (`hf auth login`)") from error
-    except RevisionNotFoundError as error:
+    except errors.RevisionNotFoundError as error:
         raise HubUnavailable(f"has no branch, tag or commit '{revision}' of it (model.revision)") from error
-    except HfHubHTTPError as error:
+    except errors.HfHubHTTPError as error:
         refuse_if_busy(error)
         raise HubUnavailable(f"refused it (HTTP status {error.response.status_code})") from error
     except Exception as error:  # The HTTP client's errors share no base class with the socket's.
@@ -48,7 +42,7 @@ def repository_files(
 
 
 def refuse_if_busy(error: BaseException | None) -> None:
-    """Where the hub is at fault and not the name, no other advice applies. Libraries wrap its answer."""
+    """Raise if the error, or one that it wraps, shows that the hub is at fault and not the name."""
     while error and not hasattr(error, "response"):
         error = error.__cause__
     status = getattr(getattr(error, "response", None), "status_code", 0)
@@ -58,13 +52,11 @@ def refuse_if_busy(error: BaseException | None) -> None:
             "and run the command again. After `hf auth login`, the limit is higher."
         ) from error
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-        raise UserError(
-            f"The Hugging Face hub is failing (HTTP status {status}). Run the command again later."
-        ) from error
+        raise UserError(f"The Hugging Face hub is failing (HTTP status {status}). Retry later.") from error
 
 
 def _in_time(ask: Callable[[], T]) -> T:
-    """An HTTP timeout covers neither name look-up nor the sum over a host's addresses; this does."""
+    """Call `ask` with a deadline. An HTTP timeout covers neither name look-up nor trying each address."""
     answer: Future[T] = Future()
 
     def work() -> None:

@@ -10,7 +10,7 @@ log = logging.getLogger("pet")
 
 
 class RunLog(logging.Handler):
-    """Holds messages back until the run has a folder, then writes them there."""
+    """This handler holds messages back until the run has a folder, and then writes them there."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ def job_log(terminal: logging.Handler) -> Iterator[RunLog]:
 
 @contextmanager
 def quiet(*libraries: str) -> Iterator[None]:
-    """Keep the libraries' logs off the terminal. Import them first, since most add their handler on import."""
+    """Keep the libraries' logs off the terminal. Import them first, as most add a handler on import."""
     with ExitStack() as stack:
         for library in libraries:
             stack.enter_context(_handled_by(logging.getLogger(library), _Relay()))

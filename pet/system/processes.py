@@ -25,7 +25,7 @@ T = TypeVar("T")
 Key = TypeVar("Key")
 
 _SECONDS_TO_EXIT = 20
-# The variables that the fork server's imports set. A child takes its parent's environment, which lacks them.
+# The fork server's imports set these variables. A child takes its parent's environment, which lacks them.
 set_by_imports: dict[str, str] = {}
 
 
@@ -34,7 +34,7 @@ class Crashed(PetError):
 
 
 class Children(Generic[Key]):
-    """None outlives this context. After an interrupt they may save first, until a second one."""
+    """No child process outlives this context. After an interrupt they may save first, until a second one."""
 
     def __init__(self, start_method: str | None = None) -> None:
         self._start_method = start_method
@@ -81,7 +81,7 @@ class Children(Generic[Key]):
         self._running[reader] = key, process
 
     def ended(self, timeout: float | None = None) -> dict[Key, Any]:
-        """Waits for one at least. An answer is what the function returned, or the PetError that it raised."""
+        """Wait for a child to end, and return what each ended one returned, or the PetError it raised."""
         answers = self._collect(timeout)
         for answer in answers.values():
             if isinstance(answer, KeyboardInterrupt):
@@ -105,7 +105,7 @@ class Children(Generic[Key]):
 
 
 def isolated(function: Callable[[], T], start_method: str | None = None) -> T:
-    """What the function returns, or the PetError that it raises."""
+    """Call the function in a process of its own, and return its value or raise its PetError."""
     with Children[None](start_method) as children:
         children.start(None, function)
         answer = children.ended()[None]
@@ -116,7 +116,7 @@ def isolated(function: Callable[[], T], start_method: str | None = None) -> T:
 
 @cache
 def start_method() -> str:
-    """Forking saves each process seconds of imports, and is used wherever the child can then use a GPU.
+    """Choose forking, which saves seconds of imports, wherever the child can then use a GPU.
 
     Metal never works after a fork. CUDA does not if some installed library starts it when it is imported.
     """
@@ -126,14 +126,13 @@ def start_method() -> str:
 
 
 def cuda_started_before_the_fork() -> bool:
-    """Ask torch whether this process has lost CUDA by its fork. There is no public way to."""
+    """Return whether this process has lost CUDA by its fork. torch has no public way to ask."""
     import torch
 
     return bool(torch.cuda._is_in_bad_fork())
 
 
 def own_cores() -> list[int]:
-    """Those that this process may run on."""
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
 
@@ -157,7 +156,7 @@ def _serve(function: bytes, environment: dict[str, str], cores: Collection[int],
 
 
 def _die_with_parent() -> None:
-    """An orphan would train on, and keep its folder locked against the next attempt."""
+    """Kill this process when its parent dies. An orphan would train on, and keep its folder locked."""
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()
@@ -167,9 +166,6 @@ def _die_with_parent() -> None:
 def _how_it_died(status: int) -> str:
     if status == -signal.SIGKILL:
         return "Its process was killed, most likely for lack of memory. Try train.micro_batch_size=auto."
-    how = (
-        f"was ended by a signal ({signal.strsignal(-status)})"
-        if status < 0
-        else f"exited with status {status}"
-    )
-    return f"Its process {how}."
+    if status < 0:
+        return f"Its process was ended by a signal ({signal.strsignal(-status)})."
+    return f"Its process exited with status {status}."

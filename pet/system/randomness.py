@@ -11,7 +11,7 @@ from pet.system.files import fingerprint
 
 
 def stream_seed(*stream: str | int) -> int:
-    """The seed of a stream, such as `(seed, "dropout", step, micro_batch, rank)`."""
+    """Return the seed of a stream, such as `(seed, "dropout", step, micro_batch, rank)`."""
     return int(fingerprint(stream)[:8], 16)
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-# submitit's warning. Its handler requeues the job and exits, so it is called only after pet has saved.
+# submitit warns with this. Its handler requeues the job and exits, so it is called only after pet has saved.
 REQUEUE = signal.SIGUSR2
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, REQUEUE)
 
 # `timeout` and other wrappers deliver one Ctrl-C twice. A person takes longer.
 _SECONDS_TO_PRESS_AGAIN = 0.3
 
-_received: dict[int, float] = {}  # When each signal first came.
+_received: dict[int, float] = {}  # This holds the time at which each signal first came.
 _deferring = False
 
 
@@ -26,13 +26,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def requested() -> int:
-    """The signal that has asked this process to stop, or 0."""
+    """Return the signal that has asked this process to stop, or 0."""
     return next(iter(_received), 0)
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """The first of the signals raises Interrupted. They often come twice, so only Ctrl-C counts again."""
+    """Raise Interrupted on the first stop signal. Signals often come twice, so only Ctrl-C counts again."""
     before = {number: signal.getsignal(number) for number in STOPS}
     if threading.current_thread() is not threading.main_thread() or _handle in before.values():
         yield
@@ -54,7 +54,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """For work that watches `requested`, so that it can save before it stops."""
+    """Hold a stop signal back until the block ends, for work that watches `requested` and saves first."""
     global _deferring
     with interruptible():
         _deferring = True
@@ -68,7 +68,7 @@ def deferred() -> Iterator[None]:
 
 @contextmanager
 def limited_to(seconds: float | None) -> Iterator[None]:
-    """After that time the work is interrupted as by a signal, and the program goes on behind it."""
+    """Interrupt the block after that many seconds, as a signal would, and continue after the block."""
     if seconds is None:
         yield
         return
@@ -87,7 +87,7 @@ def limited_to(seconds: float | None) -> Iterator[None]:
 
 
 def answer_to_parent() -> None:
-    """For the rest of this process. Ctrl-C reaches its parent too, which passes it on as SIGTERM."""
+    """Ignore all stop signals but SIGTERM. Ctrl-C reaches the parent too, which passes it on as SIGTERM."""
     for number in STOPS:
         signal.signal(number, _handle if number == signal.SIGTERM else signal.SIG_IGN)
 

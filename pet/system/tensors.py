@@ -29,7 +29,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def share_like_folder(path: Path) -> None:
-    """safetensors lets only the owner read a file, which would keep it from colleagues and containers."""
+    """Let those who can read the folder read the file. safetensors would allow only the owner."""
     path.chmod(path.parent.stat().st_mode & 0o666)
 
 

@@ -63,9 +63,9 @@ def test_nothing_goes_back_through_the_blocks_before_the_first_that_trains(plann
     # The last layer is computed at each row's first token alone.
     assert column(record, "sent_bytes") == [STATES, STATES, STATES // 6, 0]
     assert column(record, "returned_bytes") == [
-        size * back for size, back in zip(column(record, "sent_bytes"), goes_back, strict=True)
+        size if back else 0 for size, back in zip(column(record, "sent_bytes"), goes_back, strict=True)
     ]
-    sizes = model_of(*job, *method.split())[0].planned_result()["parameters"]
+    sizes = model_of(*job, *method.split())[0].planned.parameters
     assert sum(column(record, "trained")) == sizes["trainable"] + sizes["head"]
 
 
@@ -118,7 +118,7 @@ def test_a_job_keeps_to_the_cap_too_and_warns_of_a_plan_for_another(planned, ref
 
 
 @pytest.mark.parametrize(
-    ("setting", "cure"),
+    ("setting", "hint"),
     [
         ("hardware.processes=9", "Use hardware.processes=4 or fewer"),
         ("peft=lora,sam", "Give each key one value"),

@@ -23,7 +23,7 @@ def test_every_choice_composes_and_is_valid(choice):
     names |= {
         "optimizer": config.optimizer.name,
         "hardware": config.hardware.strategy.replace("auto", config.hardware.device),
-        "experiment": config.study + "_perturbation" * ("perturbation" in choice),
+        "experiment": f"{config.study}_perturbation" if "perturbation" in choice else config.study,
     }
     group, value = choice.split("=")
     assert names[group] == value if group in names else "/" in config.model.name
@@ -62,7 +62,7 @@ def test_every_choice_composes_and_is_valid(choice):
         ("train=3", "train"),
         ("optimizer.lr=nan", "optimizer.lr=NaN is not valid"),
         ("optimizer.betas=[0.9,1.5]", "optimizer.betas=[0.9, 1.5] is not valid"),
-        ("optimizer=sgd", "optimizer=sgd needs a rate"),
+        ("optimizer=sgd", "optimizer=sgd needs a learning rate"),
         ("optimizer=sgd optimizer.eps=0.1", "Unknown key optimizer.eps for optimizer=sgd."),
         ("optimizer.name=sgd", "optimizer=NAME"),
         ("hardware.packing=maybe", "hardware.packing=maybe is not valid"),
@@ -88,7 +88,7 @@ def test_every_choice_composes_and_is_valid(choice):
         ("--experimental-rerun config.pickle", "loads no pickles"),
     ],
 )
-def test_a_mistake_gets_a_short_message_with_the_cure(refusal, overrides, expected):
+def test_a_mistake_gets_a_short_message_with_a_hint(refusal, overrides, expected):
     message = refusal(*overrides.split())
     assert expected in message
     assert len(message) < 400

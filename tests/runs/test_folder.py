@@ -122,7 +122,7 @@ def test_new_outputs_come_from_the_artifact_without_training(run, tmp_path, monk
     outputs = ["write_submission=true", "train.eval_train=true"]
     asked_at_once = run("task=stsb", data, *outputs, "study=at_once")
     plain = run("task=stsb", data)
-    monkeypatch.delattr("pet.training.loop.Trainer.fit")
+    monkeypatch.delattr("pet.training.loop.Trainer.run")
     asked_later = run("task=stsb", data, *outputs)
     assert asked_later.path == plain.path
     assert asked_later.result["cost"] == plain.result["cost"]
@@ -150,7 +150,7 @@ def test_force_keeps_the_old_result_until_the_new_one_is_complete(run, monkeypat
     first = run("train.eval_train=true")
     before = contents(first.path)
     with monkeypatch.context() as patch:
-        patch.setattr("pet.job.attempt.save_artifact", lambda *_: 1 / 0)
+        patch.setattr("pet.job.run.save_artifact", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run("force=true")
     assert contents(first.path) == before

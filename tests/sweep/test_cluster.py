@@ -46,7 +46,7 @@ def test_the_login_node_plans_for_the_nodes_hardware(sweep, monkeypatch, setting
     planned = []
     monkeypatch.setattr("pet.sweep.sweeper.show_plan", lambda _, schedule: planned.extend(schedule.jobs))
     sweep(SLURM, *settings, "dry_run=true")
-    assert [job.planned["spec"]["precision"] for job in planned] == [precision]
+    assert [job.planned.spec["precision"] for job in planned] == [precision]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_fetch_takes_a_sweeps_arguments_and_trains_nothing(command, job, study, 
     lines = command("fetch", *job, *settings).splitlines()
     assert [line.partition(":")[0] for line in lines[:3]] == [str(model_folder()), "rte", "stsb"]
     assert lines[3].startswith("Ready for 4 jobs")
-    assert (len([*cache.glob("tokens/*/ids.bin")]), study.exists()) == (6, False)
+    assert (len([*cache.glob("tokens/*.arrow")]), study.exists()) == (6, False)
 
 
 @pytest.mark.parametrize(

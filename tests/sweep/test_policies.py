@@ -46,12 +46,10 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
 
 def test_a_trial_is_the_start_of_a_full_run(job, run):
     settings = [f"seed={TRIAL_SEEDS[0]}", "train.max_steps=9", "train.eval_every=3", "train.log_every=1"]
-    trial, whole = run_config(compose(tidy([*job, "tune=3", *settings])), [], {}), run(*settings)
-    assert (trial.result["status"], trial.result["steps"], whole.result["steps"]) == ("stopped", 3, 9)
+    (trial, folder), whole = run_config(compose(tidy([*job, "tune=3", *settings])), [], {}), run(*settings)
+    assert (trial.status, trial.steps, whole.result["steps"]) == ("stopped", 3, 9)
     begun = [line for line in read_history(whole.path) if line["step"] <= 3]
-    assert [
-        {key: line[key] for key in line if "collapsed" not in key} for line in read_history(trial.path)
-    ] == begun
+    assert [{k: line[k] for k in line if "collapsed" not in k} for line in read_history(folder)] == begun
 
 
 @pytest.mark.thorough

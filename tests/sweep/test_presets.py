@@ -9,7 +9,7 @@ SPARSE = {"random", "magnitude", "diff_pruning", "child_tuning", "sam"}
 
 @pytest.fixture
 def asked(command, monkeypatch):
-    """Gives the configs of a preset's jobs, and goes no further."""
+    """Return a function that gives the configs of a preset's jobs, and goes no further."""
 
     def configs(*arguments):
         found = []
@@ -61,5 +61,5 @@ def test_a_presets_key_that_no_method_has_is_refused(sweep, tmp_path):
 @pytest.mark.thorough
 def test_every_method_of_fu2023_takes_some_steps(sweep, tmp_path):
     sweep("experiment=fu2023", "seed=0", "train.max_steps=2", "peft.burn_in=2", "peft.dense_steps=2")
-    rates = {r["method"]: r["spec"]["optimizer"]["lr"] for r in results(tmp_path / "runs" / "fu2023")}
-    assert (len(rates), {name for name, lr in rates.items() if lr == 1e-4}) == (10, SPARSE)
+    lrs = {r["method"]: r["spec"]["optimizer"]["lr"] for r in results(tmp_path / "runs" / "fu2023")}
+    assert (len(lrs), {name for name, lr in lrs.items() if lr == 1e-4}) == (10, SPARSE)

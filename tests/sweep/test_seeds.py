@@ -8,7 +8,7 @@ WOBBLE = [0.01, -0.01, 0, 0.02, -0.02, 0, 0.01, -0.01]
 
 
 def earned(root, levels, given=3, wobble=WOBBLE, rows=2000, tests=None):
-    """Plays the rounds out. Validation lies around each method's level."""
+    """Play the rounds out. Validation lies around each method's level."""
     runs = {name: {} for name in levels}
     wanted = {name: [] for name in levels}
     while missing := [

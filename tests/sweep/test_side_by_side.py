@@ -81,7 +81,7 @@ def test_a_forced_run_does_not_repeat_what_it_has_waited_for(run, monkeypatch):
 
     threading.Thread(target=other).start()
     holding.wait()
-    monkeypatch.delattr("pet.training.loop.Trainer.fit")
+    monkeypatch.delattr("pet.training.loop.Trainer.run")
     assert run("force=true").result["status"] == "finished"
 
 

@@ -59,8 +59,8 @@ def test_a_job_that_loses_its_node_saves_is_requeued_and_resumes(sweep, run, odd
     if cause == "preemption":
         threading.Thread(target=preempt).start()
     # Slurm may signal up to a minute early, which must still be after the third step.
-    limit = ["hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=30"] * (cause == "time limit")
-    sweep(SLURM, *settings, *limit)
+    limit = ["hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=30"]
+    sweep(SLURM, *settings, *(limit if cause == "time limit" else []))
     assert [note["step"] for note in notes(rank=0)] == [1, 2, 3, 4, 5, 6]
     assert [result["resumes"] for result in results(study)] == [1]
     let_go()

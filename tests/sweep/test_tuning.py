@@ -9,7 +9,7 @@ FIRST, SECOND = TRIAL_SEEDS
 
 
 def searched(count, score):
-    """Plays a search around the rate 9 out, one round at a time."""
+    """Play a search around the learning rate 9 out, one round at a time."""
     ended = {}
     while not (found := search(9.0, count, ended.get)).is_over:
         ended |= {trial: score(*trial) for trial in found.trials}

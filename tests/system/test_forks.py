@@ -30,7 +30,7 @@ def swept(job, *settings, environment):
 
 
 def at_start_up(folder, code):
-    """The variable under which every Python process runs this code first."""
+    """Return the variable under which every Python process runs this code first."""
     starter = folder / "sitecustomize.py"
     earlier = getattr(sys.modules.get("sitecustomize"), "__file__", None)
     starter.write_text(f"import runpy\n{f'runpy.run_path({earlier!r})' if earlier else ''}\n{code}")

@@ -155,7 +155,7 @@ def test_a_revision_is_fetched_and_recorded_as_its_commit(hub, run, refusal):
 
 
 def test_a_mirror_that_lists_no_trees_will_do(hub):
-    assert plan_of("model=org/mirrored").checkpoint.revision == COMMIT
+    assert plan_of("model=org/mirrored").model.pretrained.revision == COMMIT
 
 
 def test_a_download_that_broke_off_is_not_taken_for_a_whole_one(hub, refusal, model_folder):
@@ -181,7 +181,7 @@ def test_the_shards_that_the_index_names_are_downloaded_and_no_other_weights(hub
     shards = sorted(file.name for file in folder.glob("*.safetensors"))
     (folder / "model-of-another-kind.safetensors").touch()
     hub.repositories["org/sharded"] = folder
-    downloaded = plan_of("model=org/sharded").checkpoint.folder
+    downloaded = plan_of("model=org/sharded").model.pretrained.folder
     assert sorted(file.name for file in downloaded.glob("*.safetensors")) == shards != shards[:1]
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import pytest
-from pet.system.forks import torch_has_cuda
+import torch
 
 import pet
 from pet.system.processes import isolated
@@ -17,7 +17,7 @@ def imported_by_a_job(overrides):
 
 
 @pytest.mark.skipif(
-    torch_has_cuda() and find_spec("bitsandbytes") is not None,
+    torch.backends.cuda.is_built() and find_spec("bitsandbytes") is not None,
     reason="where torch has CUDA, each job imports bitsandbytes",
 )
 def test_a_job_in_a_process_of_its_own_finds_the_large_libraries_imported(job):
