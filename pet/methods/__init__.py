@@ -30,7 +30,7 @@ __all__ = [
 
 
 def load_method(node: Mapping[str, Any], budgeted: bool = False) -> Method:
-    """The method that the config's `peft` node describes, at its default size unless the node gives one."""
+    """Build the method that the config's `peft` node describes, at its default size unless one is given."""
     options = dict(node)
     cls = locate(str(options.pop("_target_", None)), Method, "peft._target_")  # type: ignore[type-abstract]
     if cls.knob:
@@ -38,8 +38,6 @@ def load_method(node: Mapping[str, Any], budgeted: bool = False) -> Method:
         if options.get(cls.knob) is None:
             options[cls.knob] = default
         elif budgeted:
-            raise UserError(
-                f"budget and peft.{cls.knob}={options[cls.knob]} both set the size of "
-                f"peft={options.get('name')}. Drop one of them."
-            )
+            knob, name = f"peft.{cls.knob}={options[cls.knob]}", options.get("name")
+            raise UserError(f"budget and {knob} both set the size of peft={name}. Drop one of them.")
     return cls.from_options(options)

@@ -8,15 +8,15 @@ the allocator are peft's.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from pet.config.values import Probability
 from pet.errors import UserError
-from pet.methods.method import Phase, Size, copy_into, count
+from pet.methods.method import Phase, Size, Tensors, copy_into, count
 from pet.methods.peft_layers import PeftLayers
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class AdaLoRA(PeftLayers):
     prune_every: PositiveInt
     orthogonality: NonNegativeFloat
 
-    knob: ClassVar[str] = "r"
+    knob = "r"
     merges = True
     runs_sharded = True  # Its penalty and its pruning touch only its own layers.
 
@@ -70,7 +70,6 @@ class AdaLoRA(PeftLayers):
         )
 
     def attach(self, model: Model) -> None:
-        self._layers = model.find_layers(self.targets)
         super().attach(model)
         self._config = self._wrapper.peft_config["default"]
         self._pruned: dict[str, Tensor] = {}
@@ -85,12 +84,10 @@ class AdaLoRA(PeftLayers):
         yield Phase("training", self.parameters(model), steps, final_size_from=last_pruning)
 
     def penalty(self, model: Model, phase: Phase) -> Tensor:
-        """peft adds this only inside its own forward pass."""
+        """Return the orthogonality penalty, which peft adds only inside its own forward pass."""
         import torch
 
-        factors = [
-            p if ".lora_A." in name else p.T for name, p in phase.parameters.items() if ".lora_E." not in name
-        ]
+        factors = [p if ".lora_A." in n else p.T for n, p in phase.parameters.items() if ".lora_E." not in n]
         identity = torch.eye(self._config.init_r, device=factors[0].device)
         return self.orthogonality * torch.stack([(f @ f.T - identity).norm() for f in factors]).mean()
 
@@ -113,18 +110,17 @@ class AdaLoRA(PeftLayers):
         return upload(pruned, model.network.device)
 
     def state(self, model: Model) -> dict[str, Tensor]:
-        """peft keeps the averages of importance, and the ranks that are left, outside its `state_dict`."""
+        """Return the averages of importance and the remaining ranks, which peft's `state_dict` lacks."""
         import torch
 
-        state = {
-            f"kept/{name}": torch.tensor(kept) for name, kept in (self._config.rank_pattern or {}).items()
-        }
+        pattern = self._config.rank_pattern or {}
+        state = {f"kept/{name}": torch.tensor(kept) for name, kept in pattern.items()}
         for kind in _IMPORTANCE:
             averages = getattr(self._wrapper.base_model.rankallocator, kind)
             state |= {f"{kind}/{name}": values for name, values in averages.items()}
         return state
 
-    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+    def load_state(self, model: Model, state: Tensors) -> None:
         kinds: dict[str, dict[str, Tensor]] = {kind: {} for kind in ("kept", *_IMPORTANCE)}
         for key, values in state.items():
             kind, _, name = key.partition("/")
@@ -133,12 +129,12 @@ class AdaLoRA(PeftLayers):
         vars(self._wrapper.base_model.rankallocator).update(kinds)
 
     def size(self, model: Model) -> Size:
-        """Where the targets differ in shape, the final size is known only when the ranks are chosen."""
+        """Count the remaining ranks. If the targets differ in shape, that is exact only after pruning."""
         final = count({name: tensor for name, tensor in self.delta(model).items() if ".lora_" in name})
         return Size(final, count(self.parameters(model)), final)
 
     def delta(self, model: Model) -> dict[str, Tensor]:
-        """The ranks that are left, and which ones they are."""
+        """Return the remaining ranks and their indices."""
         import torch
 
         delta = {}
@@ -148,27 +144,25 @@ class AdaLoRA(PeftLayers):
             delta |= {name: ranks[kept] for name, ranks in self._by_rank(model, layer).items()}
         return delta
 
-    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
-        """The pruned ranks keep their initial values, whose e is 0."""
+    def load_delta(self, model: Model, delta: Tensors) -> None:
+        """Restore the remaining ranks. The pruned ones keep their initial values, whose e is 0."""
         kept = {layer: delta[f"{layer}.kept"].tolist() for layer in self._layers}
         self._config.rank_pattern = {
             f"{layer}.lora_E.default": [rank in ranks for rank in range(self._config.init_r)]
             for layer, ranks in kept.items()
         }
-        copy_into(self.delta(model), delta)  # Only checks: these are copies.
+        copy_into(self.delta(model), delta)  # This only checks names and shapes, since it fills copies.
         for layer in self._layers:
             for name, ranks in self._by_rank(model, layer).items():
                 ranks[kept[layer]] = delta[name].to(ranks.device)
 
     def _kept(self, layer: str) -> list[int]:
-        if not self._config.rank_pattern:
+        if not (pattern := self._config.rank_pattern):
             return list(range(self.r))
-        return [
-            rank for rank, kept in enumerate(self._config.rank_pattern[f"{layer}.lora_E.default"]) if kept
-        ]
+        return [rank for rank, kept in enumerate(pattern[f"{layer}.lora_E.default"]) if kept]
 
     def _by_rank(self, model: Model, layer: str) -> dict[str, Tensor]:
-        """Views of a layer's three parameters, each with a row per rank."""
+        """Return views of a layer's three parameters, each with one row per rank."""
         names = {part: f"{layer}.lora_{part}.default" for part in "ABE"}
         views = {name: model.network.get_parameter(name).detach() for name in names.values()}
         return views | {names["B"]: views[names["B"]].T}

@@ -9,16 +9,14 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
 
 from pet.errors import UserError
-from pet.methods.method import Method
+from pet.methods.method import Method, Parameters
 
 if TYPE_CHECKING:
-    from torch.nn import Parameter
-
     from pet.models.model import Model
 
 _ROLES = {"houlsby": ["attention_output", "feed_forward_out"], "pfeiffer": ["feed_forward_out"]}
@@ -29,7 +27,7 @@ class Adapter(Method):
     width: PositiveInt
     placement: Literal["houlsby", "pfeiffer"]
 
-    knob: ClassVar[str] = "width"
+    knob = "width"
 
     def attach(self, model: Model) -> None:
         from torch import nn
@@ -42,7 +40,7 @@ class Adapter(Method):
             layer.adapter = nn.Sequential(OrderedDict(down=down, activation=nn.GELU(), up=up))
             layer.register_forward_hook(lambda layer, _, output: output + layer.adapter(output))
 
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         return {name: p for name, p in model.backbone_parameters().items() if ".adapter." in name}
 
     def ceiling(self, model: Model) -> int:
@@ -51,8 +49,6 @@ class Adapter(Method):
     def _layers(self, model: Model) -> list[str]:
         for role in _ROLES[self.placement]:
             if not model.layers_with_role(role):
-                raise UserError(
-                    f"peft=adapter finds no {role} layer in this architecture. "
-                    "Try peft=lora peft.targets=all."
-                )
+                hint = "Try peft=lora peft.targets=all."
+                raise UserError(f"peft=adapter finds no {role} layer in this architecture. {hint}")
         return model.find_layers(_ROLES[self.placement])

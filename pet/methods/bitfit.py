@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pet.errors import UserError
-from pet.methods.method import Method
+from pet.methods.method import Method, Parameters
 
 if TYPE_CHECKING:
-    from torch.nn import Parameter
-
     from pet.models.model import Model
 
 
 @dataclass
 class BitFit(Method):
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         biases = {name: p for name, p in model.backbone_parameters().items() if name.endswith(".bias")}
         if not biases:
             raise UserError("peft=bitfit trains biases, and this model has none. Try peft=lora.")

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Fit:
+    """A fit says which budget was asked for, and how far the method could follow it."""
+
     asked: str
     limit: int
     has_knob: bool
     at_ceiling: bool
 
     def record(self, trainable: int) -> BudgetRecord:
-        """The entry in `result.json` for a method that came to this size."""
+        """Return the entry in `result.json` for a method that came to this size."""
         if not self.has_knob:
             fit = "no_knob"
         elif trainable > self.limit:
@@ -33,7 +35,7 @@ class Fit:
 
 
 def fit_to_budget(method: Method, budget: Budget, meta_model: Callable[[], Model]) -> tuple[Method, Fit]:
-    """The rows of added tokens are paid for first."""
+    """Resize the method to what is left of the budget after the embeddings of any added tokens."""
     model, at_ceiling = meta_model(), False
     limit = budget.limit(model.backbone_size)
     if method.knob:

@@ -1,6 +1,6 @@
 """Child-Tuning: the weights of largest Fisher information train, by squared gradients summed over a burn-in.
 
-The task-driven variant of Xu et al. 2021, "Raise a Child in Large Language Model".
+This is the task-driven variant of Xu et al. 2021, "Raise a Child in Large Language Model".
 """
 
 from __future__ import annotations

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
     from pet.models.model import Model
 
-# As in the paper: a gate is a sigmoid stretched to this interval and clipped to [0, 1], and starts open.
+# As in the paper, a gate is a sigmoid stretched to this interval and clipped to [0, 1], and starts open.
 _LOW, _HIGH = -1.5, 1.5
 _INITIAL_LOGIT = 5.0
 
 
 def gate(logits: Tensor) -> Tensor:
-    """With logistic noise added to `logits` this is a sample, and without it the median."""
+    """Return a sample of the gates if `logits` has logistic noise added, and otherwise their median."""
     return (logits.sigmoid() * (_HIGH - _LOW) + _LOW).clamp(0, 1)
 
 
@@ -38,7 +38,7 @@ def logistic_noise(like: Tensor) -> Tensor:
 
 
 def expected_l0(logits: Tensor) -> Tensor:
-    """How many of the gates are open, on average."""
+    """Return the expected number of open gates."""
     return (logits - math.log(-_LOW / _HIGH)).sigmoid().sum()
 
 
@@ -59,9 +59,7 @@ class DiffPruning(Sparse):
 
         eligible = self.eligible(model)
         self._dense = {name: Parameter(torch.zeros_like(weight)) for name, weight in eligible.items()}
-        self._logits = {
-            name: Parameter(torch.full_like(weight, _INITIAL_LOGIT)) for name, weight in eligible.items()
-        }
+        self._logits = {name: Parameter(torch.full_like(w, _INITIAL_LOGIT)) for name, w in eligible.items()}
         self._noise: dict[str, Tensor] = {}
         gates = {f"{name}.gate": logits for name, logits in self._logits.items()}
 

@@ -1,4 +1,4 @@
-"""DoRA: LoRA moves the direction of each row of a weight, and the row's length trains as a value of its own.
+"""DoRA: LoRA moves the direction of each row of a weight, and the row's length trains separately.
 
 Liu et al. 2024, "DoRA: Weight-Decomposed Low-Rank Adaptation". The layers are peft's.
 """
@@ -21,10 +21,9 @@ class DoRA(LoRA):
     merges = True
 
     def attach(self, model: Model) -> None:
-        layers = model.find_layers(self.targets)
         super().attach(model)
-        for layer in map(model.network.get_submodule, layers):
-            # peft measures the rows in the weight's type, and so would not start as the pretrained function.
+        for layer in map(model.network.get_submodule, self._layers):
+            # peft measures the rows in low precision, and so would not start as the pretrained function.
             if (weight := layer.base_layer.weight.detach()).itemsize == 2:
                 lengths = weight.float().norm(dim=0 if layer.fan_in_fan_out else 1)
                 layer.lora_magnitude_vector["default"].weight.data = lengths

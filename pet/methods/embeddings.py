@@ -8,15 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pet.methods.method import Method
+from pet.methods.method import Method, Parameters
 
 if TYPE_CHECKING:
-    from torch.nn import Parameter
-
     from pet.models.model import Model
 
 
 @dataclass
 class Embeddings(Method):
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         return model.parameters_of(model.architecture.embedding_block)

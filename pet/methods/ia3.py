@@ -22,6 +22,6 @@ class IA3(PeftLayers):
     def peft_config(self, model: Model, layers: list[str]) -> IA3Config:
         from peft import IA3Config
 
-        # These are scaled on the way in, and all others on the way out.
+        # peft scales the inputs of these layers, and the outputs of all others.
         inner = [name for name in model.layers_with_role("feed_forward_out") if name in layers]
         return IA3Config(target_modules=layers, feedforward_modules=inner)

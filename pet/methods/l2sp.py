@@ -29,14 +29,11 @@ class L2SP(Full):
         return super().phases(model, steps, steps_per_epoch)
 
     def extra_parameters(self, model: Model) -> int:
-        """The pretrained weights."""
-        return model.backbone_size
+        return model.backbone_size  # It keeps a copy of the pretrained weights.
 
     def penalty(self, model: Model, phase: Phase) -> Tensor:
         import torch
         from torch.nn.functional import mse_loss
 
-        distances = [
-            mse_loss(w, self._pretrained[name], reduction="sum") for name, w in phase.parameters.items()
-        ]
-        return self.strength / 2 * torch.stack(distances).sum()
+        squares = [mse_loss(w, self._pretrained[n], reduction="sum") for n, w in phase.parameters.items()]
+        return self.strength / 2 * torch.stack(squares).sum()

@@ -9,17 +9,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pet.errors import UserError
-from pet.methods.method import Method
+from pet.methods.method import Method, Parameters
 
 if TYPE_CHECKING:
-    from torch.nn import Parameter
-
     from pet.models.model import Model
 
 
 @dataclass
 class LayerNorm(Method):
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         if norms := model.parameters_of(model.architecture.norms):
             return norms
         raise UserError("peft=layernorm finds no normalisation weights in this model. Try peft=lora.")

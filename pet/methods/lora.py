@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -32,7 +32,7 @@ class LoRA(PeftLayers):
     dropout: Probability
     rslora: bool
 
-    knob: ClassVar[str] = "r"
+    knob = "r"
     merges = True
 
     def __post_init__(self) -> None:
@@ -47,9 +47,8 @@ class LoRA(PeftLayers):
         return replace(self, r=int(value), alpha=self.alpha if self.rslora else self.alpha / self.r * value)
 
     def attach(self, model: Model) -> None:
-        layers = model.find_layers(self.targets)
         super().attach(model)
-        for layer in map(model.network.get_submodule, layers):
+        for layer in map(model.network.get_submodule, self._layers):
             if not layer.lora_variant and layer.base_layer.weight.is_floating_point():
                 layer.forward = partial(_folded, layer)
 
@@ -66,7 +65,7 @@ class LoRA(PeftLayers):
 
 
 def _folded(layer: Any, inputs: Tensor) -> Tensor:
-    """For packed tokens, B's product also scales the update and adds it. Padded rows take peft's own pass."""
+    """Scale and add the update within B's matmul, for packed tokens. Padded rows take peft's own pass."""
     if inputs.dim() != 2 or layer.disable_adapters or layer.merged:
         return type(layer).forward(layer, inputs)
     outputs, low = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))

@@ -1,7 +1,7 @@
 """The pretrained weights of largest absolute value train.
 
-The criterion of magnitude pruning (Han et al. 2015, "Learning both Weights and Connections for Efficient
-Neural Networks"), applied before any training.
+This is the criterion of magnitude pruning (Han et al. 2015, "Learning both Weights and Connections for
+Efficient Neural Networks"), applied before any training.
 """
 
 from __future__ import annotations

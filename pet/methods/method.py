@@ -1,4 +1,4 @@
-"""The interface of a method: which values may move, in which phases, and what is shipped."""
+"""The interface of a method: which parameters train, in which phases, and what is shipped."""
 
 from __future__ import annotations
 
@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 
     from pet.models.model import Model
 
+# Both go by name. The quotes let a method's file use them without importing torch.
+Parameters = Mapping[str, "Parameter"]
+Tensors = Mapping[str, "Tensor"]
 
 _ONE_WHOLE_MODEL = {"runs_sharded": False, "runs_in_stages": False}
+# For each hook, this is what a class that defines it is taken to support, unless it declares otherwise.
 _UNLESS_DECLARED = {
     "attach": {"merges": False},
     "merge": {"merges": True},
@@ -34,7 +38,7 @@ _UNLESS_DECLARED = {
 
 
 class UnknownOption(UserError):
-    """In a sweep, this key is for the other methods."""
+    """The method has no such key. In a sweep, the key may be meant for the other methods."""
 
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
@@ -43,33 +47,29 @@ class UnknownOption(UserError):
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of steps with an optimizer and a schedule of its own."""
+    """A phase is a stretch of steps with an optimizer and a schedule of its own."""
 
     name: str
-    parameters: Mapping[str, Parameter]  # On the backbone's side. The head always trains.
+    parameters: Parameters  # These are on the backbone's side. The head always trains.
     steps: int
-    # False for a burn-in, which only shows each step's gradient to `Method.after_step`.
-    updates: bool = True
-    # True for the last phase alone: it is validated and makes the history.
-    selectable: bool = True
-    # The step from which the method has its final size. No earlier checkpoint is selected.
-    final_size_from: int = 0
-    # The share of `optimizer.lr` at which `parameters` train.
-    lr_share: float = 1.0
-    # Those of `parameters` that are no weights, such as gates, with a rate of their own and no weight decay.
+    updates: bool = True  # A burn-in does not update, and only shows each gradient to `Method.after_step`.
+    selectable: bool = True  # Only the last phase is selectable. It is validated and makes the history.
+    final_size_from: int = 0  # Before this step the method is too large, and so no checkpoint is selected.
+    lr_share: float = 1.0  # `parameters` train at this share of `optimizer.lr`.
+    # Those of `parameters` that are not weights, such as gates, get these learning rates and no weight decay.
     own_lrs: Mapping[str, float] = field(default_factory=dict)
 
 
 class Size(NamedTuple):
-    """Counts of backbone-side values. For most methods all three are the same."""
+    """This counts a method's backbone-side parameters. For most methods all three counts are the same."""
 
-    trainable: int  # At the method's final size. Budgets and comparisons use this one.
-    trained: int  # The most that are updated at any time.
-    shipped: int  # In the artifact.
+    trainable: int  # This is the method's final size, which budgets and comparisons use.
+    trained: int  # This is the most that are updated at any time.
+    shipped: int  # The artifact holds this many.
 
 
 class PeftAdapter(NamedTuple):
-    """A delta in the form that peft saves."""
+    """This is a delta in the form that peft saves."""
 
     config: PeftConfig
     tensors: dict[str, Tensor]
@@ -85,27 +85,23 @@ class Method(Options, ABC):
     name: Text
     default_lr: PositiveFloat
 
-    # The option that `budget` sets. Its YAML value is null, and its default stands in `default_<knob>`.
+    # `budget` sets this option. Its YAML value is null, and its default stands in `default_<knob>`.
     knob: ClassVar[str | None] = None
-    # Whether the head trains at `optimizer.lr`, and not at the rate that all other methods give it.
+    # If true, the head trains at `optimizer.lr`, and not at the learning rate that other methods give it.
     head_follows_lr: ClassVar[bool] = False
-    # Whether `attach` may compute with the pretrained weights, or change them.
-    rewrites_weights: ClassVar[bool] = False
-    # Whether `merge` leaves a plain transformers model.
-    merges: ClassVar[bool] = True
-    # Whether `peft_adapter` gives one.
-    has_peft_adapter: ClassVar[bool] = False
-    # Whether it runs under hardware=fsdp, where a pretrained matrix is whole only within its block's pass.
+    rewrites_weights: ClassVar[bool] = False  # If true, `attach` may read or change the pretrained weights.
+    merges: ClassVar[bool] = True  # If true, `merge` leaves a plain transformers model.
+    has_peft_adapter: ClassVar[bool] = False  # If true, `peft_adapter` returns an adapter.
+    # If true, it runs under hardware=fsdp, where a pretrained matrix is whole only within its block's pass.
     runs_sharded: ClassVar[bool] = True
-    # Whether it runs under hardware=pipeline, where the weights of the other stages are placeholders.
+    # If true, it runs under hardware=pipeline, where the weights of the other stages are placeholders.
     runs_in_stages: ClassVar[bool] = True
-    # Whether it leaves frozen weights alone within a phase, so that pet may compute with copies of them.
+    # If true, it leaves frozen weights alone within a phase, so that pet may compute with copies of them.
     keeps_weights_frozen: ClassVar[bool] = True
-    # Whether `state` holds all that `after_step` has noted.
-    resumes_exactly: ClassVar[bool] = True
+    resumes_exactly: ClassVar[bool] = True  # If true, `state` holds all that `after_step` has noted.
 
     def __init_subclass__(cls) -> None:
-        """Give a class that adds a hook the cautious values, for whatever it does not declare itself."""
+        """Withdraw the support that a newly defined hook could break, unless the class declares it."""
         mixins = (base for base in cls.__bases__ if not issubclass(base, Method))
         own = {*vars(cls), *(name for base in mixins for name in dir(base))}
         for hook in (hook for hook in _UNLESS_DECLARED if hook in own):
@@ -117,19 +113,17 @@ class Method(Options, ABC):
         own = [field.name for field in fields(cls)]
         if unknown := next((key for key in options if key not in own), None):
             names = [key for key in own if key != "name"]
-            keys = [f"peft.{key}" for key in names]
-            # `rank` for `r`: a short name has too few letters to be found by likeness.
+            # A short name has too few letters to be found by likeness, so `rank` finds `r` as its prefix.
             near = next((key for key in names if unknown.startswith(key)), unknown)
             hint = did_you_mean(near, names).replace("mean ", "mean peft.")
             hint = " Did you mean optimizer.lr?" if unknown == "lr" else hint
-            name = options.get("name")
-            raise UnknownOption(
-                f"Unknown key peft.{unknown} for peft={name}.{hint} Its keys are {', '.join(keys)}.", unknown
-            )
+            name, keys = options.get("name"), ", ".join(f"peft.{key}" for key in names)
+            message = f"Unknown key peft.{unknown} for peft={name}.{hint} Its keys are {keys}."
+            raise UnknownOption(message, unknown)
         return build(cls, options, "peft.")
 
     def options(self) -> dict[str, Any]:
-        """What defines the method in a run's identity. The rate is there already, as the effective one."""
+        """Return what defines the method in a run's identity, which has the learning rate already."""
         return {key: value for key, value in as_plain(self).items() if key != "default_lr"}
 
     # Training
@@ -137,40 +131,40 @@ class Method(Options, ABC):
     def attach(self, model: Model) -> None:
         """Add the method's layers.
 
-        To check and size a job, this is also called on models without values. Work that reads the weights
-        belongs in `phases`, where it also counts toward the run's cost.
+        To check and size a job, this is also called on meta models. Work that reads the weights belongs in
+        `phases`, where it also counts toward the run's cost.
         """
 
     @abstractmethod
-    def parameters(self, model: Model) -> Mapping[str, Parameter]:
-        """The backbone-side values that can change, by name."""
+    def parameters(self, model: Model) -> Parameters:
+        """Return the backbone-side parameters that can change."""
 
-    def reach(self, model: Model) -> Mapping[str, Parameter]:
-        """The tensors in which a value may change, whichever the method will choose."""
+    def reach(self, model: Model) -> Parameters:
+        """Return every tensor in which an entry may change, whichever entries the method will choose."""
         return self.parameters(model)
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
-        """Each phase is asked for when the one before has run, so it can depend on what happened there."""
+        """Yield the phases. Each is asked for when the one before has run, and so can depend on that."""
         yield Phase("training", self.parameters(model), steps)
 
     def before_step(self, model: Model, phase: Phase, step: int) -> None:
-        """The place to draw noise: it holds for all of the step's micro-batches, and leaves dropout alone."""
+        """Draw any noise here, so that it holds for all the step's micro-batches and leaves dropout alone."""
 
     def penalty(self, model: Model, phase: Phase) -> Tensor | None:
-        """Added once to each step's loss."""
+        """Return a term that is added once to each step's loss."""
         return None
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
-        """Called while the step's gradient, summed over micro-batches and processes, is still in place."""
+        """Act while the step's gradient, summed over micro-batches and processes, is still in place."""
 
     # Resuming
 
-    def state(self, model: Model) -> Mapping[str, Tensor]:
-        """What the steps so far have told the method. A checkpoint has the parameters already."""
+    def state(self, model: Model) -> Tensors:
+        """Return what the method has noted in the steps so far. A checkpoint has the parameters already."""
         return {}
 
-    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
-        """The inverse of `state`, after `attach`. Called before `phases`.
+    def load_state(self, model: Model, state: Tensors) -> None:
+        """Restore what `state` returned. This is called after `attach` and before `phases`.
 
         The phases that are over are skipped, and then the parameters get their saved values.
         """
@@ -178,34 +172,32 @@ class Method(Options, ABC):
     # Size
 
     def size(self, model: Model) -> Size:
-        values = count(self.parameters(model))
-        return Size(values, values, values)
+        total = count(self.parameters(model))
+        return Size(total, total, total)
 
     def extra_parameters(self, model: Model) -> int:
-        """The most that it holds besides those that train, for the estimate of its memory."""
+        """Count the most parameters that it holds besides those that train, for the memory estimate."""
         return 0
 
     def positions(self, model: Model) -> int:
-        """How many of the model's positions it takes from the rows."""
+        """Count the model's positions that the method takes away from the rows."""
         return 0
 
     def ceiling(self, model: Model) -> int:
-        """The largest sensible value of the knob on this model, before the method is attached."""
-        raise UserError(
-            f"{type(self).__name__} has a knob, so a budget needs its largest value. "
-            "Give the class a `ceiling`."
-        )
+        """Return the largest sensible value of the knob on this model, before the method is attached."""
+        name = type(self).__name__
+        raise UserError(f"A budget needs the largest value of {name}'s knob. Give the class a `ceiling`.")
 
     def resized(self, value: float) -> Self:
         assert self.knob
         return replace(self, **{self.knob: value})  # type: ignore[arg-type]
 
     def sized_to(self, limit: int, meta_model: Callable[[], Model]) -> tuple[Self, bool]:
-        """The largest with at most `limit` values, or else the smallest; and whether it is at its ceiling."""
+        """Return the largest size within `limit`, or else the smallest, and whether it is at its ceiling."""
         low, ceiling = 1, self.ceiling(meta_model())
         high = ceiling
         while low < high:
-            # Doubling first, because the answer is mostly small, and a trial builds layers of its size.
+            # This doubles first, because the answer is mostly small, and a trial builds layers of its size.
             value = min(2 * low, (low + high + 1) // 2)
             if self.resized(value).size_on(meta_model()).trainable <= limit:
                 low = value
@@ -214,19 +206,19 @@ class Method(Options, ABC):
         return self.resized(low), low >= ceiling
 
     def size_on(self, meta_model: Model) -> Size:
-        """The size on a model that is used up by this. The method itself stays unattached."""
+        """Return the size on a meta model, which this uses up. The method itself stays unattached."""
         trial = replace(self)
         trial.attach(meta_model)
         return trial.size(meta_model)
 
     # Shipping
 
-    def delta(self, model: Model) -> Mapping[str, Tensor]:
-        """What the artifact holds besides the head."""
+    def delta(self, model: Model) -> Tensors:
+        """Return what the artifact holds besides the head."""
         return self.parameters(model)
 
-    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
-        """The inverse of `delta`, after `attach`. Raises ValueError for tensors that don't fit."""
+    def load_delta(self, model: Model, delta: Tensors) -> None:
+        """Restore what `delta` returned, after `attach`. Raise ValueError for tensors that don't fit."""
         copy_into(self.delta(model), delta)
 
     def merge(self, model: Model) -> None:
@@ -236,15 +228,15 @@ class Method(Options, ABC):
         return None
 
     def skip_to_last_phase(self, model: Model) -> None:
-        """Become as costly as in that phase, without running those before it. For a profile."""
+        """Become as costly as in the last phase without running the others, so that it can be profiled."""
 
 
-def count(tensors: Mapping[str, Tensor]) -> int:
+def count(tensors: Tensors) -> int:
     return sum(tensor.numel() for tensor in tensors.values())
 
 
-def copy_into(tensors: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
-    """Raises ValueError unless the names and the shapes are the same."""
+def copy_into(tensors: Tensors, values: Tensors) -> None:
+    """Copy the values into the tensors, or raise ValueError if their names or shapes differ."""
     for name in sorted({*tensors, *values}):
         if name not in tensors or name not in values or tensors[name].shape != values[name].shape:
             raise ValueError(f"the tensor {name} does not fit the model")

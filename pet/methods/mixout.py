@@ -33,15 +33,14 @@ class Mixout(Full):
         def mixed(name: str, weight: Tensor) -> Tensor:
             if not model.training:
                 return weight
-            # (mixed - p w0) / (1 - p), arranged so that a weight that has not moved stays exact.
+            # This is (mixed - p w0) / (1 - p), arranged so that a weight that has not moved stays exact.
             return pretrained[name].add((weight - pretrained[name]) * self._own[name], alpha=1 / (1 - self.p))
 
         with substituted(model.network, weights, mixed):
             yield Phase("training", weights, steps)
 
     def extra_parameters(self, model: Model) -> int:
-        """The pretrained weights, and those of a step."""
-        return 2 * model.backbone_size
+        return 2 * model.backbone_size  # It holds the pretrained weights and the mixed weights of a step.
 
     def before_step(self, model: Model, phase: Phase, step: int) -> None:
         import torch

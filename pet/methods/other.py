@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pet.config.values import Text
 from pet.errors import UserError, did_you_mean, first_line
@@ -33,7 +33,7 @@ class Other(PeftLayers):
     type: Text
     settings: dict[str, Any]
 
-    rewrites_weights: ClassVar[bool] = True
+    rewrites_weights = True
     merges = True
 
     @classmethod
@@ -41,10 +41,9 @@ class Other(PeftLayers):
         own = {field.name for field in fields(cls)}
         further = {key: value for key, value in options.items() if key not in own}
         known = {key: value for key, value in options.items() if key in own}
-        settings = known.get("settings", {})
-        return super().from_options(
-            known | {"settings": settings | further if isinstance(settings, dict) else settings}
-        )
+        if isinstance(settings := known.get("settings", {}), dict):
+            known["settings"] = settings | further
+        return super().from_options(known)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +58,7 @@ class Other(PeftLayers):
         return self._config_class()(target_modules=layers, **self.settings)
 
     def _config_class(self) -> Any:
-        """Checks the type and the names of its options."""
+        """Return peft's config class, after checking the type and the names of its options."""
         from peft import PEFT_TYPE_TO_CONFIG_MAPPING
 
         options = {
@@ -84,33 +83,30 @@ class Other(PeftLayers):
                 )
         return PEFT_TYPE_TO_CONFIG_MAPPING[self.type]  # type: ignore[index]
 
-    def _refuse_what_needs_more(self) -> None:
-        """peft leaves these to a pass over the data, a callback or a further loss."""
+    def _check_variants(self) -> None:
+        """Refuse the options that peft leaves to a pass over the data, a callback or a further loss."""
         for key, value in self.settings.items():
             is_variant = value and (key == "use_asa" or (key.endswith("_config") and key != "loftq_config"))
-            if is_variant or (
-                key == "init_lora_weights" and str(value).lower() in ("eva", "lora_ga", "corda")
-            ):
+            needs_data = key == "init_lora_weights" and str(value).lower() in ("eva", "lora_ga", "corda")
+            if is_variant or needs_data:
                 raise UserError(
                     f"peft.{key}={value} needs steps that peft=other does not take, "
-                    "so the run would be plain "
-                    f"{self.type} under another name. Drop it."
+                    f"so the run would be plain {self.type} under another name. Drop it."
                 )
 
     def attach(self, model: Model) -> None:
         import torch
 
-        has_values = model.network.device.type != "meta"
-        if not has_values:
-            self._refuse_what_needs_more()
-            # Some of these methods decompose the weights as they are built, and so need some.
+        if is_meta := model.network.device.type == "meta":
+            self._check_variants()
+            # Some of these methods decompose the weights as they are built, and so need real ones.
             for name in model.find_layers(self.targets):
                 for parameter in model.network.get_submodule(name).to_empty(device="cpu").parameters():
                     torch.nn.init.normal_(parameter)
-        before = model.eval().probe().detach() if has_values else None
+        before = None if is_meta else model.eval().probe().detach()
         try:
             super().attach(model)
-            after = model.eval().probe().detach() if has_values else None
+            after = None if is_meta else model.eval().probe().detach()
         except (UserError, MemoryError):
             raise
         except Exception as error:  # Each of peft's methods checks its options and the model in its own way.

@@ -5,17 +5,15 @@ Liu et al. 2021, "GPT Understands, Too". The encoder is peft's.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt
 
-from pet.methods.method import copy_into
+from pet.methods.method import Tensors, copy_into
 from pet.methods.virtual_tokens import SoftPrompt
 
 if TYPE_CHECKING:
-    from torch import Tensor
     from torch.nn import Module
 
     from pet.models.model import Model
@@ -29,16 +27,12 @@ class PTuning(SoftPrompt):
     def build_encoder(self, model: Model) -> Module:
         from peft import PromptEncoder, PromptEncoderConfig
 
-        return PromptEncoder(
-            PromptEncoderConfig(
-                encoder_reparameterization_type=self.encoder.upper(),
-                encoder_hidden_size=self.encoder_width,
-                **self.sizes(model),
-            )
-        )
+        sizes: dict[str, Any] = self.sizes(model) | {"encoder_hidden_size": self.encoder_width}
+        config = PromptEncoderConfig(encoder_reparameterization_type=self.encoder.upper(), **sizes)
+        return PromptEncoder(config)
 
-    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
-        """The encoder was not shipped. A new one trains a change to the saved prompt, starting from none."""
+    def load_delta(self, model: Model, delta: Tensors) -> None:
+        """Start from the saved prompt. Its encoder was not shipped, so a new one trains a change to it."""
         start = self.vectors().detach()
         saved = start.clone()
         copy_into({"prompt": saved}, delta)

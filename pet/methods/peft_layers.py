@@ -1,10 +1,10 @@
-"""What the methods have in common whose layers peft builds, saves and merges."""
+"""The base class of the methods whose layers peft builds, saves and merges."""
 
 from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,12 +14,10 @@ from unittest.mock import patch
 from pydantic import Field
 
 from pet.config.values import Text
-from pet.methods.method import Method, PeftAdapter
+from pet.methods.method import Method, Parameters, PeftAdapter, Tensors
 
 if TYPE_CHECKING:
     from peft import PeftConfig
-    from torch import Tensor
-    from torch.nn import Parameter
 
     from pet.models.model import Model
 
@@ -31,7 +29,7 @@ class PeftLayers(Method):
     has_peft_adapter = True
 
     def __post_init__(self) -> None:
-        # One spelling for each meaning, so that equal runs have equal identities.
+        # Each meaning gets one spelling, so that equal runs have equal identities.
         self.targets = [self.targets] if isinstance(self.targets, str) else sorted(set(self.targets))
 
     @abstractmethod
@@ -40,24 +38,23 @@ class PeftLayers(Method):
     def attach(self, model: Model) -> None:
         from peft import get_peft_model
 
+        self._layers = model.find_layers(self.targets)
         before = {id(tensor) for tensor in _tensors(model).values()}
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
         with warnings.catch_warnings(), _without_rounding():
             warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
-            self._wrapper: Any = get_peft_model(
-                model.network, self.peft_config(model, model.find_layers(self.targets))
-            )
+            self._wrapper: Any = get_peft_model(model.network, self.peft_config(model, [*self._layers]))
         self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]
         self._added = [name for name, tensor in _tensors(model).items() if id(tensor) not in before]
 
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         return {name: model.network.get_parameter(name) for name in self._trainable}
 
     def ceiling(self, model: Model) -> int:
         return model.narrowest_side(model.find_layers(self.targets))
 
-    def delta(self, model: Model) -> Mapping[str, Tensor]:
-        """With any frozen tensors that peft drew, so that loading depends on no generator."""
+    def delta(self, model: Model) -> Tensors:
+        """Include any frozen tensors that peft drew, so that loading depends on no random generator."""
         state = _tensors(model)
         # A tensor that the layers share appears under each of their names, and is kept once.
         names = {id(state[name]): name for name in reversed([*self._trainable, *self._added])}
@@ -75,7 +72,7 @@ class PeftLayers(Method):
 
 @contextmanager
 def _without_rounding() -> Iterator[None]:
-    """peft would round its initial values to the type of the frozen weights, which the file may decide."""
+    """Keep peft from rounding its initial values to the frozen weights' dtype, which the file may decide."""
     from peft.tuners.tuners_utils import BaseTunerLayer
 
     move = BaseTunerLayer._move_adapter_to_device_of_base_layer
@@ -88,8 +85,8 @@ def _without_rounding() -> Iterator[None]:
         yield
 
 
-def _tensors(model: Model) -> dict[str, Tensor]:
-    """Without quantized weights and their scales, which may be other objects each time."""
+def _tensors(model: Model) -> Tensors:
+    """Return the state without quantized weights and their scales, which may be new objects each time."""
     from pet.models.quantization import is_quantized
 
     own = {id(tensor) for tensor in (*model.network.parameters(), *model.network.buffers())}

@@ -5,16 +5,14 @@ Li and Liang 2021, "Prefix-Tuning: Optimizing Continuous Prompts for Generation"
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pet.methods.method import PeftAdapter
+from pet.methods.method import PeftAdapter, Tensors
 from pet.methods.virtual_tokens import VirtualTokens
 
 if TYPE_CHECKING:
     from peft import PrefixTuningConfig
-    from torch import Tensor
     from torch.nn import Module
 
     from pet.models.model import Model
@@ -42,7 +40,7 @@ class Prefix(VirtualTokens):
         layers, heads, size = model.architecture.key_shape
         add_prefix(model, lambda: self.vectors().view(self.tokens, layers, 2, heads, size), self.tokens)
 
-    def delta(self, model: Model) -> Mapping[str, Tensor]:
+    def delta(self, model: Model) -> Tensors:
         return {"prefix": self._encoder.get_parameter("embedding.weight")}
 
     def peft_adapter(self, model: Model) -> PeftAdapter:

@@ -6,15 +6,13 @@ Lester et al. 2021, "The Power of Scale for Parameter-Efficient Prompt Tuning". 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pet.methods.method import copy_into
+from pet.methods.method import Tensors, copy_into
 from pet.methods.virtual_tokens import SoftPrompt
 
 if TYPE_CHECKING:
-    from torch import Tensor
     from torch.nn import Module
 
     from pet.models.model import Model
@@ -31,5 +29,5 @@ class Prompt(SoftPrompt):
         model.train_like_rows_of(words.weight, encoder.embedding.weight)
         return encoder
 
-    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
+    def load_delta(self, model: Model, delta: Tensors) -> None:
         copy_into({"prompt": self._encoder.get_parameter("embedding.weight")}, delta)

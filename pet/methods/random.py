@@ -1,6 +1,6 @@
 """A fixed random set of weights trains.
 
-The baseline for every cleverer choice (Fu et al. 2023, "On the Effectiveness of Parameter-Efficient
+This is the baseline for every cleverer choice (Fu et al. 2023, "On the Effectiveness of Parameter-Efficient
 Fine-Tuning").
 """
 
@@ -20,5 +20,5 @@ class Random(Sparse):
     def score(self, name: str, weight: Tensor) -> Tensor:
         import torch
 
-        # Drawn on the CPU, so that a seed chooses the same weights on any device.
+        # The scores are drawn on the CPU, so that a seed chooses the same weights on any device.
         return torch.rand(weight.shape)

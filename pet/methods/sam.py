@@ -1,7 +1,7 @@
 """SAM: the weights train whose gradients, summed over a burn-in, have the largest square.
 
-The second-order approximation method of Fu et al. 2023, "On the Effectiveness of Parameter-Efficient
-Fine-Tuning". It is not sharpness-aware minimisation.
+This is the second-order approximation method of Fu et al. 2023, "On the Effectiveness of
+Parameter-Efficient Fine-Tuning". It is not sharpness-aware minimisation.
 """
 
 from __future__ import annotations
@@ -21,5 +21,4 @@ class SAM(BurnIn):
         total.add_(gradient)
 
     def score(self, name: str, weight: Tensor) -> Tensor:
-        # Ranks as the square does, which could underflow.
-        return self.totals.pop(name).abs_()
+        return self.totals.pop(name).abs_()  # This ranks as the square does, and can't underflow.

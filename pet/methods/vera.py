@@ -6,7 +6,7 @@ Kopiczko et al. 2024, "VeRA: Vector-based Random Matrix Adaptation". The layers 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -25,10 +25,10 @@ class VeRA(PeftLayers):
     d_initial: PositiveFloat
     dropout: Probability
 
-    knob: ClassVar[str] = "r"
+    knob = "r"
 
     def ceiling(self, model: Model) -> int:
-        """The paper's largest. A rank beyond the side of the matrix still adds values to train."""
+        """Return the paper's largest rank. One beyond the side of the matrix still adds parameters."""
         return 1024
 
     def peft_config(self, model: Model, layers: list[str]) -> VeraConfig:

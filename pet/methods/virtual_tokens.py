@@ -1,20 +1,19 @@
-"""What the methods have in common that put trained tokens before each row."""
+"""The base classes of the methods that put trained tokens before each row."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
 from pet.errors import UserError
-from pet.methods.method import Method, PeftAdapter, Size, count
+from pet.methods.method import Method, Parameters, PeftAdapter, Size, Tensors, count
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.nn import Module, Parameter
+    from torch.nn import Module
 
     from pet.models.model import Model
 
@@ -25,12 +24,12 @@ _MOST_TOKENS = 100
 class VirtualTokens(Method):
     tokens: PositiveInt
 
-    knob: ClassVar[str] = "tokens"
+    knob = "tokens"
     has_peft_adapter = True
 
     @abstractmethod
     def build_encoder(self, model: Model) -> Module:
-        """peft's module from the numbers of the virtual tokens to their vectors."""
+        """Build peft's module that maps the indices of the virtual tokens to their vectors."""
 
     def attach(self, model: Model) -> None:
         if model.network.config.is_encoder_decoder and not model.heads[0].generates:
@@ -46,15 +45,15 @@ class VirtualTokens(Method):
             )
         self._encoder = model.architecture.base.virtual_tokens = self.build_encoder(model).float()
 
-    def parameters(self, model: Model) -> dict[str, Parameter]:
+    def parameters(self, model: Model) -> Parameters:
         return model.parameters_of([self._encoder])
 
     def vectors(self) -> Tensor:
-        """[tokens, size]"""
+        """Return the virtual tokens' vectors as [tokens, size]."""
         import torch
 
         device = next(self._encoder.parameters()).device
-        # In fp32 under any precision, so that what is shipped is what was tested.
+        # This runs in fp32 under any precision, so that what is shipped is what was tested.
         with torch.autocast(device.type, enabled=False):
             return self._encoder(torch.arange(self.tokens, device=device)[None])[0]
 
@@ -66,7 +65,7 @@ class VirtualTokens(Method):
         return self.tokens + self.further_positions(model)
 
     def further_positions(self, model: Model) -> int:
-        """Taken besides those of the virtual tokens."""
+        """Count the positions that the method takes besides those of the virtual tokens."""
         return 0
 
     def _room(self, model: Model) -> int | None:
@@ -76,20 +75,17 @@ class VirtualTokens(Method):
 
 @dataclass
 class SoftPrompt(VirtualTokens):
-    """Virtual tokens that enter as word embeddings. `pet.models.prompts` lays them out."""
+    """These virtual tokens enter as word embeddings. `pet.models.prompts` lays them out."""
 
     def attach(self, model: Model) -> None:
         super().attach(model)
-        model.passes.prompt, model.passes.prompt_length = (
-            self.vectors,
-            self.tokens + self.further_positions(model),
-        )
+        model.passes.prompt, model.passes.prompt_length = self.vectors, self.positions(model)
 
     def further_positions(self, model: Model) -> int:
         return int(model.passes.start_token is not None)
 
     def sizes(self, model: Model) -> dict[str, Any]:
-        """As peft's configs for prompts call them."""
+        """Return the prompt's sizes, under the names that peft's configs use."""
         width = model.network.get_input_embeddings().embedding_dim
         return {"num_virtual_tokens": self.tokens, "token_dim": width, "num_transformer_submodules": 1}
 
@@ -97,7 +93,7 @@ class SoftPrompt(VirtualTokens):
         trainable = count(self.parameters(model))
         return Size(trainable, trainable, self.tokens * self.sizes(model)["token_dim"])
 
-    def delta(self, model: Model) -> Mapping[str, Tensor]:
+    def delta(self, model: Model) -> Tensors:
         return {"prompt": self.vectors()}
 
     def peft_adapter(self, model: Model) -> PeftAdapter:
@@ -105,10 +101,8 @@ class SoftPrompt(VirtualTokens):
         from peft import PromptTuningConfig
 
         prompt = self.vectors()
-        if model.passes.start_token is not None:
-            start = model.network.get_input_embeddings()(
-                torch.tensor([model.passes.start_token], device=prompt.device)
-            )
+        if (token := model.passes.start_token) is not None:
+            start = model.network.get_input_embeddings()(torch.tensor([token], device=prompt.device))
             prompt = torch.cat([start, prompt])
         config = PromptTuningConfig(**self.sizes(model))
         config.num_virtual_tokens = len(prompt)

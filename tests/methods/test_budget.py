@@ -13,7 +13,7 @@ def planned(run, *settings):
 
 @pytest.mark.parametrize("method", quickly(WITH_KNOB, quick=["lora", "adapter", "sam", "prefix"]))
 def test_the_knob_is_the_largest_that_fits(run, job, method):
-    settings = [f"peft={method}", *["peft.encoder_width=16"] * (method == "p_tuning")]
+    settings = [f"peft={method}", *(["peft.encoder_width=16"] if method == "p_tuning" else [])]
     limit = 1000 if method == "prompt" else 2000
     result, knob = planned(run, *settings, f"budget={limit}"), plan_of(*job, *settings).method.knob
     size, value = result["parameters"]["trainable"], result["spec"]["method"][knob]
@@ -59,7 +59,7 @@ def test_virtual_tokens_stop_at_100(run, model_folder):
 def test_a_share_is_of_the_backbone_without_the_head(run, capsys):
     result = planned(run, "peft=sam", "budget=0.5%")
     assert result["parameters"]["trainable"] == result["parameters"]["backbone"] // 200 == 94
-    assert "0.5% is 94 values; 100% used" in capsys.readouterr().out
+    assert "0.5% is 94 parameters; 100% used" in capsys.readouterr().out
 
 
 def test_budgets_that_lead_to_one_size_share_a_run_that_records_each(run):
@@ -87,6 +87,6 @@ def test_a_budget_and_the_knob_are_refused_together_even_at_the_default(refusal,
     assert "both set the size" in refusal("budget=1%", *settings.split())
 
 
-def test_a_knob_without_a_ceiling_is_a_mistake_with_a_cure(refusal, monkeypatch):
+def test_a_knob_without_a_ceiling_is_a_mistake_with_a_hint(refusal, monkeypatch):
     monkeypatch.delattr("pet.methods.adapter.Adapter.ceiling")
     assert "Give the class a `ceiling`." in refusal("peft=adapter", "budget=2000")

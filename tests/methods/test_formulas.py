@@ -11,24 +11,24 @@ import pet
 from pet.data.samplers import shuffled_batches
 from pet.methods import diff_pruning
 from pet.training.loop import Trainer
-from tests.samples import model_of, read_jsonl, validations, weights
+from tests.samples import logits_of, model_of, read_jsonl, validations, weights
 
 CPU = torch.device("cpu")
 QUERY = "bert.encoder.layer.0.attention.self.query"
 
 
 def plain_gradients(job, steps):
-    """The first steps' gradients of the untrained model, through transformers' own forward pass."""
+    """Yield the first steps' gradients of the untrained model, through transformers' own forward pass."""
     prepared, model = model_of(*job, "peft=full", "model.dropout=0")
     backbone, batches = model.backbone_parameters(), shuffled_batches(44, 8, seed=0)
     for _ in range(steps):
         batch = prepared.examples["train"].batch(next(batches), CPU)
-        loss = cross_entropy(model.padded_logits(batch), batch.labels)
+        loss = cross_entropy(logits_of(model, batch), batch.per_row["labels"])
         yield dict(zip(backbone, torch.autograd.grad(loss, [*backbone.values()]), strict=True))
 
 
 def begin(job, *settings):
-    """A model in its method's first phase. The phases are returned too, because dropping them ends it."""
+    """Return a model in its method's first phase, and the phases too, because dropping them ends it."""
     prepared, model = model_of(*job, "model.dropout=0", *settings)
     method = prepared.plan.method
     phases = method.phases(model, 10, 10)
@@ -61,8 +61,13 @@ def test_the_mask_holds_the_highest_scores(run, job, method, quota):
 
 
 def test_a_burn_in_updates_nothing_but_counts_as_cost(run, monkeypatch):
-    fit, outcomes = Trainer.fit, []
-    monkeypatch.setattr(Trainer, "fit", lambda trainer: outcomes.append(fit(trainer)) or outcomes[-1])
+    train, outcomes = Trainer.run, []
+
+    def watched(trainer, until):
+        yield from train(trainer, until)
+        outcomes.append(trainer.outcome)
+
+    monkeypatch.setattr(Trainer, "run", watched)
     sam, head = run("peft=sam", "train.epochs=0"), run("peft=head", "train.epochs=0")
     assert sam.result["metrics"] == head.result["metrics"]
     assert outcomes[0].tokens == round(44 * sam.result["lengths"]["train"]["mean"])
@@ -105,12 +110,12 @@ def test_mixout_mixes_in_training_only_and_keeps_the_expectation(job):
 def test_task_free_child_tuning_keeps_a_fresh_share_of_the_gradient(job):
     model, method, phase, batch, _phases = begin(job, "peft=child_tuning_free", "peft.keep=0.25")
     _, plain = model_of(*job, "peft=full", "model.dropout=0")
-    cross_entropy(plain(batch), batch.labels).backward()
+    cross_entropy(plain(batch), batch.per_row["labels"]).backward()
     whole, kept = plain.backbone_parameters()[f"{QUERY}.weight"].grad, []
     for step in (1, 2):
         model.zero_grad()
         method.before_step(model, phase, step)
-        cross_entropy(model(batch), batch.labels).backward()
+        cross_entropy(model(batch), batch.per_row["labels"]).backward()
         gradient = phase.parameters[f"{QUERY}.weight"].grad
         kept.append(gradient != 0)
         torch.testing.assert_close(gradient[kept[-1]], 4 * whole[kept[-1]])
@@ -195,7 +200,7 @@ def test_rank_stabilised_lora_scales_by_the_root_of_the_rank(job):
 
 def test_adaloras_penalty_is_the_one_that_pefts_own_forward_pass_adds(job):
     model, method, phase, batch, _phases = begin(job, "peft=adalora")
-    inputs = {"input_ids": batch.ids[None, :5], "labels": batch.labels[:1]}
+    inputs = {"input_ids": batch.ids[None, :5], "labels": batch.per_row["labels"][:1]}
     added = method._wrapper.base_model.forward(**inputs).loss - model.network(**inputs).loss
     assert added > 0.1
     torch.testing.assert_close(method.penalty(model, phase), added)
@@ -204,9 +209,9 @@ def test_adaloras_penalty_is_the_one_that_pefts_own_forward_pass_adds(job):
 def test_adaloras_ranks_fall_to_the_budget_and_no_earlier_checkpoint_is_chosen(run, monkeypatch):
     update, ranks = Trainer._update, []
 
-    def counted(trainer, running, step):
-        update(trainer, running, step)
-        ranks.append([int(p.count_nonzero()) for name, p in running.trained.items() if "lora_E" in name])
+    def counted(trainer, state, step):
+        update(trainer, state, step)
+        ranks.append([int(p.count_nonzero()) for name, p in state.trained.items() if "lora_E" in name])
 
     monkeypatch.setattr(Trainer, "_update", counted)
     # By this metric, the first checkpoint would win.

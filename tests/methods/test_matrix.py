@@ -15,6 +15,7 @@ from pet.cli.main import main
 from pet.training.loop import Trainer
 from tests.samples import (
     METHODS,
+    logits_of,
     losses,
     model_of,
     quick_job,
@@ -38,25 +39,25 @@ both_architectures = pytest.mark.parametrize("architecture", quickly(ARCHITECTUR
 
 @pytest.fixture(scope="module")
 def trained(model_folder, data_folder, tmp_path_factory):
-    """Gives a run, and its model and method as training left them."""
+    """Give a run, and its model and method as training left them."""
 
     @cache
     def train(method, architecture):
-        seen, fit = SimpleNamespace(), Trainer.fit
+        seen, run = SimpleNamespace(), Trainer.run
 
-        def watched_fit(trainer):
+        def watched_run(trainer, until):
             seen.model, seen.method = trainer.model, trainer.method
             seen.batch = trainer.train[0].batch(range(8), CPU)
             seen.before = {p: p.detach().clone() for p in trainer.model.parameters()}
             seen.first_logits = trainer.model.eval()(seen.batch).detach()
-            return fit(trainer)
+            return run(trainer, until)
 
         job = quick_job(model_folder(architecture), data_folder, tmp_path_factory.mktemp("runs"))
         settings = ["train.epochs=6", "train.select=last", "model.dropout=0", "optimizer.weight_decay=0.1"]
-        # So slow a head that the fall in the loss is the method's own.
+        # The head is so slow that the fall in the loss is the method's own.
         settings += [] if method == "head" else ["optimizer.head_lr=1e-6"]
         settings += ["peft.density=0.05"] if method in SPARSE else []
-        with patch.object(Trainer, "fit", watched_fit):
+        with patch.object(Trainer, "run", watched_run):
             seen.run = pet.run(*job, f"peft={method}", *settings)
         return seen
 
@@ -106,7 +107,7 @@ def test_it_changes_only_what_it_counts(trained, method, architecture):
 
     assert not any((changed[p] & ~claimed[p]).any() for p in changed)
     assert any(mask.any() for mask in changed.values()) == (method != "head")
-    # AdaLoRA moves more values than are left at its final rank.
+    # AdaLoRA moves more parameters than are left at its final rank.
     assert (
         sum(int(mask.sum()) for mask in claimed.values())
         == counts["trained" if method == "adalora" else "trainable"]
@@ -131,13 +132,12 @@ def test_packed_equals_padded(trained, method, architecture):
         return
     parameters = [*seen.method.parameters(model).values(), *model.head_parameters().values()]
 
-    def logits_and_gradients(forward):
-        logits = forward(batch)
-        return logits, torch.autograd.grad(
-            torch.nn.functional.cross_entropy(logits, batch.labels), parameters
-        )
+    def logits_and_gradients(packed):
+        logits = logits_of(model, batch, packed)
+        loss = torch.nn.functional.cross_entropy(logits, batch.per_row["labels"])
+        return logits, torch.autograd.grad(loss, parameters)
 
-    packed, padded = logits_and_gradients(model.packed_logits), logits_and_gradients(model.padded_logits)
+    packed, padded = logits_and_gradients(packed=True), logits_and_gradients(packed=False)
     torch.testing.assert_close(packed, padded, atol=2e-5, rtol=1e-4)
 
 
@@ -147,7 +147,7 @@ def test_with_virtual_tokens_a_row_does_not_depend_on_its_neighbours(job, model_
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", f"peft={method}")
     train = prepared.examples["train"]
     together = model.eval()(train.batch(range(5), CPU))
-    alone = torch.cat([model.padded_logits(train.batch([row], CPU)) for row in range(5)])
+    alone = torch.cat([logits_of(model, train.batch([row], CPU)) for row in range(5)])
     torch.testing.assert_close(together, alone, atol=2e-5, rtol=1e-4)
     gradients = torch.autograd.grad(together.sum(), [*prepared.plan.method.parameters(model).values()])
     assert all(gradient.any() for gradient in gradients)
@@ -223,7 +223,7 @@ def test_exports_give_the_runs_predictions_without_pet(trained, test_file, tmp_p
         adapter = method in ON_PEFT and (method, architecture) != ("prefix", "distilbert")
         for form, works in {"adapter": adapter, "merged": method in MERGEABLE}.items():
             folder = tmp_path / f"{method}-{architecture}-{form}"
-            status = main(["export", str(run.path), str(folder), *["--merge"] * (form == "merged")])
+            status = main(["export", str(run.path), str(folder), *(["--merge"] if form == "merged" else [])])
             message = capsys.readouterr().err
             assert (status, folder.exists()) == (0 if works else 2, works), (folder.name, message)
             if works:

@@ -1,4 +1,4 @@
-"""What every method must do where the model writes: on encoder-decoders, and on decoders."""
+"""What every method must do where the model generates text: on encoder-decoders, and on decoders."""
 
 from functools import cache
 from itertools import cycle
@@ -7,13 +7,12 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from pet.models.head_shape import GenerationSettings
 
 import pet
 from pet.cli.main import main
 from pet.training.loop import Trainer
 from tests.methods.test_matrix import MERGEABLE, ON_PEFT, SPARSE, VIRTUAL
-from tests.samples import METHODS, losses, quick_job, read_jsonl, weights
+from tests.samples import METHODS, logits_of, losses, quick_job, read_jsonl, weights
 from tests.texts import DECODERS, pairs
 
 CPU = torch.device("cpu")
@@ -32,7 +31,7 @@ QUICK = {*zip(_FAMILIES, cycle(ARCHITECTURES[:2])), ("bitfit", "bart"), ("bitfit
 every_pairing = pytest.mark.parametrize(
     ("method", "architecture"),
     [
-        pytest.param(method, each, marks=[pytest.mark.thorough] * ((method, each) not in QUICK))
+        pytest.param(method, each, marks=[] if (method, each) in QUICK else pytest.mark.thorough)
         for method in METHODS
         for each in ARCHITECTURES
         if (method, each) not in REFUSED
@@ -42,21 +41,21 @@ every_pairing = pytest.mark.parametrize(
 
 @pytest.fixture(scope="module")
 def trained(writing, data_folder, tmp_path_factory):
-    """Gives a run, and its model and method as training left them."""
+    """Give a run, and its model and method as training left them."""
 
     @cache
     def train(method, architecture):
-        seen, fit = SimpleNamespace(), Trainer.fit
+        seen, run = SimpleNamespace(), Trainer.run
 
-        def watched_fit(trainer):
+        def watched_run(trainer, until):
             seen.model, seen.method, seen.train = trainer.model, trainer.method, trainer.train[0]
             seen.before = {p: p.detach().clone() for p in trainer.model.parameters()}
-            return fit(trainer)
+            return run(trainer, until)
 
         job = [*quick_job("", data_folder, tmp_path_factory.mktemp("runs")), *writing(architecture)]
         settings = ["data.max_train_rows=8", "train.epochs=8", "train.eval_every=8", "model.dropout=0"]
         settings += ["peft.density=0.05"] if method in SPARSE else []
-        with patch.object(Trainer, "fit", watched_fit):
+        with patch.object(Trainer, "run", watched_run):
             seen.run = pet.run(*job, f"peft={method}", "train.select=loss", *settings)
         return seen
 
@@ -81,20 +80,20 @@ def test_it_changes_no_more_than_it_counts(trained, method, architecture):
 
 
 @every_pairing
-def test_a_row_is_scored_and_written_as_it_would_be_alone(trained, method, architecture):
+def test_a_row_is_scored_and_generated_as_it_would_be_alone(trained, method, architecture):
     seen = trained(method, architecture)
-    model, search = seen.model.eval(), GenerationSettings(2, 1.0, 4)
+    model, search = seen.model.eval(), {"num_beams": 2, "length_penalty": 1.0, "max_new_tokens": 4}
     assert model.passes.packed == (architecture in DECODERS and method != "prefix")
     together, alone = seen.train.batch(range(3), CPU), [seen.train.batch([row], CPU) for row in range(3)]
     assert len({*together.lengths}) > 1
-    expected = torch.cat([*map(model.padded_logits, alone)])
+    expected = torch.cat([logits_of(model, row) for row in alone])
     torch.testing.assert_close(model(together), expected, atol=1e-4, rtol=1e-4)
-    assert model.write(together, search) == [model.write(row, search)[0] for row in alone]
+    assert model.generate(together, **search) == [model.generate(row, **search)[0] for row in alone]
 
 
 @every_pairing
-def test_it_writes_with_the_logits_that_it_trains(trained, method, architecture):
-    """Writing goes through transformers' cache, a token at a time."""
+def test_it_generates_with_the_logits_that_it_trains(trained, method, architecture):
+    """Generation goes through transformers' cache, a token at a time."""
     seen = trained(method, architecture)
     model, row, steps = seen.model.eval(), seen.train.batch([0], CPU), []
     targets = row.ids[row.target_places]
@@ -104,8 +103,8 @@ def test_it_writes_with_the_logits_that_it_trains(trained, method, architecture)
         return 1e3 * torch.nn.functional.one_hot(targets[len(steps) - 1], logits.shape[-1]).expand_as(logits)
 
     with model.architecture.output_layer.register_forward_hook(forced):
-        [written] = model.write(row, GenerationSettings(1, 1.0, 9))
-    assert written == (seen.train.rows[0].label, True)
+        [generated] = model.generate(row, max_new_tokens=9)
+    assert generated == (seen.train.rows[0].label, True)
     torch.testing.assert_close(torch.stack(steps), model(row), atol=1e-4, rtol=1e-4)
 
 

@@ -3,6 +3,7 @@ import re
 import pytest
 import torch
 
+from pet.methods.full import Full
 from tests.samples import METHODS, PACKABLE, losses, model_of, plan_of, read_jsonl, validations, weights
 
 WIDE, INNER, LAYERS = 32, 48, 2
@@ -48,7 +49,7 @@ def test_sizes_follow_their_closed_forms(run, choice):
 
 def test_one_seed_gives_every_method_the_same_start_rows_and_dropout(run, model_folder):
     model = f"model={model_folder('roberta')}"
-    # At a rate too small to move anything, the losses show only the head, the rows and the dropout.
+    # At a learning rate too small to move anything, the losses show only the head, the rows and the dropout.
     still = ["optimizer.lr=1e-20", "optimizer.head_lr=1e-20"]
     # Virtual tokens change the function, and peft's LoHa draws from dropout's stream in every layer.
     methods = sorted({*METHODS} - {"prompt", "prefix", "p_tuning", "other"})
@@ -57,7 +58,7 @@ def test_one_seed_gives_every_method_the_same_start_rows_and_dropout(run, model_
     assert losses(run(model, "seed=1", *still)) != pytest.approx(curves["head"], abs=1e-3)
 
 
-def test_the_head_has_one_rate_under_all_parameter_efficient_methods(job):
+def test_the_head_has_one_learning_rate_under_all_parameter_efficient_methods(job):
     def rates(*overrides):
         optimizer = plan_of(*job, *overrides).schedule.optimizer
         return optimizer.lr, optimizer.head_lr
@@ -107,6 +108,32 @@ def test_a_method_with_nothing_to_train_is_refused_before_weights_load(refusal, 
     assert "Did you mean query?" in refusal("peft.targets=[quary,value]")
     assert "matches no linear layer" in refusal("peft.targets=classifier")
     assert "has none" in refusal("peft=bitfit", f"model={model_folder('modernbert')}")
+
+
+@pytest.mark.parametrize(
+    ("hook", "lost"),
+    [
+        ("attach", "merges"),
+        ("phases", "runs_sharded runs_in_stages"),
+        ("penalty", "runs_sharded runs_in_stages"),
+        ("before_step", "runs_sharded runs_in_stages keeps_weights_frozen"),
+        ("after_step", "runs_sharded runs_in_stages keeps_weights_frozen resumes_exactly"),
+    ],
+)
+def test_a_subclass_that_adds_a_hook_loses_the_matching_support_unless_it_declares_it(hook, lost):
+    def unsupported(*bases, **members):
+        cls = type("Own", bases, members)
+        names = ["merges", "runs_sharded", "runs_in_stages", "keeps_weights_frozen", "resumes_exactly"]
+        return {name for name in names if not getattr(cls, name)}
+
+    added, lost = {hook: lambda *_: None}, {*lost.split()}
+    assert unsupported(Full) == set()
+    assert unsupported(Full, **added) == unsupported(type("Mixin", (), added), Full) == lost
+    for declared in lost:
+        assert unsupported(Full, **added, **{declared: True}) == lost - {declared}
+    # A parent's declaration covers its own hook, and not one that replaces it.
+    parent = type("Parent", (Full,), added | dict.fromkeys(lost, True))
+    assert (unsupported(parent), unsupported(parent, **added)) == (set(), lost)
 
 
 def test_lora_can_be_switched_off_through_peft(job):

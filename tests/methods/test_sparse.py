@@ -13,7 +13,7 @@ from pet.methods.sparse.choice import highest, highest_overall, quotas
 from pet.methods.sparse.difference import SparseDelta
 from pet.models.substitution import places_of
 from pet.training.loop import Trainer
-from tests.samples import model_of
+from tests.samples import logits_of, model_of
 
 CPU = torch.device("cpu")
 
@@ -37,7 +37,9 @@ def test_the_loss_and_the_k_gradients_are_those_of_the_dense_model(job, model_fo
     for name, weight in weights.items():
         weight.detach().view(-1)[delta[f"{name}.indices"]] += delta[f"{name}.values"].detach()
 
-    losses = [cross_entropy(logits, batch.labels) for logits in (model(batch), dense.padded_logits(batch))]
+    losses = [
+        cross_entropy(logits, batch.per_row["labels"]) for logits in (model(batch), logits_of(dense, batch))
+    ]
     torch.testing.assert_close(*losses)
     sum(losses).backward()
     for name, weight in weights.items():
@@ -91,14 +93,14 @@ def test_after_the_prelude_gradients_and_optimizer_state_have_size_k(run, method
     def dense_copies():
         return sum(isinstance(o, torch.Tensor) and o.shape == (48, 32) for o in gc.get_objects())
 
-    def watched(trainer, running, step):
+    def watched(trainer, state, step):
         gradients = sum(
             p.grad.numel() for p in trainer.model.backbone_parameters().values() if p.grad is not None
         )
-        update(trainer, running, step)
+        update(trainer, state, step)
         if step == 1:
-            state = sum(entry["exp_avg"].numel() for entry in running.optimizer.state.values())
-            seen[running.phase.selectable] = (gradients, state, dense_copies())
+            moments = sum(entry["exp_avg"].numel() for entry in state.optimizer.state.values())
+            seen[state.phase.selectable] = (gradients, moments, dense_copies())
 
     monkeypatch.setattr(Trainer, "_update", watched)
     counts = run(f"peft={method}", "peft.density=0.05").result["parameters"]
@@ -138,7 +140,7 @@ def test_the_global_ranking_is_that_of_all_scores_at_once(sizes, share):
     )
 
 
-def test_the_dense_product_that_apples_gpu_takes_gives_the_sampled_ones_gradient(job, monkeypatch):
+def test_the_dense_matmul_that_apples_gpu_takes_gives_the_sampled_ones_gradient(job, monkeypatch):
     model, method, batch = sparse_model(job, "peft.density=0.1")
     values = [*method.parameters(model).values()]
     sampled = torch.autograd.grad(model(batch).square().sum(), values)

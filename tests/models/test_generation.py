@@ -1,4 +1,4 @@
-"""Models that write, against transformers' own loss and its own search."""
+"""Generative models, against transformers' own loss and its own search."""
 
 import math
 
@@ -9,14 +9,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import pet
 from pet.models import attention
-from tests.samples import losses, model_of, read_jsonl
+from tests.samples import logits_of, losses, model_of, read_jsonl
 from tests.texts import DECODERS, END, VOCABULARY, pairs
 
 CPU = torch.device("cpu")
 
 
 def plain(folder):
-    """transformers' model and tokenizer, and its inputs and labels for a row."""
+    """Return transformers' model and tokenizer, and a function that gives its inputs and labels for a row."""
     has_encoder = AutoConfig.from_pretrained(folder).is_encoder_decoder
     model = (AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM).from_pretrained(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -78,7 +78,7 @@ def test_greedy_and_beam_search_are_transformers(run, writing, writer_folder, ar
     finished = run(*writing(architecture), "train.epochs=0", "task.beams=3", "task.length_penalty=2")
     model, tokenizer, _ = plain(writer_folder(architecture))
 
-    def written(row, **search):
+    def generated(row, **search):
         given = tokenizer(row["en"], return_tensors="pt")
         [ids] = model.generate(**given, max_new_tokens=5, forced_eos_token_id=None, **search)
         new = ids[given["input_ids"].shape[1] :] if architecture == "gpt2" else ids
@@ -86,11 +86,11 @@ def test_greedy_and_beam_search_are_transformers(run, writing, writer_folder, ar
 
     beams = [row["prediction"] for row in read_jsonl(finished.path / "predictions" / "test.jsonl")]
     greedy = [row["prediction"] for row in pet.load(finished, beams=1).predict(r["en"] for r in pairs())]
-    assert beams == [written(row, num_beams=3, length_penalty=2.0) for row in pairs()]
-    assert greedy == [*map(written, pairs())] != beams
+    assert beams == [generated(row, num_beams=3, length_penalty=2.0) for row in pairs()]
+    assert greedy == [*map(generated, pairs())] != beams
 
 
-def test_a_checkpoints_wish_to_sample_or_to_ban_repeats_is_ignored(run, writing, writer_folder):
+def test_a_pretrained_models_wish_to_sample_or_to_ban_repeats_is_ignored(run, writing, writer_folder):
     folder = writer_folder("gpt2", note="samples")
     (folder / "generation_config.json").write_text('{"do_sample": true, "repetition_penalty": 9.0}')
     own, other = (run(*writing("gpt2", **changes), "train.epochs=0") for changes in ({}, {"note": "samples"}))
@@ -99,7 +99,7 @@ def test_a_checkpoints_wish_to_sample_or_to_ban_repeats_is_ignored(run, writing,
     )
 
 
-def test_writing_stops_at_the_models_last_position_and_says_so(run, writing, capsys):
+def test_generation_stops_at_the_models_last_position_and_says_so(run, writing, capsys):
     finished = run(*writing("gpt2"), "train.epochs=0", "task.max_new_tokens=500", "data.max_eval_rows=2")
     assert any(row.get("cut_off") for row in read_jsonl(finished.path / "predictions" / "test.jsonl"))
     assert "Cut off at task.max_new_tokens" in capsys.readouterr().err
@@ -107,36 +107,34 @@ def test_writing_stops_at_the_models_last_position_and_says_so(run, writing, cap
 
 @pytest.mark.parametrize("architecture", DECODERS)
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
-@pytest.mark.parametrize("writes", [True, False])
+@pytest.mark.parametrize("generates", [True, False])
 def test_a_packed_decoder_has_the_logits_and_gradients_of_a_padded_one(
-    job, writing, architecture, as_on_a_gpu, writes, monkeypatch
+    job, writing, architecture, as_on_a_gpu, generates, monkeypatch
 ):
     if as_on_a_gpu:
         monkeypatch.setattr(attention, "attend_row_by_row", attention.attend_at_once)
-    task = [key for key in writing(architecture) if writes or key.startswith("model")]
+    task = [key for key in writing(architecture) if generates or key.startswith("model")]
     # transformers reads any tokenizer of Qwen2's as one of bytes.
-    task += ["model.pretrained=false", "model.bpe=300"] * (architecture == "qwen2")
+    task += ["model.pretrained=false", "model.bpe=300"] if architecture == "qwen2" else []
     prepared, model = model_of(*job, *task, "peft=full", "model.dropout=0")
     assert model.passes.packed
     batch, task = prepared.examples["train"].batch(range(8), CPU), prepared.plan.tasks[0]
 
-    def logits_and_gradients(forward):
-        logits = forward(batch)
-        return logits, torch.autograd.grad(task.loss(logits, task.labels_in(batch)), [*model.parameters()])
+    def logits_and_gradients(packed):
+        logits = logits_of(model, batch, packed)
+        return logits, torch.autograd.grad(task.batch_loss(logits, batch), [*model.parameters()])
 
     model.train()
-    torch.testing.assert_close(
-        *map(logits_and_gradients, (model.packed_logits, model.padded_logits)), atol=2e-4, rtol=1e-3
-    )
+    torch.testing.assert_close(*map(logits_and_gradients, (True, False)), atol=2e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "t5"])
-@pytest.mark.parametrize("path", ["forward", "padded_logits"])
-def test_the_vocabulary_is_scored_only_where_there_is_a_label(job, writing, architecture, path):
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_vocabulary_is_scored_only_where_there_is_a_label(job, writing, architecture, padded):
     prepared, model = model_of(*job, *writing(architecture))
     batch, seen = prepared.examples["train"].batch(range(8), CPU), []
     model.architecture.output_layer.register_forward_hook(lambda _, __, logits: seen.append(logits.numel()))
-    getattr(model.eval(), path)(batch)
+    logits_of(model.eval(), batch, packed=model.passes.packed and not padded)
     assert seen == [sum(len(row["de"].split()) + 1 for row in pairs("train", 8)) * len(VOCABULARY)]
 
 
@@ -165,7 +163,7 @@ def test_saving_memory_changes_no_loss(run, writing, architecture, setting):
 
 
 @pytest.mark.parametrize("architecture", ["bart", "llama"])
-def test_it_writes_in_mixed_precision_and_reloads_exactly(run, writing, architecture):
+def test_it_generates_in_mixed_precision_and_reloads_exactly(run, writing, architecture):
     finished = run(*writing(architecture), "hardware.precision=bf16", "train.max_steps=2")
     again = pet.load(finished, device="cpu").predict(pairs())
     assert again == read_jsonl(finished.path / "predictions" / "test.jsonl")

@@ -7,7 +7,7 @@ from pet.data.layout import Layout
 from pet.models import attention, packing
 from pet.models.attention import attend, attend_at_once, attend_row_by_row
 from pet.models.fast import fused
-from tests.samples import PACKABLE, losses, model_of
+from tests.samples import PACKABLE, logits_of, losses, model_of
 
 VARIANTS = [(name, {}) for name in PACKABLE] + [
     ("modernbert", {"classifier_pooling": "mean"}),
@@ -16,10 +16,10 @@ VARIANTS = [(name, {}) for name in PACKABLE] + [
 ]
 
 
-def logits_and_gradients(model, forward, batch):
+def logits_and_gradients(model, batch, packed):
     model.zero_grad()
-    logits = forward(batch)
-    torch.nn.functional.cross_entropy(logits, batch.labels).backward()
+    logits = logits_of(model, batch, packed)
+    torch.nn.functional.cross_entropy(logits, batch.per_row["labels"]).backward()
     return logits, {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
 
 
@@ -43,8 +43,8 @@ def test_packed_gives_the_logits_and_gradients_of_padded(
     assert len(set(batch.lengths)) > 3
 
     model.train()
-    packed = logits_and_gradients(model, model.packed_logits, batch)
-    padded = logits_and_gradients(model, model.padded_logits, batch)
+    packed = logits_and_gradients(model, batch, packed=True)
+    padded = logits_and_gradients(model, batch, packed=False)
     assert len(padded[1]) > 10
     torch.testing.assert_close(packed, padded, atol=2e-5, rtol=1e-4)
 
@@ -61,15 +61,15 @@ def test_both_paths_give_what_transformers_gives_for_each_row_alone(job, model_f
         for row in train.rows[:5]
     ]
     batch = train.batch(range(5), torch.device("cpu"))
-    for logits in (model(batch), model.padded_logits(batch)):
+    for logits in (model(batch), logits_of(model, batch)):
         torch.testing.assert_close(logits, torch.cat(alone), atol=1e-5, rtol=1e-4)
 
 
 def test_roberta_skips_a_padding_token_that_the_text_spells_out(job, model_folder):
     _, model = model_of(*job, f"model={model_folder('roberta')}")
     ids = torch.tensor([0, 7, 1, 8, 2, 0, 1, 9, 2])
-    batch = Batch(ids, torch.zeros_like(ids), torch.zeros_like(ids), [5, 4], [1, 1], None)
-    torch.testing.assert_close(model.eval().packed_logits(batch), model.padded_logits(batch))
+    batch = Batch({"input_ids": ids}, [5, 4], [1, 1])
+    torch.testing.assert_close(logits_of(model.eval(), batch, packed=True), logits_of(model, batch))
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)
@@ -78,7 +78,7 @@ def test_dropout_has_the_padded_paths_distribution(job, model_folder, architectu
     batch = prepared.examples["train"].batch([0] * 3000, torch.device("cpu"))
     torch.manual_seed(0)
     with torch.no_grad():
-        packed, padded = model.train().packed_logits(batch), model.padded_logits(batch)
+        packed, padded = logits_of(model.train(), batch, packed=True), logits_of(model, batch)
     torch.testing.assert_close(packed.std(0), padded.std(0), rtol=0.07, atol=0)
     assert ((packed.mean(0) - padded.mean(0)).abs() < 0.1 * padded.std(0)).all()
 
@@ -94,7 +94,7 @@ def test_attention_drops_out_in_training_only(job, model_folder, architecture, m
     assert rates == [0.3, 0.3, 0.0, 0.0]
 
 
-def test_matrix_products_cover_real_tokens_only_and_the_last_layer_one_per_row(job):
+def test_matmuls_cover_real_tokens_only_and_the_last_layer_one_per_row(job):
     prepared, model = model_of(*job, "peft=full")
     batch = prepared.examples["train"].batch(range(8), torch.device("cpu"))
     with FlopCounterMode(display=False) as counter:
@@ -108,7 +108,7 @@ def test_matrix_products_cover_real_tokens_only_and_the_last_layer_one_per_row(j
 
 @pytest.mark.parametrize("method", ["head", "lora"])
 def test_no_backward_pass_goes_below_what_trains(job, method):
-    targets = ["peft.targets=layer.1.output.dense"] * (method == "lora")
+    targets = ["peft.targets=layer.1.output.dense"] if method == "lora" else []
     prepared, model = model_of(*job, f"peft={method}", *targets)
     model.requires_grad_(False)
     for parameter in [*prepared.plan.method.parameters(model).values(), *model.head_parameters().values()]:
@@ -116,8 +116,8 @@ def test_no_backward_pass_goes_below_what_trains(job, method):
     logits = model.train()(prepared.examples["train"].batch(range(8), torch.device("cpu")))
     with FlopCounterMode(display=False) as counter:
         logits.sum().backward()
-    # Less than one of the first layer's products.
-    assert 0 < counter.get_total_flops() < 2 * prepared.examples["train"].tokens.offsets[8] * 32 * 32
+    # The bound is one of the first layer's matmuls.
+    assert 0 < counter.get_total_flops() < 2 * prepared.examples["train"].tokens.lengths[:8].sum() * 32 * 32
 
 
 def test_padding_and_unpadding_are_inverse():

@@ -1,4 +1,4 @@
-"""From scores to the sorted flat indices of the k entries that may move, one tensor in memory at a time."""
+"""Choosing the k entries that may move by their scores, with one tensor in memory at a time."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from torch import Tensor
 
 
 class Top(NamedTuple):
-    """A tensor's highest scores, in any order."""
+    """This holds a tensor's highest scores and their flat indices, in any order."""
 
     scores: Tensor
     indices: Tensor
 
 
 def quotas(sizes: Mapping[str, int], k: int) -> dict[str, int]:
-    """In proportion to the sizes, and k in all: the largest remainders are rounded up."""
+    """Divide k among the tensors in proportion to their sizes, rounding up the largest remainders."""
     total = sum(sizes.values())
     shares = {name: size * k // total for name, size in sizes.items()}
     by_remainder = sorted(sizes, key=lambda name: -(sizes[name] * k % total))
@@ -29,7 +29,7 @@ def highest(score: Tensor, count: int) -> Top:
 
 
 def highest_overall(tops: Iterable[tuple[str, Top]], k: int) -> dict[str, Tensor]:
-    """From the k highest of each tensor."""
+    """Return each tensor's sorted indices among the k highest scores, given the k highest of each."""
     names: list[str] = []
     best, entries = torch.empty(0), torch.empty(0, 2, dtype=torch.long)  # An entry is a tensor and an index.
     for name, (top, indices) in tops:
@@ -43,7 +43,7 @@ def highest_overall(tops: Iterable[tuple[str, Top]], k: int) -> dict[str, Tensor
 def from_holder(own: Top | None) -> Top:
     """Return the choice of the first process that has the tensor, and go on with its random numbers.
 
-    In a pipeline, only some processes have it. Otherwise their devices may break ties in other ways.
+    In a pipeline, only some processes have it. Where all have it, their devices may break ties differently.
     """
     choices = [(own, torch.get_rng_state())]
     if torch.distributed.is_available() and torch.distributed.is_initialized():

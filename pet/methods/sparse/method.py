@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from pet.methods.method import Method, Phase, Size, count
+from pet.methods.method import Method, Parameters, Phase, Size, Tensors, count
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.nn import Parameter
 
     from pet.methods.sparse.difference import SparseDelta
     from pet.models.model import Model
@@ -28,31 +27,31 @@ class Sparse(Method):
     quota: Literal["tensor", "global"]
     embeddings: bool
 
-    knob: ClassVar[str] = "density"
+    knob = "density"
     runs_in_stages = True
-    # Whether `prelude` trains the eligible weights or reads their gradients, for which they must be in fp32.
+    # If true, `prelude` trains the eligible weights or reads their gradients, so they must be in fp32.
     has_prelude: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._differences: dict[str, SparseDelta] = {}
 
     def prelude(self, model: Model, steps_per_epoch: int) -> Iterator[Phase]:
-        """The phases that must run before the weights can be scored."""
+        """Yield the phases that must run before the weights can be scored."""
         return iter(())
 
     @abstractmethod
     def score(self, name: str, weight: Tensor) -> Tensor:
-        """For each entry of an eligible tensor. The highest are chosen. Called once per tensor."""
+        """Score each entry of an eligible tensor. The highest are chosen. This is called once per tensor."""
 
     def starting_difference(self, name: str) -> Tensor | None:
-        """Of a whole tensor, if the prelude has already moved it. Called once per tensor, after `score`."""
+        """Return how far any prelude has moved a tensor. This is called once per tensor, after `score`."""
         return None
 
-    def eligible(self, model: Model) -> dict[str, Parameter]:
+    def eligible(self, model: Model) -> Parameters:
         words = set() if self.embeddings else {*model.architecture.word_weights}
         return {name: p for name, p in model.backbone_parameters().items() if p not in words}
 
-    def reach(self, model: Model) -> dict[str, Parameter]:
+    def reach(self, model: Model) -> Parameters:
         return self.eligible(model)
 
     def phases(self, model: Model, steps: int, steps_per_epoch: int) -> Iterator[Phase]:
@@ -66,10 +65,8 @@ class Sparse(Method):
         yield Phase("training", self.parameters(model), steps)
 
     def extra_parameters(self, model: Model) -> int:
-        """In a prelude, weights in 16 bits take the room of fp32."""
-        return (
-            count(self.eligible(model)) // 2 if self.has_prelude and model.storage.dtype.itemsize == 2 else 0
-        )
+        upcasts = self.has_prelude and model.storage.dtype.itemsize == 2  # A prelude holds weights in fp32.
+        return count(self.eligible(model)) // 2 if upcasts else 0
 
     def _choose(self, model: Model) -> None:
         from pet.methods.sparse.choice import Top, from_holder, highest, highest_overall
@@ -79,16 +76,13 @@ class Sparse(Method):
 
         def top(name: str, count: int) -> Top:
             weight = eligible[name].detach()
-            return from_holder(
-                None if is_placeholder(weight) else highest(self.score(name, weight.float()), count)
-            )
+            own = None if is_placeholder(weight) else highest(self.score(name, weight.float()), count)
+            return from_holder(own)
 
         if self.quota == "global":
             chosen = highest_overall(((name, top(name, k)) for name in eligible), k)
         else:
-            chosen = {
-                name: top(name, count).indices.sort().values for name, count in self._quotas(model).items()
-            }
+            chosen = {name: top(name, n).indices.sort().values for name, n in self._quotas(model).items()}
         starts = {name: self.starting_difference(name) for name in eligible}
         self._install(model, chosen)
         for name, difference in self._differences.items():
@@ -107,23 +101,23 @@ class Sparse(Method):
         spaced = {name: torch.arange(k) * sizes[name] // max(k, 1) for name, k in self._quotas(model).items()}
         self._install(model, spaced)
 
-    def _install(self, model: Model, chosen: Mapping[str, Tensor]) -> None:
+    def _install(self, model: Model, chosen: Tensors) -> None:
         from pet.methods.sparse.difference import SparseDelta
         from pet.models.substitution import places_of
 
-        # In the model's order, whatever a file's is. The order of a sum decides its last digits.
+        # These follow the model's order and not a file's, because the order of a sum decides its last digits.
         names = [name for name in self.eligible(model) if len(chosen.get(name, ()))]
         places = places_of(model.network, names)
         self._differences = {name: SparseDelta(places[name], chosen[name]) for name in names}
 
-    def parameters(self, model: Model) -> dict[str, Parameter]:
-        """Named as the tensors that they move. There are none before the choice is made."""
+    def parameters(self, model: Model) -> Parameters:
+        """Return the differences, named as the tensors that they move. There are none before the choice."""
         return {name: difference.values for name, difference in self._differences.items()}
 
     def state(self, model: Model) -> dict[str, Tensor]:
         return {f"{name}.indices": difference.indices for name, difference in self._differences.items()}
 
-    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+    def load_state(self, model: Model, state: Tensors) -> None:
         if not self._differences:
             self._install(model, _ending_in(".indices", state))
 
@@ -132,7 +126,7 @@ class Sparse(Method):
         return Size(k, k, k)
 
     def _k(self, model: Model) -> int:
-        # Rounded first, so that the density `k / n` gives back k.
+        # This rounds first, so that the density `k / n` gives back k.
         return max(1, math.floor(round(self.density * count(self.eligible(model)), 4)))
 
     def sized_to(self, limit: int, meta_model: Callable[[], Model]) -> tuple[Self, bool]:
@@ -147,16 +141,13 @@ class Sparse(Method):
             delta[f"{name}.values"] = difference.values
         return delta
 
-    def load_delta(self, model: Model, delta: Mapping[str, Tensor]) -> None:
+    def load_delta(self, model: Model, delta: Tensors) -> None:
         eligible = self.eligible(model)
         chosen = {name: delta[f"{name}.indices"].long() for name in eligible if f"{name}.indices" in delta}
         for name, indices in chosen.items():
-            # The sparse product would read wherever a wrong index points.
-            if (
-                (indices.diff() <= 0).any()
-                or (indices < 0).any()
-                or (indices >= eligible[name].numel()).any()
-            ):
+            # The sampled matmul would read wherever a wrong index points.
+            is_outside = (indices < 0) | (indices >= eligible[name].numel())
+            if is_outside.any() or (indices.diff() <= 0).any():
                 raise ValueError(f"the indices of {name} do not fit the model")
         self._install(model, chosen)
         super().load_delta(model, delta)
@@ -168,7 +159,7 @@ class Sparse(Method):
 
 @dataclass
 class BurnIn(Sparse):
-    """Scores the weights by their gradients over some steps that update nothing."""
+    """This scores the weights by their gradients over some steps that update nothing."""
 
     burn_in: PositiveInt | None
 
@@ -190,12 +181,11 @@ class BurnIn(Sparse):
             name: self.totals[name] if name in self.totals else zeros_if_held(weight, weight.shape)
             for name, weight in eligible.items()
         }
-        yield Phase(
-            "burn-in", eligible, prelude_steps(self.burn_in, steps_per_epoch), updates=False, selectable=False
-        )
+        steps = prelude_steps(self.burn_in, steps_per_epoch)
+        yield Phase("burn-in", eligible, steps, updates=False, selectable=False)
 
     def extra_parameters(self, model: Model) -> int:
-        """A gradient and a total for each."""
+        """Add a gradient and a total for each eligible weight."""
         return super().extra_parameters(model) + 2 * count(self.eligible(model))
 
     def after_step(self, model: Model, phase: Phase, step: int) -> None:
@@ -207,19 +197,16 @@ class BurnIn(Sparse):
     def state(self, model: Model) -> dict[str, Tensor]:
         return super().state(model) or {f"{name}.total": total for name, total in self.totals.items()}
 
-    def load_state(self, model: Model, state: Mapping[str, Tensor]) -> None:
+    def load_state(self, model: Model, state: Tensors) -> None:
         from pet.models.placeholders import is_placeholder
 
         super().load_state(model, state)
-        weights, totals = self.eligible(model), _ending_in(".total", state)
-        self.totals = {
-            name: total.to(weights[name].device)
-            for name, total in totals.items()
-            if not is_placeholder(weights[name])
-        }
+        held = {name: weight for name, weight in self.eligible(model).items() if not is_placeholder(weight)}
+        totals = _ending_in(".total", state)
+        self.totals = {name: total.to(held[name].device) for name, total in totals.items() if name in held}
 
 
-def _ending_in(suffix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _ending_in(suffix: str, state: Tensors) -> dict[str, Tensor]:
     return {name.removesuffix(suffix): tensor for name, tensor in state.items() if name.endswith(suffix)}
 
 

@@ -34,6 +34,6 @@ _BY_MODEL_TYPE: dict[str, type[Architecture]] = {
 
 
 def describe(network: Any) -> Architecture:
-    if getattr(network.config, "use_bidirectional_attention", False):  # A decoder made into an encoder.
+    if getattr(network.config, "use_bidirectional_attention", False):  # This decoder acts as an encoder.
         return Architecture(network)
     return _BY_MODEL_TYPE.get(network.config.model_type, Architecture)(network)

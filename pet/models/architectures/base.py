@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -11,25 +12,26 @@ from pet.data.layout import Layout, Read
 from pet.models.attention import Attention
 from pet.models.linear import compute_dtype
 
-# One layer for query, key and value.
-_FUSED = ["c_attn", "query_key_value", "qkv_proj"]
+_FUSED = ["c_attn", "query_key_value", "qkv_proj"]  # Each is one layer for query, key and value.
 
 Projections = tuple[Tensor, Tensor, Tensor]
 
 
 class Stack(NamedTuple):
-    """An encoder or a decoder, in the parts between which a pipeline can cut it."""
+    """A stack is an encoder or a decoder, in the parts between which a pipeline can cut it."""
 
     module: nn.Module
     embeddings: Sequence[nn.Module]
     layers: Sequence[nn.Module]
-    common: Sequence[nn.Module] = ()  # What every layer needs besides its own weights.
+    common: Sequence[nn.Module] = ()  # Every layer needs these besides its own weights.
 
 
 class Architecture:
-    """Any model, as one opaque block that runs padded. Its roles are guessed from the usual names."""
+    """This describes any model as one opaque block that runs padded, and guesses roles from usual names."""
 
-    # For each role, the endings of the names of its linear layers, as shell patterns.
+    # If true, each row's first position stands for the row, so that pet's own heads read only that.
+    reads_first_token = False
+    # Each role lists the endings of the names of its linear layers, as shell patterns.
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["query", "query_proj", "q_proj", "q_lin", "q", *_FUSED],
         "key": ["key", "key_proj", "k_proj", "k_lin", "k", *_FUSED],
@@ -51,13 +53,12 @@ class Architecture:
     def __init__(self, network: Any) -> None:
         self.network = network
         self.base = network.base_model
-        # The projection onto the vocabulary, in a model that writes text.
-        self.output_layer = network.get_output_embeddings()
+        self.output_layer = network.get_output_embeddings()  # Only a generative model has one.
 
     def is_head(self, name: str) -> bool:
-        """Whether the module or parameter of this name is in the head, which includes any pooler.
+        """Say whether the module or parameter of this name is in the head, which includes any pooler.
 
-        A model that writes has no head: its output layer is pretrained, and mostly its word embeddings.
+        A generative model has no head: its output layer is pretrained, and is mostly its word embeddings.
         """
         if self.output_layer is not None:
             return False
@@ -66,29 +67,28 @@ class Architecture:
 
     @property
     def head_modules(self) -> list[str]:
-        """The outermost modules of the head that have parameters."""
-        names = [name for name, _ in self.network.named_children() if name != self.network.base_model_prefix]
-        names += [f"{self.network.base_model_prefix}.pooler"] if getattr(self.base, "pooler", None) else []
-        return [
-            n for n in names if self.is_head(f"{n}.") and list(self.network.get_submodule(n).parameters())
-        ]
+        """Name the outermost modules of the head that have parameters."""
+        modules = dict(self.network.named_children())
+        if pooler := getattr(self.base, "pooler", None):
+            modules[f"{self.network.base_model_prefix}.pooler"] = pooler
+        return [name for name, each in modules.items() if self.is_head(f"{name}.") and [*each.parameters()]]
 
     @property
     def word_tables(self) -> list[Any]:
-        """The modules that look words up. An encoder-decoder has several, which share their weight."""
+        """List the modules that look words up. An encoder-decoder has several, which share their weight."""
         words = self.network.get_input_embeddings()
         stacks = [self.encoder, self.decoder] if self.network.config.is_encoder_decoder else []
         return [*dict.fromkeys([words, *(stack.get_input_embeddings() for stack in stacks)])]
 
     @property
     def word_weights(self) -> list[nn.Parameter]:
-        """The matrices with a row for each word."""
+        """List the matrices with a row for each word."""
         modules = [*self.word_tables, *filter(None, [self.output_layer])]
         return [*{id(module.weight): module.weight for module in modules}.values()]
 
     @property
     def is_causal(self) -> bool:
-        """Whether it is a decoder alone."""
+        """Say whether the model is decoder-only."""
         flags = [module.is_causal for module in self.base.modules() if hasattr(module, "is_causal")]
         return not self.network.config.is_encoder_decoder and bool(flags) and all(flags)
 
@@ -105,49 +105,42 @@ class Architecture:
         return self.base if self.is_causal else None
 
     @property
-    def reads_first_token(self) -> bool:
-        """Whether each row's first position stands for it, so that pet's own heads read only that."""
-        return False
-
-    @property
     def norms(self) -> list[nn.Module]:
         return [module for module in self.network.modules() if "Norm" in type(module).__name__]
 
     @property
     def embedding_block(self) -> list[nn.Module]:
-        """Or, where a model has no such block, its embedding tables."""
+        """List the embedding block, or the embedding tables where a model has no such block."""
         if isinstance(block := getattr(self.base, "embeddings", None), nn.Module):
             return [block]
         return [module for module in self.base.modules() if isinstance(module, nn.Embedding)]
 
     @property
     def units(self) -> list[nn.Module]:
-        """Parts that use only their own weights, so that sharding needs one of them whole at a time."""
-        lists = {
-            name: module for name, module in self.base.named_modules() if isinstance(module, nn.ModuleList)
-        }
+        """List the parts that use only their own weights, so that sharding can gather one at a time."""
+        lists = {name: each for name, each in self.base.named_modules() if isinstance(each, nn.ModuleList)}
         outermost = [name for name in lists if not any(name.startswith(f"{other}.") for other in lists)]
         return [block for name in outermost for block in lists[name]]
 
     @property
     def stacks(self) -> Sequence[Stack]:
-        """None for an opaque model, whose layers may need anything of the others'."""
+        """List the stacks. An opaque model has none, since its layers may depend on each other in any way."""
         return []
 
     def let_any_layer_be_first(self) -> None:
-        """Of those that run, as in a pipeline's stage."""
+        """Let any layer run without those before it, as the first layer of a pipeline's stage does."""
 
     def as_layer_output(self, hidden: Tensor) -> Any:
-        """What a layer returns to transformers' pass, with these states."""
+        """Wrap these states in the form that a layer returns them in transformers' own pass."""
         return hidden
 
     def word_logits(self, hidden: Tensor) -> Tensor:
-        """From the last states to [tokens, vocabulary], in a model that writes."""
+        """Project a generative model's last states to [tokens, vocabulary]."""
         return self.output_layer(hidden)
 
     @property
     def key_shape(self) -> tuple[int, int, int]:
-        """Of one token's keys, in the decoder if there is one: layers, heads and head size."""
+        """Return the layers, heads and head size of one token's keys, in the decoder if there is one."""
         config = self.network.config
         config = config if config.is_encoder_decoder else config.get_text_config()
         if hasattr(config, "decoder_layers"):
@@ -159,7 +152,7 @@ class Architecture:
 
     @property
     def max_length(self) -> int | None:
-        """From the model, because some tokenizers claim 1e30."""
+        """Read the most positions from the model, because some tokenizers claim 1e30."""
         limit = getattr(self.network.config, "max_position_embeddings", None)
         if limit is None or limit < 1:
             return None
@@ -170,14 +163,16 @@ class Architecture:
 
 
 class Packable(Architecture, ABC):
-    """An encoder or a decoder in the parts that `pet.models.packing` runs over rows laid end to end.
+    """This splits an encoder or a decoder into the parts that `pet.models.packing` runs over packed rows.
 
-    These call the model's own layers, so whatever a method has wrapped or hooked there takes part.
+    They call the model's own layers, so whatever a method has wrapped or hooked there takes part.
     """
 
+    blocks_path: ClassVar[str]  # The base model has its list of blocks at this path.
+
     @property
-    @abstractmethod
-    def blocks(self) -> Sequence[Any]: ...
+    def blocks(self) -> Sequence[Any]:
+        return attrgetter(self.blocks_path)(self.base)
 
     @property
     def units(self) -> list[nn.Module]:
@@ -189,60 +184,53 @@ class Packable(Architecture, ABC):
 
     @abstractmethod
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
-        """[tokens, hidden]"""
+        """Return the first block's input as [tokens, hidden]."""
 
     def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
-        """What the blocks need to know of the tokens' positions, worked out once for all of them."""
+        """Compute, once for all blocks, what they need to know of the tokens' positions."""
         return None
 
     @abstractmethod
     def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
-        """A block up to its attention: query, key and value, each [tokens, heads, head size].
+        """Run a block up to its attention, and return query, key and value as [tokens, heads, head size].
 
         With `asking`, there are queries for those tokens alone. Keys and values may have fewer heads.
         """
 
     @abstractmethod
     def attention(self, layer: Any, terms: Any) -> Attention:
-        """How the block attends in training. `terms` are those of `position_terms`."""
+        """Describe how the block attends in training. `terms` are those of `position_terms`."""
 
     @abstractmethod
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
-        """A block from its attention on. `hidden` is its input, at the tokens that had queries."""
+        """Run a block from its attention on. `hidden` is its input, at the tokens that had queries."""
 
     def last_states(self, hidden: Tensor) -> Tensor:
-        """From the last block's output to the backbone's."""
+        """Turn the last block's output into the backbone's."""
         return hidden
 
     @abstractmethod
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
-        """None if the head reads every token."""
+        """Select the tokens that the head reads, or return None if it reads them all."""
 
     @abstractmethod
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        """From the last states, at the positions that the head reads, to [rows, labels]."""
+        """Turn the last states, at the tokens that the head reads, into logits as [rows, labels]."""
 
 
 class Encoder(Packable, ABC):
-    @property
-    def is_causal(self) -> bool:
-        return False
-
-    @property
-    def reads_first_token(self) -> bool:
-        return True
+    is_causal = False
+    reads_first_token = True
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
-        return layout.first_tokens if self.reads_first_token else None
+        return layout.first_tokens
 
 
 class Decoder(Packable, ABC):
-    @property
-    def is_causal(self) -> bool:
-        return True
+    is_causal = True
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read:
-        """The last token that is not the padding token, which a text may spell out."""
+        """Select each row's last token that is not the padding token, which a text may spell out."""
         places = layout.pad(layout.positions * (batch.ids != self.network.config.pad_token_id))
         return Read(layout.starts + places.amax(1), layout.first_tokens.layout)
 
@@ -251,9 +239,9 @@ class Decoder(Packable, ABC):
 
 
 def for_matmuls(hidden: Tensor) -> Tensor:
-    """In the type to which autocast would convert it again for each layer that reads it.
+    """Convert the states once to the dtype that autocast would convert them to for each layer.
 
-    A CPU has no launches to save, and may keep its states in fp32 for pet's kernels.
+    A CPU has no kernel launches to save, and may keep its states in fp32 for pet's kernels.
     """
     return hidden if hidden.is_cpu else hidden.to(compute_dtype(hidden))
 
@@ -262,13 +250,9 @@ def select_tokens(flat: Tensor, tokens: Tensor | None) -> Tensor:
     return flat if tokens is None else flat.index_select(0, tokens)
 
 
-def project_heads(
-    layers: Sequence[Any], hidden: Tensor, asking: Tensor | None, head_size: int
-) -> Projections:
-    """Apply separate query, key and value layers, and split their outputs into attention heads."""
+def project_heads(layers: Sequence[Any], hidden: Tensor, asking: Tensor | None, size: int) -> Projections:
+    """Apply separate query, key and value layers, and split their outputs into heads of this size."""
     hidden = for_matmuls(hidden)
     inputs = select_tokens(hidden, asking), hidden, hidden
-    query, key, value = (
-        layer(x).unflatten(-1, (-1, head_size)) for layer, x in zip(layers, inputs, strict=True)
-    )
+    query, key, value = (layer(x).unflatten(-1, (-1, size)) for layer, x in zip(layers, inputs, strict=True))
     return query, key, value

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.data.layout import Layout, Read
+from pet.data.layout import Layout
 from pet.models.architectures.base import Encoder, Projections, Stack, project_heads
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
 
 
 class Bert(Encoder):
+    blocks_path = "encoder.layer"
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["self.query"],
         "key": ["self.key"],
@@ -22,15 +23,8 @@ class Bert(Encoder):
         "feed_forward_out": ["*[0-9].output.dense"],
     }
 
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.base.encoder.layer
-
     def positions(self, batch: Batch, layout: Layout) -> Tensor:
         return layout.positions
-
-    def read_by_head(self, batch: Batch, layout: Layout) -> Read:
-        return layout.first_tokens
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         positions = self.positions(batch, layout)
@@ -56,9 +50,8 @@ class Bert(Encoder):
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         first, inner, last = self.after_attention(layer), layer.intermediate, layer.output
-        hidden = attention_output(
-            hidden, context, self.self_attention(layer)[1][3], first.dropout, first.LayerNorm
-        )
+        _, (*_, dense) = self.self_attention(layer)
+        hidden = attention_output(hidden, context, dense, first.dropout, first.LayerNorm)
         activation = inner.intermediate_act_fn
         return feed_forward(hidden, inner.dense, activation, last.dense, last.dropout, last.LayerNorm)
 
@@ -75,14 +68,15 @@ class Roberta(Bert):
         return (seen - (seen - real)[layout.starts][layout.rows]) * real + padding
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        """For multiple choice, it has BERT's head."""
-        return (
-            super().finish(hidden, layout) if self.base.pooler else self.network.classifier(hidden[:, None])
-        )
+        if self.base.pooler:  # For multiple choice, it has BERT's head.
+            return super().finish(hidden, layout)
+        return self.network.classifier(hidden[:, None])
 
 
 class Electra(Bert):
     """Its embeddings may be narrower than its blocks, and are then projected."""
+
+    reads_first_token = False  # Its pretraining gave that token no task, so pet's own heads take the mean.
 
     @property
     def _projection(self) -> list[Any]:
@@ -92,16 +86,10 @@ class Electra(Bert):
     def stacks(self) -> Sequence[Stack]:
         return [Stack(self.base, [*self.embedding_block, *self._projection], self.blocks)]
 
-    @property
-    def reads_first_token(self) -> bool:
-        """Its pretraining gave that token no task, so pet's own heads take the mean of its states."""
-        return False
-
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         hidden = super().embed(batch, layout)
         return self._projection[0](hidden) if self._projection else hidden
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        """For multiple choice, a summary comes before the classifier."""
-        summary = getattr(self.network, "sequence_summary", None)
+        summary = getattr(self.network, "sequence_summary", None)  # Only multiple choice has one.
         return self.network.classifier(summary(hidden[:, None]) if summary else hidden[:, None])

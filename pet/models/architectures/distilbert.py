@@ -13,6 +13,7 @@ from pet.models.fast.sublayers import attention_output, feed_forward
 
 
 class DistilBert(Encoder):
+    blocks_path = "transformer.layer"
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["q_lin"],
         "key": ["k_lin"],
@@ -21,10 +22,6 @@ class DistilBert(Encoder):
         "feed_forward_in": ["lin1"],
         "feed_forward_out": ["lin2"],
     }
-
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.base.transformer.layer
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(batch.ids[None], position_ids=layout.positions[None])[0]

@@ -20,19 +20,16 @@ class T5(Architecture):
     @property
     def stacks(self) -> Sequence[Stack]:
         return [
-            Stack(
-                stack, _embeddings(stack), stack.block, [_attention(stack.block[0]).relative_attention_bias]
-            )
-            for stack in (self.encoder, self.decoder)
+            Stack(part, _embeddings(part), part.block, [_attention(part.block[0]).relative_attention_bias])
+            for part in (self.encoder, self.decoder)
         ]
 
     def let_any_layer_be_first(self) -> None:
         for stack in self.stacks:
+            [table] = stack.common
             for attention in map(_attention, stack.layers[1:]):
-                # Not as a submodule, which would give the table more names.
-                vars(attention).update(
-                    has_relative_attention_bias=True, relative_attention_bias=stack.common[0]
-                )
+                # This avoids registering a submodule, which would give the table more names.
+                vars(attention).update(has_relative_attention_bias=True, relative_attention_bias=table)
 
     def as_layer_output(self, hidden: Tensor) -> Any:
         return hidden, None, None

@@ -1,6 +1,5 @@
 """GPT-2: learned positions, norms before each sublayer, and one layer for query, key and value."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -12,9 +11,7 @@ from pet.models.attention import Attention
 
 
 class Gpt2(Decoder):
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.base.h
+    blocks_path = "h"
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.drop(self.base.wte(batch.ids) + self.base.wpe(layout.positions))

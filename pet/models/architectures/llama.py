@@ -3,7 +3,6 @@
 Mistral has a window, Qwen has norms on its heads, and SmolLM3 leaves out the rotation in some layers.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,14 +10,12 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout
-from pet.models.architectures.base import Decoder, Projections, for_matmuls, select_tokens
+from pet.models.architectures.base import Decoder, Projections, for_matmuls, project_heads, select_tokens
 from pet.models.attention import Attention
 
 
 class Llama(Decoder):
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.base.layers
+    blocks_path = "layers"
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embed_tokens(batch.ids)
@@ -33,18 +30,15 @@ class Llama(Decoder):
         return select_tokens(query, asking), key, value
 
     def heads(self, layer: Any, hidden: Tensor) -> Projections:
-        """The query, key and value before the rotation."""
-        attention, hidden = layer.self_attn, for_matmuls(layer.input_layernorm(hidden))
-        query, key, value = (
-            projection(hidden).unflatten(-1, (-1, attention.head_dim))
-            for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
-        )
-        if hasattr(attention, "q_norm"):
-            query, key = attention.q_norm(query), attention.k_norm(key)
+        """Return the query, key and value before the rotation."""
+        own, hidden = layer.self_attn, layer.input_layernorm(hidden)
+        query, key, value = project_heads((own.q_proj, own.k_proj, own.v_proj), hidden, None, own.head_dim)
+        if hasattr(own, "q_norm"):
+            query, key = own.q_norm(query), own.k_norm(key)
         return query, key, value
 
     def attention(self, layer: Any, terms: Any) -> Attention:
-        """Some models' layers each say their window. It counts the query's own position."""
+        """Take the layer's window if it has one, or else the config's. Both count the query's position."""
         own = layer.self_attn
         size = getattr(own, "sliding_window", getattr(self.network.config, "sliding_window", None))
         return Attention(own.attention_dropout, True, None if size is None else size - 1, own.scaling)
@@ -88,7 +82,7 @@ class Olmo2(Llama):
 
 
 def rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    """From transformers' [1, tokens, size] to the factors of a head, and of it with its halves swapped."""
+    """Turn transformers' [1, tokens, size] into factors for a head, and for it with its halves swapped."""
     first, second = sin[0, :, None].chunk(2, dim=-1)
     return cos[0, :, None], torch.cat([-first, second], dim=-1)
 

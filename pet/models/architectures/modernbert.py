@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pet.data.batches import Batch
-from pet.data.layout import Layout
+from pet.data.layout import Layout, Read
 from pet.models.architectures.base import Encoder, Projections, select_tokens
 from pet.models.architectures.llama import rotated, rotation
 from pet.models.attention import Attention
 
 
 class ModernBert(Encoder):
+    blocks_path = "layers"
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["attn.Wqkv"],
         "key": ["attn.Wqkv"],
@@ -22,13 +23,12 @@ class ModernBert(Encoder):
         "feed_forward_out": ["mlp.Wo"],
     }
 
-    @property
-    def blocks(self) -> Sequence[Any]:
-        return self.base.layers
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
+        self.reads_first_token = network.config.classifier_pooling == "cls"
 
-    @property
-    def reads_first_token(self) -> bool:
-        return self.network.config.classifier_pooling == "cls"
+    def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
+        return layout.first_tokens if self.reads_first_token else None
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embeddings(input_ids=batch.ids)
@@ -55,6 +55,5 @@ class ModernBert(Encoder):
         return self.base.final_norm(hidden)
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
-        # The mean over the positions read, which under `cls` pooling are one per row.
-        pooled = layout.mean(hidden)
+        pooled = layout.mean(hidden)  # Under `cls` pooling, the head reads only one token of each row.
         return self.network.classifier(self.network.drop(self.network.head(pooled)))

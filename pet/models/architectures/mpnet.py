@@ -13,17 +13,12 @@ from pet.models.architectures.bert import Roberta
 
 class MpNet(Roberta):
     roles = Architecture.roles
+    reads_first_token = False  # pet's own heads take the mean of its states, as its sentence embeddings do.
 
     @property
     def stacks(self) -> Sequence[Stack]:
-        return [
-            Stack(self.base, self.embedding_block, self.blocks, [self.base.encoder.relative_attention_bias])
-        ]
-
-    @property
-    def reads_first_token(self) -> bool:
-        """pet's own heads take the mean of its states, as its sentence embeddings do."""
-        return False
+        bias = self.base.encoder.relative_attention_bias
+        return [Stack(self.base, self.embedding_block, self.blocks, [bias])]
 
     def as_layer_output(self, hidden: Tensor) -> Any:
         return (hidden,)

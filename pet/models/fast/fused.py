@@ -1,7 +1,7 @@
 """pet's CPU kernels as torch operations. Where a kernel does not suit, each is the plain operation."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,17 +16,23 @@ from pet.models.fast.native import Kernels, kernels
 _LONGEST = 8192
 
 
+class Settings(NamedTuple):
+    native: Kernels
+    p: float  # This is the probability of dropout.
+    saves: bool  # If true, the forward pass keeps what the backward pass needs.
+
+
 def add_norm(residual: Tensor, update: Tensor, dropout: nn.Dropout | None, norm: nn.LayerNorm) -> Tensor:
-    """`norm(residual + dropout(update))`, for [tokens, width]."""
+    """Return `norm(residual + dropout(update))` for [tokens, width]."""
     native = kernels_for(residual, update)
     if native and suits_kernel(norm, dropout) and residual.shape == update.shape:
         inputs = residual.contiguous(), update.contiguous(), norm.weight.contiguous(), norm.bias.contiguous()
-        return _AddNorm.apply(*inputs, norm.eps, rate(dropout), native, torch.is_grad_enabled())
+        return _AddNorm.apply(*inputs, norm.eps, settings_for(native, dropout))
     return norm(residual + (dropout(update) if dropout else update))
 
 
 def activate(activation: Any, inputs: Tensor) -> Tensor:
-    """For [tokens, width]. torch generates its own GELU anew for each number of tokens."""
+    """Apply the activation to [tokens, width]. torch rebuilds its own GELU for each number of tokens."""
     if (native := kernels_for(inputs)) and is_plain(activation, GELUActivation):
         return _Gelu.apply(inputs.contiguous(), native)
     return activation(inputs)
@@ -35,13 +41,13 @@ def activate(activation: Any, inputs: Tensor) -> Tensor:
 def attention(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, p: float, window: int | None
 ) -> Tensor | None:
-    """As `pet.models.attention.attend`, or None."""
+    """Attend as `pet.models.attention.attend` does, or return None if the kernel does not suit."""
     suits = query.shape[1:] == key.shape[1:] == value.shape[1:] and max(keys.lengths) <= _LONGEST and p < 1
     if suits and (native := kernels_for(query, key, value)):
         inputs = query.contiguous(), key.contiguous(), value.contiguous()
         saves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-        reach = _LONGEST if window is None else window
-        return _Attention.apply(*inputs, _rows(queries, keys, native.lanes), reach, float(p), native, saves)
+        rows, reach = _rows(queries, keys, native.lanes), _LONGEST if window is None else window
+        return _Attention.apply(*inputs, rows, reach, Settings(native, float(p), saves))
     return None
 
 
@@ -58,22 +64,23 @@ def suits_kernel(norm: nn.LayerNorm, dropout: nn.Dropout | None) -> bool:
 
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
-    """Whether nothing would be missed if the module were not called."""
+    """Say whether the module has its class's plain `forward` and no hooks, so that it need not be called."""
     return type(module).forward is kind.forward and "forward" not in vars(module) and not is_hooked(module)
 
 
-def rate(dropout: nn.Dropout | None) -> float:
-    return float(dropout.p) if dropout and dropout.training else 0.0
+def settings_for(native: Kernels, dropout: nn.Dropout | None) -> Settings:
+    p = float(dropout.p) if dropout and dropout.training else 0.0
+    return Settings(native, p, torch.is_grad_enabled())
 
 
 def seed(p: float) -> int:
-    """From torch's stream, so that seeding or replaying that does the same for the kernels' dropout."""
+    """Draw from torch's stream, so that seeding or replaying it does the same for the kernels' dropout."""
     return int(torch.randint(2**63 - 1, ())) if p else 0
 
 
 @lru_cache(maxsize=2)
 def _rows(queries: Layout, keys: Layout, lanes: int) -> Tensor:
-    """The kernels' array of `Row`. A batch has two: for all its tokens, and for the first of each row."""
+    """Build the kernels' array of `Row`. A batch needs one for all tokens and one for each row's first."""
     asked, lengths = np.array([[0, *queries.lengths], [0, *keys.lengths]], np.int64)
     return torch.from_numpy(np.stack([asked, lengths, -(-asked // lanes) * lengths], axis=1).cumsum(0))
 
@@ -81,16 +88,9 @@ def _rows(queries: Layout, keys: Layout, lanes: int) -> Tensor:
 class _AddNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        residual: Tensor,
-        update: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        eps: float,
-        p: float,
-        native: Kernels,
-        saves: bool,
+        ctx: Any, residual: Tensor, update: Tensor, weight: Tensor, bias: Tensor, eps: float, how: Settings
     ) -> Tensor:
+        native, p, saves = how
         out, normal = torch.empty_like(update), torch.empty_like(update) if saves else None
         inverse_deviation = update.new_empty(update.shape[0])
         ctx.native, ctx.dropout = native, (p, seed(p))
@@ -106,7 +106,7 @@ class _AddNorm(torch.autograd.Function):
         arrays = grad.contiguous(), weight, normal, inverse_deviation, *outputs
         ctx.native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
         for_weight = (grad * normal).sum(0) if ctx.needs_input_grad[2] else None
-        return *outputs, for_weight, grad.sum(0) if ctx.needs_input_grad[3] else None, None, None, None, None
+        return *outputs, for_weight, grad.sum(0) if ctx.needs_input_grad[3] else None, None, None
 
 
 class _Gelu(torch.autograd.Function):
@@ -128,17 +128,9 @@ class _Gelu(torch.autograd.Function):
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rows: Tensor,
-        window: int,
-        p: float,
-        native: Kernels,
-        saves: bool,
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, rows: Tensor, window: int, how: Settings
     ) -> Tensor:
-        _, heads, size = query.shape
+        (native, p, saves), (_, heads, size) = how, query.shape
         out = torch.empty_like(query)
         weights = query.new_empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
         ctx.native, ctx.shape, ctx.p = native, (rows, len(rows) - 1, heads, size), p
@@ -151,4 +143,4 @@ class _Attention(torch.autograd.Function):
         saved = ctx.saved_tensors
         outputs = [torch.empty_like(tensor) for tensor in saved[:3]]
         ctx.native.call("attend_backward", *saved, grad.contiguous(), *outputs, *ctx.shape, ctx.p)
-        return *outputs, None, None, None, None, None
+        return *outputs, None, None, None

@@ -1,4 +1,4 @@
-/* What lies between a block's matrix products, each in one pass over its fp32 values: attention, GELU, and
+/* These kernels run between a block's matmuls, each in one pass over its fp32 values: attention, GELU, and
  * dropout with residual and norm. The callers see to it that arrays are contiguous and that widths are
  * multiples of LANES. In `add_norm` and `gelu` an output may be an input. Threads change no result. */
 
@@ -45,7 +45,7 @@ INLINE float total(vec x) {
     return sum;
 }
 
-/* For x <= 0, as 2^n e^r with |r| <= ln(2) / 2. Far below it is 0, because subnormal numbers are slow. */
+/* Compute e^x for x <= 0 as 2^n e^r, with |r| <= ln(2) / 2. Below -50 it is 0, since subnormals are slow. */
 INLINE vec exponential(vec x) {
     const float rounding = 0x1.8p23f;
     vec rounded = x * 1.44269504f + rounding, n = rounded - rounding;
@@ -61,7 +61,7 @@ typedef struct { uint64_t seed; uint32_t threshold; float scale; } Dropout;
 
 INLINE Dropout dropout_of(double p, uint64_t seed) { return (Dropout){seed, p * 0x1p32, 1 / (1 - p)}; }
 
-/* The constants of Wellons's lowbias32. */
+/* These are the constants of Wellons's lowbias32. */
 INLINE uvec mix(uvec x) {
     x = (x ^ x >> 16) * 0x7feb352dU;
     x = (x ^ x >> 15) * 0x846ca68bU;
@@ -130,7 +130,7 @@ void add_norm_backward(const float *grad, const float *weight, const float *norm
 
 void gelu(const float *in, const float *shift, const float *grad, float *out, i64 tokens, i64 width,
           i64 threads) {
-    /* Abramowitz and Stegun's 7.1.26, which gives erf to 1.5e-7. */
+    /* This is Abramowitz and Stegun's 7.1.26, which gives erf to 1.5e-7. */
     static const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
 #pragma omp parallel for num_threads(threads)
     for (i64 at = 0; at < tokens * width; at += width)
@@ -146,10 +146,10 @@ void gelu(const float *in, const float *shift, const float *grad, float *out, i6
 /* ---- Attention. A task is one head of one row. It takes LANES queries at a time, one in each lane, so that
  * the softmax runs down the keys and never across a vector. ---- */
 
-/* c[i][j] = sum over k of a[i * a_row + k * a_step] * b[k][j], added to c if `adds`; `wide` vectors. */
+/* c[i][j] = sum over k of a[i * a_row + k * a_step] * b[k][j], plus c if `adds`. j spans `wide` vectors. */
 INLINE void columns(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, const float *b, i64 b_row,
                     i64 height, i64 depth, int adds, int wide) {
-    enum { BLOCK = LANES == 8 ? 6 : 8 }; /* Rows whose sums fit in the registers. */
+    enum { BLOCK = LANES == 8 ? 6 : 8 }; /* The sums of this many rows fit in the registers. */
     for (i64 top = 0; top < height; top += BLOCK) {
         vec sums[BLOCK][2];
         i64 row[BLOCK]; /* Those beyond the end repeat the last, and store the same values again. */
@@ -167,9 +167,9 @@ INLINE void columns(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, 
     }
 }
 
-/* The same for `size` values of j, where the rows of b and c are `stride` apart. */
-INLINE void product(float *c, const float *a, i64 a_row, i64 a_step, const float *b, i64 height, i64 depth,
-                    i64 size, i64 stride, int adds) {
+/* Do the same for `size` values of j, where the rows of b and c are `stride` apart. */
+INLINE void matmul(float *c, const float *a, i64 a_row, i64 a_step, const float *b, i64 height, i64 depth,
+                   i64 size, i64 stride, int adds) {
     i64 j = 0;
     for (; j + 2 * LANES <= size; j += 2 * LANES)
         columns(c + j, stride, a, a_row, a_step, b + j, stride, height, depth, adds, 2);
@@ -192,9 +192,9 @@ static void dot_all(vec *dots, const float *keys, i64 length, const float *queri
     columns((float *)dots, LANES, keys, stride, 1, *turned, LANES, length, size, 0, 1);
 }
 
-/* For each row and one more: its first query, its first key, and its first vector of weights per head. */
+/* This holds a row's first query, key and vector of weights per head. One more follows the last row. */
 typedef struct { i64 query, key, weights; } Row;
-/* The counts, and where the head's queries, keys and weights start. */
+/* This holds the counts, and where the head's queries, keys and weights start. */
 typedef struct { i64 queries, keys, first_query, q, k, weights; } Task;
 
 INLINE Task task_of(const Row *rows, i64 number, i64 heads, i64 size) {
@@ -239,7 +239,7 @@ void attend(const float *query, const float *key, const float *value, float *out
                 if (saved) saved[t.weights + k] = choose(kept, weight, -weight);
                 weights[k] = choose(kept, weight * d.scale, ZERO);
             }
-            product(out + t.q, (float *)weights, 1, LANES, value + t.k, count, t.keys, size, stride, 0);
+            matmul(out + t.q, (float *)weights, 1, LANES, value + t.k, count, t.keys, size, stride, 0);
         }
     }
 }
@@ -266,9 +266,9 @@ void attend_backward(const float *query, const float *key, const float *value, c
             }
             for (i64 k = 0; k < t.keys; k++) d_scores[k] -= magnitude(saved[t.weights + k]) * sum;
             float *w = (float *)weights, *s = (float *)d_scores;
-            product(d_query + t.q, s, 1, LANES, key + t.k, count, t.keys, size, stride, 0);
-            product(d_key + t.k, s, LANES, 1, query + t.q, t.keys, count, size, stride, first > 0);
-            product(d_value + t.k, w, LANES, 1, grad + t.q, t.keys, count, size, stride, first > 0);
+            matmul(d_query + t.q, s, 1, LANES, key + t.k, count, t.keys, size, stride, 0);
+            matmul(d_key + t.k, s, LANES, 1, query + t.q, t.keys, count, size, stride, first > 0);
+            matmul(d_value + t.k, w, LANES, 1, grad + t.q, t.keys, count, size, stride, first > 0);
         }
     }
 }

@@ -1,9 +1,9 @@
 """Faster linear layers, by kernels that ship with torch and that it does not choose itself.
 
-- oneDNN, on AMD processors. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
-- Either of them on prepacked weights. They otherwise lay out the weight anew for every product. The price is
-  two more copies of each weight, one for each direction.
-- Under autocast, oneDNN with the product alone in bf16, so that the rest stays with pet's fp32 kernels.
+- AMD processors use oneDNN. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
+- Either library can use prepacked weights, and otherwise lays out the weight anew for every matmul. The price
+  is two more copies of each weight, one for each direction.
+- Under autocast, oneDNN runs only the matmul in bf16, so that the rest stays with pet's fp32 kernels.
 
 All replace a layer's own `forward`, so that whatever wraps or hooks the layer still takes part.
 """
@@ -20,13 +20,13 @@ from torch import Tensor, nn
 
 from pet.models.linear import linear
 
-# Thin products stay with MKL: oneDNN builds a kernel for each new shape.
+# Thin matmuls stay with MKL, because oneDNN builds a kernel for each new shape.
 MIN_SIDE = 128
-# That pays with fewer tokens too, where it saves on so many multiplications.
+# oneDNN pays off with fewer tokens too, if the matmul has at least this many multiplications.
 FEWEST_TOKENS, _LEAST_WORK = 16, 2**22
 # MKL's prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
 PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(FEWEST_TOKENS, 2048)
-# A larger model would pay more than a gigabyte.
+# For a larger model, the copies would take more than a gigabyte.
 MOST_PACKED_WEIGHTS = 2**27
 
 # oneDNN and torch each keep a kernel for the last 1,024 shapes. Packed batches hardly repeat a shape, and the
@@ -44,7 +44,7 @@ def use_onednn_if_faster(layers: Iterable[Any], under_autocast: bool = False) ->
 
 @contextmanager
 def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
-    """For training on about so many tokens at once. No frozen weight may change meanwhile."""
+    """Prepack weights for training on about so many tokens at once. No frozen weight may change meanwhile."""
     # Weights in 16 bits are there to save memory, and so get no copies.
     plain = [layer for layer in layers if type(layer) is nn.Linear and layer.weight.dtype == torch.float32]
     with ExitStack() as stack:
@@ -60,15 +60,13 @@ def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
 
 
 def prepacked_bytes(layer: Any) -> int:
-    """Of the copies that this layer makes in training, at most."""
-    has_copies = isinstance(vars(layer).get("forward"), PrepackedOneDnn | PrepackedMkl) and _uses_copies(
-        layer
-    )
-    return 2 * layer.weight.nbytes if has_copies else 0
+    """Return the most bytes that this layer's prepacked copies take in training."""
+    is_prepacked = isinstance(vars(layer).get("forward"), PrepackedOneDnn | PrepackedMkl)
+    return 2 * layer.weight.nbytes if is_prepacked and _uses_copies(layer) else 0
 
 
 def matmuls_of(layer: Any, inputs: Tensor) -> "Matmuls | None":
-    """What the layer would multiply these inputs with, if it does no more than that and answers in fp32."""
+    """Return the layer's matmuls for these inputs, if it does nothing else and its output is in fp32."""
     forward = vars(layer).get("forward", Matmuls(layer))
     if type(layer) is not nn.Linear or not isinstance(forward, Matmuls) or is_hooked(layer):
         return None
@@ -82,7 +80,7 @@ def is_hooked(module: nn.Module) -> bool:
 
 
 class Matmuls:
-    """A linear layer's products, forward and backward, as torch computes them."""
+    """This computes a linear layer's matmuls, forward and backward, as torch does."""
 
     under_autocast = False
 
@@ -90,15 +88,14 @@ class Matmuls:
         self.layer = layer
 
     def suits(self, inputs: Tensor) -> bool:
-        if torch.is_autocast_enabled("cpu") and not (
-            self.under_autocast and torch.get_autocast_dtype("cpu") == torch.bfloat16
-        ):
+        follows_autocast = self.under_autocast and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        if torch.is_autocast_enabled("cpu") and not follows_autocast:
             return False
         # transformers' padded pass has three dimensions, and stays plain.
         return inputs.dim() == 2 and inputs.is_cpu
 
     def in_force(self) -> "Matmuls":
-        """With the precision that autocast now asks for, which holds for the backward pass too."""
+        """Return the matmuls in the precision that autocast asks for, which the backward pass keeps."""
         return self
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -178,7 +175,7 @@ class PrepackedMkl(Matmuls):
 
 
 def _uses_copies(layer: nn.Linear) -> bool:
-    # Only in training, so that predictions have the digits that they will have when the run is loaded.
+    # Only training uses them, so that predictions have the digits that they will have when the run is loaded.
     return layer.training and not layer.weight.requires_grad
 
 

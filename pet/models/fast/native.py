@@ -20,7 +20,7 @@ from pet.system.logs import log
 
 _SOURCE = Path(__file__).with_name("kernels.c")
 _FLAGS = ["-std=gnu11", "-O3", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
-# By what torch finds, so that unlike machines can share a cache.
+# The flags follow the capability that torch reports, so that different machines can share a cache.
 INSTRUCTIONS = {"AVX512": ["-mavx512f", "-mavx512dq", "-mfma"], "AVX2": ["-mavx2", "-mfma"]}
 
 
@@ -30,7 +30,7 @@ class Kernels:
         self.lanes: int = self._library.lanes()
 
     def call(self, name: str, *arguments: Tensor | int | float | None) -> None:
-        """The number of threads is added as the last argument."""
+        """Call a kernel, with the number of threads added as its last argument."""
         getattr(self._library, name)(*map(_for_c, arguments), ctypes.c_int64(torch.get_num_threads()))
 
 
@@ -53,7 +53,7 @@ def kernels() -> Kernels | None:
     except (OSError, ValueError) as error:
         log.warning(
             f"Running without pet's CPU kernels, which is slower: {first_line(error)}. They need gcc, or a "
-            "compiler named in CC. PET_KERNELS=0 does without them, and without this message."
+            "compiler named in CC. Set PET_KERNELS=0 to skip them and this warning."
         )
         return None
 

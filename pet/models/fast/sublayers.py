@@ -1,7 +1,7 @@
 """The two halves of a block like BERT's, after the attention itself.
 
 Where nothing in one trains, it is a single operation with its backward pass written out. Then the biases are
-added inside the kernels, buffers are written over, and only what the inputs' gradient needs is kept.
+added inside the kernels, buffers are overwritten, and only what the inputs' gradient needs is kept.
 """
 
 from typing import Any, NamedTuple
@@ -12,18 +12,17 @@ from transformers.activations import GELUActivation
 
 from pet.models.fast import fused
 from pet.models.fast.matmuls import Matmuls, matmuls_of
-from pet.models.fast.native import Kernels
 
 
 def attention_output(hidden: Tensor, context: Tensor, dense: Any, dropout: Any, norm: Any) -> Tensor:
-    """`norm(hidden + dropout(dense(context)))`"""
+    """Return `norm(hidden + dropout(dense(context)))`."""
     if frozen := _frozen(hidden, context, [dense], dropout, norm):
         return _Sublayer.apply(hidden.contiguous(), context, frozen)
     return fused.add_norm(hidden, dense(context), dropout, norm)
 
 
 def feed_forward(hidden: Tensor, first: Any, activation: Any, last: Any, dropout: Any, norm: Any) -> Tensor:
-    """`norm(hidden + dropout(last(activation(first(hidden)))))`"""
+    """Return `norm(hidden + dropout(last(activation(first(hidden)))))`."""
     frozen = _frozen(hidden, hidden, [first, last], dropout, norm)
     if frozen and fused.is_plain(activation, GELUActivation):
         return _Sublayer.apply(hidden.contiguous(), None, frozen)
@@ -31,11 +30,10 @@ def feed_forward(hidden: Tensor, first: Any, activation: Any, last: Any, dropout
 
 
 class _Frozen(NamedTuple):
-    native: Kernels
-    matmuls: list[Matmuls]
-    p: float
+    first: Matmuls
+    last: Matmuls  # In the attention's output, this is `first` again.
     norm: nn.LayerNorm
-    saves: bool
+    settings: fused.Settings
 
 
 def _frozen(hidden: Tensor, inputs: Tensor, layers: list[Any], dropout: Any, norm: Any) -> _Frozen | None:
@@ -48,7 +46,7 @@ def _frozen(hidden: Tensor, inputs: Tensor, layers: list[Any], dropout: Any, nor
     tensors = (tensor for module in (*layers, norm) for tensor in (module.weight, module.bias))
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         return None
-    return _Frozen(native, matmuls, fused.rate(dropout), norm, torch.is_grad_enabled())
+    return _Frozen(matmuls[0], matmuls[-1], norm, fused.settings_for(native, dropout))
 
 
 def _bias(matmuls: Matmuls) -> Tensor | None:
@@ -56,35 +54,32 @@ def _bias(matmuls: Matmuls) -> Tensor | None:
 
 
 class _Sublayer(torch.autograd.Function):
-    """The attention's output, or without a context the feed-forward layers."""
+    """This computes the attention's output, or the feed-forward layers if it is given no context."""
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, context: Tensor | None, frozen: _Frozen) -> Tensor:
-        native, (first, last), norm = frozen.native, (frozen.matmuls[0], frozen.matmuls[-1]), frozen.norm
+        first, last, norm, (native, p, saves) = frozen
         inputs, wide = context, None
         if inputs is None:
             wide = first.forward(hidden, first.layer.weight)
-            inputs = torch.empty_like(wide) if frozen.saves else wide
+            inputs = torch.empty_like(wide) if saves else wide
             native.call("gelu", wide, _bias(first), None, inputs, *wide.shape)
         update = last.forward(inputs, last.layer.weight)
-        out, deviations = (
-            torch.empty_like(update) if frozen.saves else update,
-            update.new_empty(update.shape[0]),
-        )
-        ctx.frozen, ctx.dropout = frozen, (frozen.p, fused.seed(frozen.p))
+        out, deviations = torch.empty_like(update) if saves else update, update.new_empty(update.shape[0])
+        ctx.frozen, ctx.dropout = frozen, (p, fused.seed(p))
         arrays = hidden, update, _bias(last), norm.weight, norm.bias, out, update, deviations
         # The normalised values take the place of `update`.
         native.call("add_norm", *arrays, *update.shape, float(norm.eps), *ctx.dropout)
-        if frozen.saves:
+        if saves:
             ctx.save_for_backward(update, deviations, wide)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        (normal, deviations, wide), frozen = ctx.saved_tensors, ctx.frozen
-        native, (first, last) = frozen.native, (frozen.matmuls[0], frozen.matmuls[-1])
+        normal, deviations, wide = ctx.saved_tensors
+        first, last, norm, (native, _, _) = ctx.frozen
         for_hidden, for_update = torch.empty_like(normal), torch.empty_like(normal)
-        arrays = grad.contiguous(), frozen.norm.weight, normal, deviations, for_hidden, for_update
+        arrays = grad.contiguous(), norm.weight, normal, deviations, for_hidden, for_update
         native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
         for_inputs = last.backward(for_update, last.layer.weight)
         if wide is None:

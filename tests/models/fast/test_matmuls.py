@@ -130,15 +130,15 @@ def test_a_run_prepacks_only_weights_that_stay_and_not_while_saving_memory(
     run, monkeypatch, settings, prepacks
 ):
     calls = count_calls(monkeypatch, matmuls.PrepackedMkl)
-    # Dense enough that every weight has an entry that moves.
-    settings = [*settings, "model.dropout=0", *["peft.density=0.1"] * ("peft=random" in settings)]
+    # The density is so high that every weight has an entry that moves.
+    settings = [*settings, "model.dropout=0", *(["peft.density=0.1"] if "peft=random" in settings else [])]
     fast, plain = run(*settings), run(*settings, "hardware.packing=false", "study=plain")
     assert bool(calls) == prepacks
     assert losses(fast) == pytest.approx(losses(plain), abs=1e-4)
 
 
 @pytest.mark.parametrize("option", ["peft.rslora=true", "peft.dropout=0.3"])
-def test_lora_folded_into_a_product_is_pefts(job, option):
+def test_lora_folded_into_a_matmul_is_pefts(job, option):
     _, model = model_of(*job, option, "peft.alpha=5")
     layer = model.network.get_submodule(model.find_layers(["query"])[0]).train()
     torch.nn.init.normal_(layer.lora_B.default.weight)
@@ -160,11 +160,11 @@ needs_bf16 = pytest.mark.skipif(
 
 @needs_bf16
 @pytest.mark.parametrize("frozen", [True, False])
-def test_under_autocast_the_product_alone_is_in_bf16(frozen, monkeypatch):
+def test_under_autocast_the_matmul_alone_is_in_bf16(frozen, monkeypatch):
     monkeypatch.setattr(matmuls, "_onednn_is_faster", lambda: True)
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(136, 131).requires_grad_(not frozen), torch.randn(173, 136)
-    leaves, grad = [inputs.requires_grad_(), *[layer.weight] * (not frozen)], torch.randn(173, 131)
+    leaves, grad = [inputs.requires_grad_(), *([] if frozen else [layer.weight])], torch.randn(173, 131)
     matmuls.use_onednn_if_faster([layer], under_autocast=True)
     with matmuls.prepacked([layer], 180):
         with torch.autocast("cpu", torch.bfloat16):
@@ -177,7 +177,7 @@ def test_under_autocast_the_product_alone_is_in_bf16(frozen, monkeypatch):
 
 
 @needs_bf16
-@pytest.mark.parametrize("fewest", [1, 17], ids=["every product", "not the last layer's"])
+@pytest.mark.parametrize("fewest", [1, 17], ids=["every matmul", "not the last layer's"])
 @pytest.mark.parametrize(
     "method",
     quickly(
