@@ -1,4 +1,4 @@
-"""Metrics: a name, a direction, and a function of prediction rows. Imports no torch."""
+"""Metrics, each a name, a direction and a function of prediction rows. This package imports no torch."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,55 +14,54 @@ import numpy as np
 from pet.metrics import texts, totals
 
 Prediction = Mapping[str, Any]
-"""A line of `predictions/<split>.jsonl`."""
+"""A prediction is a line of `predictions/<split>.jsonl`."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Metrics with the same scale can be averaged."""
+    """A scale says how a metric is reported. Metrics with the same scale can be averaged."""
 
-    points: float  # How many points, as reports count them, make 1.
+    points: float  # A report counts so many points for each unit of the metric.
     higher_is_better: bool
-    reach: float = 100  # The points by which a test set of one row could differ.
-    # Whether differences are in per cent: 2 against 3 is as far apart as 20 against 30.
-    relative: bool = False
+    reach: float = 100  # A test set of one row could differ by so many points.
+    relative: bool = False  # Differences are then in per cent: 2 is as far from 3 as 20 is from 30.
 
     @property
     def decimals(self) -> int:
         return 2 if self.relative else 1
 
     def merit(self, score: float) -> float:
-        """A score in points, turned so that higher is better and a difference is a subtraction."""
+        """Transform a score in points so that higher is better and a difference is a subtraction."""
         return (1 if self.higher_is_better else -1) * (100 * log(score) if self.relative else score)
 
     def moved(self, score: float, points: float) -> float:
-        """The score that is a difference of so many points above this one."""
+        """Return the score that lies so many points above this one."""
         return score * exp(points / 100) if self.relative else score + points
 
     def slope(self, value: float) -> float:
-        """The points of a gap for each unit of the metric, near this value of it."""
+        """Return the points of difference for each unit of the metric, near this value of it."""
         return 100 / value if self.relative else self.points
 
 
 FRACTION = Scale(points=100, higher_is_better=True)
 LOSS = Scale(points=100, higher_is_better=False)
-ERROR = Scale(points=1, higher_is_better=False, reach=1)  # In the labels' own unit.
+ERROR = Scale(points=1, higher_is_better=False, reach=1)  # It is in the labels' own unit.
 PERCENT = Scale(points=1, higher_is_better=True)
 PERPLEXITY = Scale(points=1, higher_is_better=False, relative=True)
 
 MEAN = "mean"
-"""The main metric of a multi-task run: the weighted mean of its tasks' main metrics."""
+"""The main metric of a multi-task run is the weighted mean of its tasks' main metrics."""
 
 
 @dataclass(frozen=True)
 class Metric:
     function: Callable[[Sequence[Prediction]], float]
-    totals: totals.Totals  # The same, in the form that a report's statistics need.
+    totals: totals.Totals  # This is the same metric, in the form that a report's statistics need.
     scale: Scale = FRACTION
 
 
 def load_libraries() -> None:
-    """Now rather than with the first score. They take a second, so nothing imports them before it must."""
+    """Import the libraries ahead of the first score. They take a second, so imports are otherwise lazy."""
     for name in ("sklearn.metrics", "scipy.stats"):
         import_module(name)
 
@@ -71,41 +70,32 @@ def _columns(rows: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
     return [row["label"] for row in rows], [row["prediction"] for row in rows]
 
 
-def _accuracy(rows: Sequence[Prediction]) -> float:
-    from sklearn.metrics import accuracy_score
+def _sklearn(name: str, rows: Sequence[Prediction]) -> float:
+    return getattr(import_module("sklearn.metrics"), name)(*_columns(rows))
 
-    return accuracy_score(*_columns(rows))
+
+def _f1_score(truth: Any, predictions: Any, **options: Any) -> float:
+    return import_module("sklearn.metrics").f1_score(truth, predictions, zero_division=0, **options)
 
 
 def _f1(rows: Sequence[Prediction]) -> float:
-    """Of the second class, which is the positive one throughout GLUE."""
-    from sklearn.metrics import f1_score
-
-    positive = list(rows[0]["scores"])[1]
-    return f1_score(*_columns(rows), labels=[positive], average="macro", zero_division=0)
+    """Return the F1 of the second class, which is the positive one throughout GLUE."""
+    return _f1_score(*_columns(rows), labels=[list(rows[0]["scores"])[1]], average="macro")
 
 
 def _macro_f1(rows: Sequence[Prediction]) -> float:
-    """Over the classes that the labels have, so that every prediction for a split is judged on the same."""
-    from sklearn.metrics import f1_score
-
+    """Average over the labels' classes, so that all predictions for a split are judged on the same ones."""
     labels, predictions = _classes(rows)
     present = sorted({*labels}) if isinstance(labels, list) else np.flatnonzero(labels.any(axis=0))
-    return (
-        f1_score(labels, predictions, labels=present, average="macro", zero_division=0)
-        if len(present)
-        else 0.0
-    )
+    return _f1_score(labels, predictions, labels=present, average="macro") if len(present) else 0.0
 
 
 def _micro_f1(rows: Sequence[Prediction]) -> float:
-    from sklearn.metrics import f1_score
-
-    return f1_score(*_classes(rows), average="micro", zero_division=0)
+    return _f1_score(*_classes(rows), average="micro")
 
 
 def _classes(rows: Sequence[Prediction]) -> tuple[Any, Any]:
-    """Lists of classes become a column for each class that is a label or a prediction anywhere."""
+    """Return the labels and predictions. Lists of classes become a column for each class in either."""
     labels, predictions = _columns(rows)
     if not isinstance(labels[0], list):
         return labels, predictions
@@ -121,12 +111,6 @@ def _exact_match(rows: Sequence[Prediction]) -> float:
     return fmean(row["label"] == row["prediction"] for row in rows)
 
 
-def _matthews(rows: Sequence[Prediction]) -> float:
-    from sklearn.metrics import matthews_corrcoef
-
-    return matthews_corrcoef(*_columns(rows))
-
-
 def _pearson(rows: Sequence[Prediction]) -> float:
     from scipy.stats import pearsonr
 
@@ -139,29 +123,17 @@ def _spearman(rows: Sequence[Prediction]) -> float:
     return spearmanr(*_columns(rows)).statistic
 
 
-def _rmse(rows: Sequence[Prediction]) -> float:
-    from sklearn.metrics import root_mean_squared_error
-
-    return root_mean_squared_error(*_columns(rows))
-
-
-def _mae(rows: Sequence[Prediction]) -> float:
-    from sklearn.metrics import mean_absolute_error
-
-    return mean_absolute_error(*_columns(rows))
-
-
 METRICS = {
-    "accuracy": Metric(_accuracy, totals.ACCURACY),
+    "accuracy": Metric(partial(_sklearn, "accuracy_score"), totals.ACCURACY),
     "f1": Metric(_f1, totals.F1),
     "macro_f1": Metric(_macro_f1, totals.MACRO_F1),
     "micro_f1": Metric(_micro_f1, totals.MICRO_F1),
     "exact_match": Metric(_exact_match, totals.ACCURACY),
-    "matthews": Metric(_matthews, totals.MATTHEWS),
+    "matthews": Metric(partial(_sklearn, "matthews_corrcoef"), totals.MATTHEWS),
     "pearson": Metric(_pearson, totals.PEARSON),
     "spearman": Metric(_spearman, totals.SPEARMAN),
-    "rmse": Metric(_rmse, totals.RMSE, ERROR),
-    "mae": Metric(_mae, totals.MAE, ERROR),
+    "rmse": Metric(partial(_sklearn, "root_mean_squared_error"), totals.RMSE, ERROR),
+    "mae": Metric(partial(_sklearn, "mean_absolute_error"), totals.MAE, ERROR),
     "perplexity": Metric(texts.perplexity, texts.PERPLEXITY, PERPLEXITY),
     "token_accuracy": Metric(texts.token_accuracy, texts.TOKEN_ACCURACY),
     "bleu": Metric(partial(texts.corpus_score, "bleu"), texts.BLEU, PERCENT),
@@ -170,19 +142,19 @@ METRICS = {
 
 
 def score(names: Iterable[str], rows: Sequence[Prediction]) -> dict[str, float]:
-    """A correlation with constant predictions is undefined; it scores 0, as Matthews' does by convention."""
+    """Compute the named metrics. An undefined correlation scores 0, as Matthews' does by convention."""
     with warnings.catch_warnings(action="ignore"):
         values = {name: float(METRICS[name].function(rows)) for name in names}
     return {name: value if isfinite(value) else 0.0 for name, value in values.items()}
 
 
 def merit(metrics: Mapping[str, float], main: str) -> tuple[float, float]:
-    """Orders evaluations from worst to best: by the main metric, with ties going to the lower loss."""
+    """Return a key that orders evaluations from worst to best: by the main metric, then by lower loss."""
     return (metrics[main] if scale_of(main).higher_is_better else -metrics[main], -metrics["loss"])
 
 
 def is_collapsed(rows: Sequence[Prediction]) -> bool:
-    """Whether rows with different labels have all got the same prediction."""
+    """Say whether rows with different labels have all got the same prediction."""
     answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
     return len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
 
@@ -192,7 +164,7 @@ def scale_of(name: str) -> Scale:
 
 
 def bounds_of(name: str) -> tuple[float, float]:
-    """The lowest and the highest score that a metric can give, in points."""
+    """Return the lowest and the highest score that a metric can give, in points."""
     scale = scale_of(name)
     if not scale.higher_is_better:
         return float(scale.relative), inf
@@ -200,12 +172,12 @@ def bounds_of(name: str) -> tuple[float, float]:
 
 
 def totals_of(name: str, row: Prediction) -> totals.Totals:
-    """For rows such as this one."""
+    """Return the metric as sums over rows, for rows of the same kind as `row`."""
     if name == "loss":
         return texts.LOSS if "tokens" in row else totals.LOSS
     return METRICS[name].totals
 
 
 def signatures(names: Iterable[str], rows: Sequence[Prediction]) -> dict[str, str]:
-    """What a paper must quote with these scores."""
+    """Return sacrebleu's signatures, which a paper must quote with these scores."""
     return {name: texts.signature(name, rows) for name in names if name in ("bleu", "chrf")}

@@ -1,4 +1,4 @@
-"""The metrics of written text. All are of a whole corpus, and none is a mean of its rows' scores."""
+"""The metrics of generated text. All are of a whole corpus, and none is a mean of its rows' scores."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pet.metrics.totals import Array, Predictions, Totals, ratio
+from pet.metrics.totals import Array, Predictions, Totals, ratio_of_sums
 
 # Beyond this, a float has no room for the exponential.
 _LARGEST_LOSS = 700.0
@@ -17,7 +17,7 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff]"
 
 @cache
 def scorer(name: str, tokenize: str = "13a", effective_order: bool = False) -> Any:
-    """sacrebleu's. `force` only silences its guess that the texts are tokenised."""
+    """Return sacrebleu's scorer. `force` only silences its guess that the texts are tokenised."""
     from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
@@ -25,13 +25,13 @@ def scorer(name: str, tokenize: str = "13a", effective_order: bool = False) -> A
 
 
 def is_unspaced(texts: Iterable[str]) -> bool:
-    """Whether they are mostly in a script that writes no spaces, as Chinese, Japanese and Thai do."""
+    """Say whether the texts are mostly in a script without spaces, such as Chinese, Japanese or Thai."""
     text = "".join(texts)
     return 2 * len(_UNSPACED.findall(text)) > len(text)
 
 
 def _scorer_for(name: str, rows: Predictions) -> Any:
-    """With sacrebleu's defaults, unless the labels have no runs of four words for BLEU to count."""
+    """Use sacrebleu's defaults, unless the labels have no runs of four words for BLEU to count."""
     labels = [row["label"] for row in rows]
     if is_unspaced(labels):
         return scorer(name, "char", max(map(len, labels)) < 4)
@@ -66,13 +66,11 @@ def _texts(rows: Predictions) -> tuple[list[str], list[list[str]]]:
 def _bleu_counts(rows: Predictions) -> Array:
     own = _scorer_for("bleu", rows)
     scores = (own.corpus_score(*_texts([row])) for row in rows)
-    return np.array(
-        [(each.sys_len, each.ref_len, *each.counts, *each.totals) for each in scores], dtype=float
-    )
+    return np.array([(s.sys_len, s.ref_len, *s.counts, *s.totals) for s in scores], dtype=float)
 
 
 def _bleu_of(counts: Array) -> float:
-    length, reference, *ngrams = counts.tolist()
+    length, reference, *ngrams = map(round, counts.tolist())  # sacrebleu accepts only integers.
     return scorer("bleu").compute_bleu(ngrams[:4], ngrams[4:], length, reference, "exp", None, True).score
 
 
@@ -85,14 +83,8 @@ def _chrf_of(counts: Array) -> float:
     return scorer("chrf")._compute_score_from_stats(counts.tolist()).score
 
 
-def _token_totals(key: str) -> Totals:
-    return Totals(
-        lambda rows: np.array([(row[key], row["tokens"]) for row in rows], dtype=float),
-        lambda sums: ratio(sums[..., 0], sums[..., 1]),
-    )
-
-
 BLEU = Totals(_bleu_counts, partial(np.apply_along_axis, _bleu_of, -1))
 CHRF = Totals(_chrf_counts, partial(np.apply_along_axis, _chrf_of, -1))
-TOKEN_ACCURACY, LOSS = _token_totals("correct"), _token_totals("loss")
+TOKEN_ACCURACY = ratio_of_sums(lambda row: (row["correct"], row["tokens"]))
+LOSS = ratio_of_sums(lambda row: (row["loss"], row["tokens"]))
 PERPLEXITY = Totals(LOSS.terms, lambda sums: np.exp(np.minimum(LOSS.value(sums), _LARGEST_LOSS)))

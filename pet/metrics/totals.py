@@ -20,41 +20,39 @@ _MOST_TERMS = 2**20
 class Totals(NamedTuple):
     terms: Callable[..., Array]
     value: Callable[[Array], Array]
-    # Then `terms` also takes the classes, and those of all rows at once may not fit in memory.
+    # If this is set, `terms` also takes the classes, and the terms of all rows may not fit in memory.
     per_class: bool = False
 
 
 def jackknife(totals: Totals, rows: Predictions) -> tuple[float, Array]:
-    """The metric, and each row's influence on it: the metric varies as the mean of these does."""
+    """Return the metric and each row's influence on it. The metric varies as the mean of those does."""
     size = len(rows)
     if totals.per_class:
         classes = classes_in(rows)
-        size, totals = (
-            max(1, _MOST_TERMS // len(classes)),
-            totals._replace(terms=partial(totals.terms, classes=classes)),
-        )
+        size = max(1, _MOST_TERMS // len(classes))
+        totals = totals._replace(terms=partial(totals.terms, classes=classes))
     parts = [rows[start : start + size] for start in range(0, len(rows), size)]
     first = totals.terms(parts[0])
     sums = sum((totals.terms(part).sum(axis=0) for part in parts[1:]), first.sum(axis=0))
-    without = np.concatenate(
-        [totals.value(sums - terms) for terms in chain([first], map(totals.terms, parts[1:]))]
-    )
+    all_terms = chain([first], map(totals.terms, parts[1:]))
+    without = np.concatenate([totals.value(sums - terms) for terms in all_terms])
     return float(totals.value(sums)), (len(rows) - 1) * (without.mean() - without)
 
 
 def classes_in(rows: Predictions) -> list[str]:
-    """In the task's order, as far as the first row shows it. Of very many classes, a row scores only some."""
+    """List the classes in the task's order as far as the first row shows it. A row may score only some."""
     return [*dict.fromkeys(name for row in rows for name in row["scores"])]
 
 
 def ratio(above: Array, below: Array) -> Array:
-    """0 where it is undefined, as in `pet.metrics.score`."""
+    """Divide, giving 0 where the ratio is undefined, as `pet.metrics.score` does."""
     return np.divide(above, below, out=np.zeros_like(above), where=below > 1e-12)
 
 
-def _mean(term: Callable[[Mapping[str, Any]], float]) -> Totals:
+def ratio_of_sums(terms: Callable[[Mapping[str, Any]], tuple[float, float]]) -> Totals:
+    """Build a metric to whose numerator and denominator each row adds its two `terms`."""
     return Totals(
-        lambda rows: np.array([(term(row), 1) for row in rows], dtype=float),
+        lambda rows: np.array([*map(terms, rows)], dtype=float),
         lambda sums: ratio(sums[..., 0], sums[..., 1]),
     )
 
@@ -69,7 +67,7 @@ def _loss(row: Mapping[str, Any]) -> float:
 
 
 def _class_counts(rows: Predictions, classes: Sequence[str]) -> Array:
-    """[rows, 3, classes]: whether each class is the label, the prediction, and both."""
+    """Return [rows, 3, classes], which says whether each class is the label, the prediction, and both."""
     numbers = {name: number for number, name in enumerate(classes)}
     if isinstance(rows[0]["label"], list):
         label, prediction = flags = np.zeros((2, len(rows), len(numbers)), bool)
@@ -108,7 +106,7 @@ def _numbers(rows: Predictions) -> Array:
 
 
 def _rank_moments(rows: Predictions) -> Array:
-    """The ranks stay those among all rows, which is close to ranking again without one."""
+    """Rank once among all rows, which is close to ranking again without each one."""
     from scipy.stats import rankdata
 
     return _moments(rankdata(_numbers(rows), axis=0))
@@ -119,15 +117,15 @@ def _correlation(sums: Array) -> Array:
     return ratio(count * xy - x * y, np.sqrt(np.abs((count * xx - x * x) * (count * yy - y * y))))
 
 
-ACCURACY = _mean(lambda row: row["label"] == row["prediction"])
-LOSS = _mean(_loss)
+ACCURACY = ratio_of_sums(lambda row: (row["label"] == row["prediction"], 1))
+LOSS = ratio_of_sums(lambda row: (_loss(row), 1))
 F1 = Totals(_class_counts, lambda sums: _f1_by_class(sums)[..., 1], per_class=True)
 MACRO_F1 = Totals(_class_counts, _macro_f1, per_class=True)
 MICRO_F1 = Totals(
     _class_counts, lambda sums: _f1_by_class(sums.sum(-1, keepdims=True))[..., 0], per_class=True
 )
 MATTHEWS = Totals(_class_counts, _matthews, per_class=True)
-MAE = _mean(lambda row: abs(row["prediction"] - row["label"]))
+MAE = ratio_of_sums(lambda row: (abs(row["prediction"] - row["label"]), 1))
 RMSE = Totals(LOSS.terms, lambda sums: np.sqrt(np.abs(LOSS.value(sums))))
 PEARSON = Totals(lambda rows: _moments(_numbers(rows)), _correlation)
 SPEARMAN = Totals(_rank_moments, _correlation)
