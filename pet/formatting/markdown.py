@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def text(plain: str) -> str:
-    """Escaped, so that Markdown shows it as it is. An underscore inside a word means nothing there."""
+    """Escape text so that Markdown shows it as it is. An underscore inside a word needs no escape."""
     return re.sub(r"([\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(plain.split()))
 
 
@@ -15,6 +15,6 @@ def code(source: str, language: str = "") -> str:
 
 
 def table(header: Sequence[str], align: str, rows: Sequence[Sequence[str]]) -> str:
-    """Of cells that are Markdown already. `align` has l or r for each column."""
+    """Lay out cells that are Markdown already. `align` has l or r for each column."""
     rule = ["---:" if side == "r" else "---" for side in align]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])

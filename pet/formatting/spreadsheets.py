@@ -5,7 +5,7 @@ from typing import Any
 
 
 def inert(value: Any) -> Any:
-    """Text that starts like a formula gets an apostrophe before it. A signed number is no formula."""
+    """Put an apostrophe before text that starts like a formula, unless it is a signed number."""
     if not isinstance(value, str) or re.fullmatch(r"[+-]\d+([.,]\d+)?([eE][+-]?\d+)?", value):
         return value
     return f"'{value}" if re.match(r"[\t\r]|\s*[=+\-@＝＋－＠]", value) else value  # noqa: RUF001

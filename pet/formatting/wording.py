@@ -6,7 +6,7 @@ _MOST_LISTED = 8
 
 
 def counted(number: float, noun: str) -> str:
-    return f"{round(number, 2):,.15g} {noun}{'s' * (number != 1)}"
+    return f"{round(number, 2):,.15g} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: Sequence[str], last: str = "and") -> str:
@@ -16,7 +16,7 @@ def listed(items: Sequence[str], last: str = "and") -> str:
 
 
 def duration(seconds: float, fine: bool = False) -> str:
-    """`fine` is for a time that was measured, and has at least two digits."""
+    """Put a time in words. `fine` gives at least two digits, for a time that was measured."""
     if seconds < 100:
         return f"{seconds:.{int(fine and seconds < 10)}f} s"
     return f"{seconds / 60:.{int(fine)}f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

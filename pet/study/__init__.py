@@ -1,4 +1,4 @@
-"""Statistics and reports over run folders. Imports no torch.
+"""Statistics and reports over run folders. This package imports no torch.
 
-Run folders become records, records become a comparison, and `forms` writes that out.
+Run folders become records, records become a comparison, and `renderers` writes that out.
 """

@@ -1,6 +1,5 @@
-"""What is said of several rows or tables at once: standings across tasks, and Fu et al.'s analyses."""
+"""Analyses of several rows or tables at once: standings across tasks, and those of Fu et al."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from pet.study.intervals import Difference, Level, over_tasks
 from pet.study.result_row import ResultRow
 from pet.study.results_table import ResultsTable
+from pet.study.settings import grouped
 
 # A rank correlation over fewer rows is mostly noise.
 _FEWEST_TO_CORRELATE = 5
@@ -21,44 +21,43 @@ class Standing:
     label: str
     validation_rank: float
     test_rank: float
-    validation_mean: float | None  # None where the tasks' metrics have different scales, as is the next.
+    validation_mean: float | None  # Both means are None if the tasks' metrics have different scales.
     test_mean: float | None
-    entries: list[ResultRow]  # One for each task.
+    entries: list[ResultRow]  # There is one for each task.
 
 
 @dataclass(frozen=True)
 class Standings:
     model: str
     tasks: list[str]
-    rows: list[Standing]  # From the best on validation down.
-    is_main: dict[
-        str, Difference
-    ]  # Of the first row over each other, in the mean over tasks, if there is one.
+    rows: list[Standing]  # The best on validation comes first.
+    # These are the first row's leads over the others in the mean score. Without a mean, there are none.
+    leads: dict[str, Difference]
 
 
-def standings_of(contests: Sequence[ResultsTable]) -> Standings | None:
-    """For one model's tables: over the tasks that have all of its methods, and the rows that those share."""
-    methods = {entry.method for contest in contests for entry in contest.entries}
-    complete = [contest for contest in contests if {entry.method for entry in contest.entries} == methods]
+def standings_of(tables: Sequence[ResultsTable]) -> Standings | None:
+    """Rank one model's methods, over the tasks that have them all and the rows that those share."""
+    methods = {entry.method for table in tables for entry in table.entries}
+    complete = [table for table in tables if {entry.method for entry in table.entries} == methods]
     # A task counts once, by its table with the most test rows.
-    by_size = sorted(complete, key=lambda contest: contest.result.test_rows * (contest.result.folds or 1))
-    whole = [contest for _, contest in sorted({contest.result.task: contest for contest in by_size}.items())]
-    by_label = [{entry.label: entry for entry in contest.entries} for contest in whole]
+    by_size = sorted(complete, key=lambda table: table.result.test_rows * (table.result.folds or 1))
+    whole = [table for _, table in sorted({table.result.task: table for table in by_size}.items())]
+    by_label = [{entry.label: entry for entry in table.entries} for table in whole]
     if len(whole) < 2 or len(names := sorted(set.intersection(*map(set, by_label)))) < 2:
         return None
     rows = [[entries[name] for name in names] for entries in by_label]
-    signs = np.array([[contest.sign] for contest in whole])
+    signs = np.array([[table.sign] for table in whole])
     test = np.array([[entry.test.mean for entry in row] for row in rows])
     validation = np.array([[entry.validation.mean for entry in row] for row in rows])
     ranks = [
         np.mean([_ranks(row) for row in -signs * scores], axis=0).tolist() for scores in (validation, test)
     ]
-    is_averaged = len({contest.scale for contest in whole}) == 1
+    is_averaged = len({table.scale for table in whole}) == 1
     means = [s.mean(axis=0).tolist() if is_averaged else [None] * len(names) for s in (validation, test)]
     standings = [*map(Standing, names, *ranks, *means, map(list, zip(*rows, strict=True)))]
 
     def strength(row: Standing) -> tuple[float, ...]:
-        """As within a table, rows with a single seed, a diverged run or thinned training sets come last."""
+        """Put rows with a single seed, a diverged run or thinned training sets last, as a table does."""
         is_sound = all(
             "data.drop" not in e.setting and not any(run.result.diverged for run in e.failures)
             for e in row.entries
@@ -69,43 +68,41 @@ def standings_of(contests: Sequence[ResultsTable]) -> Standings | None:
 
     first, *rivals = standings = sorted(standings, key=strength, reverse=True)
     level = Level.of_folds(len(names)) if any(c.nested for c in whole) else Level.of_choice(len(names))
-    is_main = {}
+    leads = {}
     for rival in rivals if is_averaged else []:
         pairs = zip(whole, first.entries, rival.entries, strict=True)
-        is_main[rival.label] = over_tasks([c.evidence.difference(a, b, level) for c, a, b in pairs], level)
-    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings, is_main)
+        leads[rival.label] = over_tasks([c.evidence.difference(a, b, level) for c, a, b in pairs], level)
+    return Standings(Path(whole[0].result.model).name, [c.result.task for c in whole], standings, leads)
 
 
-def size_series(contest: ResultsTable) -> dict[str, list[ResultRow]]:
-    """The methods that ran at several sizes and in one setting otherwise, each from its smallest up."""
-    series = defaultdict(list)
-    for entry in sorted(contest.entries, key=lambda entry: entry.trainable):
-        # What sizes a method is a number among its own options.
-        rest = [
-            word
-            for word in entry.label.split()
-            if type(entry.setting.get(f"method.{word.partition('=')[0]}")) not in (int, float)
-            and not word.startswith("budget=")
-        ]
-        series[" ".join(rest)].append(entry)
+def size_series(table: ResultsTable) -> dict[str, list[ResultRow]]:
+    """Return the rows, smallest first, of each method that ran at several sizes and otherwise alike."""
+    series = grouped(sorted(table.entries, key=lambda entry: entry.trainable), _label_without_size)
     return {name: row for name, row in series.items() if 1 < len({e.trainable for e in row}) == len(row)}
 
 
-def thinned(contest: ResultsTable) -> list[tuple[ResultRow, ResultRow | None]]:
-    """The rows under `data.drop`, each with its like on the whole training set."""
-    by_label = {entry.label: entry for entry in contest.entries}
+def _label_without_size(entry: ResultRow) -> str:
+    """Leave out what sizes a method: the budget, and the numbers among its own options."""
+    numbers = [key for key, value in entry.setting.items() if type(value) in (int, float)]
+    sizes = tuple(f"{key.removeprefix('method.')}=" for key in numbers if key.startswith("method."))
+    return " ".join(word for word in entry.label.split() if not word.startswith(("budget=", *sizes)))
+
+
+def thinned(table: ResultsTable) -> list[tuple[ResultRow, ResultRow | None]]:
+    """Pair each row under `data.drop` with the same setting on the whole training set, if that ran."""
+    by_label = {entry.label: entry for entry in table.entries}
     return [
         (entry, by_label.get(" ".join(w for w in entry.label.split() if not w.startswith("data.drop="))))
         if "data.drop=" in entry.label
         else (entry, None)
-        for entry in contest.entries
+        for entry in table.entries
         if "data.drop" in entry.setting
     ]
 
 
-def spread_against_score(contest: ResultsTable) -> tuple[float, int] | None:
-    """Spearman's correlation between being stable and scoring well, and the number of rows behind it."""
-    points = [(-e.test.sd, contest.sign * e.test.mean) for e in contest.entries if e.test.sd is not None]
+def spread_against_score(table: ResultsTable) -> tuple[float, int] | None:
+    """Return Spearman's correlation between a low sd and a good score, and the number of rows behind it."""
+    points = [(-e.test.sd, table.sign * e.test.mean) for e in table.entries if e.test.sd is not None]
     ranks = [_ranks(column) for column in zip(*points, strict=True)]
     if len(points) < _FEWEST_TO_CORRELATE or any(len({*column}) == 1 for column in ranks):
         return None
@@ -113,7 +110,7 @@ def spread_against_score(contest: ResultsTable) -> tuple[float, int] | None:
 
 
 def _ranks(values: Sequence[float]) -> list[float]:
-    """From 1 for the lowest. Equal values share their mean rank."""
+    """Rank the values, from 1 for the lowest. Equal values share their mean rank."""
     rounded = [round(value, 9) for value in values]
     order = sorted(rounded)
     return [fmean(n for n, other in enumerate(order, start=1) if other == value) for value in rounded]

@@ -1,4 +1,4 @@
-"""Choosing on validation: among rates, for the sweep and the report alike, and among methods."""
+"""Choosing on validation among learning rates or methods, for the sweep and the report alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,15 +11,15 @@ from pet.study.records import RunRecord
 
 T = TypeVar("T")
 
-# How many rates `tune` may add to those that it is asked for.
+# `tune` may add this many learning rates to those that it is asked for.
 EXTENSIONS = 2
 
 
 def choose(candidates: Mapping[T, Iterable[RunRecord]]) -> T | None:
-    """The best by mean validation score, on the seeds and folds that all have. None if none has finished.
+    """Return the candidate with the best mean validation score, or None if no run has finished.
 
-    A run that diverged loses, and one that failed otherwise says nothing. Ties go to the lower loss, and
-    then to the first.
+    Only the seeds and folds that all have are counted. A run that diverged loses, and one that failed
+    otherwise is ignored. Ties go to the lower loss, and then to the first candidate.
     """
     by_seed = {
         name: {run.result.repeat: run for run in runs if run.result.finished or run.result.diverged}
@@ -31,14 +31,14 @@ def choose(candidates: Mapping[T, Iterable[RunRecord]]) -> T | None:
     def standing(name: T) -> tuple[float, ...]:
         results = [by_seed[name][seed].result for seed in seeds]
         merits = [merit(r.metrics["validation"], r.metric) for r in results if r.finished]
-        # Rounded, so that equal counts of right answers tie however they are spread over the seeds.
+        # Rounding lets equal counts of right answers tie however they are spread over the seeds.
         return len(merits), *(round(fmean(column), 12) for column in zip(*merits, strict=True))
 
     return max((name for name, runs in by_seed.items() if seeds <= {*runs}), key=standing, default=None)
 
 
 def shared_seeds(seeds_of_each: Iterable[Iterable[Repeat]]) -> set[Repeat]:
-    """Those that all have. If there is none, the one that most have, and then the others can't take part."""
+    """Return the seeds that all have, or else the commonest seed, which excludes those that lack it."""
     sets = [set(seeds) for seeds in seeds_of_each]
     counts = Counter(seed for seeds in sets for seed in sorted(seeds))
     shared = {seed for seed, count in counts.items() if count == len(sets)}

@@ -1,4 +1,4 @@
-"""From the runs of a table's rows to the intervals of their scores and of their differences."""
+"""The intervals of a results table's scores and differences, computed from its runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the test rows of one table show."""
+    """This works out what the test rows of one results table show."""
 
     entries: Sequence[ResultRow]
     margin: float
@@ -30,7 +30,7 @@ class Evidence:
         return panel_of({entry: [*entry.runs.values()] for entry in self.entries}, "test", self.margin)
 
     def difference(self, first: ResultRow, second: ResultRow, level: Level) -> Difference:
-        """On the seeds and folds that both have."""
+        """Compare two rows on the seeds and folds that both have."""
         result, shared = first.result, sorted(first.runs.keys() & second.runs.keys())
         gaps = {key: _merit(first.runs[key].result) - _merit(second.runs[key].result) for key in shared}
         scale = scale_of(result.metric)
@@ -46,7 +46,7 @@ class Evidence:
         return Difference(float(np.mean([*gaps.values()])), len(shared), self.margin)
 
     def interval(self, entry: ResultRow) -> tuple[float, float] | None:
-        """Of a row's own test score, with the same noise that its differences count."""
+        """Return the interval of a row's own test score, which counts the same noise as its differences."""
         result, scale = entry.result, scale_of(entry.result.metric)
         if result.folds:
             scores = samples_of({key: _merit(run.result) for key, run in entry.runs.items()})
@@ -65,7 +65,7 @@ class Evidence:
 def panel_of(
     runs: Mapping[T, Sequence[RunRecord]], split: Literal["validation", "test"], margin: float
 ) -> Panel[T]:
-    """Of those that have two seeds or more, with predictions for the same rows."""
+    """Build a panel of the methods that have two seeds or more, with predictions for the same rows."""
     scored = {name: [run.on(split) for run in own] for name, own in runs.items()}
     result = next(run for own in runs.values() for run in own).result
     # The runs have the same rows, so one that has recorded their groups speaks for all.

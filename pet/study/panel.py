@@ -1,4 +1,4 @@
-"""Several methods' runs on the same rows, which pool what they show about the noise of seeds."""
+"""Pooling what several methods' runs on the same rows show about the noise of seeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ _LEAST_LIKENESS = 0.25
 
 @dataclass(frozen=True)
 class Sample:
-    """One method's runs, in points that are better when higher."""
+    """A sample holds one method's scores, in points that are better when higher."""
 
     seeds: Sequence[int]
     scores: NDArray[Any]  # [seeds]
-    influence: NDArray[Any]  # [seeds, rows]: of each row, or group of rows, on each score
-    validation: NDArray[Any] | None = None  # [seeds]: a second look at each seed's luck, if these are tests
+    influence: NDArray[Any]  # [seeds, rows]: how far each row, or group of rows, moves each score.
+    validation: NDArray[Any] | None = None  # [seeds]: these give test scores a second look at luck.
 
     @cached_property
     def variance(self) -> float:
@@ -34,11 +34,11 @@ class Sample:
 
     @cached_property
     def flips(self) -> float:
-        """The part of the variance that comes from rows which one seed gets right and another wrong."""
+        """Return the variance that comes from rows which one seed gets right and another wrong."""
         return _variances(self.influence)[1]
 
     def on(self, seeds: Sequence[int]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The scores and influences of these seeds."""
+        """Return the scores and influences of these seeds."""
         places = slice(None) if seeds == self.seeds else [*map(self.seeds.index, seeds)]
         return self.scores[places], self.influence[places]
 
@@ -47,12 +47,12 @@ class Sample:
 class Panel(Generic[T]):
     samples: Mapping[T, Sample]  # Each has two seeds or more.
     margin: float
-    reach: float = 100  # As in `Scale`.
-    span: float = inf  # As in `Difference`.
-    validation_ratio: float = 0.0  # The number of validation rows for each of these rows.
+    reach: float = 100  # See `Scale.reach`.
+    span: float = inf  # See `Difference.span`.
+    validation_ratio: float = 0.0  # There are so many validation rows for each of these rows.
 
     def difference(self, first: T, second: T, level: Level) -> Difference:
-        """On the seeds that both have, of which there must be two."""
+        """Compare two methods on the seeds that both have, of which there must be at least two."""
         seeds = [seed for seed in self.samples[first].seeds if seed in self.samples[second].seeds]
         (scores, influence), (others, theirs) = (self.samples[name].on(seeds) for name in (first, second))
         noise = self._noise(influence - theirs, self._luck_of(first) + self._luck_of(second), level)
@@ -63,7 +63,7 @@ class Panel(Generic[T]):
         return {rival: self.difference(choice, rival, level) for rival in self.samples if rival != choice}
 
     def half_width(self, name: T) -> float:
-        """Of one method's own 95% interval."""
+        """Return the half-width of one method's own 95% interval."""
         sample = self.samples[name]
         return self._noise(sample.influence, self._luck_of(name), Level()).half_width(len(sample.seeds))
 
@@ -74,7 +74,7 @@ class Panel(Generic[T]):
         return Noise(level, of_the_rows, rows - 1, flips, luck, self._freedom / (seeds - 1))
 
     def _luck_of(self, name: T) -> float:
-        """The variance of a seed that no number of rows would average away.
+        """Return the variance of a seed that no number of rows would average away.
 
         Few seeds can't show that it is small, so it is taken for no less than the pool's, or the flips.
         """
@@ -83,7 +83,7 @@ class Panel(Generic[T]):
 
     @cached_property
     def _on_validation(self) -> dict[T, float]:
-        """Each method's variance there, with the flips of so many rows exchanged for those of these rows."""
+        """Return each method's variance on validation, with the flips rescaled to this number of rows."""
         return {
             name: float(each.validation.var(ddof=1)) + each.flips * (1 - 1 / self.validation_ratio)
             for name, each in self.samples.items()
@@ -111,7 +111,7 @@ class Panel(Generic[T]):
 
     @cached_property
     def _freedom(self) -> float:
-        """Of the pooled variance. It is less the more one method makes up that variance."""
+        """Return the pooled variance's degrees of freedom, which fall as one method dominates it."""
         freedoms = [len(each.seeds) - 1 for each in self.samples.values()]
         flips = [each.flips for each in self.samples.values()]
         sums = np.maximum([*self._variances.values()], flips) * freedoms
@@ -122,20 +122,20 @@ class Panel(Generic[T]):
 
 
 def contenders(panel: Panel[T], leader: T, among: Sequence[T]) -> list[T]:
-    """Those that the panel can't tell from the leader, where more seeds would help, with the leader."""
-    is_main = panel.is_main(leader)
-    close = {name for name, lead in is_main.items() if lead.outcome == "unresolved" and lead.narrowest}
+    """Return the leader and the rivals that more seeds would help to tell from it, if there are any."""
+    leads = panel.is_main(leader)
+    close = {name for name, lead in leads.items() if lead.outcome == "unresolved" and lead.narrowest}
     return [name for name in among if name in close or name == leader] if close & {*among} else []
 
 
 def by_group(influence: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
-    """One run's influence of each group of rows, on the scale of a mean over groups."""
+    """Sum one run's influences within each group of rows, on the scale of a mean over groups."""
     sums = np.bincount(groups, influence - influence.mean())
     return sums * len(sums) / len(influence)
 
 
 def _variances(influence: NDArray[Any]) -> tuple[float, float]:
-    """Those that rows give the mean over seeds, and that flips give one seed."""
+    """Return the variance that rows give the mean over seeds, and that which flips give one seed."""
     (seeds, rows), means = influence.shape, influence.mean(axis=0)
     within = (influence - means).ravel()
     return float(means.var(ddof=1)) / rows, float(within @ within) / (seeds - 1) / rows**2

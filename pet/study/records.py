@@ -1,4 +1,4 @@
-"""Reading the runs under a folder. One that can't be read is named, and costs the others nothing."""
+"""Reading the runs under a folder. A run that can't be read is named and skipped."""
 
 import json
 import os
@@ -22,18 +22,18 @@ FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 class Validation(NamedTuple):
     step: int
-    score: float  # The watched metric, in points.
+    score: float  # This is the watched metric, in points.
     loss: float
     collapsed: bool  # Only a trial records this.
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """What the predictions for one set of rows show."""
+    """This holds what the predictions for one set of rows show."""
 
-    # Of each row on the score, in points. It is empty where the predictions don't give the recorded score.
+    # This is each row's effect on the score, in points. It is empty if the predictions give another score.
     influence: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
-    groups: NDArray[np.intp] | None = None  # Of each row, from 0. None if no two rows share one.
+    groups: NDArray[np.intp] | None = None  # Groups count from 0. None means that no two rows share one.
     collapsed: bool = False
     cut_off: int = 0
 
@@ -49,14 +49,14 @@ class RunRecord:
 
     @cached_property
     def _validation(self) -> Scored:
-        """Only a sweep reads these, so a report does not depend on them."""
+        """Read these on demand. Only a sweep needs them, so a report does not depend on them."""
         with suppress(UserError):
             return _scored(self.folder, self.result, "validation")
         return Scored()
 
     @cached_property
     def curve(self) -> NDArray[np.float64] | None:
-        """[validations, 2]: the step, and `watched` in points. None if the history is damaged."""
+        """Return [validations, 2]: the step, and `watched` in points. None means a damaged history."""
         try:
             return np.array([(each.step, each.score) for each in self._validations()], float).reshape(-1, 2)
         except FAULTS:
@@ -64,27 +64,23 @@ class RunRecord:
 
     @cached_property
     def at_cut(self) -> Validation | None:
-        """A trial's last validation. None if it has failed."""
+        """Return a trial's last validation, or None if it has failed."""
         with suppress(*FAULTS):
             return None if self.result.failed else self._validations()[-1]
         return None
 
     def _validations(self) -> list[Validation]:
         key, points = f"validation/{self.result.watched}", scale_of(self.result.watched).points
-        return [
-            Validation(
-                line["step"],
-                line[key] * points,
-                float(line.get("validation/loss", 0)),
-                bool(line.get("validation/collapsed")),
-            )
-            for line in _lines(self.folder / HISTORY)
-            if key in line
-        ]
+        found = []
+        for line in _lines(self.folder / HISTORY):
+            if key in line:
+                loss, collapsed = line.get("validation/loss", 0), line.get("validation/collapsed")
+                found.append(Validation(line["step"], line[key] * points, float(loss), bool(collapsed)))
+        return found
 
 
 def read_records(root: Path) -> tuple[list[RunRecord], dict[Path, str]]:
-    """The runs, and for each folder that was skipped the reason."""
+    """Return the runs under `root`, and the reason for each folder that was skipped."""
     records, skipped = [], {}
     for folder in run_folders(root, _is_run):
         try:
@@ -100,14 +96,14 @@ def _is_run(files: set[str]) -> bool:
 
 def read_record(folder: Path) -> RunRecord:
     if (result := read_result(folder)) is None:
-        raise UserError("It is unfinished: still running, or interrupted. The command that began it ends it.")
+        raise UserError("It is unfinished. If it is not still running, run its command again to finish it.")
     try:
         if not np.isfinite(result.lr + (result.cut or 0)):
-            raise ValueError("its rate or its cut is no number")
+            raise ValueError("its learning rate or its cut is not a number")
         if not result.parts or (result.folds or 2) < 2:
-            raise ValueError("its folds are no count")
+            raise ValueError("it has no task, or fewer than two folds")
         if not (result.finished or result.failed or result.is_trial):
-            raise ValueError("it has stopped, and is no tuning trial")
+            raise ValueError("it has stopped, but is not a tuning trial")
         if not result.finished:
             return RunRecord(folder, result)
         for split in ("validation", "test"):
@@ -115,7 +111,7 @@ def read_record(folder: Path) -> RunRecord:
             if scale_of(result.metric).relative and result.metrics[split][result.metric] <= 0:
                 raise ValueError(f"its {result.metric} is not above 0")
         if result.parameters["trainable"] < 0 or result.parameters["backbone"] <= 0:
-            raise ValueError("its sizes are no counts")
+            raise ValueError("its parameter counts are not valid")
     except FAULTS as error:
         raise _damaged(RESULT, error) from error
     return RunRecord(folder, result, _scored(folder, result, "test"))
@@ -166,7 +162,7 @@ def _groups(folder: Path, split: str, rows: int) -> list[int]:
 
 
 def _lines(path: Path) -> list[Any]:
-    """Parsed as one array, which is several times faster than line by line."""
+    """Parse a JSONL file as one array, which is several times faster than line by line."""
     return json.loads(b"[" + b",".join(line for line in path.read_bytes().splitlines() if line) + b"]")
 
 

@@ -1,6 +1,5 @@
-"""A row of a report's table: one method in one setting, with its runs at every learning rate."""
+"""A row of a results table: one method in one setting, with its runs at every learning rate."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,11 @@ from pet.formatting.wording import counted
 from pet.runs.result import Repeat, Result
 from pet.study.choice import choose
 from pet.study.records import RunRecord
-from pet.study.settings import Setting, setting_of
+from pet.study.settings import Setting, grouped, setting_of
 
 
 class Spread(NamedTuple):
-    """Of a score over seeds, or over folds."""
+    """This summarises a score over seeds, or over folds."""
 
     mean: float
     sd: float | None
@@ -24,26 +23,26 @@ class Spread(NamedTuple):
 @dataclass(eq=False)
 class ResultRow:
     label: str
-    records: list[RunRecord]  # At every rate, with failed runs and tuning trials.
-    # The rest is set by its table. The 95% interval of the test score is None if it would say nothing.
+    records: list[RunRecord]  # These cover every learning rate, with failed runs and tuning trials.
+    # Its table sets the rest. The 95% interval of the test score is None if it would say nothing.
     interval: tuple[float, float] | None = None
-    # Medians over the runs on the table's usual hardware; None if there is no such run.
+    # These are medians over the runs on the table's usual hardware, or None if there is no such run.
     seconds: float | None = None
     memory_mb: float | None = None
 
     @cached_property
     def trials(self) -> list[RunRecord]:
-        """The runs of `tune`. They have seeds of their own, so that their luck lifts no mean."""
+        """Return the runs of `tune`. They have seeds of their own, so that their luck lifts no mean."""
         return [run for run in self.records if run.result.is_trial]
 
     @cached_property
     def tried(self) -> dict[float, list[RunRecord]]:
-        """The runs that are no trials, by rate."""
-        return by_rate([run for run in self.records if not run.result.is_trial])
+        """Return the runs that are not trials, by learning rate."""
+        return by_lr([run for run in self.records if not run.result.is_trial])
 
     @cached_property
-    def rates(self) -> dict[int | None, float]:
-        """The rate that is reported, by fold. Each fold chooses on its own validation rows."""
+    def lr_by_fold(self) -> dict[int | None, float]:
+        """Return the learning rate that each fold chooses on its own validation rows."""
         folds = dict.fromkeys(run.result.fold for runs in self.tried.values() for run in runs)
         chosen = {
             fold: choose({lr: [r for r in runs if r.result.fold == fold] for lr, runs in self.tried.items()})
@@ -53,18 +52,18 @@ class ResultRow:
 
     @property
     def lr(self) -> float | None:
-        """The median over any folds. None if no run has finished."""
-        return median_low(self.rates.values()) if self.rates else None
+        """Return the learning rate, as the median over any folds, or None if no run has finished."""
+        return median_low(self.lr_by_fold.values()) if self.lr_by_fold else None
 
     @cached_property
     def runs(self) -> dict[Repeat, RunRecord]:
-        """The finished runs at the reported rate, by seed and fold."""
+        """Return the finished runs at the chosen learning rate, by seed and fold."""
         chosen = {run.result.repeat: run for run in self._reported if run.result.finished}
         return dict(sorted(chosen.items()))
 
     @property
     def failures(self) -> list[RunRecord]:
-        """Those that leave a gap in this row, as a losing rate does not."""
+        """Return the failed runs that leave a gap in this row. Those at a losing learning rate don't."""
         if not self.tried:
             return self.trials if all(run.result.failed for run in self.trials) else []
         return [run for run in self._reported if run.result.failed]
@@ -72,11 +71,11 @@ class ResultRow:
     @property
     def _reported(self) -> list[RunRecord]:
         runs = (run for runs in self.tried.values() for run in runs)
-        return [run for run in runs if self.rates.get(run.result.fold) in (None, run.result.lr)]
+        return [run for run in runs if self.lr_by_fold.get(run.result.fold) in (None, run.result.lr)]
 
     @property
     def result(self) -> Result:
-        """Of any of its runs, for what they have in common."""
+        """Return the result of any of its runs, for what they have in common."""
         return next(iter(self.runs.values()), self.records[0]).result
 
     @property
@@ -101,7 +100,7 @@ class ResultRow:
 
     @property
     def repeats(self) -> str:
-        """Such as `3 seeds`, or `5 folds`."""
+        """Describe the repeats, as in `3 seeds` or `5 folds`."""
         seeds, folds = (len({*column}) for column in zip(*self.runs, strict=True))
         if not self.result.folds:
             return counted(seeds, "seed")
@@ -120,20 +119,16 @@ class ResultRow:
         return median_cost(self.runs.values(), "artifact_bytes")
 
 
-def by_rate(records: Sequence[RunRecord]) -> dict[float, list[RunRecord]]:
-    """From the lowest rate up, each in the order of its seeds."""
-    runs = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.result.lr, record.result.repeat)):
-        runs[record.result.lr].append(record)
-    return dict(runs)
+def by_lr(records: Sequence[RunRecord]) -> dict[float, list[RunRecord]]:
+    """Group runs by learning rate, from the lowest up, each group in the order of its seeds."""
+    in_order = sorted(records, key=lambda run: (run.result.lr, run.result.repeat))
+    return grouped(in_order, lambda run: run.result.lr)
 
 
 def samples_of(values: Mapping[Repeat, float]) -> list[float]:
-    """A value for each seed; or under cross-validation for each fold, whose seeds share their rows."""
-    samples = defaultdict(list)
-    for repeat, value in values.items():
-        samples[repeat.seed if repeat.fold is None else repeat.fold].append(value)
-    return [*map(fmean, samples.values())]
+    """Return a value for each seed, or under cross-validation for each fold, whose seeds share their rows."""
+    groups = grouped(values, lambda repeat: repeat.seed if repeat.fold is None else repeat.fold)
+    return [fmean(values[repeat] for repeat in group) for group in groups.values()]
 
 
 def median_cost(runs: Iterable[RunRecord], key: str) -> float | None:

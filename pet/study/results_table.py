@@ -1,4 +1,4 @@
-"""One table of a report: the methods that ran on one task with one model, and each pair of them."""
+"""A results table: the methods that ran on one task with one model, and each pair of them."""
 
 from collections import Counter
 from contextlib import suppress
@@ -22,42 +22,44 @@ _LIKE_LOAD = 0.15
 
 
 class BaselineRow(NamedTuple):
-    """The scores of the majority class, or of TF-IDF. These are shown, and not judged."""
+    """This holds the scores of the majority class or of TF-IDF, which are shown but not judged."""
 
     name: str
-    rows: int  # That it was fitted to.
+    rows: int  # It was fitted to so many training rows.
     validation: Spread
     test: Spread
 
 
 class Nested(NamedTuple):
-    """What comes of choosing a method inside each fold, which never sees that fold's test rows."""
+    """This is the result of choosing a method inside each fold, without seeing that fold's test rows."""
 
-    choices: Counter[str]  # The number of folds in which each label was chosen.
+    choices: Counter[str]  # This counts the folds that chose each label.
     score: float
 
 
 @dataclass(eq=False)
 class ResultsTable:
     title: str
-    entries: list[ResultRow]  # Those with a finished run, from the best on validation down.
-    failed: list[ResultRow]  # Those whose runs have all failed.
-    tuning: list[ResultRow]  # Those that have only trials so far.
+    entries: list[ResultRow]  # These rows have a finished run. The best on validation comes first.
+    failed: list[ResultRow]  # All runs of these rows have failed.
+    tuning: list[ResultRow]  # These rows have only trials so far.
     margin: float
-    hardware: str = ""  # That its times are from.
-    untimed: list[RunRecord] = field(default_factory=list)  # On other hardware, or under another load.
-    differences: dict[tuple[str, str], Difference] = field(default_factory=dict)  # By labels, both ways.
-    rivals: dict[ResultRow, Difference] = field(
-        default_factory=dict
-    )  # The recommended row against each other.
+    hardware: str = ""  # The times were measured on this.
+    untimed: list[RunRecord] = field(default_factory=list)  # These had other hardware or another load.
+    differences: dict[tuple[str, str], Difference] = field(default_factory=dict)  # It has both orders.
+    rivals: dict[ResultRow, Difference] = field(default_factory=dict)  # The recommended row has these leads.
 
     def __post_init__(self) -> None:
         if self.entries:
-            self.entries = sorted(
-                self.entries,
-                key=lambda e: (round(-self.sign * e.validation.mean, 9), e.validation_loss, e.label),
-            )
+            self.entries = sorted(self.entries, key=self._rank)
             self._compare_costs()
+
+    def _rank(self, entry: ResultRow) -> tuple[float, float, str]:
+        return round(-self.sign * entry.validation.mean, 9), entry.validation_loss, entry.label
+
+    @property
+    def runs(self) -> list[RunRecord]:
+        return [run for entry in self.entries for run in entry.runs.values()]
 
     @property
     def result(self) -> Result:
@@ -76,11 +78,11 @@ class ResultsTable:
 
     @cached_property
     def recommended(self) -> ResultRow:
-        """On validation. A single seed, or a thinned training set, competes only with its like."""
+        """Choose on validation. A single seed, or a thinned training set, competes only with its like."""
         entries = self._on_all_rows
         best, *others = [entry for entry in entries if len(entry.runs) + len(entry.failures) > 1] or entries
         for other in others:
-            # Two at a time, so that a row with few seeds does not narrow the comparison between the rest.
+            # Rows meet in pairs, so that one with few seeds does not limit the comparison of the rest.
             best = choose({entry: [*entry.runs.values(), *entry.failures] for entry in (best, other)}) or best
         return best
 
@@ -90,7 +92,7 @@ class ResultsTable:
 
     @cached_property
     def nested(self) -> Nested | None:
-        """None without folds."""
+        """Choose a method inside each fold. Return None without cross-validation."""
         choices, scores = Counter[str](), []
         for fold in {repeat.fold for entry in self._on_all_rows for repeat in entry.runs} - {None}:
             runs = {
@@ -108,8 +110,8 @@ class ResultsTable:
         return max(runs, key=lambda run: merit(run.result.metrics["validation"], run.result.metric))
 
     @cached_property
-    def context(self) -> list[BaselineRow]:
-        """On the rows that the recommended runs had."""
+    def baseline_rows(self) -> list[BaselineRow]:
+        """Return the baselines' scores on the rows that the recommended runs had."""
         entry, found = self.recommended, []
         for key, baseline in entry.result.baselines.items():
             with suppress(KeyError):
@@ -119,25 +121,22 @@ class ResultsTable:
 
     @property
     def best_baseline(self) -> BaselineRow | None:
-        """Validation chooses it, as it does the method."""
-        return max(self.context, key=lambda row: self.sign * row.validation.mean, default=None)
+        """Choose a baseline on validation, as the method is chosen."""
+        return max(self.baseline_rows, key=lambda row: self.sign * row.validation.mean, default=None)
 
     def baselines(self, baseline: str | None) -> list[ResultRow]:
-        """A row's label names that row, and a method's name all of its rows."""
+        """Return the row that `baseline` labels, or else all rows of the method that it names."""
         named = [entry for entry in self.entries if entry.label == baseline]
         return named or [entry for entry in self.entries if entry.method == baseline]
-
-    def pairs(self, baseline: str | None) -> list[tuple[ResultRow, ResultRow]]:
-        against = self.baselines(baseline)
-        return [pair for pair in combinations(self.entries, 2) if not against or {*pair} & {*against}]
 
     @cached_property
     def evidence(self) -> Evidence:
         return Evidence(self.entries, self.margin)
 
     def judge(self, baseline: str | None) -> None:
-        """The intervals of all pairs hold together, and those of the choice are the narrowest."""
-        pick, count, shown = self.recommended, len(self.entries), self.pairs(baseline)
+        """Compute intervals that hold for all pairs together, and are narrowest for the recommended row."""
+        pick, count, against = self.recommended, len(self.entries), self.baselines(baseline)
+        shown = [pair for pair in combinations(self.entries, 2) if not against or {*pair} & {*against}]
         others = sum(pick not in pair for pair in shown)
 
         def difference(first: ResultRow, second: ResultRow) -> Difference:
@@ -153,12 +152,11 @@ class ResultsTable:
             self.differences[second.label, first.label] = -found
 
     def _compare_costs(self) -> None:
-        runs = [run for entry in self.entries for run in entry.runs.values()]
-        [(self.hardware, _)] = Counter(map(hardware_of, runs)).most_common(1)
-        alike = {run: run.result.environment.load for run in runs if hardware_of(run) == self.hardware}
+        [(self.hardware, _)] = Counter(map(hardware_of, self.runs)).most_common(1)
+        alike = {run: run.result.environment.load for run in self.runs if hardware_of(run) == self.hardware}
         usual = median_low([load for load in alike.values() if load is not None] or [0])
         timed = {run for run, load in alike.items() if load is None or abs(load - usual) <= _LIKE_LOAD}
-        self.untimed = [run for run in runs if run not in timed]
+        self.untimed = [run for run in self.runs if run not in timed]
         for entry in self.entries:
             entry.seconds = median_cost(timed & {*entry.runs.values()}, "train_seconds")
             entry.memory_mb = median_cost(alike.keys() & entry.runs.values(), "peak_memory_mb")

@@ -3,14 +3,17 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pet.runs.result import Result
 from pet.system.files import fingerprint
 
 Setting = dict[str, Any]
-"""A run's spec with dotted keys, without its seed, its fold, its rate and a trial's cut."""
+"""A setting is a run's spec with dotted keys, without its seed, fold, learning rate and a trial's cut."""
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 # These belong to a method, so that their differing between two methods says nothing.
 _OWN = ("method.", "sources.")
@@ -37,16 +40,19 @@ _NAMES = {
 }
 
 
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
 def setting_of(result: Result) -> Setting:
     setting = dict(_flat(result.spec)) | {"method.name": result.method}
-    for key in (
-        "seed",
-        "data.fold",
-        "train.cut",
-        "optimizer.lr",
-        *(["optimizer.head_lr"] if result.head_follows_lr else []),
-    ):
+    for key in ("seed", "data.fold", "train.cut", "optimizer.lr"):
         setting.pop(key, None)
+    if result.head_follows_lr:
+        setting.pop("optimizer.head_lr", None)
     if result.folds:  # Folds differ a little in size, and so in the steps that an epoch has.
         setting |= {"train.epochs": result.epochs, "train.eval_every": result.eval_every}
         setting |= {"train.steps": None} if result.epochs is not None else {}
@@ -54,19 +60,17 @@ def setting_of(result: Result) -> Setting:
 
 
 def model_key(result: Result) -> str:
-    """By content, as in a run's identity, so that a model that has moved is still the same."""
+    """Identify the model by content, as a run's identity does, so that moving it changes nothing."""
     return str(setting_of(result).get("model.backbone", result.model))
 
 
 def table_key(result: Result) -> tuple[str, ...]:
-    """Runs that agree in this can be compared: one model, chosen and scored on the same rows."""
+    """Return what comparable runs share: one model, chosen and scored on the same rows."""
     setting = setting_of(result)
     tested = ["data.rows.test", *(f"data.rows.{part.split}" for part in result.parts)]
     if result.folds:
-        tested = [key for key in setting if key.startswith("data.rows.train")] + [
-            "data.folds",
-            "data.max_eval_rows",
-        ]
+        tested = [key for key in setting if key.startswith("data.rows.train")]
+        tested += ["data.folds", "data.max_eval_rows"]
     rows = [setting.get(key) for key in tested] + [part[2:] for part in result.parts]
     rows += [setting["data.split_by"]] if "data.split_by" in setting else []
     if result.metric in _PER_TOKEN:
@@ -76,18 +80,18 @@ def table_key(result: Result) -> tuple[str, ...]:
 
 
 def row_key(result: Result) -> str:
-    """Runs that agree in this differ in nothing but their seed, their fold and their rate."""
+    """Return a key shared by the runs that differ only in their seed, fold and learning rate."""
     return json.dumps([table_key(result), setting_of(result)], sort_keys=True)
 
 
 def as_asked(result: Result) -> Setting:
-    """The setting with the budget and the epochs, which make better names than what they led to."""
+    """Return the setting with the budget and the epochs, which make better names than what they led to."""
     budget = result.budgets[0].asked if result.budgets else None
     return {"method.budget": budget, "train.epochs": result.epochs} | setting_of(result)
 
 
 def labels(settings: Sequence[Setting], on_any_task: Sequence[Setting]) -> list[str]:
-    """For the rows of one table. A method's options are judged over all tasks, so that it keeps one name."""
+    """Label one table's rows. A method's options are compared over all tasks, so that it keeps one name."""
     shared = _differing(settings, own=False)
     if "train.steps" not in shared and not any("data.folds" in setting for setting in settings):
         shared = [key for key in shared if key != "train.epochs"]
@@ -119,7 +123,7 @@ def _differing(settings: Sequence[Setting], own: bool) -> list[str]:
     keys = dict.fromkeys(key for setting in settings for key in setting if key.startswith(_OWN) == own)
     differing = []
     for key in keys:
-        # A head without a rate of its own is the method's way, and no difference in the set-up.
+        # A head without its own learning rate is part of the method, not a difference in the set-up.
         among = [setting for setting in settings if key != "optimizer.head_lr" or key in setting]
         if len({json.dumps(setting.get(key)) for setting in among}) > 1:
             differing.append(key)
@@ -127,7 +131,7 @@ def _differing(settings: Sequence[Setting], own: bool) -> list[str]:
 
 
 def _follows(key: str, causes: Sequence[str], settings: Sequence[Setting]) -> bool:
-    """Whether the key's values are a function of those of the causes."""
+    """Say whether the key's values are a function of those of the causes."""
     # Under train.max_steps, the steps follow from nothing.
     if not causes or ("train.epochs" in causes and any(s["train.epochs"] is None for s in settings)):
         return False
@@ -151,8 +155,8 @@ def _name(key: str) -> str:
 def _value(value: Any, exact: bool) -> str:
     if isinstance(value, list):
         return f"[{','.join(_value(item, exact) for item in value)}]"
-    if isinstance(value, dict):  # A leg of a regime.
+    if isinstance(value, dict):  # This is a schedule segment.
         return f"{value['optimizer']['name']}:{value['optimizer']['lr']:.3g}@{value['after']}"
     if isinstance(value, str):
-        return value[:6] if len(value) == 64 and not exact else value  # A fingerprint.
+        return value[:6] if len(value) == 64 and not exact else value  # It shortens a fingerprint.
     return f"{value:.3g}" if isinstance(value, float) and not exact else json.dumps(value)

@@ -26,79 +26,73 @@ Leads = Mapping[str, Difference]
 @dataclass(frozen=True)
 class Verdict:
     title: str
-    method: str  # The label of the recommended row.
-    shortlist: list[str]  # The labels of the rows that could be best, from the best on validation down.
-    regret: float | None  # The most points that the choice could lose to any row. None if that can't be told.
-    is_main: Leads  # Of the choice over each other row, by label.
+    method: str  # This is the label of the recommended row.
+    shortlist: list[str]  # These rows could be best. The best on validation comes first.
+    regret: float | None  # The choice could lose at most so many points to any row. None means unknown.
+    leads: Leads  # These are the choice's leads over the other rows, by label.
     headline: str
-    reasons: list[str]  # Three at most.
-    run: Path | None = None  # None in a verdict over several tasks.
-    command: str = ""  # Predicts with the recommended run.
+    reasons: list[str]  # There are at most three.
+    run: Path | None = None  # It is None in a verdict over several tasks.
+    command: str = ""  # It predicts with the recommended run.
 
 
-def verdict_of(contest: ResultsTable, baseline: str | None) -> Verdict:
-    pick, run = contest.recommended, contest.recommended_run
-    is_main = {rival.label: lead for rival, lead in contest.rivals.items()}
-    rows = {entry.label: [entry] for entry in contest.entries}
-    against = [entry.label for entry in contest.baselines(baseline) if entry is not pick]
-    score = _score(contest)
+def verdict_of(table: ResultsTable, baseline: str | None) -> Verdict:
+    pick, run = table.recommended, table.recommended_run
+    leads = {rival.label: lead for rival, lead in table.rivals.items()}
+    rows = {entry.label: [entry] for entry in table.entries}
+    against = [entry.label for entry in table.baselines(baseline) if entry is not pick]
+    score = _score(table)
     if len(against) == 1:
-        score += f" Its lead over the baseline, {against[0]}, is {with_interval(is_main[against[0]])}."
-    headline = _no_method(contest) or _headline(pick.label, is_main)
-    shortlist = _shortlist(pick.label, [*rows], is_main)
-    reasons = [score, _risk(pick.label, shortlist, is_main), _cheaper(pick.label, rows, is_main)]
+        score += f" Its lead over the baseline, {against[0]}, is {with_interval(leads[against[0]])}."
+    headline = _no_method(table) or _headline(pick.label, leads)
+    shortlist = _shortlist(pick.label, [*rows], leads)
+    reasons = [score, _risk(pick.label, shortlist, leads), _cheaper(pick.label, rows, leads)]
 
     own = to_suggest([word for word in run.result.command if word == "--config-dir"])
     path = f"./{run.folder}" if str(run.folder).startswith("-") else str(run.folder)
     own += ["--task", run.result.parts[0].name] if len(run.result.parts) > 1 else []
     command = shlex.join(["pet", "predict", path, "rows.csv" if run.result.columns else "rows.jsonl", *own])
-    regret, reasons = regret_of(is_main.values()), [*filter(None, reasons)]
-    return Verdict(
-        contest.title, pick.label, shortlist, regret, is_main, headline, reasons, run.folder, command
-    )
+    regret, reasons = regret_of(leads.values()), [*filter(None, reasons)]
+    return Verdict(table.title, pick.label, shortlist, regret, leads, headline, reasons, run.folder, command)
 
 
 def overall_verdict(standings: Standings) -> Verdict:
-    """For someone who wants one method for all of the tasks."""
-    first, is_main = standings.rows[0], standings.is_main
+    """Return the verdict for someone who wants one method for all of the tasks."""
+    first, leads = standings.rows[0], standings.leads
     name, rows = first.label, {row.label: row.entries for row in standings.rows}
     title = f"{listed(standings.tasks)} together, with {standings.model}"
     if first.validation_mean is None or first.test_mean is None:
         headline = f"Take {name} for now: it has the best mean rank on validation."
         reason = "The tasks' metrics share no scale, so only each task's own differences are judged."
-        return Verdict(title, name, [*rows], None, is_main, headline, [reason])
-    score = (
-        f"Its mean score over these tasks is {first.validation_mean:.1f} on validation, which chose it, and "
-        f"{first.test_mean:.1f} on test."
-    )
-    shortlist = _shortlist(name, [*rows], is_main)
-    reasons = [*filter(None, [score, _risk(name, shortlist, is_main), _cheaper(name, rows, is_main)])]
-    return Verdict(
-        title, name, shortlist, regret_of(is_main.values()), is_main, _headline(name, is_main), reasons
-    )
+        return Verdict(title, name, [*rows], None, leads, headline, [reason])
+    means = f"{first.validation_mean:.1f} on validation, which chose it, and {first.test_mean:.1f} on test"
+    score = f"Its mean score over these tasks is {means}."
+    shortlist = _shortlist(name, [*rows], leads)
+    reasons = [*filter(None, [score, _risk(name, shortlist, leads), _cheaper(name, rows, leads)])]
+    return Verdict(title, name, shortlist, regret_of(leads.values()), leads, _headline(name, leads), reasons)
 
 
-def _shortlist(name: str, labels: Sequence[str], is_main: Leads) -> list[str]:
-    """The rows that the choice is not shown to beat, and the choice unless it is shown to lose to one."""
-    intervals = {rival: lead.interval or (-inf, inf) for rival, lead in is_main.items()}
+def _shortlist(name: str, labels: Sequence[str], leads: Leads) -> list[str]:
+    """List the rows that the choice is not shown to beat, and the choice unless it is shown to lose."""
+    intervals = {rival: lead.interval or (-inf, inf) for rival, lead in leads.items()}
     beaten = {rival for rival, (low, _) in intervals.items() if low > 0}
     beaten |= {name} if any(high < 0 for _, high in intervals.values()) else set()
     return [label for label in labels if label not in beaten]
 
 
-def _with(outcome: str, is_main: Leads) -> list[str]:
-    return [rival for rival, lead in is_main.items() if lead.outcome == outcome]
+def _with(outcome: str, leads: Leads) -> list[str]:
+    return [rival for rival, lead in leads.items() if lead.outcome == outcome]
 
 
-def _headline(name: str, is_main: Leads) -> str:
-    if not is_main:
+def _headline(name: str, leads: Leads) -> str:
+    if not leads:
         return f"Only {name} has finished here, so there is nothing to compare."
-    if all(lead.noise is None or lead.is_vague for lead in is_main.values()):
+    if all(lead.noise is None or lead.is_vague for lead in leads.values()):
         return f"Take {name} for now, though there is too little data to tell whether a difference is real."
-    if worse := _with("worse", is_main):
+    if worse := _with("worse", leads):
         return f"Validation chooses {name}, but the test rows disagree: they favour {listed(worse)}."
-    better, close = _with("better", is_main), _with("unresolved", is_main)
-    if len(better) == len(is_main):
+    better, close = _with("better", leads), _with("unresolved", leads)
+    if len(better) == len(leads):
         return f"Take {name}: it is better than every other method."
     beats = listed(better) if len(better) <= _MOST_NAMED else counted(len(better), "method")
     if close:
@@ -106,48 +100,44 @@ def _headline(name: str, is_main: Leads) -> str:
         if better:
             return f"Take {name}: it is better than {beats}, though not shown to be better than {rest}."
         return f"Take {name}, though it is not shown to be better than {rest}."
-    ties = f"{listed(_with('equivalent', is_main))} would do as well"
+    ties = f"{listed(_with('equivalent', leads))} would do as well"
     return f"Take {name}: it is better than {beats}, and {ties}." if better else f"Take {name}; {ties}."
 
 
-def _no_method(contest: ResultsTable) -> str:
-    """The headline where none of the methods is worth taking."""
-    pick = contest.recommended
-    if (best := contest.best_baseline) and all(
-        contest.sign * (best.validation.mean - entry.validation.mean) >= 0 for entry in contest.entries
+def _no_method(table: ResultsTable) -> str:
+    """Return the headline if none of the methods is worth taking, and otherwise nothing."""
+    pick = table.recommended
+    if (best := table.best_baseline) and all(
+        table.sign * (best.validation.mean - entry.validation.mean) >= 0 for entry in table.entries
     ):
-        scores = (contest.shown(row.validation.mean) for row in (best, pick))
+        theirs, own = (table.shown(row.validation.mean) for row in (best, pick))
         return (
-            f"Fine-tuning has not paid off so far: no method beats {best.name} on validation, where that has "
-            f"{next(scores)} and {pick.label} has {next(scores)}."
+            f"Fine-tuning has not paid off so far: no method beats {best.name} on validation, "
+            f"where that has {theirs} and {pick.label} has {own}."
         )
     if all(run.test.collapsed for run in pick.runs.values()):
         return f"Take none yet: even {pick.label}, the best on validation, gives each test row one answer."
     return ""
 
 
-def _score(contest: ResultsTable) -> str:
-    pick, metric = contest.recommended, contest.result.metric
-    if (nested := contest.nested) and contest.rivals:
+def _score(table: ResultsTable) -> str:
+    pick, metric = table.recommended, table.result.metric
+    if (nested := table.nested) and table.rivals:
         choices = listed([f"{label} in {count}" for label, count in nested.choices.most_common()])
-        sentence = (
-            f"Expect a test {metric} of {contest.shown(nested.score)}, which comes of choosing inside each "
-            f"fold ({choices})"
-        )
+        mean = table.shown(nested.score)
+        sentence = f"Expect a test {metric} of {mean}, which comes of choosing inside each fold ({choices})"
     else:
-        interval = f" ({' to '.join(map(contest.shown, pick.interval))})" if pick.interval else ""
-        sentence = (
-            f"Over {pick.repeats}, {pick.label} has a test {metric} of "
-            f"{contest.shown(pick.test.mean)}{interval}"
-        )
-    if best := contest.best_baseline:
-        sentence += f"; {best.name} has {contest.shown(best.test.mean)}"
-    return f"{sentence}.{_how_chosen(contest)}"
+        sentence = f"Over {pick.repeats}, {pick.label} has a test {metric} of {table.shown(pick.test.mean)}"
+        if pick.interval:
+            sentence += f" ({' to '.join(map(table.shown, pick.interval))})"
+    if best := table.best_baseline:
+        sentence += f"; {best.name} has {table.shown(best.test.mean)}"
+    return f"{sentence}.{_how_chosen(table)}"
 
 
-def _how_chosen(contest: ResultsTable) -> str:
-    """Said only where the table's order would not explain the choice."""
-    pick, (first, *rest) = contest.recommended, contest.entries
+def _how_chosen(table: ResultsTable) -> str:
+    """Explain the choice, but only where the table's order would not."""
+    pick, (first, *rest) = table.recommended, table.entries
     if pick is first:
         ties = [entry.label for entry in rest if abs(entry.validation.mean - pick.validation.mean) < 1e-9]
         return f" It ties with {listed(ties)} on validation, and ties go to the lower loss." if ties else ""
@@ -160,30 +150,28 @@ def _how_chosen(contest: ResultsTable) -> str:
     return f" {first.label} has the best mean on validation, but {reason}."
 
 
-def _risk(name: str, shortlist: Sequence[str], is_main: Leads) -> str:
-    """What the choice could lose, and what would settle that."""
-    if unjudged := {rival: lead for rival, lead in is_main.items() if lead.noise is None}:
+def _risk(name: str, shortlist: Sequence[str], leads: Leads) -> str:
+    """Say what the choice could lose, and what would settle that."""
+    if unjudged := {rival: lead for rival, lead in leads.items() if lead.noise is None}:
         lead = next(iter(unjudged.values()))
-        what = "A difference" if len(unjudged) == len(is_main) else f"Its lead over {listed([*unjudged])}"
+        what = "A difference" if len(unjudged) == len(leads) else f"Its lead over {listed([*unjudged])}"
         hint = " Add seeds, as with max_seeds=5." if lead.folds is None and lead.seeds < 2 else ""
         return f"{what} can't be judged {why_unjudged(lead)}.{hint}"
-    if not is_main:
+    if not leads:
         return ""
-    closest = min(is_main, key=lambda rival: (is_main[rival].interval or (0, 0))[0])
-    if not (regret := regret_of(is_main.values())):
-        return f"Its narrowest lead on test is that over {closest}: {with_interval(is_main[closest])}."
-    if is_main[closest].is_vague:
-        return f"There is too little data to say how much it could lose. {_hint(is_main)}"
-    return (
-        f"The best method is {listed(shortlist, last='or')}. Taking {name} loses at most {regret:.1f} "
-        f"points. {_hint(is_main)}"
-    ).strip()
+    closest = min(leads, key=lambda rival: (leads[rival].interval or (0, 0))[0])
+    if not (regret := regret_of(leads.values())):
+        return f"Its narrowest lead on test is that over {closest}: {with_interval(leads[closest])}."
+    if leads[closest].is_vague:
+        return f"There is too little data to say how much it could lose. {_hint(leads)}"
+    best = f"The best method is {listed(shortlist, last='or')}."
+    return f"{best} Taking {name} loses at most {regret:.1f} points. {_hint(leads)}".strip()
 
 
-def _hint(is_main: Leads) -> str:
-    if _with("worse", is_main):
+def _hint(leads: Leads) -> str:
+    if _with("worse", leads):
         return "Validation may be too small, or unlike the test set; check on new rows before you switch."
-    if not (close := {rival: is_main[rival] for rival in _with("unresolved", is_main)}):
+    if not (close := {rival: leads[rival] for rival in _with("unresolved", leads)}):
         return ""
     if any(lead.folds for lead in close.values()):
         return "It would take more rows to settle this."
@@ -195,27 +183,28 @@ def _hint(is_main: Leads) -> str:
     return "The test set is too small to settle this."
 
 
-def _cheaper(name: str, rows: Mapping[str, Sequence[ResultRow]], is_main: Leads) -> str:
-    """Of the cheaper rivals, the smallest that is shown to lose little, or else the one that risks least."""
+def _cheaper(name: str, rows: Mapping[str, Sequence[ResultRow]], leads: Leads) -> str:
+    """Name the smallest cheaper rival that is shown to lose little, or else the one that risks least."""
     losses = {
         rival: lead.interval[1]
-        for rival, lead in is_main.items()
+        for rival, lead in leads.items()
         if lead.interval and not lead.is_vague and _saving(rows[rival], rows[name])
     }
-    if safe := [rival for rival, loss in losses.items() if loss <= is_main[rival].margin]:
+    if safe := [rival for rival, loss in losses.items() if loss <= leads[rival].margin]:
         rival = min(safe, key=lambda rival: _size(rows[rival]))
-        return (
-            f"Take {rival} if cost matters: it {_saving(rows[rival], rows[name])}, and is shown to lose less "
-            f"than the margin of {counted(is_main[rival].margin, 'point')}."
-        )
-    if close := [rival for rival in losses if is_main[rival].outcome == "unresolved"]:
+        loss = f"is shown to lose less than the margin of {counted(leads[rival].margin, 'point')}"
+        return f"Take {rival} if cost matters: it {_saving(rows[rival], rows[name])}, and {loss}."
+    if close := [rival for rival in losses if leads[rival].outcome == "unresolved"]:
         rival = min(close, key=losses.__getitem__)
-        return f"{rival} {_saving(rows[rival], rows[name])}, but might lose up to {losses[rival]:.1f} points."
+        merits = _saving(rows[rival], rows[name])
+        if (ahead := -round(leads[rival].mean, 1)) > 0:
+            merits += f" and leads by {ahead:.1f} points on test"
+        return f"{rival} {merits}, but might lose up to {losses[rival]:.1f} points."
     return ""
 
 
 def _saving(row: Sequence[ResultRow], other: Sequence[ResultRow]) -> str:
-    """How `row` is the cheaper of the two, if it is: by size, or at the same size by time."""
+    """Say how `row` is the cheaper of the two, if it is: by size, or at the same size by time."""
     if _size(row) * LIKE_COST < _size(other):
         return f"trains {_size(row):,} parameters instead of {_size(other):,}"
     if _size(row) <= _size(other) * LIKE_COST and all(entry.seconds for entry in (*row, *other)):

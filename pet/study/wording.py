@@ -24,8 +24,8 @@ def why_unjudged(difference: Difference) -> str:
     return "from these predictions"
 
 
-def cure_in_brief(difference: Difference) -> str:
-    """For a table's cell, which is empty if the pair is settled."""
+def brief_hint(difference: Difference) -> str:
+    """Say what would settle the pair, briefly enough for a table's cell. A settled pair needs nothing."""
     if difference.noise is None:
         return f"can't be judged {why_unjudged(difference)}"
     if difference.outcome != "unresolved":

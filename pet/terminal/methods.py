@@ -29,11 +29,9 @@ def show_methods(listings: Sequence[Listing], model: str | None = None, backbone
     for listing in listings:
         method = listing.method
         options = " ".join(f"peft.{option}" for option in method_options(method))
-        ideas, settings = (
-            textwrap.wrap(text, width, break_on_hyphens=False) for text in (listing.idea, options)
-        )
-        lines = [*(Text(line) for line in ideas), *(Text(line, "cyan") for line in settings)] or [Text()]
-        for number, line in enumerate(lines):
+        lines = [Text(line) for line in textwrap.wrap(listing.idea, width, break_on_hyphens=False)]
+        lines += [Text(line, "cyan") for line in textwrap.wrap(options, width, break_on_hyphens=False)]
+        for number, line in enumerate(lines or [Text()]):
             out.print(Text.assemble((("" if number else method.name).ljust(indent), "bold"), line))
     if model:
         _show_sizes(listings, model, backbone_size)
@@ -46,9 +44,8 @@ def _show_sizes(listings: Sequence[Listing], model: str, backbone_size: int) -> 
     rows = [["peft=", "trainable", "of backbone", *(["of budget"] if budget else []), "export", "notes"]]
     for listing in listings:
         method, size = listing.method, listing.size
-        forms = [
-            form for form, has in {"adapter": method.has_peft_adapter, "merged": method.merges}.items() if has
-        ]
+        exports = {"adapter": method.has_peft_adapter, "merged": method.merges}
+        formats = ", ".join(name for name, offered in exports.items() if offered) or "none"
         numbers, notes = [""] * (3 if budget else 2), [listing.refusal]
         if size:
             numbers = [f"{size.trainable:,}", f"{size.trainable / backbone_size:.2%}"]
@@ -57,5 +54,5 @@ def _show_sizes(listings: Sequence[Listing], model: str, backbone_size: int) -> 
                 notes.append(FIT_NOTES[listing.budget.fit])
             if len(set(size)) > 1:
                 notes.append(f"trains {size.trained:,} and ships {size.shipped:,}")
-        rows.append([method.name, *numbers, ", ".join(forms) or "none", "; ".join(filter(None, notes))])
+        rows.append([method.name, *numbers, formats, "; ".join(filter(None, notes))])
     table(out, rows)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_TO_JUDGE_SPEED = 10
 _LONG_RUN_SECONDS = 15 * 60
-# Presets to suggest, each with the size of backbone above which it is clearly faster.
+# Each preset is suggested above the size of backbone at which it is clearly faster.
 _SMALLER_MODELS = {"minilm": 40_000_000, "tiny": 10_000_000}
 
 
@@ -30,7 +30,7 @@ class TrainingProgress:
         self._smaller = next((name for name, size in _SMALLER_MODELS.items() if backbone_size > size), None)
         self._loss = ""
         self._last_line = 0.0
-        self._first: Stepped | None = None  # Of this phase, or since the run was resumed.
+        self._first: Stepped | None = None  # It is the first step of this phase, or since a resume.
 
     def notify(self, event: Event) -> None:
         if isinstance(event, Stepped):
@@ -46,10 +46,9 @@ class TrainingProgress:
         if event.loss is not None:
             self._loss = f"loss {event.loss:.3f}  "
         left = seconds / max(steps, 1) * (event.steps - event.step)
-        status = (
-            f"{event.step}/{event.steps}  {self._loss}"
-            f"{event.tokens / event.seconds:,.0f} tokens/s{f'  {duration(left)} left' if steps else ''}"
-        )
+        status = f"{event.step}/{event.steps}  {self._loss}{event.tokens / event.seconds:,.0f} tokens/s"
+        if steps:
+            status += f"  {duration(left)} left"
         self._bar.update(
             self._task, description=event.phase, completed=event.step, total=event.steps, status=status
         )
@@ -85,5 +84,5 @@ def counting(rows: Iterable[T], shown: bool = True) -> Iterator[T]:
 
 
 def working_on(what: str) -> AbstractContextManager[Any]:
-    """A spinner on a terminal, and nothing anywhere else."""
+    """Show a spinner on a terminal, and nothing anywhere else."""
     return err.status(Text(what), refresh_per_second=4) if may_draw() else nullcontext()

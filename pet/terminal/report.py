@@ -7,7 +7,7 @@ from rich.text import Text
 
 from pet.study.comparison import Comparison
 from pet.study.renderers import tables
-from pet.study.renderers.table import ReportTable
+from pet.study.renderers.tables import ReportTable
 from pet.terminal.console import columns, out
 
 _WIDEST = 110
@@ -18,11 +18,11 @@ _MOST_PAIRS = 15
 def show_report(comparison: Comparison, page: Path) -> None:
     out.print()
     _paragraph(f"Study {comparison.name}: {tables.overview(comparison)}")
-    for contest in comparison.contests:
-        _table(tables.scores(contest))
-        if others := tables.other_tests(contest):
+    for table in comparison.contests:
+        _table(tables.scores(table))
+        if others := tables.other_tests(table):
             _table(others)
-        if (pairs := tables.pairs(contest)) and len(pairs.rows) <= _MOST_PAIRS:
+        if (pairs := tables.pairs(table)) and len(pairs.rows) <= _MOST_PAIRS:
             _table(pairs)
     for each in tables.further(comparison):
         _table(each)
@@ -49,9 +49,9 @@ def _heading(text: str) -> None:
 
 
 def _paragraph(text: str, bullet: str = "", style: str | None = None) -> None:
-    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-    width = min(out.width, _WIDEST)
-    for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False, **indents):  # type: ignore[arg-type]
+    width, indent = min(out.width, _WIDEST), " " * len(bullet)
+    wrapper = textwrap.TextWrapper(width, bullet, indent, break_long_words=False, break_on_hyphens=False)
+    for line in wrapper.wrap(text):
         out.print(line, style=style)
 
 

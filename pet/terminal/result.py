@@ -29,9 +29,7 @@ def show_result(result: Result, folder: Path) -> None:
         rows.append([split, *scores, result.origin.get(split, "the tasks' weighted mean")])
     table(out, rows)
     if result.baselines:
-        scores = [
-            f"{each.name} {each.metrics['test'][result.metric]:.4f}" for each in result.baselines.values()
-        ]
+        scores = [f"{b.name} {b.metrics['test'][result.metric]:.4f}" for b in result.baselines.values()]
         out.print(f"For context, test {result.metric}: {', '.join(scores)}.")
     for name, signature in result.signatures.items():
         out.print(f"{name} by sacrebleu: {signature}")

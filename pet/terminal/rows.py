@@ -1,4 +1,4 @@
-"""What a job's rows are: how they were read, and how many each split and each class has."""
+"""How many rows each class has in each split."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _MOST_CLASSES = 20
 
 
 def show_classes(console: Console, planned: Result) -> None:
-    """A table for each task that has classes. Of many, it shows the commonest and the rarest."""
+    """Print a table for each task that has classes. Of many classes, show the commonest and the rarest."""
     by_task: dict[str, dict[str, Mapping[str, int]]] = {}
     for split, counts in planned.classes.items():
         role, _, task = split.partition(".")

@@ -19,14 +19,14 @@ def method_options(method: Method) -> list[str]:
     return [f"{key}={_plain(value)}" for key, value in method.options().items() if key != "name"]
 
 
-def option_facts(build: ModelOptions) -> list[str]:
+def option_facts(options: ModelOptions) -> list[str]:
     facts = {
-        "from scratch": not build.pretrained,
-        " ".join(f"{key}={_plain(value)}" for key, value in build.config.items()): build.config,
-        f"a BPE tokenizer of up to {build.bpe or 0:,} tokens": build.bpe,
-        f"frozen matrices in {build.dtype}": build.pretrained and build.dtype not in ("auto", "fp32"),
-        f"linear layers in {build.quantize}": build.quantize,
-        counted(len(build.added_tokens), "added token"): build.added_tokens,
+        "from scratch": not options.pretrained,
+        " ".join(f"{key}={_plain(value)}" for key, value in options.config.items()): options.config,
+        f"a BPE tokenizer of up to {options.bpe or 0:,} tokens": options.bpe,
+        f"frozen matrices in {options.dtype}": options.pretrained and options.dtype not in ("auto", "fp32"),
+        f"linear layers in {options.quantize}": options.quantize,
+        counted(len(options.added_tokens), "added token"): options.added_tokens,
     }
     return [fact for fact, holds in facts.items() if holds]
 

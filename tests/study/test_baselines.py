@@ -35,7 +35,7 @@ def test_the_report_has_the_majority_class_and_tfidf(finished, command):
     run, _ = finished
     [contest] = (comparison := pet.compare(run.path.parent)).contests
     majority_f1 = 100 * (2 * 7 / (7 + 10)) / 2
-    majority, words = contest.context
+    majority, words = contest.baseline_rows
     assert (majority.name, majority.test.mean) == ("majority class", pytest.approx(majority_f1))
     assert words.test.mean > 80, "the first word gives the label away"
     assert "not paid off so far: no method beats TF-IDF" in comparison.verdicts[0].headline

@@ -79,6 +79,12 @@ def test_a_tie_needs_many_rows_and_then_names_the_cheaper_method(tmp_path):
     assert "Take full; lora would do as well." in only(tmp_path / "100", margin=5)[1]
 
 
+def test_a_cheaper_method_that_leads_on_test_is_said_to(tmp_path):
+    write_runs(tmp_path, "full", [0.8] * 3, validation=0.9, trainable=200_000)
+    write_runs(tmp_path, "lora", [0.82] * 3, wrong=range(200, 272))
+    assert "instead of 200,000 and leads by 2.0 points on test, but might lose up to" in only(tmp_path)[1]
+
+
 def test_a_cheaper_method_need_not_be_equivalent_to_be_shown_to_lose_little(tmp_path):
     write_runs(tmp_path, "full", [0.8] * 3, rows=4000, validation=0.9, trainable=200_000)
     write_runs(tmp_path, "lora", [0.806] * 3, rows=4000, wrong=range(124, 900))
@@ -106,8 +112,8 @@ def test_many_rivals_on_few_seeds_are_named_together(tmp_path):
     contest, verdict, _ = only(tmp_path)
     assert verdict.startswith("Take lora, though it is not shown to be better than the other 4 methods.")
     assert len(pet.compare(tmp_path).verdicts[0].reasons) <= 3
-    cures = {row[-1] for row in tables.pairs(contest).rows if "lora" in row}
-    assert cures == {"more seeds and test rows"}
+    hints = {row[-1] for row in tables.pairs(contest).rows if "lora" in row}
+    assert hints == {"more seeds and test rows"}
 
 
 def test_the_same_scores_on_other_rows_are_less_certain(tmp_path):
@@ -298,7 +304,7 @@ def test_unequal_seeds_and_tuning_are_named_but_an_extended_search_is_equal_effo
     assert only(tmp_path)[2] == ""
     write_runs(tmp_path, "adapter", [0.8] * 2)
     warnings = only(tmp_path)[2]
-    assert "1 rate for adapter; 3 rates for lora and sam" in warnings
+    assert "1 learning rate for adapter; 3 learning rates for lora and sam" in warnings
     assert "0,1 for adapter; 0 for lora and sam" in warnings
 
 

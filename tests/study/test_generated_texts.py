@@ -1,4 +1,4 @@
-"""Comparing runs that write."""
+"""Comparing runs of generative models."""
 
 import math
 

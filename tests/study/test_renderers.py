@@ -172,9 +172,9 @@ def test_the_page_fits_a_wide_and_a_narrow_window(study, tmp_path, width, column
     shutil.copy(study / "report.html", tmp_path)
     (tmp_path / "frame.html").write_text(MEASURE.format(width=width))
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync "
-    flags += "disable-component-update allow-file-access-from-files dump-dom" + " no-sandbox" * (
-        os.geteuid() == 0
-    )
+    flags += "disable-component-update allow-file-access-from-files dump-dom"
+    if os.geteuid() == 0:
+        flags += " no-sandbox"
     command = [BROWSER, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     shown = subprocess.run([*command, (tmp_path / "frame.html").as_uri()], capture_output=True, timeout=120)
     found = json.loads(html.unescape(re.search("<title>(.*?)</title>", shown.stdout.decode())[1]))

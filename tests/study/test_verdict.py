@@ -38,7 +38,7 @@ def test_ten_copies_of_each_row_in_one_group_are_no_more_evidence_than_the_rows(
         write_runs(tmp_path / name, "sam", [0.77] * 3, **rows)
     for folder in (tmp_path / "grouped").iterdir():
         write_jsonl(folder / "groups" / "test.jsonl", [row // 10 for row in range(1000)])
-    once, copied, grouped = (pet.compare(tmp_path / name).verdicts[0].is_main["sam"] for name in studies)
+    once, copied, grouped = (pet.compare(tmp_path / name).verdicts[0].leads["sam"] for name in studies)
     assert grouped.interval == pytest.approx(once.interval, abs=1e-4)
     assert (copied.outcome, grouped.outcome) == ("better", "unresolved")
 
@@ -58,7 +58,7 @@ def test_several_tasks_resolve_a_gap_that_none_does_alone(tmp_path):
         write_runs(tmp_path, "sam", [0.77, 0.76, 0.78], task=task, rows=200)
     [overall], each = (comparison := pet.compare(tmp_path)).overall, comparison.verdicts
     assert [verdict.shortlist for verdict in each] == [["lora", "sam"]] * 4
-    assert (overall.shortlist, overall.regret, overall.is_main["sam"].mean) == (["lora"], 0, pytest.approx(3))
+    assert (overall.shortlist, overall.regret, overall.leads["sam"].mean) == (["lora"], 0, pytest.approx(3))
 
 
 def test_a_lucky_trial_is_in_no_mean_and_a_method_with_only_trials_is_not_ranked(tmp_path):

@@ -1,4 +1,4 @@
-"""A comparison, written out. `tables` says what the forms hold, and each other file how one of them looks."""
+"""Writing out a comparison. `tables` says what a report holds, and each renderer how its format looks."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from pet.study.renderers.files import place_files
 
 
 def write_report(comparison: Comparison, texts: bool = True) -> Path:
-    """Into the comparison's folder. Without `texts` it quotes no row. Returns the path of the page."""
+    """Write the report into its folder, and return the page's path. Without `texts`, quote no row."""
     from pet.study.renderers import csv, figures, latex, markdown, page
     from pet.study.renderers.plots import plots_of
 
@@ -25,7 +25,5 @@ def write_report(comparison: Comparison, texts: bool = True) -> Path:
     try:
         return place_files(comparison.folder, files)["report.html"]
     except OSError as error:
-        raise UserError(
-            f"Can't write the report to {comparison.folder}: {error.strerror}. "
-            "Link or copy the runs into a folder that is writable and has room."
-        ) from error
+        hint = "Link or copy the runs into a folder that is writable and has room."
+        raise UserError(f"Can't write the report to {comparison.folder}: {error.strerror}. {hint}") from error

@@ -16,7 +16,7 @@ _COSTS = ["train_seconds", "tokens_per_second", "peak_memory_mb", "artifact_byte
 
 
 def render(comparison: Comparison) -> str:
-    reported = {run for contest in comparison.contests for e in contest.entries for run in e.runs.values()}
+    reported = {run for table in comparison.contests for run in table.runs}
     names = sorted({name for run in comparison.labels for name in _metrics(run)})
     rows = [_row(comparison, run, run in reported, names) for run in comparison.labels]
     output = StringIO()

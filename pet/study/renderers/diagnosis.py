@@ -1,14 +1,14 @@
 """Where the recommended run goes wrong: by class, by pair of classes, and row by row."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pet.metrics.totals import classes_in
+from pet.metrics.totals import Predictions, classes_in
 from pet.runs.mistakes import read_mistakes
 from pet.study.records import FAULTS, read_predictions
-from pet.study.renderers.table import NONE, ReportTable
+from pet.study.renderers.tables import NONE, ReportTable
 from pet.study.results_table import ResultsTable
 
 # With more classes, a matrix is too wide to read, and a list of its largest cells takes its place.
@@ -17,22 +17,20 @@ _MOST_ROWS = 50
 _MOST_MISTAKES = 10
 _MOST_CHARACTERS = 300
 
-Predictions = Sequence[Mapping[str, Any]]
-
 
 class Diagnosis(NamedTuple):
-    """Of one task. Each is None where its kind of task has no such thing."""
+    """This holds one task's tables. Each is None if that kind of task has no such thing."""
 
     classes: ReportTable | None
     confusions: ReportTable | None
     mistakes: ReportTable | None
 
 
-def diagnoses(contest: ResultsTable, texts: bool = True) -> Iterator[Diagnosis]:
-    """Without `texts` they have no mistakes, which quote rows."""
-    run = contest.recommended_run
+def diagnoses(table: ResultsTable, texts: bool = True) -> Iterator[Diagnosis]:
+    """Yield a diagnosis for each task. Without `texts`, leave out the mistakes, which quote rows."""
+    run = table.recommended_run
     for part in run.result.parts:
-        subject = f"{contest.recommended.label} ({run.result.repeat}) on {part.name}"
+        subject = f"{table.recommended.label} ({run.result.repeat}) on {part.name}"
         classes = confusions = mistakes = None
         # A user's own kind may have other lines, and a run may have been copied in part.
         with suppress(*FAULTS):
@@ -48,30 +46,21 @@ def diagnoses(contest: ResultsTable, texts: bool = True) -> Iterator[Diagnosis]:
 def _classes(rows: Predictions, subject: str) -> ReportTable:
     labels, answers, hits = Counter[str](), Counter[str](), Counter[str]()
     for row in rows:
-        label, answer = (
-            {*value} if isinstance(value, list) else {value} for value in (row["label"], row["prediction"])
-        )
+        label, answer = ({*v} if isinstance(v, list) else {v} for v in (row["label"], row["prediction"]))
         labels.update(label)
         answers.update(answer)
         hits.update(label & answer)
     names = [name for name in classes_in(rows) if labels[name] or answers[name]]
-    note = "On its test rows, in points."
+    note = "The scores are on its test rows, in points."
     if len(names) > _MOST_ROWS:
         note += f" These are the {_MOST_ROWS} of {len(names):,} classes with the most errors."
         names = sorted(names, key=lambda name: 2 * hits[name] - labels[name] - answers[name])[:_MOST_ROWS]
-    cells = [
-        [
-            name,
-            _share(hits[name], answers[name]),
-            _share(hits[name], labels[name]),
-            _share(2 * hits[name], labels[name] + answers[name]),
-            f"{labels[name]:,}",
-        ]
-        for name in names
-    ]
-    return ReportTable(
-        f"Each class: {subject}", note, ["class", "precision", "recall", "F1", "rows"], "lrrrr", cells
-    )
+    cells = []
+    for name in names:
+        precision, recall = _share(hits[name], answers[name]), _share(hits[name], labels[name])
+        f1 = _share(2 * hits[name], labels[name] + answers[name])
+        cells.append([name, precision, recall, f1, f"{labels[name]:,}"])
+    return ReportTable(f"Each class: {subject}", note, ["class", "precision", "recall", "F1", "rows"], cells)
 
 
 def _confusions(rows: Predictions, subject: str) -> ReportTable | None:
@@ -80,16 +69,12 @@ def _confusions(rows: Predictions, subject: str) -> ReportTable | None:
     names = [name for name in classes_in(rows) if name in seen]
     if len(names) <= _WIDEST_MATRIX:
         cells = [[label, *(f"{pairs[label, answer]:,}" for answer in names)] for label in names]
-        note = "Test rows by their label, down the side, and by their prediction, along the top."
-        return ReportTable(
-            f"Confusion matrix: {subject}", note, ["label", *names], "l" + "r" * len(names), cells
-        )
-    cells = [
-        [label, answer, f"{count:,}"] for (label, answer), count in pairs.most_common() if label != answer
-    ]
-    note = f"The largest cells of the confusion matrix of {len(names):,} classes, without its diagonal."
+        note = "Test rows are counted by their label, down the side, and by their prediction, along the top."
+        return ReportTable(f"Confusion matrix: {subject}", note, ["label", *names], cells)
+    cells = [[label, answer, f"{n:,}"] for (label, answer), n in pairs.most_common() if label != answer]
+    note = f"These are the largest cells off the diagonal of the confusion matrix of {len(names):,} classes."
     header = ["label", "prediction", "rows"]
-    return ReportTable(f"Commonest confusions: {subject}", note, header, "llr", cells[:20]) if cells else None
+    return ReportTable(f"Commonest confusions: {subject}", note, header, cells[:20], "llr") if cells else None
 
 
 def _mistakes(mistakes: Predictions, subject: str) -> ReportTable | None:
@@ -98,35 +83,30 @@ def _mistakes(mistakes: Predictions, subject: str) -> ReportTable | None:
     if "tokens" in mistakes[0]:
         return _hardest(mistakes, subject)
     is_number = isinstance(mistakes[0]["label"], int | float)
+    spec = ".4g" if is_number else ".0%"
     cells = [
-        [
-            _answer(mistake["label"]),
-            _answer(mistake["prediction"]),
-            f"{mistake['wrongness']:.4g}" if is_number else f"{mistake['wrongness']:.0%}",
-            _texts(mistake),
-        ]
-        for mistake in mistakes[:_MOST_MISTAKES]
+        [_answer(row["label"]), _answer(row["prediction"]), format(row["wrongness"], spec), _texts(row)]
+        for row in mistakes[:_MOST_MISTAKES]
     ]
     title, measure = ("Largest errors", "off by") if is_number else ("Most confident errors", "confidence")
-    note = "From its test rows. Some of these may be mistakes in the labels."
-    return ReportTable(f"{title}: {subject}", note, ["label", "prediction", measure, "text"], "llrl", cells)
+    note = "These are from its test rows. Some may be mistakes in the labels."
+    return ReportTable(f"{title}: {subject}", note, ["label", "prediction", measure, "text"], cells, "llrl")
 
 
 def _hardest(mistakes: Predictions, subject: str) -> ReportTable:
-    """Of a model that writes. Plain text and an autoencoder have the text for its label."""
+    """List a generative model's hardest rows. In plain text and an autoencoder, the text is the label."""
     shown = mistakes[:_MOST_MISTAKES]
-    keys = ["text"] * any(row["text"].strip() != row["label"] for row in shown)
-    keys += ["label", *["prediction"] * (shown[0]["prediction"] is not None)]
+    keys = ["text", "label"] if any(row["text"].strip() != row["label"] for row in shown) else ["label"]
+    if shown[0]["prediction"] is not None:
+        keys.append("prediction")
     cells = [[f"{row['wrongness']:.2f}", *(_texts({"text": row[key]}) for key in keys)] for row in shown]
-    note = "The test rows with the highest loss per token. Some of these may be mistakes in the labels."
-    return ReportTable(f"Hardest rows: {subject}", note, ["loss", *keys], "r" + "l" * len(keys), cells)
+    note = "These test rows have the highest loss per token. Some may be mistakes in the labels."
+    return ReportTable(f"Hardest rows: {subject}", note, ["loss", *keys], cells, "r" + "l" * len(keys))
 
 
 def _texts(mistake: Mapping[str, Any]) -> str:
     texts = [mistake.get("text", ""), mistake.get("text_pair", ""), *mistake.get("choices", [])]
-    shown = (
-        text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…" for text in texts if text
-    )
+    shown = (t if len(t) <= _MOST_CHARACTERS else f"{t[:_MOST_CHARACTERS]}…" for t in texts if t)
     joined = " / ".join(shown) + "".join(f" [{span}]" for span in mistake.get("spans", []))
     return "".join(letter if letter.isprintable() else " " for letter in joined)
 

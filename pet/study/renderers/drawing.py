@@ -16,11 +16,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from pet.study.comparison import Comparison
 
-# Okabe and Ito's colours for colour-blind readers, without their yellow, which is faint on white.
+# These are Okabe and Ito's colours for colour-blind readers, without their yellow, which is faint on white.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444"]
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 GREY = "#8a919c"
-_WIDTH, _HEIGHT = 4.6, 3.0  # Inches.
+_WIDTH, _HEIGHT = 4.6, 3.0  # These are in inches.
 _LONGEST_LABEL, _LONGEST_LINE = 28, 18
 _SETTINGS: Any = {
     **{"font.size": 9.5, "font.family": "sans-serif", "text.parse_math": False, "svg.fonttype": "none"},
@@ -54,8 +54,8 @@ class Plot:
 
 
 def styles_of(comparison: Comparison) -> Styles:
-    """A row looks the same in every figure."""
-    labels = sorted({entry.label for contest in comparison.contests for entry in contest.entries})
+    """Give each row a style, so that it looks the same in every figure."""
+    labels = sorted({entry.label for table in comparison.contests for entry in table.entries})
     markers = list(_MARKERS)
     return {
         label: Style(_COLOURS[number % len(_COLOURS)], markers[number % len(markers)])
@@ -64,7 +64,7 @@ def styles_of(comparison: Comparison) -> Styles:
 
 
 def new_axes(x: str, y: str, left: float = 0.62, height: float = _HEIGHT) -> tuple[Figure, Axes]:
-    """With fixed margins, in inches: a layout engine would take most of a large report's time."""
+    """Make axes with fixed margins in inches. A layout engine would take most of a large report's time."""
     figure = Figure(figsize=(_WIDTH, height))
     axes = figure.add_axes((left / _WIDTH, 0.5 / height, 1 - (left + 0.15) / _WIDTH, 1 - 0.58 / height))
     axes.set(xlabel=x, ylabel=y)
@@ -76,7 +76,7 @@ def new_axes(x: str, y: str, left: float = 0.62, height: float = _HEIGHT) -> tup
 def log_x(axes: Axes, values: Sequence[float], name: Callable[[float, Any], str]) -> None:
     low, high = min(values), max(values)
     axes.set_xscale("log")
-    room = 1.6 if high > 2 * low else 2.3  # For two ticks at least.
+    room = 1.6 if high > 2 * low else 2.3  # This leaves room for at least two ticks.
     axes.set_xlim(low / room, high * room)
     ticks = (1, 2, 5) if high < 15 * low else (1, 3) if high < 150 * low else (1,)
     axes.xaxis.set_major_locator(LogLocator(subs=ticks, numticks=10))
@@ -89,16 +89,13 @@ def look(style: Style, **more: Any) -> dict[str, Any]:
 
 
 def _inches(text: str) -> float:
-    """The width in matplotlib's own font, which is wider than the usual ones of browsers."""
+    """Return the width in matplotlib's own font, which is wider than the usual ones of browsers."""
     return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0] / 72
 
 
 def axes_with_rows(x: str, labels: Sequence[str], least_height: float = _HEIGHT) -> tuple[Figure, Axes]:
-    """The first label is at the top, at 0."""
-    names = [
-        label if len(label) <= _LONGEST_LABEL else f"{label[:12]}…{label[13 - _LONGEST_LABEL :]}"
-        for label in labels
-    ]
+    """Make axes with a row for each label. The first label is at the top, at 0."""
+    names = [t if len(t) <= _LONGEST_LABEL else f"{t[:12]}…{t[13 - _LONGEST_LABEL :]}" for t in labels]
     lines = [textwrap.wrap(name, _LONGEST_LINE, break_long_words=False) for name in names]
     left = 0.25 + max(_inches(line) for own in lines for line in own)
     figure, axes = new_axes(x, "", left, max(least_height, 0.7 + 0.32 * len(names)))
@@ -110,6 +107,6 @@ def axes_with_rows(x: str, labels: Sequence[str], least_height: float = _HEIGHT)
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Figures are drawn and saved inside this. matplotlib would warn of each letter that its font lacks."""
+    """Apply the style while figures are drawn and saved, and silence warnings of letters the font lacks."""
     with rc_context(_SETTINGS), warnings.catch_warnings(action="ignore", category=UserWarning):
         yield

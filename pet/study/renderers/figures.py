@@ -12,16 +12,12 @@ from pet.study.renderers.drawing import Plot, look, styled
 from pet.study.renderers.plots import Plots
 
 # Without a date, the same runs give the same bytes.
-_METADATA: dict[str, dict[str, Any]] = {
-    "pdf": {"CreationDate": None},
-    "svg": {"Date": None},
-    "png": {},
-}
+_METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _LONGEST_STEM = 60
 
 
 def files_of(plots: Plots) -> dict[str, bytes]:
-    """By file name, such as `rte-with-roberta-base-curves.pdf`."""
+    """Return each figure's bytes by its file name, such as `rte-with-roberta-base-curves.pdf`."""
     files: dict[str, bytes] = {}
     uses = Counter[str]()
     for title, own in plots.items():
@@ -29,27 +25,22 @@ def files_of(plots: Plots) -> dict[str, bytes]:
         uses[stem] += 1
         stem += f"-{uses[stem]}" if uses[stem] > 1 else ""
         for plot in own:
-            files |= {f"{stem}-{plot.name}.{form}": saved(plot, form) for form in ("pdf", "svg")}
+            files |= {f"{stem}-{plot.name}.{suffix}": saved(plot, suffix) for suffix in ("pdf", "svg")}
     return files
 
 
-def saved(plot: Plot, form: str) -> bytes:
-    """With a legend beneath, which the page sets for itself."""
+def saved(plot: Plot, suffix: str) -> bytes:
+    """Save a figure with its legend beneath. The page has no use for this, as it sets its own legends."""
     figure, output = plot.figure, BytesIO()
     with styled():
         boxes = [figure.bbox_inches]
         if plot.legend:
             marks = [Line2D([], [], **look(style, linestyle="")) for style in plot.legend.values()]
             columns = max(1, 52 // (max(map(len, plot.legend)) + 8))
-            legend = figure.legend(
-                marks,
-                [*plot.legend],
-                loc="upper center",
-                bbox_to_anchor=(0.5, 0),
-                ncols=columns,
-                frameon=False,
-            )
+            beneath: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
+            legend = figure.legend(marks, [*plot.legend], ncols=columns, frameon=False, **beneath)
             boxes.append(legend.get_window_extent().transformed(figure.dpi_scale_trans.inverted()))
-        figure.savefig(output, format=form, dpi=150, bbox_inches=Bbox.union(boxes), metadata=_METADATA[form])
+        box = Bbox.union(boxes)
+        figure.savefig(output, format=suffix, dpi=150, bbox_inches=box, metadata=_METADATA[suffix])
     figure.legends.clear()
     return output.getvalue()

@@ -11,10 +11,10 @@ from pathlib import Path
 from pet.system.files import file_fingerprint, write_atomically, write_json
 from pet.system.logs import log
 
-# It has the checksums of what pet wrote, so that a report which the user has edited counts as theirs.
+# The ledger has the checksums of what pet wrote, so that a report which the user has edited is theirs.
 _LEDGER = ".report.json"
-# Where the ledger does not know a file, as with 0.1.0's, the report of every release has this form.
-_FORMS = {
+# Every release's report matches these patterns. They are for files that the ledger lacks, such as 0.1.0's.
+_PATTERNS = {
     "results.csv": r"task,model,method,label,seed,fold,lr,status,reported,[^\n]*,error,folder,command\n.*",
     "report.md": r"# Study .*\n## How differences are judged\n\n[^\n]*\n",
     "report.tex": r"\\documentclass.*\nMethods are compared on the same seeds.*\\end\{document\}\n",
@@ -54,11 +54,11 @@ def _read_ledger(folder: Path) -> dict[str, list[str]]:
 
 
 def _is_ours(folder: Path, name: Path, ledger: Mapping[str, list[str]], new: str = "") -> bool:
-    """Whether nothing is lost if the file is replaced by one with the checksum `new`."""
+    """Say whether nothing is lost if the file is replaced by one with the checksum `new`."""
     path, key = folder / name, name.as_posix()
     if not path.is_file():
         return not (path.exists() or path.is_symlink())
     if file_fingerprint(path) in [new, *ledger.get(key, [])]:
         return True
-    form = _FORMS.get(key) if key not in ledger else None
-    return bool(form and re.fullmatch(form, path.read_text("utf-8", "replace"), re.DOTALL))
+    pattern = _PATTERNS.get(key) if key not in ledger else None
+    return bool(pattern and re.fullmatch(pattern, path.read_text("utf-8", "replace"), re.DOTALL))

@@ -5,7 +5,7 @@ import unicodedata
 from pet.study.comparison import Comparison
 from pet.study.renderers import tables
 from pet.study.renderers.diagnosis import diagnoses
-from pet.study.renderers.table import ReportTable
+from pet.study.renderers.tables import ReportTable
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[landscape,margin=2cm]{geometry}
@@ -30,33 +30,27 @@ _MOST_ROWS = 30
 
 def render(comparison: Comparison) -> str:
     chosen = [*map(tables.scores, comparison.contests), *tables.further(comparison)]
-    for contest in comparison.contests:
-        by_class = (
-            each for found in diagnoses(contest, texts=False) for each in (found.classes, found.confusions)
-        )
-        chosen += filter(None, [tables.other_tests(contest), tables.pairs(contest), *by_class])
+    for table in comparison.contests:
+        by_class = (t for found in diagnoses(table, texts=False) for t in (found.classes, found.confusions))
+        chosen += filter(None, [tables.other_tests(table), tables.pairs(table), *by_class])
     pieces = [_table(each, start) for each in chosen for start in range(0, len(each.rows), _MOST_ROWS)]
     parts = [_PREAMBLE, _text(tables.overview(comparison)), _text(tables.method_of_judging(comparison))]
     for number, piece in enumerate(pieces, start=1):
-        parts += [piece, *[r"\clearpage"] * (number % _TABLES_BETWEEN_BREAKS == 0)]
+        parts += [piece] if number % _TABLES_BETWEEN_BREAKS else [piece, r"\clearpage"]
     return "\n\n".join([*parts, r"\end{document}"]) + "\n"
 
 
 def render_for_a_paper(comparison: Comparison) -> str:
-    """A bare tabular, so that the paper gives it its caption and its place."""
+    """Render a bare tabular, so that the paper gives it its caption and its place."""
     each = tables.for_a_paper(comparison)
     note = "Test scores, as the mean and standard deviation over seeds or folds. It needs booktabs."
     return "\n".join([f"% {note}", *_tabular(each, slice(None)), ""])
 
 
 def _table(each: ReportTable, start: int) -> str:
-    lines = [
-        *(r"\begin{table}[htbp]", r"\centering\small"),
-        rf"\caption{{{_text(each.title)}. {_text(each.note)}}}",
-        *_tabular(each, slice(start, start + _MOST_ROWS)),
-        r"\end{table}",
-    ]
-    return "\n".join(lines)
+    caption = rf"\caption{{{_text(each.title)}. {_text(each.note)}}}"
+    tabular = _tabular(each, slice(start, start + _MOST_ROWS))
+    return "\n".join([r"\begin{table}[htbp]", r"\centering\small", caption, *tabular, r"\end{table}"])
 
 
 def _tabular(each: ReportTable, shown: slice) -> list[str]:
@@ -77,7 +71,7 @@ def _text(plain: str) -> str:
 
 
 def _character(character: str) -> str:
-    """One that pdflatex's own fonts lack is given by its number."""
+    """Escape a character. One that pdflatex's own fonts lack is given by its code point."""
     if character in _SPECIAL or " " <= character <= "~":
         return _SPECIAL.get(character, character)
     letter, *marks = list(unicodedata.normalize("NFD", character))

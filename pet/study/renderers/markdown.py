@@ -1,4 +1,4 @@
-"""`report.md`"""
+"""`report.md`: the report's verdicts and tables as Markdown."""
 
 from itertools import chain
 
@@ -6,7 +6,7 @@ from pet.formatting.markdown import code, table, text
 from pet.study.comparison import Comparison
 from pet.study.renderers import tables
 from pet.study.renderers.diagnosis import diagnoses
-from pet.study.renderers.table import ReportTable
+from pet.study.renderers.tables import ReportTable
 
 
 def render(comparison: Comparison, texts: bool = True) -> str:
@@ -16,11 +16,11 @@ def render(comparison: Comparison, texts: bool = True) -> str:
         parts += [code(verdict.command)] if verdict.command else []
     if warnings := tables.warnings(comparison, texts):
         parts += ["## Warnings", _list(warnings)]
-    for contest in comparison.contests:
-        parts += [*_section(tables.scores(contest)), *_section(tables.other_tests(contest), "###")]
-        parts += _section(tables.pairs(contest), "###")
-        parts += ["To repeat each row:", code("\n".join(map(tables.command, contest.entries)))]
-        parts += [part for each in chain(*diagnoses(contest, texts)) for part in _section(each, "###")]
+    for results in comparison.contests:
+        parts += [*_section(tables.scores(results)), *_section(tables.other_tests(results), "###")]
+        parts += _section(tables.pairs(results), "###")
+        parts += ["To repeat each row:", code("\n".join(map(tables.command, results.entries)))]
+        parts += [part for each in chain(*diagnoses(results, texts)) for part in _section(each, "###")]
     for each in tables.further(comparison):
         parts += _section(each)
     parts += _section(tables.failures(comparison))

@@ -16,28 +16,18 @@ from pet.study.renderers.plots import Plots
 
 
 def render(comparison: Comparison, plots: Plots, texts: bool = True) -> str:
-    """Without `texts`, the page quotes no row of the data."""
+    """Render the page. Without `texts`, it quotes no row of the data."""
+    loader = PackageLoader("pet.study.renderers", "")
     environment = Environment(
-        loader=PackageLoader("pet.study.renderers", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.get_template("page.html").render(
-        comparison=comparison,
-        styles=styles_of(comparison),
-        tables=tables,
-        wording=wording,
-        plots=plots,
-        diagnoses=diagnoses,
-        texts=texts,
-        svg=_svg,
-    )
+    environment.globals.update(tables=tables, wording=wording, diagnoses=diagnoses, svg=_svg)
+    template = environment.get_template("page.html")
+    return template.render(comparison=comparison, styles=styles_of(comparison), plots=plots, texts=texts)
 
 
 def _svg(figure: Figure) -> Markup:
-    """matplotlib has escaped the text. What goes is what only a file of its own needs."""
+    """Return a figure as inline SVG, less what only a separate file needs. matplotlib escapes the text."""
     output = StringIO()
     with styled():
         figure.savefig(output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))

@@ -23,10 +23,10 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
     plots = plots_of(comparison)
     rows = [
         {
-            "table": contest.title,
+            "table": table.title,
             "method": entry.label,
-            "recommended": entry is contest.recommended,
-            "metric": contest.result.metric,
+            "recommended": entry is table.recommended,
+            "metric": table.result.metric,
             "seeds": len(entry.runs),
             "validation": entry.validation.mean,
             "test": entry.test.mean,
@@ -38,25 +38,21 @@ def _contents(comparison: Comparison) -> dict[str, Any]:
             "memory_mb": entry.memory_mb,
             "artifact_bytes": entry.artifact_bytes,
         }
-        for contest in comparison.contests
-        for entry in contest.entries
+        for table in comparison.contests
+        for entry in table.entries
     ]
-    verdicts: Any = [
-        [v.title, v.method, " ".join([v.headline, *v.reasons])]
-        for v in [*comparison.overall, *comparison.verdicts]
-    ]
+    verdicts = [*comparison.overall, *comparison.verdicts]
+    sentences: Any = [[v.title, v.method, " ".join([v.headline, *v.reasons])] for v in verdicts]
+    header: Any = [*rows[0]] if rows else ["method"]
     contents: dict[str, Any] = {
-        "study/comparison": wandb.Table(
-            [*rows[0]] if rows else ["method"], [[*row.values()] for row in rows]
-        ),
-        "study/verdicts": wandb.Table(["table", "method", "verdict"], verdicts),
+        "study/comparison": wandb.Table(header, [[*row.values()] for row in rows]),
+        "study/verdicts": wandb.Table(["table", "method", "verdict"], sentences),
         # The user's texts stay on the user's machine.
         "study/page": wandb.Html(page.render(comparison, plots, texts=False), inject=False),
     }
     for title, own in plots.items():
         for plot in own:
-            image = wandb.Image(
-                Image.open(BytesIO(figures.saved(plot, "png"))), caption=f"{title}: {plot.title}"
-            )
+            picture = Image.open(BytesIO(figures.saved(plot, "png")))
+            image = wandb.Image(picture, caption=f"{title}: {plot.title}")
             contents.setdefault(f"study/{plot.name}", []).append(image)
     return contents
