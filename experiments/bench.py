@@ -69,7 +69,7 @@ def compare(work: Workload, method: str, peers_only: bool) -> str:
             if name in LIMITS:
                 notes.append(share_of_limit(work, pet, name, max(record.answer)))
             else:
-                rows.append([name, *interleave(rates(work, [record]), is_main(pet, record))])
+                rows.append([name, *interleave(rates(work, [record]), leads(pet, record))])
             if name == "peer, defaults" and record.operations:
                 notes += [
                     f"A step's {kind}: pet {count:,}, the peer {record.operations[kind]:,}, "
@@ -97,7 +97,7 @@ def rates(work: Workload, records: list[Record]) -> list[str]:
     ]
 
 
-def is_main(pet: Record, other: Record) -> list[str]:
+def leads(pet: Record, other: Record) -> list[str]:
     predicting = other.seconds.get("prediction")
     return [
         ratios(round_seconds(other), round_seconds(pet)),

@@ -21,11 +21,11 @@ def main() -> None:
     runs = [*pet.compare(Path(sys.argv[1])).contests[0].recommended.runs.values()]
     random, reports = np.random.default_rng(0), []
     for _ in range(DEALS):
-        shards = random.permutation(len(runs))[: len(runs) // SEEDS * SEEDS].reshape(-1, SEEDS)
-        panel = panel_of({name: [runs[n] for n in shard] for name, shard in enumerate(shards)}, "test", 1)
+        hands = random.permutation(len(runs))[: len(runs) // SEEDS * SEEDS].reshape(-1, SEEDS)
+        panel = panel_of({name: [runs[n] for n in hand] for name, hand in enumerate(hands)}, "test", 1)
         paired = {name: replace(sample, seeds=range(SEEDS)) for name, sample in panel.samples.items()}
         reports.append(judged(replace(panel, samples=paired)))
-    width = np.median([lead.half_width for each in reports for lead in each.is_main.values()])
+    width = np.median([lead.half_width for each in reports for lead in each.leads.values()])
     claims = np.mean([each.claims_a_difference for each in reports])
     print(f"{len(runs)} runs, dealt {DEALS:,} times into {len(runs) // SEEDS} methods of {SEEDS} seeds.")
     print(f"Reports that claim a difference: {claims:.1%}. Median half-width: {width:.1f} points.")

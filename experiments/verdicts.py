@@ -79,12 +79,12 @@ PLANS = {
 
 class Report(NamedTuple):
     choice: int
-    is_main: dict[int, Difference]  # Of the choice, over each rival.
+    leads: dict[int, Difference]  # Of the choice, over each rival.
     others: list[Difference]  # The pairs without it.
 
     @property
     def claims_a_difference(self) -> bool:
-        return any(pair.outcome in ("better", "worse") for pair in (*self.is_main.values(), *self.others))
+        return any(pair.outcome in ("better", "worse") for pair in (*self.leads.values(), *self.others))
 
 
 def report(
@@ -96,12 +96,12 @@ def report(
         return judged(tables[0])
     means = [[np.asarray(each.validation).mean() for each in own.samples.values()] for own in tables]
     choice, level = int(np.mean(means, axis=0).argmax()), Level.of_choice(methods)
-    is_main = {
+    leads = {
         rival: over_tasks([own.difference(choice, rival, level) for own in tables], level)
         for rival in range(methods)
         if rival != choice
     }
-    return Report(choice, is_main, [])
+    return Report(choice, leads, [])
 
 
 def judged(panel: Panel[int]) -> Report:
@@ -113,7 +113,7 @@ def judged(panel: Panel[int]) -> Report:
         choice = max((choice, rival), key=lambda name: on_validation[name][:shared].mean())
     pairs = [pair for pair in combinations(on_validation, 2) if choice not in pair]
     others = [panel.difference(*pair, Level.of_others(len(on_validation), len(pairs))) for pair in pairs]
-    return Report(choice, panel.is_main(choice), others)
+    return Report(choice, panel.leads(choice), others)
 
 
 def table(
@@ -203,22 +203,22 @@ def power(plan: Plan, methods: int, rows: int, gap: int, times: int = 1) -> floa
     """The share of its rivals that the truly better method is chosen over, and shown to beat."""
     random, count = np.random.default_rng([*plan, methods, rows, gap]), times * REPORTS[8]
     reports = (report(random, TYPICAL, plan, methods, rows, gap) for _ in range(count))
-    is_main = (lead for each in reports if each.choice == 0 for lead in each.is_main.values())
-    return sum(lead.outcome == "better" for lead in is_main) / count / (methods - 1)
+    leads = (lead for each in reports if each.choice == 0 for lead in each.leads.values())
+    return sum(lead.outcome == "better" for lead in leads) / count / (methods - 1)
 
 
 def regret_covers(world: World, plan: Plan, methods: int, gap: int) -> float:
     """With 408 rows. The true loss is the gap, unless the first method is chosen."""
     random, count = np.random.default_rng([WORLDS.index(world), *plan, methods, gap]), REPORTS[8]
     reports = (report(random, world, plan, methods, 408, gap) for _ in range(count))
-    return sum(each.choice == 0 or (regret_of(each.is_main.values()) or 0) >= gap for each in reports) / count
+    return sum(each.choice == 0 or (regret_of(each.leads.values()) or 0) >= gap for each in reports) / count
 
 
 def half_width(plan: Plan, methods: int, rows: int) -> float:
     """The median, of the choice's intervals in the typical world."""
     random = np.random.default_rng([*plan, methods, rows])
     reports = (report(random, TYPICAL, plan, methods, rows) for _ in range(REPORTS[8]))
-    return float(np.median([lead.half_width for each in reports for lead in each.is_main.values()]))
+    return float(np.median([lead.half_width for each in reports for lead in each.leads.values()]))
 
 
 def cross_validated(random: np.random.Generator, folds: int, rows: int) -> list[float]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pet.config.command import CONF
 from pet.config.schema import Config
 from pet.formatting.markdown import table, text
+from pet.tasks.kinds import idle_settings
 
 OPENING = """\
 # Keys
@@ -20,6 +21,8 @@ def schema_keys(cls=Config, prefix=""):
     for field in fields(cls):
         if is_dataclass(field.type):
             yield from schema_keys(field.type, f"{prefix}{field.name}.")
+        elif field.name == "settings":
+            yield from (prefix + key for key in idle_settings())
         else:
             yield prefix + field.name.replace("target", "_target_")
 

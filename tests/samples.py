@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -181,6 +182,12 @@ def model_of(*overrides):
     prepared = prepare(plan_of(*overrides))
     with accelerate(prepared.plan.hardware) as accelerator:
         return prepared, load_model(prepared, accelerator.device).model
+
+
+def logits_of(model, batch, packed=False):
+    """Run the plain path, or the padding-free one, whichever the model is set to."""
+    with patch.object(model.passes, "packed", packed):
+        return model(batch)
 
 
 def assert_alike(many, one):

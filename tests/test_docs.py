@@ -10,7 +10,16 @@ import pytest
 import pet
 from pet.methods import load_method
 from tests import keys_page
-from tests.samples import config_of, losses, make_tokenizer, tasks_and_dataset, weights, write_jsonl
+from tests.samples import (
+    config_of,
+    losses,
+    make_tokenizer,
+    read_jsonl,
+    tasks_and_dataset,
+    validations,
+    weights,
+    write_jsonl,
+)
 from tests.studies import write_runs
 from tests.tables import tickets, write_csv, write_xlsx
 
@@ -29,9 +38,10 @@ def table(page, heading):
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    for module in ("robust", "shifts"):
+    for module in ("robust", "weighted", "shifts"):
         monkeypatch.delitem(sys.modules, module, raising=False)
-    names = "task/reviews.yaml task/robust_stsb.yaml peft_method/shifts.yaml robust.py shifts.py".split()
+    names = "task/reviews.yaml task/robust_stsb.yaml task/weighted_rte.yaml peft_method/shifts.yaml".split()
+    names += ["robust.py", "weighted.py", "shifts.py"]
     files = dict(zip(names, blocks("extending.md", "yaml") + blocks("extending.md", "python"), strict=True))
     for name, text in files.items():
         (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,6 +96,33 @@ def test_a_kind_of_task_of_ones_own(run, refusal, mine):
     assert pet.load(narrow, config_dir=mine[1]).run.tasks[0].options.delta == 1
     assert "task.options.delta=0 is not valid" in refusal(*mine, "task=robust_stsb", "task.options.delta=0")
     assert "Unknown key task.options.dleta" in refusal(*mine, "task=robust_stsb", "task.options.dleta=1")
+
+
+def test_a_kind_with_a_head_of_its_own(run, command, mine, data_folder, tmp_path):
+    own = [*mine, "task=weighted_rte", "model.dropout=0"]
+    plain = run(*own, "train.epochs=8", "optimizer.lr=0.02", "optimizer.head_lr=0.02")
+    assert (plain.result["packed"], plain.result["parameters"]["head"]) == (True, 33 + 2 * 33)
+    assert plain.result["metrics"]["test"]["accuracy"] > 0.8
+    predict = ["predict", plain.path, data_folder / "rte" / "test.jsonl", *mine]
+    assert command(*predict) == (plain.path / "predictions" / "test.jsonl").read_text()
+    assert "no class with this task's head" in command(
+        "export", plain.path, tmp_path / "out", *mine, status=2
+    )
+
+    for file in (data_folder / "rte").iterdir():
+        write_jsonl(
+            tmp_path / "tripled" / "rte" / file.name, [row | {"weight": 3} for row in read_jsonl(file)]
+        )
+    once, tripled = (
+        run(*own, "train.max_steps=1", f"data.dir={root}") for root in (data_folder, tmp_path / "tripled")
+    )
+    assert losses(tripled) == pytest.approx([3 * loss for loss in losses(once)])
+    assert validations(tripled)[0]["validation/loss"] > 2.5 * validations(once)[0]["validation/loss"]
+    padded = run(
+        *own, "train.max_steps=1", "hardware.packing=false", "train.micro_batch_size=3", "study=padded"
+    )
+    assert losses(padded) == pytest.approx(losses(once), abs=1e-5)
+    assert "Verdict" in command("report", plain.path.parent)
 
 
 def test_the_page_of_keys_is_what_conf_gives_and_has_every_key_of_the_schema():

@@ -102,8 +102,6 @@ def written_rows(generator, count, skill):
 
 def tokens_of(examples, position):
     """A row's tokens as words, with a star on each that has a label."""
-    from pet.data.tokens import TARGET
-
-    span = slice(*examples.tokens.offsets[position : position + 2])
-    marked = zip(examples.tokens.ids[span], examples.tokens.marks[span], strict=True)
-    return " ".join(VOCABULARY[token] + "*" * bool(mark & TARGET) for token, mark in marked)
+    row = examples.tokens.row(position)
+    marked = zip(row["input_ids"], row["is_target"], strict=True)
+    return " ".join(VOCABULARY[token] + ("*" if is_target else "") for token, is_target in marked)

@@ -20,7 +20,7 @@ from pet.system.logs import log
 
 
 class Placer(Protocol):
-    """Puts a model on its device, as every strategy does."""
+    """A placer puts a model on its device, as every strategy does."""
 
     device: torch.device
     splits_model: ClassVar[bool]

@@ -28,9 +28,9 @@ FORMAT = 2
 MANIFEST = "artifact.json"
 DELTA = "delta.safetensors"
 HEAD = "head.safetensors"
-ADDED = "added_tokens.safetensors"  # If the run has any.
-BPE = "tokenizer.json"  # If the run trained one.
-SEEN = "seen.safetensors"  # Hashes of the rows that it was trained on. Format 1 has none.
+ADDED = "added_tokens.safetensors"  # A run has this if it added tokens.
+BPE = "tokenizer.json"  # A run has this if it trained a tokenizer.
+SEEN = "seen.safetensors"  # This holds hashes of the training rows. Format 1 has none.
 # The earlier weights that were merged into the backbone under `init_from`: an artifact or a peft adapter.
 INIT = "init"
 
@@ -41,9 +41,7 @@ class Backbone(Options):
     revision: Annotated[str, Field(pattern=r"^\w+$")] | None
     fingerprint: Text
     tokenizer_fingerprint: Text
-    overrides: Text | None = (
-        None  # The fingerprint of those in `PretrainedSource`. Format 1 did not record it.
-    )
+    overrides: Text | None = None  # This is a fingerprint, which format 1 did not record.
 
     @classmethod
     def of(cls, pretrained: PretrainedSource) -> Self:
@@ -56,7 +54,7 @@ class Backbone(Options):
         )
 
     def difference(self, pretrained: PretrainedSource) -> str | None:
-        """How the checkpoint fails to be this backbone, if it does."""
+        """Say how the pretrained model differs from this backbone, if it does."""
         for part, ours, theirs in (
             ("weights or config", self.fingerprint, pretrained.fingerprint),
             ("tokenizer", self.tokenizer_fingerprint, pretrained.tokenizer_fingerprint),
@@ -74,7 +72,7 @@ class Backbone(Options):
 
 @dataclass(frozen=True)
 class Predicting(Options):
-    """How the run made its predictions, so that they can be made again to the last digit."""
+    """This says how the run predicted, so that it can do so again to the last digit."""
 
     gpu: bool
     precision: Precision
@@ -87,27 +85,27 @@ class Predicting(Options):
 class Manifest(Options):
     backbone: Backbone
     build: ModelOptions
-    method: dict[str, Any]  # `_target_` and the options.
+    method: dict[str, Any]  # This has `_target_` and the options.
     task: TaskConfig
-    fitted: list[dict[str, Any]]  # For each task, what it drew from the rows, such as thresholds.
+    fitted: list[dict[str, Any]]  # This is what each task drew from the rows, such as thresholds.
     max_length: PositiveInt
     seed: NonNegativeInt
     predicting: Predicting
-    sources: dict[str, str]  # Fingerprints of the user's own classes.
+    sources: dict[str, str]  # These are fingerprints of the user's own classes.
 
     def write(self, folder: Path) -> None:
-        """With a checksum of each of pet's files that is in the folder by now."""
+        """Write the manifest, with a checksum of each of pet's files that is in the folder by now."""
         write_json(folder / MANIFEST, {"format": FORMAT, **as_plain(self), "files": _checksums(folder)})
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """An artifact folder whose files have been checked."""
+    """This is an artifact folder whose files have been checked."""
 
     folder: Path
     manifest: Manifest
     checksums: dict[str, str]
-    trusted: bool  # Whether it may name classes that are not pet's own.
+    trusted: bool  # If so, it may name classes that are not pet's own.
 
     def method(self) -> Method:
         if not self.trusted:
@@ -119,7 +117,7 @@ class Artifact:
             return (self.folder / BPE).read_text("utf-8") if self.manifest.build.bpe else None
 
     def seen(self, *parts: Literal["own", "earlier"]) -> Keys:
-        """The keys of the rows that its own run trained on, or those behind its `init_from`."""
+        """Return the keys of the rows that its own run trained on, or those behind its `init_from`."""
         with reading(self.folder):
             arrays = load_file(self.folder / SEEN) if SEEN in self.checksums else {}
             return np.concatenate([np.zeros(0, np.uint64), *(arrays[part] for part in parts if arrays)])
@@ -138,7 +136,7 @@ def is_artifact(path: Path) -> bool:
 
 
 def open_artifact(path: Path, trusted: bool) -> Artifact:
-    """`path` is a run's folder, or its `artifact/` alone."""
+    """Open a run's folder, or its `artifact/` alone."""
     if not is_artifact(path):
         raise UserError(_why_no_artifact(path))
     folder = path if (path / MANIFEST).exists() else path / "artifact"

@@ -20,7 +20,7 @@ from pet.models.quantization import computing_exactly
 def packing_mismatch(
     model: Model, samples: Sequence[Examples], device: torch.device, can_recover: bool
 ) -> str | None:
-    """Say how the paths differ on made-up rows, or on a sample's shortest, middling or longest row, if they do."""
+    """Say how the paths differ, if they do, on made-up rows or a sample's shortest, median and longest."""
     passes = [model.eval().probe]
     for examples in samples:
         positions = np.argsort(examples.tokens.lengths)[[0, len(examples) // 2, -1]]
@@ -60,7 +60,7 @@ def _mismatch(model: Model, run: Callable[[], Tensor], can_recover: bool) -> str
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """Some containers turn it on for all fp32 products, and its rounding would pass for a fault."""
+    """Switch TF32 off. Some containers turn it on, and its rounding would pass for a mismatch."""
     matmuls = torch.backends.cuda.matmul
     # Of torch's two switches, the newer can always be read, and the older sets both.
     if was_on := matmuls.fp32_precision == "tf32":

@@ -136,7 +136,7 @@ class PeftFolder(SavedWeights):
             return PeftConfig.from_peft_type(**self._values)
 
     def _tensors(self, model: Model, head: bool) -> dict[str, Tensor]:
-        """Those of the head, or the others, named as in the model."""
+        """Return the head's tensors, or the others, named as in the model."""
         from pet.system.tensors import read_tensors
 
         with self._reading():

@@ -52,9 +52,7 @@ class RunWeights(SavedWeights):
         if difference := manifest.backbone.difference(pretrained):
             raise UserError(f"{self.folder} {difference}. Set model to the backbone that it was trained on.")
         if self.artifact.tasks().heads[0].generates != generates:
-            raise UserError(
-                f"Of {self.folder} and this run, one generates text and one has a head. Drop init_from. {hint}"
-            )
+            raise UserError(f"Only one of {self.folder} and this run generates text. Drop init_from. {hint}")
 
     @property
     def has_merged(self) -> bool:
@@ -84,7 +82,7 @@ class RunWeights(SavedWeights):
         return False
 
     def load(self, model: Model, method: Method, seed: int) -> None:
-        """The seed is the earlier run's, whose method may have drawn values that it did not save."""
+        """Use the earlier run's seed, since its method may have drawn tensors that it did not save."""
         from pet.models.storage import upcast
         from pet.system.tensors import read_tensors
 
@@ -109,7 +107,7 @@ class RunWeights(SavedWeights):
             return read_tensors(self.folder / HEAD)
 
     def copy_to(self, folder: Path, merged: bool) -> None:
-        """Only the files that were checked are copied: any other could be a link to anywhere."""
+        """Copy only the files that were checked, since any other could be a link to anywhere."""
         prefix = "" if merged else f"{INIT}/"
         for file in [MANIFEST, *self.artifact.checksums]:
             if file.startswith(prefix):

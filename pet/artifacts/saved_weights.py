@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 
 class SavedWeights(ABC):
-    """Opening one imports no torch."""
+    """These are weights that were trained before. Opening them imports no torch."""
 
     folder: Path
     fingerprint: str
-    task: Mapping[str, Any] | None  # As `task_identity` gives it, where it is known.
+    task: Mapping[str, Any] | None  # This is their `task_identity`, if it is known.
 
-    bpe: str | None = None  # The tokenizer that was trained with them.
+    bpe: str | None = None  # This tokenizer was trained with them.
 
     @abstractmethod
     def check_backbone(
@@ -38,20 +38,20 @@ class SavedWeights(ABC):
 
     @property
     def has_merged(self) -> bool:
-        """Whether they rest on yet earlier weights."""
+        """Say whether they rest on yet earlier weights."""
         return False
 
     def seen(self) -> Keys:
-        """The keys of the rows that they were trained on, as far as those are known."""
+        """Return the keys of the rows that they were trained on, as far as those are known."""
         return np.zeros(0, np.uint64)
 
     @abstractmethod
     def hides_its_rows(self, task: TaskConfig) -> bool:
-        """Whether they may have been trained on this task's rows in another cut, and can't tell which."""
+        """Say whether they may have trained on this task's rows in another split, and can't tell which."""
 
     @abstractmethod
     def continued_by(self, method: Method, meta_model: Model) -> bool:
-        """Whether `method` has the same values to train. Uses up the skeleton."""
+        """Say whether `method` trains the same parameters. This uses up the meta model."""
 
     @abstractmethod
     def load(self, model: Model, method: Method, seed: int) -> None:
@@ -63,7 +63,7 @@ class SavedWeights(ABC):
 
     @abstractmethod
     def head(self, model: Model) -> dict[str, Tensor]:
-        """The tensors that it has of the model's head."""
+        """Return the tensors that it has of the model's head."""
 
     @abstractmethod
     def copy_to(self, folder: Path, merged: bool) -> None:
@@ -78,6 +78,6 @@ def attach(method: Method, model: Model, seed: int) -> None:
 
 
 def task_identity(task: TaskConfig) -> dict[str, Any]:
-    """Two runs that agree in this can share a head."""
+    """Return what two runs must agree in to share a head."""
     own: dict[str, Any] = {"name": task.name, "kind": task.kind_name, "labels": task.labels}
     return own | ({"tasks": [*map(task_identity, task.tasks)]} if task.tasks else {})

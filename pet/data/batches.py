@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Batch:
-    """Holds rows as sequences. A row is one sequence, or a source and its target, or one for each choice."""
+    """A batch holds sequences. A row is one, or a source and its target, or one for each choice."""
 
     per_token: Mapping[str, Tensor]  # Each is [tokens], under the name that the task's `encode` gave it.
     lengths: list[int]  # These are the sequences' lengths, on the host, so that reading them never waits.
@@ -67,7 +67,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Examples:
-    """Holds the rows of one split with their tokens, and makes batches of them."""
+    """Examples are the rows of one split with their tokens, from which batches are made."""
 
     rows: Sequence[Row]
     tokens: Tokens
@@ -118,7 +118,7 @@ def _uploaded(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
 
 
 def label_tensor(labels: Sequence[Any]) -> Tensor:
-    """Labels that are tuples of classes are filled up with -1."""
+    """Stack the labels, and pad tuples of classes with -1."""
     if isinstance(labels[0], tuple):
         width = max(1, *map(len, labels))
         labels = [(*label, *[-1] * (width - len(label))) for label in labels]
@@ -126,7 +126,7 @@ def label_tensor(labels: Sequence[Any]) -> Tensor:
 
 
 def prefetched(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """When one is given out, the next is on its way to the device."""
+    """Yield each batch while the next is on its way to the device."""
     return (batch for batch, _ in pairwise(chain(batches, [None])) if batch)
 
 
@@ -135,7 +135,7 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 def batches_by_length(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
-    """Positions from the shortest row to the longest, in batches of at most so many tokens when padded."""
+    """Yield positions from the shortest row up, in batches of at most so many tokens when padded."""
     batch: list[int] = []
     for position in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (len(batch) + 1) * lengths[position] > tokens:

@@ -11,14 +11,14 @@ from torch import Tensor
 
 
 class Read(NamedTuple):
-    """Names the tokens that a head reads. The last block has to be computed at these alone."""
+    """These are the tokens that a head reads. The last block has to be computed at these alone."""
 
     tokens: Tensor
     layout: "Layout"  # This says how many of them each row has.
 
 
 class Layout:
-    """All is worked out on the host, which never has to ask the device, and only when it is first used."""
+    """A layout is worked out lazily and on the host, which so never has to wait for the device."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.lengths = list(lengths)
@@ -29,27 +29,25 @@ class Layout:
 
     @cached_property
     def sizes(self) -> Tensor:
-        """[rows]"""
         return self._tensor(self.lengths)
 
     @cached_property
     def starts(self) -> Tensor:
-        """[rows]"""
         return self._tensor(self._starts)
 
     @cached_property
     def bounds(self) -> Tensor:
-        """[rows + 1]; each row's start, and the end of the last, in the type that attention kernels take."""
+        """Return each row's start and the end of the last, in the type that attention kernels take."""
         return self._tensor(np.cumsum([0, *self.lengths], dtype=np.int32))
 
     @cached_property
     def rows(self) -> Tensor:
-        """[tokens]; the row of each token."""
+        """Return the row of each token."""
         return self._tensor(self._rows)
 
     @cached_property
     def positions(self) -> Tensor:
-        """[tokens]; from 0 in each row."""
+        """Return each token's position, from 0 in each row."""
         return self._tensor(self._positions)
 
     @cached_property
@@ -58,21 +56,21 @@ class Layout:
 
     @cached_property
     def mask(self) -> Tensor:
-        """[rows, longest]; true where a padded batch has a real token."""
+        """Return [rows, longest], which is true where a padded batch has a real token."""
         return self._tensor(np.arange(max(self.lengths)) < np.array(self.lengths)[:, None])
 
     @cached_property
     def slots(self) -> Tensor:
-        """[tokens]; the place of each in a padded batch that has been flattened."""
+        """Return each token's place in a padded batch that has been flattened."""
         return self._tensor(self._rows * max(self.lengths) + self._positions)
 
     def pad(self, flat: Tensor, fill: int = 0) -> Tensor:
-        """[tokens, ...] to [rows, longest, ...]."""
+        """Turn [tokens, ...] to [rows, longest, ...]."""
         padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
         return padded.index_copy_(0, self.slots, flat).unflatten(0, self.mask.shape)
 
     def pad_in_front(self, flat: Tensor, fill: int = 0) -> Tensor:
-        """As `pad`, with the rows ending together."""
+        """Pad as `pad` does, with the rows ending together."""
         slots = self.slots + (self.mask.shape[1] - self.sizes)[self.rows]
         padded = flat.new_full((self.mask.numel(), *flat.shape[1:]), fill)
         return padded.index_copy_(0, slots, flat).unflatten(0, self.mask.shape)
@@ -89,7 +87,7 @@ class Layout:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, because any other copy makes the host wait until a GPU has caught up."""
+    """Copy from pinned memory, because any other copy makes the host wait until a GPU has caught up."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)  # MPS might read the host's memory after that has been freed.

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
@@ -20,7 +21,7 @@ _ROWS_PER_BATCH = 1024
 
 @dataclass(frozen=True, eq=False)
 class Rows(Sequence[Row]):
-    """Is a view of some stored rows. Each record batch has a schema of its own, as its rows show it."""
+    """This is a view of stored rows. Each record batch has the schema that its own rows show."""
 
     _file: mmap.mmap
     _batches: list[Any]
@@ -32,22 +33,25 @@ class Rows(Sequence[Row]):
         import pyarrow as pa
 
         remaining, schemas, indexes = iter(rows), [], []
-        try:
-            with TemporaryFile() as file:
-                while some := [*islice(remaining, _ROWS_PER_BATCH)]:
-                    inputs, labels, groups, own_indexes = zip(*some, strict=True)
+        with _temporary_file_errors():
+            file = TemporaryFile()  # noqa: SIM115
+        with file:
+            while some := [*islice(remaining, _ROWS_PER_BATCH)]:
+                inputs, labels, groups, own_indexes = zip(*some, strict=True)
+                try:
                     batch = pa.record_batch({"inputs": inputs, "label": labels, "group": groups})
+                except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                    raise UserError(
+                        f"The task must give all rows values of the same types ({error})."
+                    ) from error
+                with _temporary_file_errors():
                     file.write(batch.serialize())
-                    schemas.append(batch.schema)
-                    indexes += own_indexes
+                schemas.append(batch.schema)
+                indexes += own_indexes
+            with _temporary_file_errors():
                 file.write(bytes(8))  # This marks the end of the messages.
                 file.flush()
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except OSError as error:
-            hint = "Set TMPDIR to a folder with room."
-            raise PetError(f"Can't keep the rows in {gettempdir()}: {error.strerror}. {hint}") from error
-        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise UserError(f"The task must give every row values of the same types ({error}).") from error
         batches = [*map(pa.ipc.read_record_batch, pa.MessageReader.open_stream(mapped), schemas)]
         return cls(mapped, batches, np.arange(len(indexes)), np.array(indexes))
 
@@ -77,7 +81,7 @@ class Rows(Sequence[Row]):
     def _column(self, name: str) -> Iterator[Any]:
         for number, places in groupby(self._places.tolist(), lambda place: place // _ROWS_PER_BATCH):
             yield from self._batches[number][name].take([p % _ROWS_PER_BATCH for p in places]).to_pylist()
-            self._file.madvise(mmap.MADV_DONTNEED)  # Or the pages that were read would stay resident.
+            self._file.madvise(mmap.MADV_DONTNEED)  # This keeps the pages from staying resident.
 
     def __iter__(self) -> Iterator[Row]:
         columns = *map(self._column, ("inputs", "label", "group")), self._indexes.tolist()
@@ -93,3 +97,12 @@ class Rows(Sequence[Row]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
+
+
+@contextmanager
+def _temporary_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = "Set TMPDIR to a folder with room."
+        raise PetError(f"Can't keep the rows in {gettempdir()}: {error.strerror}. {hint}") from error

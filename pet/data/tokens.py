@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pet.errors import UserError
 
 Encoding = dict[str, list[Any]]
-"""Columns with an entry for each row, which is either a number or a list with a number for each token.
+"""Each column of an encoding gives each row a number, or a list with a number for each token.
 
 Only `input_ids` is required. pet also reads these, and passes any others on to the batch:
 
@@ -31,7 +31,7 @@ class RowSize(NamedTuple):
 
 
 class TokenChunk(NamedTuple):
-    """Holds some rows, with the tokens of row i at `offsets[i]:offsets[i + 1]`."""
+    """A chunk holds some rows, with the tokens of row i at `offsets[i]:offsets[i + 1]`."""
 
     per_token: Arrays
     per_row: Arrays
@@ -45,9 +45,7 @@ class TokenChunk(NamedTuple):
         for name, column in (columns | encoding).items():
             per_token = hasattr(column[0], "__len__")
             if len(column) != len(lengths) or (per_token and [*map(len, column)] != lengths):
-                raise UserError(
-                    f"The task's `encode` gave '{name}' another length than 'input_ids'. Mend it."
-                )
+                raise UserError(f"The task's `encode` gave '{name}' another length than 'input_ids'. Fix it.")
             values = np.array([*chain.from_iterable(column)] if per_token else column)
             dtype = {"b": "int8", "f": "float32"}.get(values.dtype.kind, "int32")
             (chunk.per_token if per_token else chunk.per_row)[name] = values.astype(dtype)
@@ -55,7 +53,7 @@ class TokenChunk(NamedTuple):
 
 
 class Tokens:
-    """Gives access to the rows of several chunks by their position."""
+    """This gives access to the rows of several chunks by their position."""
 
     def __init__(self, chunks: Sequence[TokenChunk]) -> None:
         self._chunks = chunks

@@ -11,7 +11,7 @@ from accelerate.state import AcceleratorState
 
 from pet.hardware.devices import Hardware
 
-# What Accelerate would take for orders, over pet's own keys. pet's team does the work between processes.
+# Accelerate would put these above pet's own keys. pet's process group does the work between processes.
 _LAUNCH_VARIABLES = re.compile(r"ACCELERATE_.*|LOCAL_RANK|(OMPI_COMM_|MV2_COMM_)?WORLD_SIZE|PMI_SIZE")
 
 
@@ -35,7 +35,7 @@ def accelerate(hardware: Hardware, local_rank: int = 0) -> Iterator[Accelerator]
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """torch prefers it on an H100. It builds a plan for each new shape, and most batches have a new one."""
+    """Avoid cuDNN's attention, which torch prefers on an H100, and which plans anew for each shape."""
     before = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:

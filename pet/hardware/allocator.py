@@ -29,12 +29,12 @@ def reusing_memory() -> Iterator[None]:
 
 @contextmanager
 def sparing_memory() -> Iterator[None]:
-    """Give freed memory back at once. Passing copies of sharded or narrow weights would riddle the heap."""
+    """Give freed memory back at once. Passing copies of sharded or 16-bit weights would fragment the heap."""
     yield from _policy(_SPARING)
 
 
 def _policy(options: dict[int, int]) -> Iterator[None]:
-    """The outermost holds."""
+    """Apply the options, unless an outer policy is in force."""
     global _users
     if not _users:
         _set(options)
@@ -54,7 +54,7 @@ def give_back_memory() -> None:
 
 
 def page_out(address: int, size: int) -> None:
-    """Pages of a mapped file stay in memory for as long as any part of it is used. No value is lost."""
+    """Drop pages of a mapped file, which would stay in memory while any part of it is used."""
     if _GLIBC:
         start = address - address % mmap.PAGESIZE
         _GLIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), _MADV_PAGEOUT)
@@ -82,7 +82,7 @@ def within_free_memory(sharers: int = 1) -> Iterator[None]:
 
 
 def free_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """In bytes: the machine's, or less under the cgroup (v2) limit of a container or a cluster's job."""
+    """Return the machine's free bytes, or fewer under the cgroup (v2) limit of a container or a job."""
     free = psutil.virtual_memory().available
     with suppress(OSError):
         own = Path(membership.read_text().partition("0::/")[2].partition("\n")[0])

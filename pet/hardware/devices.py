@@ -21,11 +21,11 @@ class Hardware:
     device: DeviceType
     name: str
     precision: Precision
-    threads: int  # Of each process.
+    threads: int  # Each process has so many.
     processes: int = 1
-    strategy: str = "ddp"  # How they share the work.
-    gpus: tuple[int, ...] = ()  # To choose from: a machine's first process takes the first, and so on.
-    present: bool = True  # False for a cluster's, as its login node must assume it.
+    strategy: str = "ddp"
+    gpus: tuple[int, ...] = ()  # A machine's first process takes the first of these, and so on.
+    present: bool = True  # This is false for a cluster's, which its login node must assume.
 
     @property
     def gpu(self) -> bool:
@@ -37,7 +37,7 @@ class Hardware:
 
     @property
     def backend(self) -> str:
-        """Of torch.distributed. NCCL refuses two processes on one GPU."""
+        """Choose the backend of torch.distributed. NCCL refuses two processes on one GPU."""
         return "nccl" if self.gpu and len({*self.gpus}) == len(self.gpus) else "gloo"
 
     def __str__(self) -> str:
@@ -84,7 +84,7 @@ def choose_hardware(config: Config, stages: int | None = None, planning: bool = 
 
 
 def assume_hardware(config: Config, gpus: float) -> Hardware:
-    """Of a job that will run elsewhere, with so many GPUs. Its precision is part of its identity."""
+    """Describe a job that will run elsewhere, with so many GPUs. Its identity needs the precision."""
     asked = config.hardware
     gpu = asked.device == "gpu" or (asked.device == "auto" and gpus > 0)
     if gpu and 0 < gpus < (asked.processes or 1):

@@ -15,7 +15,7 @@ _SECONDS_FOR_THE_DRIVER = 20
 
 
 def find_device(asked: str, way_to_cpu: str) -> DeviceType:
-    """`asked` is auto, cpu, gpu or mps. `way_to_cpu` is what the user would type to get the CPU."""
+    """Resolve auto, cpu, gpu or mps. `way_to_cpu` is what the user would type to get the CPU."""
     import torch
 
     if asked == "cpu":
@@ -42,7 +42,7 @@ def find_device(asked: str, way_to_cpu: str) -> DeviceType:
 
 
 def cuda_name(index: int, way_to_cpu: str) -> str:
-    """The name of a GPU, after making sure that it starts and that torch has kernels for it."""
+    """Return the name of a GPU, after making sure that it starts and that torch has kernels for it."""
     import torch
 
     try:
@@ -59,20 +59,20 @@ def cuda_name(index: int, way_to_cpu: str) -> str:
 
 
 def has_bf16(index: int) -> bool:
-    """In hardware. torch also says yes where it would only emulate bf16, as on a T4."""
+    """Say whether the card computes in bf16. torch also says yes where it only emulates that, as on a T4."""
     import torch
 
     return bool(torch.version.hip) or torch.cuda.get_device_capability(index)[0] >= 8
 
 
 def _runs_on(target: str, major: int, minor: int) -> bool:
-    """A binary serves the later cards of its generation, and PTX, named `compute`, all later ones."""
+    """Match a card. A binary serves its own generation, and PTX (`compute`) all later ones."""
     built = divmod(int(re.sub(r"\D", "", target)), 10)
     return built <= (major, minor) and (target.startswith("compute") or built[0] == major)
 
 
 def _drivers_gpu() -> str | None:
-    """The first that NVIDIA's driver lists, unless the user has hidden them all."""
+    """Return the first GPU that NVIDIA's driver lists, unless the user has hidden them all."""
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles"):
         return None
     with suppress(OSError, subprocess.SubprocessError):

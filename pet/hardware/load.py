@@ -5,12 +5,12 @@ import psutil
 
 class LoadMeter:
     def __init__(self, processes: int = 1) -> None:
-        """The job has so many on this machine, and each is taken to work as hard as this one."""
+        """Take each of the job's processes on this machine to work as hard as this one."""
         self._processes = processes
         self._start = self._seconds()
 
     def read(self) -> float | None:
-        """The share of all processors' time since the start that went to other processes."""
+        """Return the share of all processors' time since the start that went to other processes."""
         total, others = (now - then for now, then in zip(self._seconds(), self._start, strict=True))
         # The system counts in ticks of 10 ms, so over a moment it can't be told.
         return round(min(1.0, max(0.0, others / total)), 2) if total >= 2 else None

@@ -45,7 +45,7 @@ def peak_memory_mb(device: DeviceType) -> int:
 
 
 def room_on_gpu(hardware: Hardware) -> Room | None:
-    """Of this process's own. None where the driver does not say, as under some kinds of virtual GPU."""
+    """Measure this process's GPU, or return None where the driver does not say, as for some virtual GPUs."""
     with suppress(RuntimeError):
         if hardware.device == "mps":
             return Room(*[torch.mps.recommended_max_memory() / 2**20] * 2)
@@ -56,7 +56,7 @@ def room_on_gpu(hardware: Hardware) -> Room | None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's allocator has an error of its own."""
+    """Recognise the error by its text too, since only CUDA's allocator has a class of its own."""
     signs = ("can't allocate memory", "bad_alloc", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
         sign in str(error) for sign in signs

@@ -17,7 +17,6 @@ from pet.models.storage import leave_to_autocast
 
 class Placement:
     def __init__(self, model: Model, trained: Iterable[Tensor], device: torch.device) -> None:
-        """`trained` are the method's parameters."""
         self.device = device
         self._model = model
         self._trained = {*trained}
@@ -36,12 +35,12 @@ class Placement:
                 self._release(stored)
 
     def _release(self, stored: Tensor) -> None:
-        """Beside a GPU, the whole file is let go in the end, and had better stay cached for the next job."""
+        """Page the stored tensor out. Beside a GPU, the file had better stay cached for the next job."""
         if self.device.type == "cpu" and stored.dim() > 1:
             page_out(stored.data_ptr(), stored.nbytes)
 
     def forget(self, replaced: Sequence[Tensor]) -> None:
-        """These parameters have left the model, and must not be kept alive here."""
+        """Let go of parameters that have left the model."""
         self._low_precision.difference_update(replaced)
         self._trained.difference_update(replaced)
         for parameter in replaced:
@@ -65,11 +64,11 @@ class Placement:
 
 
 def low_precision_parameters(model: Model, trained: Iterable[Tensor]) -> set[Tensor]:
-    """Those that are held in `model.storage`. All others are in fp32."""
+    """Return the parameters that are held in the storage type. All others are in fp32."""
     return {p for layer in model.storage.layers for p in _own_parameters(layer)} - {*trained}
 
 
 def _own_parameters(layer: nn.Module) -> list[Tensor]:
-    """Not those that a method has added, but with the originals of any that it stands in for."""
+    """List the layer's parameters without a method's, but with the originals that it stands in for."""
     stood_in_for = getattr(layer, "parametrizations", {}).values()
     return [*layer.parameters(recurse=False), *(each.original for each in stood_in_for)]

@@ -1,4 +1,4 @@
-"""The processes of one job, and what they tell each other. A single process is a team of one."""
+"""The processes of one job, and what they tell each other. A single process is a group of one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _VALUES_PER_MESSAGE = 2**23
 
 
 class RankFailure(PetError):
-    """Only the consequence of another process's failure."""
+    """This is only the consequence of another process's failure."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ProcessGroup:
 
     rank: int = 0
     size: int = 1
-    local_rank: int = 0  # On its machine.
+    local_rank: int = 0  # This counts within its machine.
     local_size: int = 1
     # Process groups. The hosts have their own, so that to agree on something never waits for a GPU.
     hosts: Any = None
@@ -40,11 +40,11 @@ class ProcessGroup:
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the one that reads and writes the run's folder, and prints."""
+        """Say whether this process reads and writes the run's folder, and prints."""
         return self.rank == 0
 
     def with_backend(self, backend: str, device: torch.device) -> ProcessGroup:
-        """The same team, whose tensors travel by this backend of torch.distributed."""
+        """Return the same group, whose tensors travel by this backend of torch.distributed."""
         if self.size == 1:
             return self
         import torch
@@ -56,7 +56,7 @@ class ProcessGroup:
         return group
 
     def subgroup(self, ranks: tuple[int, ...]) -> ProcessGroup | None:
-        """Some of its processes, for `highest` and `all_reduce`. The others must ask too, and get None."""
+        """Form a group of these ranks. The other processes must call this too, and get None."""
         import torch.distributed as dist
 
         hosts, devices = (_torch_group(dist.get_backend(own), ranks) for own in (self.hosts, self.devices))
@@ -65,7 +65,7 @@ class ProcessGroup:
         return ProcessGroup(ranks.index(self.rank), len(ranks), hosts=hosts, devices=devices)
 
     def broadcast(self, value: T) -> T:
-        """The leader's value."""
+        """Return the main process's value."""
         if self.size == 1:
             return value
         import torch.distributed as dist
@@ -75,7 +75,7 @@ class ProcessGroup:
         return box[0]
 
     def send_to_main(self, value: T, sender: int) -> T:
-        """The leader gets the sender's value, and the others keep their own."""
+        """Give the main process the sender's value. The others keep their own."""
         import torch.distributed as dist
 
         box = [value]
@@ -103,14 +103,14 @@ class ProcessGroup:
         return tensor.tolist()
 
     def all_reduce(self, tensors: Sequence[Tensor]) -> None:
-        """In place."""
+        """Sum the tensors over the processes, in place."""
         import torch.distributed as dist
 
         for flat in _as_messages(tensors) if self.size > 1 else []:
             dist.all_reduce(flat, group=self.devices)
 
     def broadcast_tensors(self, tensors: Sequence[Tensor]) -> None:
-        """In place."""
+        """Overwrite the tensors with those of the main process."""
         import torch.distributed as dist
 
         for flat in _as_messages(tensors) if self.size > 1 else []:
@@ -132,7 +132,7 @@ SINGLE_PROCESS = ProcessGroup()
 
 
 def group_from_environment() -> ProcessGroup:
-    """This process's place, as torchrun and its like give it. It has not met the others yet."""
+    """Return this process's place, as torchrun and its like give it, without contacting the others."""
     try:
         if (size := int(os.environ.get("WORLD_SIZE", "1"))) <= 1:
             return SINGLE_PROCESS
@@ -146,7 +146,7 @@ def group_from_environment() -> ProcessGroup:
 
 
 def init_process_group(rendezvous: str = "env://") -> ProcessGroup:
-    """The team stays together for as long as the process lives, so that it can run several jobs."""
+    """Join the other processes for as long as this one lives, so that they can run several jobs."""
     if (group := group_from_environment()).size == 1:
         return group
     import torch.distributed as dist
@@ -170,7 +170,7 @@ def _torch_group(backend: str, ranks: tuple[int, ...] | None = None) -> Any:
 
 
 def _as_messages(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
-    """Small tensors travel together. What the caller does to a message is copied back to them."""
+    """Yield messages in which small tensors travel together, and copy what is done to them back."""
     import torch
 
     bundles: list[list[Tensor]] = []

@@ -21,7 +21,7 @@ from pet.models.placeholders import is_placeholder
 
 
 def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
-    """Moves the model to the device. No more than a block of it is ever whole, there or on the host."""
+    """Shard the model onto the device. No more than a block is ever whole, there or on the host."""
     mesh = DeviceMesh.from_group(group.devices, placement.device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
     matrices -= {id(words) for words in model.architecture.word_weights if not words.requires_grad}
@@ -53,7 +53,7 @@ def is_sharded(tensor: Tensor) -> bool:
 
 
 def by_kind(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
-    """The plain ones and the sharded ones, which no operation takes together."""
+    """Separate the plain tensors from the sharded ones, since no operation takes them together."""
     kinds: dict[bool, list[Tensor]] = {}
     for tensor in tensors:
         kinds.setdefault(is_sharded(tensor), []).append(tensor)
@@ -61,7 +61,7 @@ def by_kind(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 
 
 def own_part(tensor: Tensor) -> Tensor:
-    """A view of the values that this process has. Of another pipeline stage's it has none."""
+    """Return a view of this process's slice, which is empty for another pipeline stage's tensor."""
     tensor = tensor.detach()
     if is_placeholder(tensor):
         return tensor.new_empty(0)

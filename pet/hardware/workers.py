@@ -14,12 +14,12 @@ from pet.system.processes import Children, Crashed
 
 T = TypeVar("T")
 
-# After one has failed, the others find that out by themselves, and the leader records it.
+# After one has failed, the others find that out by themselves, and the main one records it.
 _SECONDS_TO_FOLLOW = 10
 
 
 def in_workers(function: Callable[[], T], count: int) -> T:
-    """What the leader's call returns. If any fails, all end, and the first cause is raised."""
+    """Return what the main process's call returns. If any fails, end all, and raise the first cause."""
     answers: dict[int, Any] = {}
     deadline: float | None = None
     with TemporaryDirectory() as scratch, Children[int]() as children:

@@ -31,7 +31,7 @@ class Attempt:
 
 @contextmanager
 def holding(folder: Path, group: ProcessGroup, waits: bool) -> Iterator[None]:
-    """If another process has the run, this waits for it, or raises Busy."""
+    """Lock the run's folder. If another process has it, wait for that one, or raise Busy."""
     with ExitStack() as stack:
 
         def claim() -> Busy | None:
@@ -79,7 +79,7 @@ def attempting(plan: Plan, strategy: Strategy, planned: Result) -> Iterator[Atte
 
 @contextmanager
 def _recording_failure(folder: Path, attempt: Attempt) -> Iterator[None]:
-    """An interrupt is no failure: it leaves the run unfinished, without a result."""
+    """Store an error as the result. An interrupt is no failure, and leaves the run unfinished."""
     try:
         yield
     except Exception as error:

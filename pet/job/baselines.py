@@ -29,7 +29,7 @@ _STRENGTHS = (1.0, 10.0, 100.0)
 _MOST_ROWS, _MOST_OUTPUTS = 100_000, 5_000_000
 _MOST_FEATURES, _MOST_WEIGHTS = 100_000, 2_000_000
 _MOST_CHARACTERS = 10_000
-# A word, or one character of a script that writes no spaces.
+# This matches a word, or one character of a script that writes no spaces.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
 
 _MIXED_NAMES = {"majority": "majority class or mean", "tfidf": "TF-IDF + a linear model"}
@@ -100,7 +100,7 @@ def _metrics(task: Task, rows: Rows, logits: ArrayLike, calibrates: bool = False
 
 
 def _features(splits: Mapping[str, Sequence[Row]], most: int) -> dict[str, Any]:
-    """TF-IDF of words and pairs of words, with those of a second text apart. Empty if there are no words."""
+    """Compute TF-IDF of words and word pairs, with a second text's apart. Texts without words give none."""
     from scipy.sparse import hstack
     from sklearn.feature_extraction.text import TfidfVectorizer
 

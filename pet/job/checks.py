@@ -47,8 +47,8 @@ def checked_initial_weights(plan: Plan, loader: ModelLoader, meta_model: Model) 
     )
     if (options := plan.model.options).is_low_precision and initial.merges:
         raise UserError(
-            f"init_from would be merged into weights of {options.quantize or options.dtype}, which would round "
-            "it away. Write it with `pet export --merge`, and set model.name to that folder."
+            f"init_from would be merged into weights of {options.quantize or options.dtype}, which would "
+            "round it away. Write it with `pet export --merge`, and set model.name to that folder."
         )
     return initial
 

@@ -29,7 +29,7 @@ def completion(plan: Plan, result_to_replace: str | None = None) -> Completion:
     if not found or (plan.config.force and result_to_replace in (None, result_fingerprint(found))):
         return Completion(None, False)
     if not found.finished:
-        # A tuning trial has ended at its cut, and one that diverged has lost. Any other failure is tried again.
+        # A tuning trial ends at its cut, or loses by diverging. Any other failure is tried again.
         return Completion(None, found.has_ended or (plan.config.is_trial and found.diverged))
     # The identity has only the method's size, to which several budgets may lead.
     if plan.fit and all(record.asked != plan.fit.asked for record in found.budgets):

@@ -28,7 +28,7 @@ def spec_of(
     hardware: Hardware,
     schedule: TrainingSchedule,
 ) -> dict[str, Any]:
-    """A key added here must be left out while it has the value that gives the behaviour from before it."""
+    """Return what defines the run. A new key must be left out while it has its earlier behaviour."""
     first, *later = schedule.segments
     keys = "steps max_grad_norm eval_every patience min_steps select"
     train = {key: getattr(schedule, key) for key in keys.split()}

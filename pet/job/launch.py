@@ -22,7 +22,7 @@ from pet.system.processes import isolated
 from pet.terminal.console import MessageHandler, err, silenced
 
 SweepView = Mapping[Path, str]
-"""The fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
+"""This has the fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
 CHANGED = (
     "The rows, the model, the precision or your own code have changed since the sweep began, "
     "so its runs could not be "
@@ -31,11 +31,11 @@ CHANGED = (
 
 
 class SeveralFolds(UserError):
-    """The command line then makes a sweep of them."""
+    """The command line answers this by making a sweep of the folds."""
 
 
 def refuse_sweeps(config: Config) -> None:
-    """Those that a single config can ask for."""
+    """Refuse the sweeps that a single config can ask for."""
     if config.data.all_folds:
         raise SeveralFolds(
             f"data.folds={config.data.folds} takes a run for each fold. Choose one with data.fold=0, "
@@ -56,7 +56,7 @@ def run_config(
 
 
 def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -> tuple[Result, Path]:
-    """Each process of the job makes the plan for itself."""
+    """Run the job, whose processes each make the plan for themselves."""
     group = init_process_group()
     with job_log(MessageHandler()) as run_log, silenced(not group.is_main), group.catch_rank_failure():
         plan = make_plan()
@@ -108,7 +108,7 @@ def _in_workers(plan: Plan, work: Callable[[], tuple[Result, Path]]) -> tuple[Re
     try:
         return in_workers(work, plan.hardware.processes)
     except PetError as error:
-        # The leader may have died, or have known only that another did.
+        # The main process may have died, or have known only that another did.
         if not isinstance(error, Busy | UserError) and (planned := read_attempt(plan.folder)):
             record_failure(plan.folder, resolved_config(plan), planned, error)
         raise

@@ -16,7 +16,7 @@ from pet.tasks import Task, TaskData, Tasks
 LEAST = 256  # Rows are not padded to the length, so room to spare costs nothing, and serves later rows.
 _NEARLY_ALL, _SAMPLE_ROWS = 0.99, 2000
 _STEP = 64
-_WITHOUT_A_LIMIT = 2048  # For a model such as T5, whose positions are relative.
+_WITHOUT_A_LIMIT = 2048  # This serves a model such as T5, whose positions are relative.
 _WHOLE = 10**7
 
 

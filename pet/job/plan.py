@@ -48,7 +48,7 @@ class Plan:
 
 
 class Memo:
-    """Keeps the slow parts of a plan for the other jobs of a sweep that make the same calls."""
+    """A memo keeps the slow parts of a plan for the other jobs of a sweep that make the same calls."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
@@ -62,7 +62,7 @@ class Memo:
 def plan_job(
     config: Config, arguments: Sequence[str] = (), memo: Memo | None = None, hardware: Hardware | None = None
 ) -> Plan:
-    """Plan for `hardware`, or else for this machine. The cheapest checks come first, and torch is imported last."""
+    """Plan for `hardware`, or else this machine. Cheap checks come first, and torch is imported last."""
     memo = memo or Memo()
     method = load_method(config.peft, budgeted=config.budget is not None)
     options = ModelOptions.of(config)

@@ -10,7 +10,7 @@ from pet.pipeline.cuts import given_cuts
 
 
 def resolved_config(plan: Plan) -> Config:
-    """Return the config as it took effect. It repeats the run from any folder, whatever the defaults become."""
+    """Return a config that repeats the run from any folder, whatever the defaults become."""
     config, knob, pretrained = plan.config, plan.method.knob, plan.model.pretrained
     cuts: Any = given_cuts(config.hardware) or None
     return replace(

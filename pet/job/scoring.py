@@ -28,7 +28,7 @@ def score_splits(
     folder: Path | None,
     pause: Callable[[], None] | None = None,
 ) -> Result:
-    """Add the metrics that the result lacks. The main process writes the predictions behind them to `folder`."""
+    """Add the metrics that the result lacks. The main process writes the predictions to `folder`."""
     plan, metrics = prepared.plan, dict(result.metrics)
     # Validation comes first, because it sets any thresholds for the others.
     for split in sorted(splits_to_score(plan, result), key=lambda name: role_of(name) != "validation"):

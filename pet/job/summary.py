@@ -31,7 +31,7 @@ def show_summary(prepared: Preparation, in_sweep: bool) -> None:
 
 
 def _show_plan(prepared: Preparation) -> None:
-    """After a dry run the plan is the output, and otherwise it is part of the progress."""
+    """Print the plan, as the output after a dry run, and otherwise as part of the progress."""
     plan, result, options = prepared.plan, prepared.planned, prepared.plan.model.options
     console = out if plan.config.dry_run else err
     sizes, stored = result.parameters, replace(options, dtype=options.storage(plan.hardware.precision))

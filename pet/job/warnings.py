@@ -12,7 +12,7 @@ from pet.job.plan import Plan
 from pet.models.loading import ModelLoader
 from pet.tasks import Task
 
-# Shares of the tokens that are unknown ones.
+# These are shares of unknown tokens.
 _NOTABLE, _MOSTLY = 0.01, 0.5
 
 
@@ -32,9 +32,9 @@ def _idle_keys(plan: Plan, loader: ModelLoader) -> Iterator[str]:
         loader.has_dropout or is_noisy or plan.method.options().get("dropout")
     ):
         yield "train.duplicates only repeats work here: the model has no dropout. Set model.dropout."
-    for segment in schedule.segments[1:]:
-        if 0 < schedule.steps <= segment.after:
-            yield f"train.regime changes after step {segment.after:,}, and the run ends at {schedule.steps:,}."
+    for step in (segment.after for segment in schedule.segments[1:]):
+        if 0 < schedule.steps <= step:
+            yield f"train.regime changes after step {step:,}, and the run ends at {schedule.steps:,}."
 
 
 def _unknown_tokens(task: Task, loader: ModelLoader, train: Examples) -> Iterator[str]:
@@ -49,9 +49,10 @@ def _unknown_tokens(task: Task, loader: ModelLoader, train: Examples) -> Iterato
         share = len(places) / max(1, len(places) + int((is_own & ~is_special).sum()))
         # The demo also serves to try pet out on a toy model.
         if share > _MOSTLY and not task.config.source.generated:
+            other = "smollm2 or bart-base" if generates else "roberta-base"
             raise UserError(
-                f"The tokenizer of {loader.pretrained.name} has no token for {share:.0%} of the training {side}. "
-                f"Take a model that reads any text, such as model={'smollm2 or bart-base' if generates else 'roberta-base'}."
+                f"The tokenizer of {loader.pretrained.name} has no token for {share:.0%} of the "
+                f"training {side}. Take a model that reads any text, such as model={other}."
             )
         if share > (_NOTABLE if side == "texts" else 0):
             rows = np.unique(train.tokens.lengths.cumsum().searchsorted(places, "right"))

@@ -18,7 +18,7 @@ class AddedRows(nn.Module):
     ids: Tensor
 
     def __init__(self, architecture: Architecture, spellings: Mapping[int, Sequence[int]]) -> None:
-        """Each token starts as the mean of the rows of the old tokens that spell it."""
+        """Start each token as the mean of the rows of the old tokens that spell it."""
         super().__init__()
         weights = architecture.word_weights
         self._architecture = architecture
@@ -54,7 +54,7 @@ class AddedRows(nn.Module):
 
 
 def add_tokens(tokenizer: Any, tokens: Sequence[str]) -> dict[int, list[int]]:
-    """Returns, by each token's id, the old tokens that spell it: `<x_need>` as `x need`."""
+    """Add the tokens, and return by each one's id the old tokens that spell it: `<x_need>` as `x need`."""
     from tokenizers import AddedToken
 
     known, spellings = tokenizer.get_vocab() if tokens else {}, []
@@ -74,7 +74,7 @@ def add_tokens(tokenizer: Any, tokens: Sequence[str]) -> dict[int, list[int]]:
 
 
 def make_room(network: Any, size: int) -> None:
-    """For so many tokens, unless the table has spare rows. What the new rows hold does not count."""
+    """Grow the table to so many tokens, unless it has spare rows. What the new rows hold does not count."""
     words, output = network.get_input_embeddings(), network.get_output_embeddings()
     if size > words.num_embeddings:
         # Flan-T5's config claims a tie that its weights lack, and resizing would make it true.

@@ -14,14 +14,14 @@ from pet.models.fast import fused
 
 
 class Attention(NamedTuple):
-    """How a layer's queries weigh the keys of their row."""
+    """This says how a layer's queries weigh the keys of their row."""
 
     dropout: float = 0.0
     causal: bool = False
     window: int | None = None  # A query sees only the keys that are at most so far away.
-    scale: float | None = None  # Of the scores. None is one over the root of the head size.
+    scale: float | None = None  # This scales the scores. None is one over the root of the head size.
     cap: float | None = None  # The scores are squashed to within this, by tanh.
-    bias: Tensor | None = None  # [heads, longest row, longest row], added to the scores.
+    bias: Tensor | None = None  # This [heads, longest row, longest row] is added to the scores.
 
     def has_flash(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
         is_plain = self.cap is None and self.bias is None
@@ -31,7 +31,7 @@ class Attention(NamedTuple):
 def attend(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
-    """Attention within each row, from [tokens, heads, head size] to [query tokens, hidden].
+    """Attend within each row, from [tokens, heads, head size] to [query tokens, hidden].
 
     Without a window, and unless it is causal, a row may have queries at its first positions alone.
     """
@@ -54,7 +54,7 @@ def attend_row_by_row(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
     def rows(flat: Tensor, layout: Layout) -> Sequence[Tensor]:
-        return flat.transpose(0, 1)[None].split(layout.lengths, dim=2)  # each [1, heads, length, head size]
+        return flat.transpose(0, 1)[None].split(layout.lengths, dim=2)  # Each is [1, heads, length, size].
 
     outputs = [
         _attention(q, k, v, _band(q, k, how), how)[0].transpose(0, 1)
@@ -66,10 +66,10 @@ def attend_row_by_row(
 def attend_at_once(
     query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, how: Attention
 ) -> Tensor:
-    """Pads for this one call, and so serves any GPU, precision and kind of score."""
+    """Pad for this one call, which serves any GPU, precision and kind of score."""
     q, k, v = (rows.transpose(1, 2) for rows in (queries.pad(query), keys.pad(key), keys.pad(value)))
     seen = _band(q, k, how)
-    if not how.causal:  # Or else the padding comes last, where no real query looks.
+    if not how.causal:  # If it is, the padding comes last, where no real query looks.
         real = keys.mask[:, None, None, :]
         # A padding query beyond the window of every real key would have nothing to attend to.
         seen = real if seen is None else real & (seen | ~queries.mask[:, None, :, None])
@@ -77,7 +77,7 @@ def attend_at_once(
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attention) -> Tensor:
-    """`seen` says which keys each query sees. Without it, that is all, or if causal all up to its own."""
+    """Attend to the keys in `seen`, or without it to all, or if causal to all up to the query's own."""
     if how.cap is not None:
         scores = (q @ k.mT * ((how.scale or q.shape[3] ** -0.5) / how.cap)).tanh() * how.cap
         scores = scores if seen is None else scores.masked_fill(~seen, -torch.inf)
@@ -92,7 +92,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attent
 
 
 def _band(query: Tensor, key: Tensor, how: Attention) -> Tensor | None:
-    """The keys that each query sees, unless torch's kernel can tell by itself."""
+    """Return the keys that each query sees, unless torch's kernel can tell by itself."""
     length = key.shape[2]
     reach = length if how.window is None else how.window
     if length <= reach + 1 and not (how.causal and (how.cap is not None or how.bias is not None)):

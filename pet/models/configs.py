@@ -11,7 +11,7 @@ _SIZE = r"^[dn]_|dim$|layers$|heads$|(hidden|intermediate)_size|position"
 
 
 def changed(config: Any, pretrained: PretrainedSource, changes: Mapping[str, Any]) -> Any:
-    """With the values of `model.config`."""
+    """Apply `model.config` to the config."""
     if not changes:
         return config
     # In the file's own words, from which the class works out the sizes that follow from others.
@@ -35,7 +35,7 @@ def sizes_in(settings: Mapping[str, Any]) -> str:
 
 
 def for_vocabulary(tokenizer: Any, config: Any) -> dict[str, Any]:
-    """The settings that a new vocabulary makes wrong."""
+    """Return the settings that a new vocabulary makes wrong."""
     ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "pad", "eos")}
     ids |= {"decoder_start_token_id": tokenizer.eos_token_id} if config.is_encoder_decoder else {}
     forced = [key for key in ("forced_bos_token_id", "forced_eos_token_id") if hasattr(config, key)]

@@ -36,7 +36,7 @@ def attention(
     causal: bool,
     scale: float | None,
 ) -> Tensor:
-    """`rows` are of the queries and of the keys. With a window or if `causal`, they must be the same."""
+    """Attend with the layouts of the queries and the keys, which a window or `causal` needs to be equal."""
     queries, keys = rows
     return torch.ops.aten._flash_attention_forward(
         query,

@@ -59,7 +59,7 @@ class ForwardPass:
         if self.padded_because or not self.network.supports_gradient_checkpointing:
             reason = self.padded_because or f"{self.network.config.model_type} has none in transformers"
             raise UserError(
-                f"train.activation_checkpointing=true, but {reason}. Use train.micro_batch_size to save memory."
+                f"train.activation_checkpointing=true, but {reason}. Use train.micro_batch_size instead."
             )
         if self.packed:
             self.packed_pass.recomputes = True
@@ -95,9 +95,9 @@ class ForwardPass:
         is_mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype) if is_mixed else nullcontext()
 
-    def without_reading_masks(self) -> AbstractContextManager[Any]:
+    def without_reading_masks(self, batch: Batch) -> AbstractContextManager[Any]:
         """Keep transformers from making the host wait for a GPU, to see if a padded pass needs its mask."""
-        if self.packed or self.device.type == "cpu":
+        if self.packed or batch.ids.is_cpu:
             return nullcontext()
         return patch.object(masking_utils, "is_tracing", lambda *_: True)
 
@@ -110,7 +110,7 @@ class ForwardPass:
         return prompted(batch, self.prompt(), words, self.start_token is not None, padded)
 
     def hidden_states(self, batch: Batch, read: Read | None = None) -> Tensor:
-        """Return the backbone's last states as [tokens, width], at the tokens that are read or else at all."""
+        """Return the backbone's last states as [tokens, width], at the tokens in `read` or else all."""
         if self.packed:
             return self.packed_pass(batch, batch.layout, read)
         states = batch.layout.unpad(self.call_network(**self.padded_inputs(batch)).last_hidden_state)
@@ -143,7 +143,7 @@ class ForwardPass:
     def probe_batch(self) -> Batch:
         """Make up two short rows that this model can take. Some heads need each to have an end token."""
         ids, end = [*range(3, 11)], getattr(self.network.config, "eos_token_id", None)
-        if isinstance(end, int):
+        if isinstance(end, int) and end < self.network.get_input_embeddings().num_embeddings:
             ids = [2 if token == end else token for token in ids]
             ids[2] = ids[-1] = end
         return Batch({"input_ids": torch.tensor(ids, device=self.network.device)}, [3, 5], [1, 1])

@@ -1,4 +1,4 @@
-"""A linear layer's product in the precision that is in force, whichever type its weight is held in."""
+"""A linear layer's matmul in the precision that is in force, whichever type its weight is held in."""
 
 from typing import Any
 
@@ -8,18 +8,18 @@ from transformers.pytorch_utils import Conv1D
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
-    """The type in which products with it are computed now."""
+    """Return the type in which matmuls with the tensor are computed now."""
     device = tensor.device.type
     is_mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if is_mixed else torch.float32
 
 
 def linear(layer: Any, inputs: Tensor) -> Tensor:
-    """The layer's product, without a converted copy of its weight that is kept for the backward pass."""
+    """Apply the layer, without keeping a converted copy of its weight for the backward pass."""
     weight, dtype = layer.weight.T if isinstance(layer, Conv1D) else layer.weight, compute_dtype(inputs)
     inputs, bias = inputs.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
-    product = nn.functional.linear if weight.dtype == dtype else _Converting.apply
-    return product(inputs, weight, bias)
+    matmul = nn.functional.linear if weight.dtype == dtype else _Converting.apply
+    return matmul(inputs, weight, bias)
 
 
 class _Converting(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Loading a checkpoint for a task: with a head, or as a model that writes."""
+"""Loading a pretrained model with a task's heads."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -37,7 +37,7 @@ _CPU = torch.device("cpu")
 
 @dataclass
 class ModelLoader:
-    """Holds a pretrained model's tokenizer and config, set up for a task. It reads no weights before `load`."""
+    """A loader has a model's tokenizer and config, set up for a task. Only `load` reads weights."""
 
     source: ModelSource
     heads: Sequence[TaskHead]
@@ -74,7 +74,7 @@ class ModelLoader:
         return any(value for key, value in self._config.to_dict().items() if is_dropout_rate(key, value))
 
     def meta_model(self) -> Model:
-        """The model with shapes and no values: enough to check and size a job."""
+        """Build the model on the meta device, which is enough to check and size a job."""
         with self._reading("config"), torch.device("meta"):
             return self._model(self._from_config())
 
@@ -105,7 +105,7 @@ class ModelLoader:
         return model
 
     def storage_options(self, device: torch.device = _CPU) -> dict[str, Any]:
-        """What makes `from_pretrained` hold the weights as this run does."""
+        """Return the options that make `from_pretrained` hold the weights as this run does."""
         options: dict[str, Any] = {"dtype": DTYPES[self.options.storage("fp32")]}
         if getattr(self._config, "attn_logit_softcapping", None):
             options["attn_implementation"] = "eager"  # The usual one leaves out the cap on the scores.
@@ -129,9 +129,7 @@ class ModelLoader:
 
     def _from_config(self, config: Any = None) -> Any:
         return self.auto_class.from_config(
-            deepcopy(config or self._config),
-            dtype=torch.float32,
-            trust_remote_code=self.pretrained.runs_code,
+            deepcopy(config or self._config), dtype=torch.float32, trust_remote_code=self.pretrained.runs_code
         )
 
     def _random(self) -> Any:
@@ -144,7 +142,7 @@ class ModelLoader:
         return network
 
     def _from_pretrained(self, device: torch.device, as_stored: bool) -> tuple[Any, set[str]]:
-        """With the names of the tensors that the checkpoint lacks."""
+        """Return the network, and the names of the tensors that its files lack."""
         with self._reading("weights"), self._as_stored() if as_stored else nullcontext():
             network, report = self.auto_class.from_pretrained(
                 self.pretrained.folder,
@@ -206,7 +204,7 @@ class ModelLoader:
             )
 
     def _start_head(self, model: Model, missing: set[str], seed: int) -> None:
-        """A checkpoint's pooler is kept. Its own classifier has its own labels, and so never is."""
+        """Initialise the head. Keep a pretrained pooler, but not a classifier, which has other labels."""
         layers, own = model.head_layers(), isinstance(self.heads[0], ModuleHead)
         last = list(layers)[-1]
         new = [name for name in layers if own or (self.head_init and f"{name}.weight" in missing)]

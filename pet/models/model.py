@@ -21,7 +21,7 @@ from pet.models.storage import Storage
 _ATTENTION = ["query", "key", "value", "attention_output"]
 # Among the parameters that train under every method, those of added tokens have names that start so.
 ADDED = "added_rows"
-_USUAL_SPREAD = 0.2  # Of the values in a table of embeddings, at most.
+_USUAL_SPREAD = 0.2  # A usual table of embeddings has at most this standard deviation.
 
 
 class Model(nn.Module):
@@ -59,7 +59,7 @@ class Model(nn.Module):
         ]
 
     def forward(self, batch: Batch) -> Tensor:
-        with self.passes.autocast(), self.passes.without_reading_masks():
+        with self.passes.autocast(), self.passes.without_reading_masks(batch):
             return self.heads[batch.task_index].logits(self.passes, batch).float()
 
     def generate(self, batch: Batch, **search: Any) -> list[Generated]:
@@ -86,22 +86,22 @@ class Model(nn.Module):
         return {name: p for name, p in self.network.named_parameters() if self.architecture.is_head(name)}
 
     def added_parameters(self) -> dict[str, nn.Parameter]:
-        """The embeddings of any added tokens."""
+        """Return the embeddings of any added tokens."""
         return dict(self.added_rows.named_parameters(ADDED)) if self.added_rows else {}
 
     def always_trained(self) -> dict[str, nn.Parameter]:
-        """What trains under every method, at the head's rate."""
+        """Return what trains under every method, at the head's learning rate."""
         return self.head_parameters() | self.added_parameters()
 
     def head_layers(self) -> dict[str, nn.Linear]:
-        """From the backbone outward."""
+        """Return the head's linear layers, from the backbone outward."""
         modules = self.network.named_modules()
         return {
             name: m for name, m in modules if isinstance(m, nn.Linear) and self.architecture.is_head(name)
         }
 
     def backbone_parameters(self) -> dict[str, nn.Parameter]:
-        """Including any that a method has added."""
+        """Return the backbone's parameters, with any that a method has added."""
         return {name: p for name, p in self.network.named_parameters() if not self.architecture.is_head(name)}
 
     def pretrained_matrices(self) -> list[nn.Parameter]:
@@ -113,18 +113,18 @@ class Model(nn.Module):
             parameter.requires_grad_(True)
 
     def train_like_rows_of(self, table: Tensor, parameter: Tensor) -> None:
-        """Adam's steps have one size, and T5's embeddings are over a hundred times as large as others'."""
+        """Scale the learning rate to the table's size. T5's embeddings are a hundred times others'."""
         if not table.is_meta:
             spread = float(table.detach()[:: 1 + len(table) // 1024].float().std())
             self.lr_factors[parameter] = max(1, round(spread / _USUAL_SPREAD))
 
     def parameters_of(self, modules: Iterable[nn.Module]) -> dict[str, nn.Parameter]:
-        """Those of the backbone that lie in these modules."""
+        """Return the backbone's parameters that lie in these modules."""
         inside = {id(parameter) for module in modules for parameter in module.parameters()}
         return {name: p for name, p in self.backbone_parameters().items() if id(p) in inside}
 
     def sides(self, layer: str) -> tuple[int, int]:
-        """The sizes of a linear layer's input and output."""
+        """Return the sizes of a linear layer's input and output."""
         module = self.network.get_submodule(layer)
         return (
             (module.nx, module.nf)
@@ -139,7 +139,7 @@ class Model(nn.Module):
         return self._ending_in(self.architecture.roles[role])
 
     def find_layers(self, targets: Sequence[str]) -> list[str]:
-        """The names of the backbone's linear layers for roles, `attention`, `all`, or endings of names."""
+        """Name the backbone's linear layers that match roles, `attention`, `all`, or endings of names."""
         roles = dict(self.architecture.roles)
         roles["attention"] = [ending for role in _ATTENTION for ending in roles[role]]
         roles["all"] = ["*"]

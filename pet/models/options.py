@@ -11,7 +11,7 @@ from pet.data.rows import Row
 from pet.errors import UserError
 from pet.models.pretrained import PretrainedSource
 
-# In the order of their ids, which is BART's and RoBERTa's.
+# These are in the order of their ids, which is BART's and RoBERTa's.
 BPE_TOKENS = {
     **{"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"},
     **{"unk_token": "<unk>", "mask_token": "<mask>"},
@@ -20,7 +20,7 @@ BPE_TOKENS = {
 
 @dataclass(frozen=True)
 class ModelOptions(Options):
-    """The keys of `model` that an artifact must know. These defaults change nothing."""
+    """These are the keys of `model` that an artifact must know. The defaults change nothing."""
 
     dtype: Literal["auto", Precision] = "fp32"
     quantize: Quantization | None = None
@@ -46,15 +46,15 @@ class ModelOptions(Options):
 
     @property
     def is_low_precision(self) -> bool:
-        """Whether the user asked for weights that are rounded further than the precision requires."""
+        """Say whether the user asked for weights that are rounded further than the precision requires."""
         return bool(self.quantize) or self.dtype not in ("auto", "fp32")
 
     def storage(self, precision: Precision) -> Precision:
-        """The type in which the frozen layers are held."""
+        """Return the type in which the frozen layers are held."""
         return precision if self.dtype == "auto" else self.dtype
 
     def changes(self) -> dict[str, Any]:
-        """For the identity. `dtype=auto` rounds as the precision does, which the identity has already."""
+        """Return its part of the identity, which has the precision, and so needs no `dtype=auto`."""
         own, plain = (
             as_plain(self) | ({"dtype": "fp32"} if self.dtype == "auto" else {}),
             as_plain(ModelOptions()),
@@ -70,7 +70,7 @@ class ModelOptions(Options):
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Says what a run's backbone and tokenizer are made from."""
+    """This says what a run's backbone and tokenizer are made from."""
 
     pretrained: PretrainedSource
     options: ModelOptions
@@ -78,7 +78,7 @@ class ModelSource:
 
 
 def train_bpe(splits: Iterable[Iterable[Row]], size: int, causal: bool) -> str:
-    """The text of a tokenizer.json. Every byte has a token, so no text is ever unknown."""
+    """Return the text of a tokenizer.json. Every byte has a token, so no text is ever unknown."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
     tokenizer = Tokenizer(models.BPE())

@@ -20,15 +20,15 @@ BLOCK_ENTRY = "packed_forward"
 class PackedPass:
     def __init__(self, stack: Packable) -> None:
         self.stack = stack
-        self.recomputes = False  # Each block's activations in the backward pass, instead of keeping them.
+        self.recomputes = False  # If so, the backward pass computes each block's activations again.
         self._project, self._complete = stack.project, stack.complete
 
     def compile(self) -> None:
-        """All but the attention, which alone sees the rows' lengths. The blocks share their code."""
+        """Compile all but the attention, which alone sees the rows' lengths. The blocks share their code."""
         self._project, self._complete = compiled(self._project), compiled(self._complete)
 
     def __call__(self, batch: Batch, layout: Layout, read: Read | None) -> Tensor:
-        """The last states, at the tokens that are read or else at all."""
+        """Return the last states, at the tokens that are read or else at all."""
         *lower, last = (getattr(layer, BLOCK_ENTRY, partial(self._run, layer)) for layer in self.stack.blocks)
         hidden = self.stack.embed(batch, layout)
         terms = self.stack.position_terms(hidden, layout)
@@ -37,7 +37,7 @@ class PackedPass:
         return self.stack.last_states(last(hidden, layout, read, terms))
 
     def pads(self, device: torch.device, dtype: torch.dtype) -> bool:
-        """Whether the attention has to pad the rows after all, for lack of a kernel that needs no padding."""
+        """Say whether attention has to pad the rows after all, for lack of a kernel that needs no padding."""
         if device.type == "cpu":
             return False
         _, _, head_size = self.stack.key_shape

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def placeholder(shape: Sequence[int], device: torch.device) -> Tensor:
-    """Every value is NaN, so that a use by mistake can't go unnoticed."""
+    """Make a tensor of NaN that takes no memory, so that a use by mistake can't go unnoticed."""
     return torch.full((), torch.nan, device=device).as_strided([*shape], [0] * len(shape))
 
 

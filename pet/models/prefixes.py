@@ -19,7 +19,7 @@ _ATTENTION = "pet_prefix"
 
 
 def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
-    """`prefix` gives [tokens, layers, key and value, heads, head size].
+    """Add the keys and values that `prefix` gives as [tokens, layers, 2, heads, head size].
 
     Where the model has a cache, the prefix enters as the cache of earlier tokens, as in peft, and the text's
     positions follow it. So in an encoder-decoder, it is in the decoder's attention to itself. Other encoders
@@ -40,7 +40,7 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
         network.set_attn_implementation(_ATTENTION)
 
     def layers(rows: int) -> list[Any]:
-        """For each layer, a key and a value of [rows, heads, tokens, head size]."""
+        """Return a key and a value of [rows, heads, tokens, head size] for each layer."""
         by_layer = prefix().permute(1, 2, 3, 0, 4)[:, :, None]
         return [layer.expand(-1, rows, -1, -1, -1).unbind() for layer in by_layer]
 
@@ -49,7 +49,7 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
         rows = len(next(tensor for tensor in given if tensor is not None))
         if name is None:
             return args, inputs | {"prefixes": iter(layers(rows))}
-        # While a text is written, the cache comes back with each token, and has the prefix from the first.
+        # In generation, the cache comes back with each token, and has the prefix from the first.
         if (cache := inputs.get(name)) is None:
             cache = DynamicCache()
             cache = EncoderDecoderCache(cache, DynamicCache()) if network.config.is_encoder_decoder else cache

@@ -31,16 +31,16 @@ _LARGE_FILE_BYTES = 2**26
 
 @dataclass(frozen=True)
 class PretrainedSource:
-    name: str  # On the hub, or an absolute path.
+    name: str  # This is a name on the hub, or an absolute path.
     folder: Path
-    revision: str | None  # The hub's commit.
-    fingerprint: str  # Of the config and the weights.
+    revision: str | None  # This is the hub's commit.
+    fingerprint: str  # This covers the config and the weights.
     tokenizer_fingerprint: str
-    settings: Mapping[str, Any]  # Its config.json.
+    settings: Mapping[str, Any]  # This is its config.json.
     has_weights: bool
     # By file, the special tokens in which the side files differ from those that the fingerprints cover.
     overrides: Mapping[str, Any]
-    runs_code: bool = False  # Whether the user lets its own Python files run.
+    runs_code: bool = False  # If so, the user lets its own Python files run.
 
     def require_tokenizer(self) -> None:
         if lack := _lacks(self.folder, needs_weights=False):
@@ -58,7 +58,7 @@ class PretrainedSource:
         return [self.folder / name for name in _weights(self.folder)]
 
     def width(self, changes: Mapping[str, Any]) -> int | None:
-        """The hidden size, where the config gives it under a usual name."""
+        """Return the hidden size, where the config gives it under a usual name."""
         keys = ("hidden_size", "dim", "d_model", "n_embd")
         widths = (config.get(key) for config in (changes, self.settings) for key in keys)
         return next((width for width in widths if isinstance(width, int)), None)
@@ -67,7 +67,7 @@ class PretrainedSource:
 def find_pretrained(
     name: str, revision: str | None = None, weights: bool = True, runs_code: bool = False
 ) -> PretrainedSource:
-    """Without `revision`, a hub name means the copy in the cache, or else the hub's latest.
+    """Find the model. Without `revision`, a hub name means the copy in the cache, or else the latest.
 
     Without `weights` they are neither fetched nor fingerprinted, and the checkpoint serves only for its
     architecture and its tokenizer.
@@ -86,13 +86,13 @@ def find_pretrained(
 
 
 def cached_pretrained(name: str, weights: bool = True) -> PretrainedSource | None:
-    """The copy of a hub model that is on this machine, if there is one."""
+    """Return the copy of a hub model that is on this machine, if there is one."""
     folder = _cached(name, None, weights)
     return _checkpoint(name, folder, folder.name, weights) if folder else None
 
 
 def is_downloaded(name: str, revision: str | None) -> bool:
-    """Whether the weights need no download."""
+    """Say whether the weights need no download."""
     return Path(name).expanduser().is_dir() or _cached(name, revision, weights=True) is not None
 
 
@@ -119,7 +119,7 @@ def _checkpoint(name: str, folder: Path, revision: str | None, weights: bool) ->
 
 
 def _overrides(folder: Path) -> dict[str, Any]:
-    """Mostly these files only repeat the others, and then they are no part of an identity."""
+    """Return what the side files change. Mostly they only repeat the others, and are then in no identity."""
 
     def read(file: str) -> dict[str, Any]:
         values = _settings(folder / file) if (folder / file).is_file() else {}
@@ -145,7 +145,7 @@ def _incomplete(folder: Path, lack: str) -> UserError:
 
 
 def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
-    """A whole copy in the cache is used as it is, so that a warm start never waits for the network."""
+    """Return a whole copy from the hub's cache, so that a warm start never waits for the network."""
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
@@ -160,7 +160,7 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
 
 
 def _download(name: str, revision: str | None, weights: bool) -> Path:
-    """File by file, as transformers does: some mirrors lack the listing that `snapshot_download` needs."""
+    """Download file by file, since some mirrors lack the listing that `snapshot_download` needs."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import GatedRepoError
 
@@ -182,7 +182,7 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
         with _download_progress():
             folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
             for file in wanted:
-                hf_hub_download(name, file, revision=folder.name)  # All from one commit.
+                hf_hub_download(name, file, revision=folder.name)  # All are from one commit.
             for file in _weights(folder) if weights and entry.endswith(_INDEX) else []:
                 hf_hub_download(name, file, revision=folder.name)
             return folder
@@ -199,7 +199,7 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
 
 @contextmanager
 def _download_progress() -> Iterator[None]:
-    """The hub's progress bars on a terminal, and nothing else from it."""
+    """Show the hub's progress bars on a terminal, and nothing else from it."""
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
@@ -226,12 +226,12 @@ def _matching(files: Collection[str], patterns: list[str]) -> list[str]:
 
 
 def _entry(files: Collection[str]) -> str | None:
-    """The file that has the weights, or their index."""
+    """Return the file that has the weights, or their index."""
     return next((name for name in _WEIGHTS if name in files), None)
 
 
 def _weights(folder: Path) -> list[str]:
-    """The files that transformers will read, whether or not they are there."""
+    """Return the files that transformers will read, whether or not they are there."""
     if (entry := _entry(_names(folder))) is None or not entry.endswith(_INDEX):
         return [entry] if entry else []
     places = _settings(folder / entry).get("weight_map")
@@ -244,7 +244,7 @@ def _weights(folder: Path) -> list[str]:
 
 
 def _lacks(folder: Path, needs_weights: bool) -> str | None:
-    """The first part that is missing. Without this, transformers makes up an empty tokenizer."""
+    """Name the first part that is missing. Without this, transformers makes up an empty tokenizer."""
     if "config.json" not in (files := _names(folder)):
         return "config.json"
     if needs_weights:
@@ -258,7 +258,7 @@ def _lacks(folder: Path, needs_weights: bool) -> str | None:
 
 
 def _reads_bytes(folder: Path) -> bool:
-    """Whether its tokenizer has no vocabulary to store, as ByT5's has not."""
+    """Say whether its tokenizer has no vocabulary to store, as ByT5's has not."""
     file = folder / "tokenizer_config.json"
     if not file.is_file() or not (name := _settings(file).get("tokenizer_class")):
         return False
@@ -281,7 +281,7 @@ def _fingerprint(folder: Path, files: list[str]) -> str:
 
 
 def _content(path: Path) -> str:
-    """The file's SHA-256. Reading a large model for it at each start, in each process, would take minutes."""
+    """Return the file's SHA-256. Reading a large model for it at each start would take minutes."""
     # The hub's cache links a large file to a blob of that name. The blob may be a link too, named otherwise.
     link = path
     while link.is_symlink():

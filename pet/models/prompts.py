@@ -19,7 +19,7 @@ from pet.data.layout import Layout
 def prompted(
     batch: Batch, prompt: Tensor, words: nn.Module, after_start: bool, padded: bool
 ) -> Iterator[Batch]:
-    """The longer batch. For as long as this lasts, `words` embeds its placeholders as `prompt`."""
+    """Give the longer batch. For as long as this lasts, `words` embeds its placeholders as `prompt`."""
     added = len(prompt) + after_start
     long = Layout([length + added for length in batch.lengths], batch.ids.device)
     # Each placeholder repeats its row's first token, which no model takes for padding.

@@ -23,7 +23,7 @@ _OUTLIER_THRESHOLD = 6.0
 
 
 def import_bitsandbytes() -> None:
-    """Before peft does. On some CPUs, its import would go to the hub for a kernel, and run that."""
+    """Import it before peft does. On some CPUs, its import would fetch a kernel from the hub, and run it."""
     if "bitsandbytes" not in sys.modules and find_spec("bitsandbytes"):
         kernels = sys.modules.get("kernels")
         sys.modules["kernels"] = None  # type: ignore[assignment]
@@ -38,7 +38,7 @@ def import_bitsandbytes() -> None:
 def quantization(
     bits: Quantization, architecture: Architecture, device: torch.device, compute: torch.dtype
 ) -> BitsAndBytesConfig:
-    """4 bits are QLoRA's: NormalFloat, with the scales quantized too (Dettmers et al. 2023)."""
+    """Configure it. 4 bits are QLoRA's: NormalFloat, with quantized scales (Dettmers et al. 2023)."""
     modules = architecture.network.named_modules()
     whole = [name for name, module in modules if module is architecture.output_layer]
     settings: dict[str, Any] = {"llm_int8_skip_modules": [*whole, *architecture.head_modules]}
@@ -64,12 +64,12 @@ def prepare_quantized_layers(network: nn.Module, compute: torch.dtype) -> None:
         if hasattr(module, "init_8bit_state"):
             module.register_forward_pre_hook(_keep_scales)
         if compute != torch.float32 and (state := getattr(module, "quant_state", None)):
-            state.dtype = compute  # Or each use would unpack the weight into fp32 first.
+            state.dtype = compute  # Otherwise each use would unpack the weight into fp32 first.
 
 
 @contextmanager
 def computing_exactly(network: nn.Module) -> Iterator[None]:
-    """Quantized layers multiply in fp32 meanwhile, by the values that their weights stand for."""
+    """Have quantized layers multiply in fp32, by the numbers that their weights stand for."""
     with ExitStack() as stack:
         for module in network.modules():
             if any(map(is_quantized, module.parameters(recurse=False))):
@@ -90,7 +90,7 @@ def _exact_product(layer: Any, inputs: Tensor) -> Tensor:
 
 
 def in_full_precision(network: Any) -> Any:
-    """With the values that quantized and 16-bit weights stand for."""
+    """Replace quantized and 16-bit weights by the fp32 numbers that they stand for."""
     if getattr(network, "is_quantized", False):
         turned = [name for name, m in network.named_modules() if getattr(m, "source_cls", None) is Conv1D]
         network.dequantize(torch.float32)
@@ -107,12 +107,12 @@ def is_quantized(tensor: Tensor) -> bool:
 
 
 def parameters_in(parameter: Any) -> int:
-    """A byte of a 4-bit weight holds two."""
+    """Count the parameters, of which a byte of a 4-bit weight holds two."""
     state = getattr(parameter, "quant_state", None)
     return math.prod(state.shape if state else parameter.shape)
 
 
 def _keep_scales(layer: Any, _: Any) -> None:
-    """On a CPU, peft's DoRA replaces an 8-bit weight by one without its scales each time that it reads it."""
+    """Restore the scales, which peft's DoRA drops from an 8-bit weight each time it reads it on a CPU."""
     if layer.weight.CB is not None and layer.weight.SCB is None:
         layer.weight.SCB = layer.state.SCB

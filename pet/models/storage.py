@@ -26,7 +26,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Storage(NamedTuple):
-    """Says which layers hold their frozen parameters in which type, once they are placed."""
+    """This says which layers hold their frozen parameters in which type, once they are placed."""
 
     dtype: torch.dtype = torch.float32
     layers: Sequence[nn.Module] = ()
@@ -45,7 +45,7 @@ def set_up_storage(architecture: Architecture, options: ModelOptions, precision:
 
 
 def low_precision_layers(architecture: Architecture) -> dict[str, nn.Module]:
-    """The backbone's layers that can be held in 16 bits, by each of their names."""
+    """Return the backbone's layers that can be held in 16 bits, by each of their names."""
     modules = architecture.network.named_modules(remove_duplicate=False)
     return {
         name: m for name, m in modules if _allows_low_precision(m) and not architecture.is_head(f"{name}.")
@@ -53,31 +53,31 @@ def low_precision_layers(architecture: Architecture) -> dict[str, nn.Module]:
 
 
 def kept_in_fp32(network: Any, options: ModelOptions) -> tuple[str, ...]:
-    """The endings of the layers that transformers loads in fp32 whatever is asked, such as T5's `wo`."""
+    """Return the endings of the layers that transformers always loads in fp32, such as T5's `wo`."""
     return (*(network._keep_in_fp32_modules or ()),) if options.quantize or options.dtype == "fp16" else ()
 
 
 def _allows_low_precision(module: nn.Module) -> bool:
-    """Some tables of positions are read without being called."""
+    """Exclude tables of positions, since some are read without being called."""
     is_table = isinstance(module, nn.Embedding) and "Position" not in type(module).__name__
     return is_table or type(module) in (nn.Linear, Conv1D) or _has_experts(module)
 
 
 def _has_experts(module: nn.Module) -> bool:
-    """transformers stacks the matrices of a mixture's experts in parameters of three dimensions."""
+    """Recognise a mixture's experts, which transformers stacks in parameters of three dimensions."""
     is_named_so = type(module).__name__.endswith("Experts")
     return is_named_so and any(parameter.dim() == 3 for parameter in module.parameters(recurse=False))
 
 
 def stored_dtype(file: Path) -> torch.dtype:
-    """The type of the largest tensor in a file of weights. A checkpoint's config may say another."""
+    """Return the type of the largest tensor in a file of weights. The config may say another."""
     tensors = [t for t in load_state_dict(file, map_location="meta").values() if t.dtype in DTYPES.values()]
     return max(tensors, key=Tensor.numel).dtype if tensors else torch.float32
 
 
 @contextmanager
 def loading_as(dtype: torch.dtype, network_class: type, layers: Iterable[str]) -> Iterator[None]:
-    """Meanwhile, `from_pretrained` gives the matrices of these layers this type, and all else the usual one.
+    """Have `from_pretrained` give the matrices of these layers this type, and all else the usual one.
 
     It loads each tensor in the type of the empty parameter that awaits it. Where that is the file's own, the
     tensor stays mapped from the file, and takes no memory until it is used.
@@ -108,7 +108,7 @@ def _accept_any_dtype(layers: Iterable[Any]) -> None:
 
 
 def leave_to_autocast(layer: nn.Module) -> None:
-    """For a layer that trains on one device, where keeping autocast's copy saves launches."""
+    """Restore the forward pass of a layer that trains on one device, where autocast's copy saves launches."""
     if getattr(vars(layer).get("forward"), "func", None) is linear:
         del vars(layer)["forward"]
 
@@ -121,7 +121,7 @@ def upcast(tensors: Iterable[Tensor]) -> None:
 
 @contextmanager
 def upcasting(tensors: Iterable[Tensor]) -> Iterator[None]:
-    """For weights that get a gradient for a while, and no update."""
+    """Hold weights in fp32 while they get a gradient and no update."""
     dtypes = {tensor: tensor.dtype for tensor in tensors}
     upcast(dtypes)
     yield
@@ -130,6 +130,6 @@ def upcasting(tensors: Iterable[Tensor]) -> Iterator[None]:
 
 
 def _in_the_experts_type(experts: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Their grouped product is beyond autocast's reach."""
+    """Convert the inputs, since the experts' grouped matmul is beyond autocast's reach."""
     dtype = next(experts.parameters()).dtype
     return tuple(each.to(dtype) if each.is_floating_point() else each for each in inputs)

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 Place = tuple[nn.Module, str]
-"""A module, and the name under which it holds a parameter."""
+"""A place is a module, and the name under which it holds a parameter."""
 
 
 def places_of(network: nn.Module, names: Iterable[str]) -> dict[str, list[Place]]:
-    """Where each named parameter is held. A tied one has several places."""
+    """Find where each named parameter is held. A tied one has several places."""
     held: dict[int, list[Place]] = {}
     for module in network.modules():
         for attribute, parameter in module.named_parameters(recurse=False):
@@ -34,7 +34,7 @@ def restore(places: Iterable[Place]) -> None:
 def substituted(
     network: nn.Module, names: Iterable[str], function: Callable[[str, Tensor], Tensor]
 ) -> Iterator[None]:
-    """For as long as this lasts, the network sees `function(name, weight)` for each named weight."""
+    """Have the network see `function(name, weight)` for each named weight, as long as this lasts."""
     places = places_of(network, names)
     for name in places:
         substitute(places[name], _Function(partial(function, name)))

@@ -1,4 +1,4 @@
-"""A checkpoint's tokenizer, or one that the run trained, made fit for the task."""
+"""A pretrained model's tokenizer, or one that the run trained, made fit for the task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class TokenizerLoader:
 
 
 def _keep_pairs_apart(tokenizer: Any) -> None:
-    """Most decoders' tokenizers would run two texts together, so that no model could tell where one ends."""
+    """Put an end token between two texts, which most decoders' tokenizers would run together."""
     end = tokenizer.eos_token
     if end and tokenizer.is_fast and not tokenizer.num_special_tokens_to_add(pair=True):
         tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(

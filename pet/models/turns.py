@@ -6,7 +6,7 @@ from typing import Any
 
 @lru_cache(4)
 def end_of_turn(tokenizer: Any) -> str | None:
-    """None if there is no template, or if it ends a turn with plain text."""
+    """Return the token, or None if there is no template or it ends a turn with plain text."""
     from jinja2 import TemplateError
 
     if not tokenizer.chat_template:

@@ -23,7 +23,7 @@ def rows_per_micro_batch(train: TrainConfig, stages: int) -> int:
 def balance_for_stages(
     model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
 ) -> list[list[int]]:
-    """Evenly, but for two halves at the ends. All other stages wait while the first and the last pass."""
+    """Divide evenly, but for two halves at the ends, since all other stages wait for the first and last."""
     shards = balance_evenly(model, rows, most_tokens, tokens, positions)
     if len(shards) == 1 or len(fullest := max(shards, key=len)) == 1:
         return shards
@@ -35,7 +35,7 @@ def balance_for_stages(
 def balance_evenly(
     model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
 ) -> list[list[int]]:
-    """Into micro-batches of so many rows on average, and of as nearly one number of tokens as can be."""
+    """Divide into micro-batches of so many rows on average, whose token counts are as equal as can be."""
     sizes = {position: tokens.size_of(position).sequences for position in positions}
     lengths = {position: sum(row) for position, row in sizes.items()}
 

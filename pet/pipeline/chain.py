@@ -1,8 +1,8 @@
 """A model as a chain of blocks, of which any stretch can run without the others.
 
 The model's own forward pass does the work, packed or padded, so masks, positions and caches are as ever.
-A layer outside the stretch hands its input on, and at each tap between two blocks a visitor may take the
-states out, or put others in.
+A layer outside the stretch hands its input on, and at each boundary between two blocks a visitor may take
+the states out, or put others in.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,13 +32,13 @@ class Block(NamedTuple):
 
 
 class Boundary(NamedTuple):
-    """Where a block's output passes. The next block alone reads it, unless it is an encoder's last."""
+    """A block's output passes here. The next block alone reads it, unless it is an encoder's last."""
 
     source: int
     last_reader: int
 
     def crosses(self, cut: int) -> bool:
-        """A cut has the number of the block that comes after it."""
+        """Say whether the states cross the cut, which has the number of the block after it."""
         return self.source < cut <= self.last_reader
 
 
@@ -46,7 +46,7 @@ Visitor = Callable[[Boundary, Tensor], Tensor]
 
 
 def blocks_of(architecture: Architecture) -> list[Block]:
-    """The embeddings and the layers of each stack, and then the head."""
+    """Return the embeddings and the layers of each stack, and then the head."""
     stacks, network = architecture.stacks, architecture.network
     if not stacks:
         raise UserError(
@@ -77,12 +77,12 @@ def _last_norms(architecture: Architecture, stack: Stack) -> list[nn.Module]:
 
 
 class _Ended(Exception):
-    """The rest of the pass is another's."""
+    """The rest of the pass belongs to another stage."""
 
 
 class Chain:
     def __init__(self, passes: ForwardPass) -> None:
-        """Taps the model for good. At first all of it runs, and nothing visits."""
+        """Wrap the model's layers for good. At first all of them run, and nothing visits."""
         passes.expose_blocks()
         architecture = passes.architecture
         self.blocks = blocks_of(architecture)
@@ -102,7 +102,7 @@ class Chain:
             vars(output)["forward"] = partial(self._project, output.forward, output.out_features)
 
     def users(self) -> dict[Tensor, list[int]]:
-        """The blocks that use each parameter. One that lies outside all, as a prompt does, is left out."""
+        """Find the blocks that use each parameter. One outside all, such as a prompt, is left out."""
         users: dict[Tensor, list[int]] = {}
         for number, block in enumerate(self.blocks):
             for parameter in block.parameters():
@@ -111,7 +111,7 @@ class Chain:
 
     @contextmanager
     def passing(self, running: range, visit: Visitor, end: int) -> Iterator[None]:
-        """A forward pass within this runs those blocks, and breaks off before the block `end`."""
+        """Have a forward pass run only those blocks, and break off before the block `end`."""
 
         def visit_or_end(boundary: Boundary, states: Tensor) -> Tensor:
             states = visit(boundary, states)
@@ -137,7 +137,7 @@ class Chain:
             skip = partial(self._skip_padded, place)
             return self._layer(number, partial(plain.__call__, layer), skip, *args, **kwargs)
 
-        # No hook would do: activation checkpointing lies outside them, and would pass the taps twice.
+        # No hook would do: activation checkpointing lies outside them, and would pass the boundaries twice.
         layer.__class__ = type(plain.__name__, (plain,), {"__call__": call})
 
     def _layer(
@@ -161,7 +161,7 @@ class Chain:
         )
 
     def _skip_padded(self, place: int, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """While a model writes, it asks its cache how far it has come, and so that has to grow here too."""
+        """Skip a layer, but grow its cache, from which generation reads how far it has come."""
         for cache in (each for each in (*args, *kwargs.values()) if isinstance(each, Cache)):
             blank = hidden.new_zeros(hidden.shape[0], 1, hidden.shape[1], 1)
             getattr(cache, "self_attention_cache", cache).update(blank, blank, place)

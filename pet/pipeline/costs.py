@@ -13,16 +13,16 @@ MB = 2**20
 
 @dataclass(frozen=True)
 class StageCost:
-    """Of a step."""
+    """These are a stage's costs in one step."""
 
     blocks: list[str]
     parameters: int
     trained: int
     forward_ms: float
     backward_ms: float
-    transfer_ms: float  # At both of its ends, and in both directions.
-    sent_mb: float  # States to the next stage, and gradients to the one before.
-    memory_mb: float  # Besides the libraries'.
+    transfer_ms: float  # This covers both of its ends, and both directions.
+    sent_mb: float  # States go to the next stage, and gradients to the one before.
+    memory_mb: float  # The libraries' memory is not counted.
 
     @property
     def total_ms(self) -> float:
@@ -33,11 +33,11 @@ class StageCost:
 class Costs:
     profile: Profile
     schedule: PipelineSchedule
-    bandwidth: float  # GB/s
-    bytes_per_trained: int  # For the gradient and the optimizer.
+    bandwidth: float  # This is in GB/s.
+    bytes_per_trained: int  # This covers the gradient and the optimizer's state.
 
     def stage(self, blocks: range, stages_left: int) -> StageCost:
-        """`stages_left` counts this one. Under 1F1B, it has so many micro-batches under way."""
+        """Cost a stage. `stages_left` counts it too, and is its micro-batches under way in 1F1B."""
         profile, weights = self.profile, self.profile.weights_of(blocks)
         own = [profile.blocks[number] for number in blocks]
         (taken, given_back), (given, taken_back) = self._across(blocks.start), self._across(blocks.stop)
@@ -65,17 +65,17 @@ class Costs:
 
     @property
     def alone_ms(self) -> float:
-        """Of a step on one device."""
+        """Return the time of a step on one device."""
         return sum(block.alone_ms for block in self.profile.blocks)
 
     def step_ms(self, cuts: Sequence[int]) -> float:
-        """Of a step on these stages, with the time that they wait for each other."""
+        """Return the time of a step on these stages, with that in which they wait for each other."""
         passes = [(stage.forward_ms, stage.backward_ms) for stage in self.stages(cuts)]
         links = [[*map(self._transfer_ms, self._across(cut))] for cut in cuts]
         return fmean(played(self.schedule, passes, links, loads) for loads in self.profile.loads)
 
     def _across(self, cut: int) -> tuple[int, int]:
-        """The bytes that go forward, and those that go back."""
+        """Return the bytes that go forward, and those that go back."""
         if not 0 < cut < len(self.profile.blocks):
             return 0, 0
         return self.profile.blocks[cut - 1].sent_bytes, self.profile.blocks[cut - 1].returned_bytes
@@ -90,7 +90,7 @@ def played(
     links: Sequence[Sequence[float]],
     loads: Sequence[float],
 ) -> float:
-    """When the schedule ends. Each stage and each link has a time forward and one backward, for all `loads`.
+    """Return when the schedule ends. Each stage and link has a forward and a backward time for all `loads`.
 
     A transfer keeps the stages at both of its ends busy.
     """
@@ -116,8 +116,8 @@ def played(
 
 
 def _order(count: int, ahead: int) -> list[tuple[int, int]]:
-    """A stage's passes, as 1 for backward and the micro-batch. So many go forward before any returns."""
+    """List a stage's passes, each as 1 if backward and its micro-batch. So many go ahead of any return."""
     order = [(0, number) for number in range(min(ahead, count))]
     for number in range(count):
-        order += [(1, number), *[(0, number + ahead)] * (number + ahead < count)]
+        order += [(1, number), (0, number + ahead)] if number + ahead < count else [(1, number)]
     return order

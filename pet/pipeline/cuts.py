@@ -36,7 +36,7 @@ def partition_record(costs: Costs, cuts: Sequence[int], planned_for: dict[str, A
 
 
 def read_partition(place: str) -> dict[str, Any]:
-    """From the file, or from the folder that has it. Of its keys, only `cuts` must be there."""
+    """Read the file, or the one in that folder. Of its keys, only `cuts` must be there."""
     path = Path(place).expanduser()
     path = path / FILE if path.is_dir() else path
     hint = "`pet partition` writes one; or drop hardware.partition."
@@ -56,7 +56,7 @@ def read_partition(place: str) -> dict[str, Any]:
 
 
 def given_cuts(asked: HardwareConfig) -> list[str] | None:
-    """The name of the first block of each stage but the first."""
+    """Return the name of the first block of each stage but the first."""
     if asked.partition:
         return read_partition(asked.partition)["cuts"]
     if asked.cuts is None:
@@ -69,7 +69,7 @@ def given_cuts(asked: HardwareConfig) -> list[str] | None:
 
 
 def numbered(asked: HardwareConfig, blocks: Sequence[str], stages: int) -> list[int] | None:
-    """The given cuts, checked against the model's blocks. None if they are to be searched for."""
+    """Check the given cuts against the model's blocks, or return None if they are to be searched for."""
     if (cuts := given_cuts(asked)) is None:
         if stages > len(blocks):
             raise UserError(
@@ -94,7 +94,7 @@ def numbered(asked: HardwareConfig, blocks: Sequence[str], stages: int) -> list[
 
 
 def spelt(blocks: Sequence[str]) -> str:
-    """As in `embeddings, layer.0-5`."""
+    """Abbreviate the blocks, as in `embeddings, layer.0-5`."""
     runs: list[list[str]] = []
     for name in blocks:
         if runs and name[-1].isdigit() and runs[-1][-1][-1].isdigit():

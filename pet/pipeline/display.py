@@ -41,7 +41,7 @@ def show_partition(record: Mapping[str, Any], asked: HardwareConfig, hardware: s
     out.print(
         f"Expected speed-up over one device: {record['speedup']:.2f} "
         f"({record['step_ms']:,.0f} ms a step against {record['alone_ms']:,.0f}), "
-        f"with {count} micro-batch{'es' * (count > 1)} under {asked.schedule}. "
+        f"with {count} micro-batch{'es' if count > 1 else ''} under {asked.schedule}. "
         f"The bubble is {record['bubble']:.0%} of the stages' time.",
         style="bold",
     )

@@ -46,7 +46,7 @@ _STEPS_TIMED, _STEPS_AVERAGED = 3, 200
 
 @dataclass(frozen=True)
 class Workload:
-    """Holds all that a profile depends on. One profile serves all seeds, learning rates and lengths of training."""
+    """This is all that a profile depends on. So one serves all seeds, learning rates and lengths of runs."""
 
     recipe: ModelRecipe
     tasks: Tasks
@@ -133,7 +133,7 @@ class Planner:
 
 @dataclass
 class _OnHost:
-    """Places a model for the profiler, which moves each block to the device only while it runs."""
+    """This places a model for the profiler, which moves each block to the device only while it runs."""
 
     device: torch.device
     group: ProcessGroup = SINGLE_PROCESS

@@ -8,31 +8,31 @@ from typing import Any, Self
 @dataclass(frozen=True)
 class BlockProfile:
     name: str
-    forward_ms: float  # Over all of a pipeline's micro-batches, as is the next.
+    forward_ms: float  # This and the next cover all of a pipeline's micro-batches.
     backward_ms: float
-    alone_ms: float  # Both, in the larger passes of a single process.
-    activation_bytes: int  # Kept for the backward pass of the largest micro-batch.
-    sent_bytes: int  # Across a cut after this block.
-    returned_bytes: int  # The gradient of those, where anything before the cut trains.
+    alone_ms: float  # This is both, in the larger passes of a single process.
+    activation_bytes: int  # These are kept for the backward pass of the largest micro-batch.
+    sent_bytes: int  # These cross a cut after this block.
+    returned_bytes: int  # Their gradient returns, if anything before the cut trains.
 
 
 @dataclass(frozen=True)
 class Weights:
-    """All that the same blocks use. A stage holds tied weights once, however many of its blocks do."""
+    """These weights have the same users. A stage holds tied weights once, however many blocks use them."""
 
     blocks: list[int]
     parameters: int
     trained: int
     bytes: int
     prepacked_bytes: int
-    burn_in_bytes: int  # Of what a method holds for them before it trains.
+    burn_in_bytes: int  # A method holds these for them before it trains.
 
 
 @dataclass(frozen=True)
 class Profile:
     blocks: list[BlockProfile]
     weights: list[Weights]
-    loads: list[list[float]]  # For some real steps, each micro-batch's share of the tokens.
+    loads: list[list[float]]  # These are each micro-batch's share of some real steps.
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> Self:

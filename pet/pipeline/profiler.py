@@ -22,12 +22,10 @@ from pet.pipeline.profile import BlockProfile, Profile, Weights
 
 @dataclass(frozen=True)
 class ProfiledStep:
-    """A real step."""
-
-    staged: Sequence[Batch]  # In a pipeline's micro-batches.
-    alone: Sequence[Batch]  # In those of a single process.
-    loads: list[float]  # Each of `staged`'s share of the work.
-    size: float  # Against the average step.
+    staged: Sequence[Batch]  # These are a pipeline's micro-batches.
+    alone: Sequence[Batch]  # These are a single process's.
+    loads: list[float]  # This is each staged micro-batch's share of the work.
+    size: float  # The average step has 1.
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Profiler:
     device: torch.device
 
     def profile(self, samples: Sequence[ProfiledStep], weights: list[Weights]) -> Profile:
-        """The first sample warms up, and shows the memory. A time is the median over the others."""
+        """Profile the steps. The first warms up, and a time is the median over the others."""
         first, *timed = samples
         largest = max((batch for each in samples for batch in each.staged), key=lambda batch: len(batch.ids))
         kept = self._kept_bytes(largest)
@@ -58,7 +56,7 @@ class Profiler:
         return Profile(blocks, weights, [each.loads for each in samples])
 
     def _step(self, batches: Sequence[Batch]) -> np.ndarray:
-        """[blocks, 4]: milliseconds forward and backward, and the bytes handed on and back."""
+        """Measure each block's milliseconds forward and backward, and the bytes handed on and back."""
         totals = np.zeros((len(self.chain.blocks), 4))
         for number, batch in enumerate(batches):
             self._pass(batch, totals, accumulates=number > 0)
@@ -97,7 +95,7 @@ class Profiler:
                 end(count - 1, self.loss(batch))
 
     def _kept_bytes(self, batch: Batch) -> list[int]:
-        """What each block saves for its backward pass, apart from the weights."""
+        """Measure what each block saves for its backward pass, apart from the weights."""
         kept: list[dict[int, int]] = []
         weights: set[int] = set()
 
@@ -117,7 +115,7 @@ class Profiler:
 
     @contextmanager
     def _on_device(self, block: int, accumulates: bool) -> Iterator[None]:
-        """In all but a step's first micro-batch, a gradient is added to an earlier one, which takes time."""
+        """Move a block to the device. A later micro-batch adds its gradient to an earlier one, at a cost."""
         on_host = {parameter: parameter.data for parameter in self.chain.blocks[block].parameters()}
         for parameter, values in on_host.items():
             parameter.data = values.to(self.device)
@@ -134,7 +132,7 @@ class Profiler:
 
 
 def weights_by_users(model: torch.nn.Module, chain: Chain, burn_in: Mapping[Tensor, float]) -> list[Weights]:
-    """`burn_in` has the bytes that a method holds for a parameter before it trains."""
+    """Group the weights. `burn_in` has the bytes that a method holds for a parameter before it trains."""
     users, everywhere = chain.users(), range(len(chain.blocks))
     copies = {module.weight: size for module in model.modules() if (size := prepacked_bytes(module))}
     groups: dict[tuple[int, ...], list[Tensor]] = {}

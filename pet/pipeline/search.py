@@ -9,11 +9,11 @@ from pet.errors import UserError
 from pet.pipeline.costs import Costs, StageCost
 
 _Cutting = tuple[list[float], list[int]]
-"""The stages' values from the highest down, and the cuts."""
+"""A cutting has the stages' costs from the highest down, and the cuts."""
 
 
 def fastest_cuts(costs: Costs, stages: int, max_memory_mb: float | None) -> list[int]:
-    """Those with the fastest slowest stage. Ties go by the second slowest, and so on."""
+    """Find the cuts with the fastest slowest stage. Ties go by the second slowest, and so on."""
     cap, blocks = max_memory_mb or math.inf, len(costs.profile.blocks)
     fastest = _search(costs, attrgetter("total_ms"), cap)
     if found := fastest(0, stages):
@@ -38,14 +38,13 @@ def _search(
 
     @cache
     def best(start: int, stages: int) -> _Cutting | None:
-        """For the blocks from `start` on."""
+        """Cut the blocks from `start` on."""
         options = []
         for stop in range(start + 1, blocks - stages + 2) if stages > 1 else [blocks]:
             stage = costs.stage(range(start, stop), stages)
             if stage.memory_mb <= cap and (rest := best(stop, stages - 1) if stages > 1 else ([], [])):
-                options.append(
-                    (sorted([value(stage), *rest[0]], reverse=True), [stop] * (stages > 1) + rest[1])
-                )
+                cuts = [stop, *rest[1]] if stages > 1 else []
+                options.append((sorted([value(stage), *rest[0]], reverse=True), cuts))
         return min(options, default=None)
 
     return best

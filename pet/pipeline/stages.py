@@ -15,7 +15,7 @@ from pet.pipeline.chain import Boundary, Chain
 
 class Stages:
     def __init__(self, chain: Chain, cuts: Sequence[int], number: int) -> None:
-        """`cuts` are the first blocks of all stages but the first, and `number` is of this process's own."""
+        """Take the first blocks of all stages but the first, and the number of this process's stage."""
         self.chain = chain
         self.cuts = cuts
         self.number = number
@@ -32,7 +32,7 @@ class Stages:
         return boundary.crosses(self.own.stop)
 
     def holders(self, model: nn.Module) -> dict[Tensor, tuple[int, ...]]:
-        """The stages that have each parameter. All have one that lies in no block."""
+        """Find the stages that have each parameter. All have one that lies in no block."""
         users, blocks = self.chain.users(), range(len(self.chain.blocks))
         return {
             parameter: tuple(
@@ -42,7 +42,7 @@ class Stages:
         }
 
     def drop_other_stages(self, model: nn.Module, device: torch.device) -> None:
-        """The weights of the other stages are never read."""
+        """Replace the weights of the other stages by placeholders, so that they are never read."""
         for parameter, holders in self.holders(model).items():
             if self.number not in holders:
                 parameter.data = placeholder(parameter.shape, device)

@@ -139,20 +139,14 @@ class Pipeline(Strategy):
         losses: list[Tensor] = []
         first_inputs = [numbers] if group.is_main else []
         try:
-            schedule.step(
-                *first_inputs,
-                number=numbers,
-                target=numbers,
-                losses=losses,
-                return_outputs=False,
-            )
+            schedule.step(*first_inputs, number=numbers, target=numbers, losses=losses, return_outputs=False)
         except RuntimeError as error:
             raise error.__cause__ or error from None  # torch wraps it, and so would hide a lack of memory.
         return torch.stack(losses).detach().sum() if losses else torch.zeros((), device=device)
 
     @torch.no_grad()
     def _message_sizes(self, batches: Sequence[Batch]) -> dict[Boundary, int]:
-        """The most values that pass each tap at this stage's ends, by passes in which no layer runs."""
+        """Find the largest message at each of this stage's boundaries, by passes in which no layer runs."""
         stages = self.stages
         sizes: dict[Boundary, int] = {}
 
@@ -169,14 +163,14 @@ class Pipeline(Strategy):
         return sizes
 
     def all_reduce(self, parameters: Sequence[Tensor], loss: Tensor) -> None:
-        """The copies of a tied weight get one gradient, and so stay the same."""
+        """Give the copies of a tied weight one gradient, so that they stay the same."""
         for holders, tied in self._tied.items():
             if group := self._groups[holders]:
                 gradients.all_reduce(tied, group)
         self.group.all_reduce([loss])
 
     def norm(self, parameters: Sequence[Tensor]) -> Tensor:
-        """Each tensor's comes from the first stage that has it."""
+        """Take each tensor's norm from the first stage that has it."""
         own = {
             place: parameter.grad
             for place, parameter in enumerate(parameters)
@@ -190,7 +184,7 @@ class Pipeline(Strategy):
 
 
 class _OwnPass(nn.Module):
-    """From the previous stage's messages to those for the next, or on the last stage to the loss."""
+    """This maps the previous stage's messages to those for the next, or on the last stage to the loss."""
 
     def __init__(
         self,

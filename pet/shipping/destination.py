@@ -50,7 +50,7 @@ def _is_standard_input(path: Path) -> bool:
 
 
 def _has_rows(place: str, path: Path) -> bool:
-    """Whether the file is that place, or a split's file in that folder."""
+    """Say whether the file is that place, or a split's file in that folder."""
     given = Path(place).expanduser()
     if not given.is_dir():
         return given.exists() and given.samefile(path)
@@ -60,7 +60,7 @@ def _has_rows(place: str, path: Path) -> bool:
 
 @contextmanager
 def drafted(path: Path) -> Iterator[IO[bytes]]:
-    """A file gets its name only when it is whole. What was written of one that is not is kept beside it."""
+    """Open a file that gets its name only when it is whole. An unfinished one is kept beside it."""
     if path.is_dir():
         raise UserError(f"--output {path} is a folder. Name a file.")
     if (path.exists() and not path.is_file()) or path.absolute().parent in (Path("/dev"), Path("/dev/fd")):

@@ -106,7 +106,7 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
 
 
 def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
-    """With the run's length, so that `truncation=True` cuts where pet does."""
+    """Save it with the run's length, so that `truncation=True` cuts where pet does."""
     tokenizer = deepcopy(trained.loader.tokenizer)
     tokenizer.model_max_length = trained.model.max_length
     tokenizer.save_pretrained(folder)
@@ -114,7 +114,7 @@ def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
 
 @contextmanager
 def _drafted(folder: Path) -> Iterator[Path]:
-    """A folder that takes the place of `folder`, which is absent or empty, once it is whole."""
+    """Give a folder that replaces `folder`, which is absent or empty, once it is whole."""
     draft = folder.resolve().with_name(f".pet-export-{uuid4().hex}")
     try:
         draft.mkdir(parents=True)

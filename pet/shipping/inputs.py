@@ -31,10 +31,10 @@ from pet.tasks import Task, read_task_data
 
 
 def python_table(rows: Iterable[Any]) -> Table:
-    """Each row is a mapping from columns to values, a text, a pair of texts, or a chat's messages."""
+    """Read rows that are each a mapping from columns to values, a text, a pair of texts, or a chat."""
     if isinstance(rows, str | Mapping):
         raise UserError("rows must be a list of rows. For a single one, write [row].")
-    if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # A data frame, which iterates over its columns.
+    if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # A data frame iterates over its columns.
         rows = rows.to_dict("records")  # type: ignore[attr-defined]
 
     def records() -> Iterator[Record]:
@@ -51,7 +51,7 @@ def python_table(rows: Iterable[Any]) -> Table:
 
 
 def dialect_for(kind: Task, need_labels: bool) -> Dialect:
-    """A new file may have been saved in another way than those that the run had."""
+    """Describe a new file, which may have been saved in another way than those that the run had."""
     task, labels = kind.config, column_names(kind.config.label)[:1] if need_labels else ()
     plain = ["text", *(["text_pair"] if task.text_pair else []), *("label" for _ in labels)]
     expected = dict.fromkeys([*column_names(task.text), *column_names(task.text_pair), *labels, *plain])
@@ -60,7 +60,7 @@ def dialect_for(kind: Task, need_labels: bool) -> Dialect:
 
 @contextmanager
 def table_in(file: str, dialect: Dialect) -> Iterator[Table]:
-    """JSON Lines from a pipe are read as they come. Any other format has to be whole first."""
+    """Open a table. JSON Lines from a pipe are read as they come, and any other format once it is whole."""
     path = Path(file).expanduser()
     if file == "-" and sys.stdin.isatty():
         raise UserError("There are no rows to read. Name a file, or pipe one in.")
@@ -98,7 +98,7 @@ def parallel_table(texts: str, labels: str, dialect: Dialect) -> Table:
 def new_rows(
     table: Table, task: Task, need_labels: bool, skip_invalid: bool = False, warn: bool = True
 ) -> Iterator[tuple[Record, Row | None]]:
-    """Each record with its row, or with None if it is skipped."""
+    """Yield each record with its row, or with None if it is skipped."""
     columns, tally, warned = Columns(table, task.config, new=True), Tally(), not warn
     for index, record in enumerate(table.records()):
         try:
@@ -141,7 +141,7 @@ def unseen(rows: Iterable[Row], run: OpenedRun) -> Iterator[Row]:
 
 
 def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
-    """The splits that the run had. A run stores few of their texts, so they are read from their source."""
+    """Read the run's splits from their source, since a run stores few of their texts."""
     hint = "Give the task's data folder with --data-dir, or a file of labelled rows."
     if run.result is None:
         raise UserError(
@@ -171,7 +171,7 @@ def own_dataset(run: OpenedRun, data_dir: str | None) -> Dataset:
 
 
 def _moved(task: TaskConfig, folder: Path) -> TaskConfig:
-    """With the user's own files in this folder, if it has them."""
+    """Point the task at the user's own files in this folder, if it has them."""
     return task.with_places(
         lambda place: str(there) if (there := folder / Path(place).name).exists() else place
     )

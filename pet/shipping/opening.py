@@ -18,7 +18,7 @@ from pet.tasks import Tasks, WritingTask
 class OpenedRun:
     path: Path
     artifact: Artifact
-    result: Result | None  # None for an artifact without its run.
+    result: Result | None  # An artifact without its run has none.
     tasks: Tasks
     pretrained: PretrainedSource
 
@@ -29,7 +29,7 @@ class OpenedRun:
             )
 
     def autoencoder(self) -> WritingTask:
-        """The task of a run that can write a text from a vector."""
+        """Return the task of a run that can generate a text from a vector."""
         task = self.tasks[0]
         if not (isinstance(task, WritingTask) and getattr(self.tasks.heads[0], "bottleneck", False)):
             raise UserError(
@@ -39,7 +39,7 @@ class OpenedRun:
         return task
 
     def search_with(self, beams: int | None, max_new_tokens: int | None) -> None:
-        """From now on, in place of the run's own."""
+        """Generate with these settings from now on, in place of the run's own."""
         task = self.tasks[0]
         for key, value in {"beams": beams, "max_new_tokens": max_new_tokens}.items():
             if value is not None:

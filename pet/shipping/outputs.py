@@ -17,7 +17,7 @@ from pet.shipping.destination import SHEET, drafted
 from pet.system.files import json_line
 
 Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
-"""Takes a row as the user gave it, and its prediction."""
+"""This takes a row as the user gave it, and its prediction."""
 
 _MOST_SHEET_ROWS = 1_048_575
 # With more classes, a table gets the score of the predicted one alone.
@@ -26,7 +26,7 @@ _MOST_SCORE_COLUMNS = 100
 
 @contextmanager
 def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iterator[Write]:
-    """`columns` are those of the user's rows as far as they are known. The first row may add to them."""
+    """Open the output. `columns` are the user's as far as they are known, and the first row may add more."""
     if name == "-":
         yield lambda _, prediction: print(json_line(prediction), end="", file=sys.stdout, flush=True)
         return
@@ -46,7 +46,7 @@ def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iter
             if suffix in (".csv", ".tsv"):
                 table = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
                 yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, classes)
-            elif suffix == ".txt":  # As a scorer of translations takes them.
+            elif suffix == ".txt":  # A scorer of translations takes them so.
                 yield lambda _, line: print(*_lines(_answer(line)), file=text, flush=True)
             elif suffix == ".json":
                 with _json_list(text) as write:
@@ -59,7 +59,7 @@ def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iter
 
 @contextmanager
 def _json_list(text: IO[str]) -> Iterator[Write]:
-    """A list that is cut short is closed too, so that the predictions so far can be read."""
+    """Write a list, and close it even if it is cut short, so that the predictions so far can be read."""
     begun = False
 
     def write(_: Mapping[str, Any], prediction: Mapping[str, Any]) -> None:
@@ -95,12 +95,12 @@ class _TableWriter:
             )
         scores = prediction.get("scores", {})
         own = [_answer(prediction), *map(scores.get, self._classes)]
-        own += [max(scores.values(), default=None)] * self._has_confidence
+        own += [max(scores.values(), default=None)] if self._has_confidence else []
         self._append([*(_cell(given.get(name)) for name in self._columns), *own])
 
     def _begin(self, first: Mapping[str, Any]) -> None:
         self._columns, self._begun = list(dict.fromkeys([*self._columns, *first])), True
-        own = ["prediction", *(f"score_{name}" for name in self._classes), *["score"] * self._has_confidence]
+        own = ["prediction", *(["score"] if self._has_confidence else map("score_{}".format, self._classes))]
         while {*map(column_key, own)} & {*map(column_key, self._columns)}:
             own = [f"pet_{name}" for name in own]
         self._append([*self._columns, *own])

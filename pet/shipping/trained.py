@@ -52,10 +52,10 @@ class _Window(NamedTuple):
 
 
 class TrainedModel:
-    """What `pet.load` returns. It holds a few hundred rows at a time."""
+    """This is what `pet.load` returns. It holds a few hundred rows at a time."""
 
     def __init__(self, run: OpenedRun, device: Device = "auto", exact: bool = False) -> None:
-        """It computes as the run did, where the device is of the same kind; or with `exact` all in fp32."""
+        """Compute as the run did, where the device is of the same kind; or with `exact`, all in fp32."""
         if device not in get_args(Device):
             raise UserError(f"The device must be auto, cpu, gpu or mps, not {device}.")
         kind, manifest = find_device(device, _WAY_TO_CPU), run.artifact.manifest
@@ -80,33 +80,33 @@ class TrainedModel:
             self.model = build_model(recipe, self._strategy).eval().requires_grad_(False)
 
     def predict(self, rows: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
-        """A prediction row for each row: a dict with the task's columns, a text, a pair of texts, or a chat.
+        """Predict for each row, which is a dict with the task's columns, a text, a pair of texts, or a chat.
 
         Here and below, `task` names one of those of a multi-task run.
         """
         return list(self.stream(rows, task))
 
     def stream(self, rows: Iterable[Any], task: str | None = None) -> Iterator[dict[str, Any]]:
-        """As `predict`, but lazily, for more rows than fit in memory."""
+        """Predict lazily, for more rows than fit in memory."""
         task_index = self.run.tasks.index_of(task)
         read = new_rows(python_table(rows), self.run.tasks[task_index], need_labels=False)
         return (prediction for _, prediction in self.predictions(read, task_index))
 
     def evaluate(self, rows: Iterable[Any], task: str | None = None) -> dict[str, float]:
-        """The task's metrics and the mean loss, for rows that have labels and that it was not trained on."""
+        """Return the task's metrics and the mean loss, on labelled rows that it was not trained on."""
         task_index = self.run.tasks.index_of(task)
         read = new_rows(python_table(rows), self.run.tasks[task_index], need_labels=True)
         return self.metrics(unseen((row for _, row in read if row), self.run), task_index)
 
     def embed(self, rows: Iterable[Any], task: str | None = None) -> NDArray[np.float32]:
-        """[rows, width]. For an autoencoder, these are the vectors that `decode` turns back into text."""
+        """Return [rows, width] vectors. An autoencoder's `decode` turns them back into text."""
         task_index = self.run.tasks.index_of(task)
         return self.vectors(
             new_rows(python_table(rows), self.run.tasks[task_index], need_labels=False), task_index
         )
 
     def decode(self, vectors: ArrayLike) -> list[str]:
-        """The text that an autoencoder writes from each of [rows, width] vectors."""
+        """Return the text that an autoencoder generates from each of [rows, width] vectors."""
         task, model = self.run.autoencoder(), self.model
         given, texts = checked_vectors(vectors, model.network.config.hidden_size), []
         with _computing(), model.passes.autocast():
@@ -180,7 +180,7 @@ def _computing() -> Iterator[None]:
 
 
 def _batches(rows: Iterable[T], size: int) -> Iterator[list[T]]:
-    """A bad row raises its error only after the good ones before it have been given out."""
+    """Yield lists of rows. A bad row raises its error only after the good ones before it are out."""
     batch: list[T] = []
     try:
         for row in rows:

@@ -22,7 +22,7 @@ def read_vectors(file: str) -> NDArray[Any]:
 
 
 def checked_vectors(vectors: ArrayLike, width: int) -> NDArray[Any]:
-    """As [rows, width]. A single one need not be in a list."""
+    """Return the vectors as [rows, width]. A single one need not be in a list."""
     given = np.atleast_2d(vectors)
     if given.dtype.kind not in "fiu" or given.shape[1:] != (width,):
         raise UserError(

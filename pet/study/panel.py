@@ -58,7 +58,7 @@ class Panel(Generic[T]):
         noise = self._noise(influence - theirs, self._luck_of(first) + self._luck_of(second), level)
         return Difference(float((scores - others).mean()), len(seeds), self.margin, noise, span=self.span)
 
-    def is_main(self, choice: T) -> dict[T, Difference]:
+    def leads(self, choice: T) -> dict[T, Difference]:
         level = Level.of_choice(len(self.samples))
         return {rival: self.difference(choice, rival, level) for rival in self.samples if rival != choice}
 
@@ -123,7 +123,7 @@ class Panel(Generic[T]):
 
 def contenders(panel: Panel[T], leader: T, among: Sequence[T]) -> list[T]:
     """Return the leader and the rivals that more seeds would help to tell from it, if there are any."""
-    leads = panel.is_main(leader)
+    leads = panel.leads(leader)
     close = {name for name, lead in leads.items() if lead.outcome == "unresolved" and lead.narrowest}
     return [name for name in among if name in close or name == leader] if close & {*among} else []
 

@@ -5,10 +5,23 @@ reported without waiting for it.
 """
 
 from pet.config.typed import Options
+from pet.data.rows import Row
+from pet.models.heads import ModuleHead
 from pet.tasks.kinds import load_task
 from pet.tasks.mixture import Tasks
 from pet.tasks.task import Inference, Task
 from pet.tasks.task_data import TaskData, read_task_data
 from pet.tasks.writing import WritingTask
 
-__all__ = ["Inference", "Options", "Task", "TaskData", "Tasks", "WritingTask", "load_task", "read_task_data"]
+__all__ = [
+    "Inference",
+    "ModuleHead",
+    "Options",
+    "Row",
+    "Task",
+    "TaskData",
+    "Tasks",
+    "WritingTask",
+    "load_task",
+    "read_task_data",
+]

@@ -16,7 +16,7 @@ class Aspect(Classification):
         super().__init__(config)
 
     def read_inputs(self, cells: Cells) -> Row:
-        """All aspects of a sentence are one group, and so stay in one split."""
+        """Make all aspects of a sentence one group, so that they stay in one split."""
         sentence, aspect = cells.texts()
         sentence = sentence.replace(PLACEHOLDER, aspect or "")
         return Row.of(sentence, aspect)._replace(group=text_key(Row.of(sentence)).hex())

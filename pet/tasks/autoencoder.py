@@ -37,7 +37,7 @@ class Autoencoder(Seq2Seq):
         return self.read_inputs(cells).text
 
     def controls(self, test: Sequence[Row]) -> Mapping[str, tuple[Iterable[Row], str]]:
-        """A decoder gets many tokens right by language alone. This shows how many."""
+        """Shuffle the inputs, to show how many tokens a decoder gets right by language alone."""
         ring = permutation(len(test), "shuffled")
         others = np.roll(ring, 1)[ring.argsort()].tolist()
         inputs = [row.inputs for row in test]

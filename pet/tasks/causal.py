@@ -1,4 +1,4 @@
-"""A decoder goes on from a prompt, replies in a chat, or learns plain text. What it is to write counts."""
+"""A decoder goes on from a prompt, replies in a chat, or learns plain text. The loss is on its own part."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,11 +43,11 @@ class Causal(WritingTask):
         return not (self.config.label or self.settings.chat)
 
     def possible_metrics(self) -> list[str]:
-        """Plain text has nothing to compare a written text with."""
+        """Leave out the metrics of generated text where there is no label to compare it with."""
         return super().possible_metrics()[: 2 if self.is_plain_text else None]
 
     def read_inputs(self, cells: Cells) -> Row:
-        """Spaces matter where one text goes on from another."""
+        """Read texts verbatim, since spaces matter where one goes on from another."""
         if not self.settings.chat:
             return Row.of(cells.texts(verbatim=True)[0])
         context, _ = self._chat(cells)
@@ -88,7 +88,7 @@ class Causal(WritingTask):
         return (before, last["content"]) if has_reply else (messages, None)
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
-        """A row without a label has an empty answer."""
+        """Give a row without a label an empty answer."""
         end = [tokenizer.eos_token_id]
         if self.settings.chat:
             chats = (encode_chat(tokenizer, row.label or "", **row.inputs) for row in rows)
@@ -144,7 +144,7 @@ def _ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
 
 
 def _opening(tokenizer: Any) -> list[int]:
-    """What the tokenizer puts before a text."""
+    """Return the tokens that the tokenizer puts before a text."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     return encoded["input_ids"][: encoded["special_tokens_mask"].index(0)]
 

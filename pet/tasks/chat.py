@@ -39,7 +39,7 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
             raise ValueError(
                 f"message {number} calls a tool. Write the call as its content, or remove the row."
             )
-        if isinstance(content, list):  # OpenAI's parts.
+        if isinstance(content, list):  # OpenAI's files have parts.
             parts = [part.get("text") if isinstance(part, dict) else part for part in content]
             if not all(isinstance(part, str) for part in parts):
                 raise ValueError(f"message {number} has a part that is no text. Remove that part.")
@@ -64,7 +64,7 @@ def read_messages(cells: Cells, given: Sequence[Any]) -> list[Message]:
 
 
 def with_row_settings(cells: Cells, messages: list[Message], task: TaskConfig) -> list[Message]:
-    """Some files keep the system prompt and the tools in columns beside the messages."""
+    """Take in the system prompt and the tools, which some files keep in columns beside the messages."""
     for column in filter(None, map(cells.find, ["tools", "functions"])):
         if not is_blank(tools := cells.value(column, "task.text")) and tools not in ([], "[]"):
             raise ValueError(
@@ -89,7 +89,7 @@ def refuse_bad_replies(cells: Cells, label: object, is_chat: bool) -> None:
 def encode_chat(
     tokenizer: Any, reply: str, messages: list[Message], untrained: Sequence[int] = ()
 ) -> tuple[list[int], list[bool], list[int]]:
-    """The tokens up to the reply, which of those are the assistant's own earlier ones, and the reply's."""
+    """Return the tokens before the reply, which of them are the assistant's own, and the reply's tokens."""
     question, turns = _rendered(tokenizer, messages, asks=True), []
     reply = without_frame(tokenizer, [reply.removesuffix(end_of_turn(tokenizer) or "")])[0]
     for place, message in enumerate(messages):
@@ -107,7 +107,7 @@ def encode_chat(
 
 
 def _turn(tokenizer: Any, before: str, messages: list[Message]) -> str:
-    """The last message as the model is to write it: with the token that ends it, and nothing after that."""
+    """Return the last message as the model is to generate it, up to the token that ends it."""
     whole, content = _rendered(tokenizer, messages, asks=False), messages[-1]["content"]
     if not whole.startswith(before):
         return content + tokenizer.eos_token
@@ -129,5 +129,5 @@ def _rendered(tokenizer: Any, messages: list[Message], asks: bool) -> str:
     except TemplateError as error:
         raise UserError(
             f"The model's chat template refuses the chat that begins {messages[0]['content']!r:.60} "
-            f"({first_line(error)}). Mend or remove its row."
+            f"({first_line(error)}). Fix or remove its row."
         ) from error

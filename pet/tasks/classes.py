@@ -48,7 +48,7 @@ class Classes:
         raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{hint}.")
 
     def scores(self, chances: Sequence[float], kept: Iterable[int]) -> dict[str, float]:
-        """Of very many classes, only the highest scores are given, and those of the classes in `kept`."""
+        """Name the scores. Of very many classes, give only the highest, and those in `kept`."""
         numbers: Iterable[int] = range(len(self.names))
         if len(self.names) > _ALL_SCORES_UP_TO:
             numbers = sorted({*nlargest(_TOP_SCORES, numbers, key=chances.__getitem__), *kept})

@@ -16,7 +16,7 @@ from pet.tasks.task import LinearModel, Task
 if TYPE_CHECKING:
     from torch import Tensor
 
-_NEVER = -30.0  # The logit of a class that train lacks.
+_NEVER = -30.0  # A class that train lacks gets this logit.
 
 
 class Classification(Task):

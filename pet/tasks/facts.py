@@ -15,7 +15,7 @@ _PERSON = re.compile(r"\bperson(?: ?([xyz])\b|([xyz])(s)\b)", re.IGNORECASE)
 
 class Facts(Autoencoder):
     def read_inputs(self, cells: Cells) -> Row:
-        """A row to predict for may also be one text, with the relation's token in it."""
+        """Read a fact. A row to predict for may also be one text, with the relation's token in it."""
         columns = column_names(self.config.text)
         if len(columns) != 3 or (cells.is_new and not cells.find(columns[1])):
             if " @@ " in (text := cells.texts()[0]):
@@ -28,13 +28,13 @@ class Facts(Autoencoder):
         if token not in known:
             raise ValueError(
                 f"the relation {relation!r:.40} has no token.{did_you_mean(token, known)} "
-                f"Mend it, or add {token} to task.added_tokens."
+                f"Fix it, or add {token} to task.added_tokens."
             )
         head = self._with_tokens(head)
         return Row({"text": f"{head} {token} {self._with_tokens(tail)}"}, group=label_key(head))
 
     def _with_tokens(self, text: str) -> str:
-        """Spelled so that the tokenizer finds them."""
+        """Spell the added tokens so that the tokenizer finds them."""
         text = _PERSON.sub(lambda m: f"person{m[2].lower()}'s" if m[3] else f"person{m[1].lower()}", text)
         known = self.config.added_tokens
         text = re.sub(

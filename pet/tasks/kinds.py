@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -70,12 +71,23 @@ def load_task(config: TaskConfig) -> Task:
     return kind(config)
 
 
-def refuse_unread_keys(config: TaskConfig, own: type[KindOptions]) -> None:
-    """Refuse a flat key that the kind does not read, unless it has the value at which it does nothing."""
+@cache
+def idle_settings() -> dict[str, Any]:
+    """Return the flat keys of all of pet's kinds, each with the value at which it does nothing."""
     classes: list[type[KindOptions]] = [MixtureOptions, *(kind.settings_class for kind in _KINDS.values())]
-    idle = {key: value for cls in classes for key, value in as_plain(cls()).items()}
-    for key in sorted(config.settings.keys() - {field.name for field in fields(own)}):
-        if key not in idle:
-            raise UserError(f"Unknown key task.{key}: nothing would read it. `pet --help` lists the keys.")
+    return {key: value for cls in classes for key, value in as_plain(cls()).items()}
+
+
+def refuse_unknown_keys(config: TaskConfig, prefix: str) -> None:
+    """Refuse a flat key that no kind has, which can be told before any rows show the kind."""
+    own = fields(kind_of(config).settings_class) if config.target else ()
+    for key in sorted(config.settings.keys() - idle_settings().keys() - {field.name for field in own}):
+        raise UserError(f"Unknown key {prefix}{key}: nothing would read it. `pet --help` lists the keys.")
+
+
+def refuse_unread_keys(config: TaskConfig, own: type[KindOptions]) -> None:
+    """Refuse another kind's key, unless it has the value at which it does nothing."""
+    idle = idle_settings()
+    for key in sorted((config.settings.keys() & idle) - {field.name for field in fields(own)}):
         if config.settings[key] not in (idle[key], _BEFORE_THE_KIND.get(key, idle[key])):
             raise UserError(f"task.{key} means nothing to task.kind={config.kind_name}. Drop or change one.")

@@ -10,13 +10,13 @@ from pet.data.dataset import role_of
 from pet.errors import UserError, did_you_mean
 from pet.metrics import FRACTION, MEAN, scale_of
 from pet.models.heads import TaskHead
-from pet.tasks.kinds import MixtureOptions, load_task, refuse_unread_keys
+from pet.tasks.kinds import MixtureOptions, load_task, refuse_unknown_keys, refuse_unread_keys
 from pet.tasks.task import Task
 
 
 class Tasks:
     def __init__(self, config: TaskConfig) -> None:
-        check_mixture(config)
+        check_task_keys(config)
         self.config = config
         self._parts = [*map(load_task, config.parts)]
         self.settings = MixtureOptions.of(config)
@@ -56,11 +56,11 @@ class Tasks:
         return self.settings.weights or [1.0] * len(self._parts)
 
     def splits(self, role: str) -> list[str]:
-        """For each task, the name of its train, validation or test split."""
+        """Name each task's train, validation or test split."""
         return [f"{role}.{task.config.name}" for task in self] if self.several else [role]
 
     def index_of(self, name: str | None) -> int:
-        """The place of the task that a user names. The only one need not be named."""
+        """Find the task that a user names. The only one need not be named."""
         names = [task.config.name for task in self]
         if name is None and not self.several:
             return 0
@@ -70,7 +70,7 @@ class Tasks:
         return names.index(name)
 
     def overall(self, metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
-        """From each task's metrics on like splits, those by which the run is chosen and compared."""
+        """Combine the tasks' metrics into those by which the run is chosen and compared."""
         if not self.several:
             return dict(metrics[0])
         mains = [own[task.config.metric] for task, own in zip(self, metrics, strict=True)]
@@ -78,7 +78,7 @@ class Tasks:
         return {MEAN: fmean(mains, self.weights)} | loss if self.config.metric == MEAN else loss
 
     def with_overall(self, by_split: Mapping[str, dict[str, float]]) -> dict[str, dict[str, float]]:
-        """With `test` beside `test.rte` and `test.mrpc`, and so on."""
+        """Add `test` beside `test.rte` and `test.mrpc`, and so on."""
         roles = dict.fromkeys(map(role_of, by_split))
         whole = [role for role in roles if all(split in by_split for split in self.splits(role))]
         return dict(by_split) | {
@@ -86,7 +86,7 @@ class Tasks:
         }
 
     def in_one(self, metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
-        """`overall`, and each task's main metric under a name such as `rte/accuracy`."""
+        """Return `overall`, and each task's main metric under a name such as `rte/accuracy`."""
         if not self.several:
             return self.overall(metrics)
         return self.overall(metrics) | {
@@ -95,7 +95,7 @@ class Tasks:
         }
 
     def shares(self, steps_per_epoch: Sequence[int]) -> list[float]:
-        """Of the steps, in any unit."""
+        """Return each task's share of the steps, in any unit."""
         power = 1 / self.settings.effective_temperature
         return [(steps / max(steps_per_epoch)) ** power for steps in steps_per_epoch]
 
@@ -108,7 +108,10 @@ def _in_mixture(task: Task) -> TaskHead:
     )
 
 
-def check_mixture(config: TaskConfig) -> None:
+def check_task_keys(config: TaskConfig) -> None:
+    refuse_unknown_keys(config, "task.")
+    for number, task in enumerate(config.tasks):
+        refuse_unknown_keys(task, f"task.tasks.{number}.")
     names, own = [task.name for task in config.tasks], MixtureOptions.of(config)
     if own.temperature and own.mixing != "temperature":
         raise UserError(

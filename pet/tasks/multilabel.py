@@ -73,7 +73,7 @@ class MultiLabel(Task):
         return tuple(sorted({*map(self.classes.number_of, value)}))
 
     def strata(self, labels: Sequence[tuple[int, ...]]) -> Sequence[int]:
-        """Each row's rarest class."""
+        """Return each row's rarest class."""
         counts = Counter(number for label in labels for number in label)
         return [min(label, key=counts.__getitem__, default=-1) for label in labels]
 
@@ -89,7 +89,7 @@ class MultiLabel(Task):
         self.fitted = {"thresholds": {name: best_threshold(scores, truth) for name, scores, truth in columns}}
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """A row's loss is the mean over the classes, as in transformers."""
+        """Take a row's loss as the mean over the classes, as transformers does."""
         from torch.nn.functional import binary_cross_entropy_with_logits
 
         flags = logits.new_zeros(len(logits), len(self.names) + 1).scatter_(1, labels + 1, 1.0)[:, 1:]
@@ -144,7 +144,7 @@ def are_flags(items: Sequence[Any]) -> bool:
 
 
 def best_threshold(scores: NDArray[np.float64], truth: NDArray[np.bool_]) -> float:
-    """For F1: 0.5 if that does as well as any, or else midway between two neighbouring scores."""
+    """Maximise F1, by 0.5 if that does as well as any, or else midway between two neighbouring scores."""
     if not truth.any() or not np.isfinite(scores).all():
         return 0.5
     levels = np.unique(np.append(scores, 0.0))
@@ -158,5 +158,5 @@ def best_threshold(scores: NDArray[np.float64], truth: NDArray[np.bool_]) -> flo
 
 def _is_set(value: Any, column: str) -> bool:
     if (flag := FLAGS.get("" if is_blank(value) else label_key(value))) is None:
-        raise ValueError(f"'{column}' must be 1 or 0, not {value!r:.40}. Mend or remove the row.")
+        raise ValueError(f"'{column}' must be 1 or 0, not {value!r:.40}. Fix or remove the row.")
     return flag

@@ -51,12 +51,12 @@ class MultipleChoice(Classification):
         choices = choices_in(cells, column_names(self.settings.choices))
         if not 2 <= len(choices) <= len(self.names) or any(map(is_blank, choices)):
             raise ValueError(
-                f"expected 2 to {len(self.names)} choices, with no gap among them. Mend or remove the row."
+                f"expected 2 to {len(self.names)} choices, with no gap among them. Fix or remove the row."
             )
         return Row.of(f"{text} {pair}" if pair else text, choices=choices)
 
     def find_label(self, cells: Cells) -> Any:
-        """A choice goes by its name, by a spelling of that, or by its own text."""
+        """Find the choice by its name, by a spelling of that, or by its own text."""
         if (value := cells.label()) is None:
             return None
         choices = [*map(label_key, choices_in(cells, column_names(self.settings.choices)))]
@@ -64,7 +64,7 @@ class MultipleChoice(Classification):
         by_text = label_key(value) in choices and self.config.train and not self.config.spellings
         place = choices.index(label_key(value)) if by_text else self.read_label(value)
         if place >= len(choices):
-            raise ValueError(f"the label {value!r:.60} names a choice that the row lacks. Mend it.")
+            raise ValueError(f"the label {value!r:.60} names a choice that the row lacks. Fix it.")
         return self.names[place]
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
@@ -91,7 +91,7 @@ class MultipleChoice(Classification):
         return Row.of(text, choices=[other, text])
 
     def linear_model(self, features: Any, labels: Sequence[int], strength: float) -> None:
-        """A question's words say nothing about the place of its answer."""
+        """Fit none, since a question's words say nothing about the place of its answer."""
 
 
 def choice_columns(config: TaskConfig) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ def choice_columns(config: TaskConfig) -> tuple[str, ...]:
 
 
 def choices_in(cells: Cells, columns: Sequence[str]) -> list[str]:
-    """From a column each, of which the last may be empty, or from one column with a list."""
+    """Read them from a column each, of which the last may be empty, or from one column with a list."""
     values = [
         cells.value(name, "task.choices") if cells.find(name) or n < 2 else None
         for n, name in enumerate(columns)

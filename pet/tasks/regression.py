@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _STRATA = 5
-_ROWS_PER_STRATUM = 10  # At least, so that each can spare one for every split.
+_ROWS_PER_STRATUM = 10  # With at least so many, each stratum can spare one for every split.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Regression(Task):
         return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
     def fit(self, labels: Sequence[float]) -> None:
-        """A new head's outputs are near 0, and could never reach labels such as prices."""
+        """Standardize the labels. A new head's outputs are near 0, and could never reach prices."""
         if self.settings.standardize:
             self.fitted = {"mean": float(np.mean(labels)), "sd": float(np.std(labels)) or 1.0}
 

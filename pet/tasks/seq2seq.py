@@ -1,4 +1,4 @@
-"""An encoder-decoder writes a text for each text: a translation, a summary, an answer."""
+"""An encoder-decoder generates a text for each text: a translation, a summary, an answer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -20,7 +20,7 @@ class Seq2Seq(WritingTask):
 
     @classmethod
     def for_model(cls, config: TaskConfig, model_config: Mapping[str, Any]) -> TaskConfig:
-        """T5 has a prefix for each pair of languages that it learnt. The columns' names say which."""
+        """Add T5's prefix for the pair of languages that the columns' names give, if it has learnt them."""
         source, target = (str(column).rpartition(".")[2] for column in (config.text, config.label))
         own = (model_config.get("task_specific_params") or {}).get(f"translation_{source}_to_{target}", {})
         if PromptOptions.of(config).prompt is None and own.get("prefix"):
@@ -31,7 +31,7 @@ class Seq2Seq(WritingTask):
         return Seq2SeqHead(example=self.prompted("A text."))
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
-        """The source and the target each have `max_length`. A row without a label has an empty target."""
+        """Give the source and the target `max_length` each, and a row without a label an empty target."""
         sources = _truncated(tokenizer, "text", [self.prompted(row.text) for row in rows], max_length)
         targets = _truncated(tokenizer, "text_target", [row.label or "" for row in rows], max_length)
         encoded = []

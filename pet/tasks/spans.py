@@ -22,7 +22,7 @@ from pet.tasks.task import KindOptions
 
 @dataclass(frozen=True)
 class SpanConfig(Options):
-    """The columns that say where a span is: by its characters, or by its first word and its phrase."""
+    """These columns say where a span is: by its characters, or by its first word and its phrase."""
 
     inside: Literal["text", "text_pair"] = "text"
     start: Text | None = None
@@ -44,7 +44,7 @@ class SpanOptions(KindOptions):
 
 
 class Spans(Classification):
-    """Gives each row `spans`, each as 0 for the text or 1 for its pair, and its start and end character."""
+    """Each of a row's `spans` is 0 for the text or 1 for its pair, and its start and end character."""
 
     settings_class = SpanOptions
 
@@ -63,7 +63,7 @@ class Spans(Classification):
         return Row.of(text, pair, spans=spans)
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
-        """A row that is too long loses the tokens that are farthest from any span."""
+        """Drop the tokens that are farthest from any span, from a row that is too long."""
         if not tokenizer.is_fast:
             raise UserError("Marked spans need a tokenizer that gives offsets. Choose another model.")
         pairs = None if rows[0].text_pair is None else [row.text_pair for row in rows]
@@ -76,7 +76,7 @@ class Spans(Classification):
                 (sides == side) & (starts < end) & (ends > start) for side, start, end in row.inputs["spans"]
             ]
             if not all(map(np.any, inside)):
-                raise UserError(f"A span of the row {row.text!r:.80} has no token. Mend or remove the row.")
+                raise UserError(f"A span of the row {row.text!r:.80} has no token. Fix or remove the row.")
             arrays = {
                 name: np.array(encoded[name][number]) for name in {"input_ids", "token_type_ids"} & {*encoded}
             }
@@ -99,7 +99,7 @@ class Spans(Classification):
 
 
 def _nearest(marked: Any, special: Any, max_length: int, row: Row) -> Any:
-    """The positions to keep, in order."""
+    """Return the positions to keep, in order."""
     if (needed := int((marked | special).sum())) > max_length:
         raise UserError(
             f"data.max_length={max_length} would cut a marked span of the row {row.text!r:.80}. "
@@ -118,7 +118,7 @@ def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> list[int]:
         start, end = (int(cells.number(name, "task.spans")) for name in (config.start, config.end))
         if not 0 <= start < end <= len(text) or not text[start:end].strip():
             raise ValueError(
-                f"{config.start}={start} and {config.end}={end} mark nothing in the text. Mend them."
+                f"{config.start}={start} and {config.end}={end} mark nothing in the text. Fix them."
             )
         return [side, start, end]
     assert config.word and config.phrase  # noqa: PT018
@@ -126,7 +126,7 @@ def _span(cells: Cells, config: SpanConfig, texts: Sequence[str]) -> list[int]:
     phrase = cells.text(cells.value(config.phrase, "task.spans"), config.phrase).split()
     words = [match.span() for match in re.finditer(r"\S+", text)]
     if not phrase or not 0 <= word <= len(words) or not words:
-        raise ValueError(f"{config.word}={word} and {config.phrase} mark nothing in the text. Mend them.")
+        raise ValueError(f"{config.word}={word} and {config.phrase} mark nothing in the text. Fix them.")
     # WSC's phrases differ from its texts in case and spaces, and a few of its indexes are off.
     first, last = words[min(word, len(words) - 1)]
     pattern = r"(?<!\w)" + r"\s*".join(map(re.escape, phrase)) + r"(?!\w)"

@@ -31,7 +31,7 @@ LinearModel = Callable[[Any], ArrayLike]
 
 @dataclass(frozen=True)
 class KindOptions(Options):
-    """Holds the flat `task.*` keys of one kind. Each default is the value at which its key does nothing."""
+    """These are the flat `task.*` keys of one kind. At its default, each does nothing."""
 
     # Keys that only shape the rows stay out of a run's identity, which has the rows' fingerprints.
     in_identity: ClassVar[bool] = True
@@ -50,7 +50,7 @@ class KindOptions(Options):
 
 
 class Inference(NamedTuple):
-    """Holds what a task makes of one batch outside training."""
+    """This is what a task makes of one batch outside training."""
 
     outputs: Tensor | Sequence[Any]  # `prediction` gets one for each row.
     loss: Tensor | float = 0.0  # This is the sum over the batch's labels.

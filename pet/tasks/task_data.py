@@ -13,16 +13,16 @@ from pet.data.row_store import Rows
 from pet.data.sources.finding import find_source
 from pet.tasks.detection import inferred
 from pet.tasks.kinds import kind_of, load_task
-from pet.tasks.mixture import Tasks, check_mixture
+from pet.tasks.mixture import Tasks, check_task_keys
 
 
 @dataclass(frozen=True)
 class TaskData:
-    """The same for all seeds and folds."""
+    """This is the same for all seeds and folds."""
 
-    config: TaskConfig  # With all that was inferred.
-    wholes: list[Dataset]  # Of each task.
-    columns: list[str]  # For each of the user's own tasks, a sentence on how its table is read.
+    config: TaskConfig  # This has all that was inferred.
+    wholes: list[Dataset]  # Each task has one.
+    columns: list[str]  # These sentences say how each of the user's own tables is read.
 
     @property
     def cache_key(self) -> Any:
@@ -37,7 +37,7 @@ class TaskData:
         return replace(self, config=self.config.with_parts(parts))
 
     def without_seen(self, seen: Keys, data: DataConfig) -> "TaskData":
-        """Of the user's own rows. A benchmark's test set stays whole, so that its scores can be compared."""
+        """Drop seen rows from the user's own data. A benchmark's test set stays whole, to be comparable."""
         wholes = [
             without_seen(whole, seen, bool(data.folds)) if task.splits_by_content else whole
             for task, whole in zip(self.config.parts, self.wholes, strict=True)
@@ -68,21 +68,20 @@ def read_task_data(
     submission: bool = False,
     has_template: Callable[[], bool] | None = None,
 ) -> TaskData:
-    """`has_template` tells whether the model has one for chats. It is asked last, since it may download."""
-    check_mixture(config)
+    """Read the rows. `has_template` may download, and so is asked last about the model's chat template."""
+    check_task_keys(config)
     parts, wholes, columns = [], [], []
     for part in config.parts:
         if part.kind == "auto" and part.source.hub and not part.train:
             part = replace(part, train=part.source.hub, source=replace(part.source, hub=None))
-        # First, so that a mistake in the config waits for no download.
+        # This comes first, so that a mistake in the config waits for no download.
         plain = kind_of(part).plain_columns if part.kind != "auto" else []
         if part.text and part.label and not part.train:
             load_task(_with_metrics(_settled(part)))
         source = find_source(part, data, submission, plain)
         if part.train:
-            part, sentence = inferred(
-                part.with_places(_full_path), source.tables["train"], has_template or bool
-            )
+            part = part.with_places(_full_path)
+            part, sentence = inferred(part, source.tables["train"], has_template or bool)
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
         parts.append(_with_metrics(_settled(part)))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
@@ -94,13 +93,13 @@ def _settled(task: TaskConfig) -> TaskConfig:
 
 
 def _full_path(place: str) -> str:
-    """So that the run's config finds the files from any folder."""
+    """Make the path absolute, so that the run's config finds the files from any folder."""
     path = Path(place).expanduser()
     return str(path.absolute()) if path.exists() else place
 
 
 def _with_metrics(task: TaskConfig) -> TaskConfig:
-    """The kind's usual ones, where the task leaves that open."""
+    """Fill in the kind's usual metrics, where the task leaves them open."""
     main, *further = kind_of(task).usual_metrics
     if task.metric == "auto":
         return replace(task, metric=main, metrics=task.metrics or further)

@@ -48,7 +48,7 @@ class PromptOptions(GenerationOptions):
 
 
 class RowOutput(NamedTuple):
-    """Scores the label's tokens, each predicted from the true ones before it, and has any generated text."""
+    """This scores the label's tokens, each predicted from the true ones before it, and has any text."""
 
     tokens: int
     correct: int
@@ -58,7 +58,7 @@ class RowOutput(NamedTuple):
 
 
 class WritingTask(Task):
-    """Is the base of the kinds that generate text."""
+    """This is the base of the kinds that generate text."""
 
     settings_class: ClassVar[type[KindOptions]] = PromptOptions
 

@@ -76,7 +76,7 @@ def balance(
     processes: int,
     by_length: bool = False,
 ) -> list[list[int]]:
-    """From the longest row down, each goes to the process with the fewest tokens so far."""
+    """Give each row, from the longest down, to the process with the fewest tokens so far."""
     if processes == 1 and not by_length:
         return [list(positions)]
     shards: list[list[int]] = [[] for _ in range(processes)]

@@ -28,7 +28,7 @@ def infer_all(
     examples: Examples,
     pause: Callable[[], None] | None = None,
 ) -> tuple[list[Any], float]:
-    """Return each row's output, in the rows' order, and the sum of the loss. `pause` is called now and then."""
+    """Return each row's output, in order, and the summed loss. `pause` is called now and then."""
     placed: list[tuple[int, Any]] = []
     loss = 0.0
     for rows in chunks(range(len(examples)), WINDOW * strategy.group.size):
@@ -64,7 +64,7 @@ def scored(
     names: Sequence[str],
     calibrates: bool,
 ) -> Evaluation:
-    """Score the outputs. With `calibrates`, these are validation rows, on which the task may choose thresholds."""
+    """Score the outputs. With `calibrates`, the task may first choose thresholds on them."""
     if calibrates:
         task.calibrate(torch.stack([*outputs]), [row.label for row in rows])
     predictions = prediction_rows(task, rows, outputs)

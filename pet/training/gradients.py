@@ -13,7 +13,7 @@ from pet.models.model import ADDED, Model
 
 
 def all_reduce(parameters: Sequence[Tensor], group: ProcessGroup, *others: Tensor) -> None:
-    """Over the processes, in place. The backward pass has done so already for sharded parameters."""
+    """Sum the gradients over the processes, in place. The backward pass has done so for sharded ones."""
     if group.size == 1:
         return
     whole = [parameter for parameter in parameters if not is_sharded(parameter)]
@@ -52,7 +52,7 @@ def clip(parameters: Sequence[Tensor], max_norm: float, norm: Tensor) -> None:
 
 
 def clear_if_overflowed(parameters: Sequence[Tensor]) -> None:
-    """fp16 skips such a step, but a method would still learn from it. Decided without asking the device."""
+    """Zero the gradients of a step that fp16 skips, so no method learns from it, without a device sync."""
     gradients = of(parameters)
     overflowed = ~torch.nn.utils.get_total_norm(gradients, math.inf).isfinite()
     for gradient in gradients:

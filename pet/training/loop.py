@@ -38,10 +38,10 @@ from pet.training.strategies import Strategy
 
 @dataclass
 class Outcome:
-    steps: int = 0  # Of the last phase.
+    steps: int = 0  # This counts the last phase alone.
     best_step: int = 0
-    tokens: int = 0  # Over all phases.
-    seconds: float = 0.0  # Over all phases, without validation and saving.
+    tokens: int = 0  # This and the next cover all phases.
+    seconds: float = 0.0  # Validation and saving are not counted.
     resumes: int = 0
 
 
@@ -72,7 +72,7 @@ class Trainer:
     def run(self, until: int | None = None) -> Generator[Event, None, None]:
         """Train from any checkpoint on, yield what happens, and leave the chosen weights in the model.
 
-        With `until`, stop after that step of the last phase. A later call goes on as if there had been no stop.
+        With `until`, stop after that step of the last phase. A later call goes on as if it had not.
         """
         with reusing_memory():
             self._clock = time.perf_counter()
@@ -92,7 +92,7 @@ class Trainer:
             yield self._validate(self._state)
 
     def pause(self) -> None:
-        """Save a checkpoint if one is due, and stop if asked to. This is safe between steps, and after `run`."""
+        """Save a checkpoint if one is due, and stop if asked to. Call this between steps, or after `run`."""
         state = self._state
         stop, is_due = self.group.all_max(signals.requested(), self.checkpoints.is_due(state.step))
         if (stop or is_due) and not self.checkpoints.has(state.number, state.step):
@@ -288,7 +288,7 @@ class Trainer:
         self._clock = time.perf_counter()
 
     def _draw_from(self, *stream: str | int) -> None:
-        """As `torch.manual_seed`, which takes a millisecond over the devices that are not in use."""
+        """Seed a stream. `torch.manual_seed` would spend a millisecond on unused devices."""
         seed = stream_seed(self.schedule.sampling.seed, *stream)
         torch.default_generator.manual_seed(seed)
         if self.accelerator.device.type == "cuda":

@@ -57,7 +57,7 @@ def shortage(
 
 
 def _keys_that_fit(estimate: MemoryEstimate, room_mb: float, can_quantize: bool) -> list[str] | None:
-    """Those that leave the results alone come first, and then those that round the frozen weights least."""
+    """Try the keys that leave the results alone first, and then those that round the frozen weights least."""
     for held in _ways_to_hold(estimate, can_quantize):
         if (left := room_mb - held.estimate.weights() - held.estimate.training()) > 0:
             for passing in _ways_to_pass(held.estimate):

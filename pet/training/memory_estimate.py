@@ -30,7 +30,7 @@ _MB = 2**20
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    meta_model: Model  # With the method attached, and set to the way forward that the job will take.
+    meta_model: Model  # It has the method attached, and the forward pass that the job will take.
     method: Method
     options: ModelOptions
     hardware: Hardware
@@ -42,12 +42,12 @@ class MemoryEstimate:
 
     @cached_property
     def on_device(self) -> dict[str, int]:
-        """In MB, by what takes it."""
+        """Return the megabytes by what takes them."""
         parts = {"weights": self.weights(), "training": self.training(), "activations": self.activations()}
         return {name: math.ceil(size) for name, size in parts.items()}
 
     def on_host(self, as_stored: bool) -> int:
-        """In MB, beside a GPU. Pages that are mapped from the model's files need no memory of their own."""
+        """Return the megabytes beside a GPU. Pages mapped from the model's files take none."""
         matrices = {*self.meta_model.pretrained_matrices()}
         if self.options.quantize:
             loading = 4.0 * max(map(Tensor.numel, matrices))
@@ -58,10 +58,8 @@ class MemoryEstimate:
         else:
             loading = _BYTES[self.options.storage("fp32")] * self.meta_model.backbone_size
         # A checkpoint has the trained values, the best so far, and the optimizer's and the method's state.
-        saved = (
-            self._trained_values * (2 + _states(self.schedule))
-            + self.method.extra_parameters(self.meta_model) / 2
-        )
+        extra = self.method.extra_parameters(self.meta_model)
+        saved = self._trained * (2 + _states(self.schedule)) + extra / 2
         return math.ceil(max(loading, 4 * saved) / _MB)
 
     def weights(self) -> float:
@@ -82,13 +80,12 @@ class MemoryEstimate:
                 sum(sizes[p] for p in cut & {*unit.parameters()}) for unit in meta_model.architecture.units
             ]
             # The block in use is whole, and so is the next, which is gathered meanwhile.
-            total += 2 * max(blocks, default=0) - sum(map(sizes.__getitem__, cut)) * (
-                1 - 1 / self.hardware.processes
-            )
+            elsewhere = sum(map(sizes.__getitem__, cut)) * (1 - 1 / self.hardware.processes)
+            total += 2 * max(blocks, default=0) - elsewhere
         return total / _MB
 
     def training(self) -> float:
-        meta_model, hardware, values = self.meta_model, self.hardware, self._trained_values
+        meta_model, hardware, values = self.meta_model, self.hardware, self._trained
         size = values * bytes_per_trained(self.schedule, hardware) + 4 * self.method.extra_parameters(
             meta_model
         )
@@ -98,7 +95,7 @@ class MemoryEstimate:
         return (size + (0 if hardware.precision == "fp32" else 2 * values)) / _MB
 
     def activations(self) -> float:
-        """Of the first steps' largest pass."""
+        """Estimate those of the first steps' largest pass."""
         meta_model, output = self.meta_model, self.meta_model.architecture.output_layer
         steps = steps_of(self.tasks, self.train, self.schedule.sampling)
         per_token, per_key = self._bytes_kept()
@@ -111,13 +108,13 @@ class MemoryEstimate:
                 some = [*islice(rows, size)]
                 kept = per_token + per_key * max(max(row.sequences) for row in some)
                 states = kept * meta_model.passes.tokens_in([row.sequences for row in some])
-                # The logits, their logarithms and their gradient.
+                # These are the logits, their logarithms and their gradient.
                 logits = 3 * 4 * output.out_features * sum(row.labels for row in some) if output else 0
                 largest = max(largest, states + logits)
         return largest / _MB
 
     def _bytes_kept(self) -> tuple[float, float]:
-        """For a token, and for each of its keys. It keeps about what its linear layers take and give."""
+        """Estimate the bytes for a token and for each of its keys, from its linear layers' sides."""
         meta_model, size = self.meta_model, _BYTES[self.hardware.precision]
         blocks, heads, _ = meta_model.architecture.key_shape
         width = meta_model.network.get_input_embeddings().embedding_dim
@@ -134,12 +131,12 @@ class MemoryEstimate:
         return per_token, per_key
 
     @property
-    def _trained_values(self) -> int:
+    def _trained(self) -> int:
         return self.method.size(self.meta_model).trained + count(self.meta_model.always_trained())
 
 
 def bytes_per_trained(schedule: TrainingSchedule, hardware: Hardware) -> int:
-    """A value's gradient, the optimizer's state, and on a CPU the copy of the best weights."""
+    """Count a parameter's gradient, the optimizer's state, and on a CPU the copy of the best weights."""
     return 4 * (1 + _states(schedule) + (not hardware.gpu and schedule.select != "last"))
 
 

@@ -21,7 +21,7 @@ from pet.system.logs import log
 T = TypeVar("T")
 
 Lengths = Sequence[int]
-"""Of a row's sequences."""
+"""These are the lengths of a row's sequences."""
 
 # A further pass costs about as much as so many tokens do, on a CPU and on a GPU.
 _PASS_TOKENS = (96, 4096)
@@ -30,9 +30,9 @@ _PASS_TOKENS = (96, 4096)
 @dataclass
 class MicroBatches:
     rows: int
-    auto: bool  # Whether `rows` is halved whenever memory runs out.
+    auto: bool  # If so, `rows` is halved whenever memory runs out.
     gpu: bool
-    group: ProcessGroup  # Whose processes all keep the same `rows`.
+    group: ProcessGroup  # Its processes all keep the same `rows`.
     tokens: int | None = None
 
     @classmethod
@@ -43,18 +43,18 @@ class MicroBatches:
         return cls(min(train.micro_batch_size or whole, whole), False, gpu, group, train.max_tokens)
 
     def take_whole(self, rows: float) -> bool:
-        """Whether so many rows are sure to go through at once, as they do unless memory is being saved."""
+        """Say whether so many rows surely go through at once, as they do unless memory is being saved."""
         return not self.auto and self.rows >= rows and self.tokens is None
 
     def cut(self, model: Model, rows: Sequence[Lengths]) -> list[int]:
-        """How many of a step's rows go into each micro-batch. If the model pads, give them by length."""
+        """Return the sizes of a step's micro-batches. If the model pads, give the rows sorted by length."""
         parts = [part for some in chunks(rows, self.rows) for part in within(self.tokens, model, some)]
         if model.passes.pads:
             parts = [half for part in parts for half in _grouped(model, part, _PASS_TOKENS[self.gpu])]
         return [*map(len, parts)]
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """`work` reads `rows`, and must be fit to start again."""
+        """Call `work`, which reads `rows` and must be fit to start again."""
         while True:
             done: list[T] = []
             try:
@@ -91,7 +91,7 @@ class MicroBatches:
 
 
 def within(tokens: int | None, model: Model, rows: Sequence[Lengths]) -> Iterator[Sequence[Lengths]]:
-    """In order, and as many at a time as fit. A row that does not fit goes alone."""
+    """Yield the rows in order, as many at a time as fit. A row that does not fit goes alone."""
     while tokens is not None and len(rows) > 1 and model.passes.tokens_in(rows) > tokens:
         count = max(
             1, bisect_right(range(1, len(rows)), tokens, key=lambda n: model.passes.tokens_in(rows[:n]))
@@ -102,7 +102,7 @@ def within(tokens: int | None, model: Model, rows: Sequence[Lengths]) -> Iterato
 
 
 def _grouped(model: Model, rows: Sequence[Lengths], pass_tokens: int) -> list[Sequence[Lengths]]:
-    """Cut in two, and again, for as long as that saves more padding than the further pass costs."""
+    """Halve the rows again and again, while that saves more padding than the further pass costs."""
     places = range(1, len(rows), max(1, len(rows) // 16))
     costs = {
         place: model.passes.tokens_in(rows[:place]) + model.passes.tokens_in(rows[place:]) for place in places

@@ -1,4 +1,4 @@
-"""The optimizers, over groups that differ in rate and weight decay."""
+"""The optimizers, over groups that differ in learning rate and weight decay."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from pet.models.model import Model
 
 
 def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch.optim.Optimizer:
-    """Trains the phase's parameters, the head and added tokens. The schedule scales each `peak_lr`."""
+    """Optimize the phase's parameters, the head and added tokens. The schedule scales each `peak_lr`."""
     assert config.lr
     assert config.head_lr
     norms = {id(parameter) for module in model.architecture.norms for parameter in module.parameters()}
     groups: list[dict[str, Any]] = []
-    for named, rate in (
+    for named, base_lr in (
         (phase.parameters, config.lr * phase.lr_share),
         (model.always_trained(), config.head_lr),
     ):
@@ -25,7 +25,7 @@ def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch
             exempt = name.endswith(".bias") or id(parameter) in norms or name in phase.own_lrs
             factor = model.lr_factors.get(parameter, 1)
             decay = 0.0 if exempt else config.weight_decay / factor
-            alike.setdefault((phase.own_lrs.get(name, rate * factor), decay), []).append(parameter)
+            alike.setdefault((phase.own_lrs.get(name, base_lr * factor), decay), []).append(parameter)
         groups += [
             {"params": kind, "lr": lr, "peak_lr": lr, "weight_decay": decay}
             for (lr, decay), members in alike.items()

@@ -20,19 +20,19 @@ Tensors = Mapping[str, Tensor]
 
 @dataclass
 class PhaseState:
-    number: int  # Of the phase, from 1.
+    number: int  # Phases count from 1.
     phase: Phase
-    trained: Mapping[str, nn.Parameter]  # The phase's parameters, the head and added tokens.
-    changed: Mapping[str, nn.Parameter]  # All that may have moved, in this phase or an earlier one.
+    trained: Mapping[str, nn.Parameter]  # These are the phase's, the head's and added tokens'.
+    changed: Mapping[str, nn.Parameter]  # These may have moved, in this phase or an earlier one.
     schedule: TrainingSchedule
-    segment: Segment  # Of the last step, and so of the optimizer.
+    segment: Segment  # The last step and the optimizer belong to this one.
     optimizer: Optimizer
     selection: Selection
     clipping: Sequence[tuple[Sequence[Tensor], float]]  # Each group of parameters has its largest norm.
-    step: int = 0  # The last one taken. The schedule and the place in the epoch follow from it.
+    step: int = 0  # This step was the last. The place in the schedule and the epoch follow from it.
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """Plain values and tensors. Both go by parameter name, so that any layout of processes reads them."""
+        """Return plain values and tensors, by parameter name, so that any layout of processes reads them."""
         tensors = prefixed("parameters", self.changed) | prefixed("best", self.selection.best_weights())
         numbers: dict[str, Any] = {}
         for name, parameter in self.trained.items():

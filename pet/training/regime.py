@@ -1,4 +1,4 @@
-"""`train.regime`: the stretches of a run that differ in their optimizer, their rates or their schedule."""
+"""`train.regime`: the segments of a run that differ in their optimizer, learning rates or schedule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,17 +11,17 @@ from pet.errors import UserError
 
 @dataclass(frozen=True)
 class Segment:
-    after: int  # The steps before it.
-    optimizer: OptimizerConfig  # With both rates filled in.
+    after: int  # So many steps come before it.
+    optimizer: OptimizerConfig  # Both learning rates are filled in.
     schedule: LrSchedule
     warmup: float
-    since: int  # The steps before its schedule, which may have begun in an earlier leg.
+    since: int  # So many steps come before its schedule, which may have begun in an earlier segment.
 
 
 def segments_of(
     config: Config, steps_in: Callable[[float], int], with_lrs: Callable[[OptimizerConfig], OptimizerConfig]
 ) -> list[Segment]:
-    """The first has the config's own keys, and any entry for the very start on top."""
+    """List the segments. The first has the config's own keys, and any entry for the very start on top."""
     entries = config.train.regime
     starts = [steps_in(entry.epoch) if entry.epoch is not None else entry.step or 0 for entry in entries]
     for number in range(1, len(starts)):
@@ -54,10 +54,10 @@ def _next(before: Segment, entry: RegimeEntry, after: int, number: int) -> Segme
         values = {"name": name, "betas": None, "eps": None, "momentum": None} | optimizer_defaults(name)
         if "sgd" in (name, old.name) and entry.lr is None:
             raise UserError(
-                f"{where} goes from {old.name} to {name}, whose rates differ in scale. Give it an lr."
+                f"{where} goes from {old.name} to {name}, whose learning rates differ. Give it an lr."
             )
     if after and entry.lr and old.lr and old.head_lr:
-        # The head keeps its share of the rate, which is for Adam alone.
+        # The head keeps its share of the learning rate, which is for Adam alone.
         values["head_lr"] = entry.lr if name == "sgd" else float(f"{old.head_lr * entry.lr / old.lr:.6g}")
     for key in ("lr", "head_lr", "weight_decay", "momentum", "betas", "eps"):
         if (value := getattr(entry, key)) is not None:

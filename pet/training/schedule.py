@@ -9,11 +9,11 @@ from pet.config.schema import Config, OptimizerConfig, Sampler, Select
 from pet.methods import Method
 from pet.training.regime import Segment, segments_of
 
-# One rate under all parameter-efficient methods, so that none wins by having a better-trained head.
+# All parameter-efficient methods share this, so that none wins by having a better-trained head.
 HEAD_LR = 5e-4
-# A method's own rate is for weights that need only be nudged.
+# A method's own learning rate is for weights that need only be nudged.
 _SCRATCH_LR = 3e-4
-# Default rates are stated for a model of this width. Adam's best rate falls about in proportion to the width
+# Default learning rates are for a model of this width. Adam's best falls about in proportion to the width
 # (Yang et al. 2022, "Tensor Programs V"), so they are scaled, though no further than for the `tiny` preset.
 _REFERENCE_WIDTH = 768
 _NARROWEST = 128
@@ -23,7 +23,7 @@ _CUT = 1 / 3
 
 @dataclass(frozen=True)
 class Sampling:
-    """Says which rows each step takes."""
+    """This says which rows each step takes."""
 
     seed: int
     batch_size: int
@@ -37,35 +37,35 @@ class Sampling:
 
 @dataclass(frozen=True)
 class TrainingSchedule:
-    segments: Sequence[Segment]  # One, unless there is a regime.
-    head_follows_lr: bool  # Whether the head's rate would move with the other.
-    epochs: float | None  # None under train.max_steps.
+    segments: Sequence[Segment]  # There is one, unless there is a regime.
+    head_follows_lr: bool  # If so, the head's learning rate would move with the other.
+    epochs: float | None  # This is None under train.max_steps.
     steps: int
     steps_per_epoch: int
     sampling: Sampling
     max_grad_norm: float | None
-    max_grad_norms: Mapping[str, float]  # Of the parts that are clipped apart.
+    max_grad_norms: Mapping[str, float]  # These parts are clipped apart.
     log_every: int
     eval_every: int
     patience: int | None
     min_steps: int
     select: Select
-    cut: int | None  # The step after which a tuning trial is validated, to be compared with the others.
+    cut: int | None  # A tuning trial is validated after this step, to be compared with the others.
 
     @property
     def optimizer(self) -> OptimizerConfig:
         return self.segments[0].optimizer
 
     def without_regime(self) -> Self:
-        """For the phases that come before a method's last."""
+        """Return the schedule of the phases that come before a method's last."""
         return replace(self, segments=self.segments[:1])
 
     def segment_at(self, step: int) -> Segment:
-        """`step` counts from 1."""
+        """Return the segment of a step, which counts from 1."""
         return [segment for segment in self.segments if segment.after < max(step, 1)][-1]
 
     def lr_factor(self, step: int, steps: int) -> float:
-        """The share of the full rate at `step`, from 1, of a phase with `steps`. No step has a rate of 0."""
+        """Return the share of the peak learning rate at `step`, from 1, of `steps`. It is never 0."""
         segment = self.segment_at(step)
         end = min([steps, *(later.since for later in self.segments if later.since > segment.since)])
         step, steps = step - segment.since, end - segment.since
@@ -87,7 +87,7 @@ class TrainingSchedule:
 def make_schedule(
     config: Config, method: Method, train_rows: Sequence[int], width: int | None
 ) -> TrainingSchedule:
-    """`train_rows` has the count for each task."""
+    """Resolve the schedule, for tasks with so many training rows each."""
     train = config.train
     steps_per_epoch = sum(math.ceil(rows / train.batch_size) for rows in train_rows)
     epochs = config.task.epochs if train.epochs is None else train.epochs
@@ -95,7 +95,7 @@ def make_schedule(
     default_lr = method.default_lr if config.model.pretrained or config.init_from else _SCRATCH_LR
 
     def follows(optimizer: OptimizerConfig) -> bool:
-        """HEAD_LR is on Adam's scale, which SGD does not share."""
+        """Say whether the head shares the learning rate. HEAD_LR suits Adam, and not SGD."""
         return method.head_follows_lr or optimizer.name == "sgd"
 
     def with_lrs(optimizer: OptimizerConfig) -> OptimizerConfig:
@@ -127,5 +127,5 @@ def _for_width(lr: float, width: int | None) -> float:
 
 
 def _round_up(steps: float) -> int:
-    """Blind to floating-point dust: 7% of 100 steps is 7.000000000000001."""
+    """Round up, blind to floating-point error: 7% of 100 steps is 7.000000000000001."""
     return math.ceil(round(steps, 6))

@@ -21,8 +21,8 @@ class Selection:
         self._best: tuple[float, float] | None = None
         self._since_best = 0
         self._weights: dict[str, Tensor] = {}  # This process's part of each.
-        self.validated = 0  # The last step that was.
-        self.step = 0  # Of the weights that `restore` leaves in the model.
+        self.validated = 0  # This step was validated last.
+        self.step = 0  # `restore` leaves this step's weights in the model.
 
     def consider(self, step: int, metrics: Mapping[str, float], may_be_chosen: bool) -> bool:
         """Take note of a validation, and say whether it is the best so far."""

@@ -38,7 +38,7 @@ class Strategy(ABC):
     device: torch.device
     model: Model = field(init=False)  # `apply` sets this.
 
-    splits_model: ClassVar[bool] = False  # Whether a process holds only a part of the weights.
+    splits_model: ClassVar[bool] = False  # If so, a process holds only a part of the weights.
 
     @property
     def group(self) -> ProcessGroup:
@@ -112,7 +112,7 @@ class Strategy(ABC):
 
 
 class DataParallel(Strategy):
-    """Runs the whole model in each process, on that process's share of the rows. A single one has them all."""
+    """Each process runs the whole model on its share of the rows. A single one has them all."""
 
     def begin_phase(self, parameters: Sequence[Tensor], updates: bool) -> None:
         if updates:
@@ -158,7 +158,7 @@ class DataParallel(Strategy):
 
 
 class FullySharded(DataParallel):
-    """Also gives each process only a slice of every pretrained matrix."""
+    """Each process also holds only a slice of every pretrained matrix."""
 
     splits_model = True
 
@@ -173,7 +173,7 @@ class FullySharded(DataParallel):
             raise UserError(f"hardware=fsdp can't cut up quantized weights. {hint}, or model.dtype=bf16.")
         if config.train.micro_batch_size == "auto":
             raise UserError(
-                "hardware=fsdp can't repeat a pass that ran out of memory. Give train.micro_batch_size a number."
+                f"hardware=fsdp can't retry with less memory. {hint}, or set train.micro_batch_size."
             )
         if {*meta_model.pretrained_matrices()} & {*method.parameters(meta_model).values()}:
             if "adafactor" in (config.optimizer.name, *(entry.optimizer for entry in config.train.regime)):

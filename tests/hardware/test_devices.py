@@ -33,7 +33,7 @@ def test_off_the_cpu_a_pass_reads_no_value_and_its_calls_dont_grow_with_the_rows
     for rows in (3, 3, 30):
         batch = prepared.examples["train"].batch(range(rows), torch.device("meta"))
         with Counting() as counting:
-            prepared.plan.tasks[0].loss(model(batch), batch.labels).backward()
+            prepared.plan.tasks[0].loss(model(batch), batch.per_row["labels"]).backward()
         calls.append(counting.counts[ALL])
     assert calls[1] == calls[2] > 50
 

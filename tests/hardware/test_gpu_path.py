@@ -47,11 +47,10 @@ def during_second_step(monkeypatch):
         step, phases = Trainer._step, []
 
         def watched(trainer, running, batches):
-            if running.step != 1:
-                return step(trainer, running, batches)
-            phases.append(running.phase.name)
-            with context():
-                return step(trainer, running, batches)
+            if running.step == 1:
+                phases.append(running.phase.name)
+            with context() if running.step == 1 else nullcontext():
+                yield from step(trainer, running, batches)
 
         monkeypatch.setattr(Trainer, "_step", watched)
         return phases
@@ -107,7 +106,7 @@ def test_adalora_does_not_wait_once_it_has_pruned(run, monkeypatch):
 
     def watched(trainer, running, batches):
         with waits_forbidden() if running.step in (2, 3) else nullcontext():
-            step(trainer, running, batches)
+            yield from step(trainer, running, batches)
 
     monkeypatch.setattr(Trainer, "_step", watched)
     assert run(GPU, "peft=adalora", "peft.prune_until=0.3", "train.log_every=6").result["steps"] == 6
@@ -143,7 +142,7 @@ def test_cudnns_attention_is_off_while_a_job_runs(run, during_second_step):
 @pytest.mark.pretend_gpu
 def test_a_card_without_bf16_gets_fp16_and_counts_the_padding_of_its_attention(job, monkeypatch, request):
     rows = [[4], [30], [5]]
-    assert model_of(*job, GPU)[1].tokens_in(rows) == 39
+    assert model_of(*job, GPU)[1].passes.tokens_in(rows) == 39
     monkeypatch.setenv(CAPABILITY, "7.5")
     flash._card_has_it.cache_clear()
     request.addfinalizer(flash._card_has_it.cache_clear)

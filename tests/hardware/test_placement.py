@@ -11,6 +11,7 @@ from pet.hardware.process_group import init_process_group
 from pet.hardware.sharding import is_sharded, own_part
 from pet.hardware.workers import in_workers
 from pet.job.preparation import prepare
+from pet.job.setup import load_model
 from tests.pretend_gpu.driver import Card
 from tests.samples import losses, plan_of, weights
 
@@ -36,9 +37,8 @@ def bytes_per_frozen(*overrides):
     """At the peak of loading, and held between the forward and the backward pass without the activations."""
     group, prepared = init_process_group(), prepare(plan_of(*overrides, "hardware.packing=false"))
     with accelerate(prepared.plan.hardware) as accelerator:
-        group = group.with_backend("gloo", accelerator.device)
         with Ledger() as ledger:
-            model = prepared.load_model(accelerator, group=group)
+            model = load_model(prepared, accelerator.device, group).model
         model.train_only([*prepared.plan.method.parameters(model).values(), *model.always_trained().values()])
         shapes, saved = {matrix.shape for matrix in model.pretrained_matrices()}, []
         model.passes.packed = not model.passes.why_not_packed()

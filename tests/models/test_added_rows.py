@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, T5Tokenizer
 
 import pet
-from pet.models.added_rows import AddedRows, add_tokens
+from pet.models.added_rows import add_tokens
 from tests.samples import METHODS, model_of, quickly, read_jsonl, weights, write_jsonl
 from tests.texts import VOCABULARY, pairs
 
@@ -26,7 +26,7 @@ def marked(tmp_path):
 def test_a_token_starts_as_the_mean_of_the_words_in_it(job, writing):
     _, model = model_of(*job, *writing("gpt2"), ADDED)
     words = model.network.get_input_embeddings()
-    ids = torch.tensor(model.tokenizer.convert_tokens_to_ids(["<w3_w4>", "w3", "w4"]))
+    ids = torch.tensor(model.passes.tokenizer.convert_tokens_to_ids(["<w3_w4>", "w3", "w4"]))
     torch.testing.assert_close(words(ids[0]), words(ids[1:]).mean(0))
 
 
@@ -81,7 +81,7 @@ def test_their_first_step_is_in_proportion_to_the_table(job, run, writing, marke
     for architecture, factor in {"bart": 1, "t5": 5}.items():
         own = [*writing(architecture), *settings]
         before, after = model_of(*job, *own)[1], pet.load(run(*own)).model
-        for values in (lambda model: model.added_rows.rows[0], lambda model: model.prompt()):
+        for values in (lambda model: model.added_rows.rows[0], lambda model: model.passes.prompt()):
             assert (values(after) - values(before)).abs().max().item() == pytest.approx(
                 factor * 1e-3, rel=0.1
             )
@@ -90,10 +90,11 @@ def test_their_first_step_is_in_proportion_to_the_table(job, run, writing, marke
 def test_they_get_their_spaces_back_from_a_tokenizer_like_t5s(job, writing):
     _, model = model_of(*job, *writing("t5"))
     pieces = ["<pad>", "</s>", "<unk>", "▁", "▁a", "▁hat", "'", "s"]
-    model.tokenizer = T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
-    model.added_rows = AddedRows(model.architecture, add_tokens(model.tokenizer, ["personx", "<xneed>"]))
+    model.passes.tokenizer = T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    add_tokens(model.passes.tokenizer, tokens := ["personx", "<xneed>"])
+    model.generator.added_tokens = tokens
     text = "personx a personx's hat <xneed> personx a hat"
-    assert model._written(model.tokenizer.encode(text), {1}) == (text, True)
+    assert model.generator._decoded(model.passes.tokenizer.encode(text), {1}) == (text, True)
 
 
 def test_a_classifier_can_have_them_and_pays_for_them_from_its_budget(run, command, tmp_path):

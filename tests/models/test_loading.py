@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.samples import PACKABLE, model_of
+from tests.samples import PACKABLE, logits_of, model_of
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_one_value_sets_every_dropout(job, model_folder, architecture):
     assert {module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)} == {0.25}
     prepared, model = model_of(*job, f"model={model_folder(architecture)}", "model.dropout=0")
     batch = prepared.examples["train"].batch(range(4), torch.device("cpu"))
-    torch.testing.assert_close(model.train().padded_logits(batch), model.eval().padded_logits(batch))
+    torch.testing.assert_close(logits_of(model.train(), batch), logits_of(model.eval(), batch))
 
 
 def test_weights_saved_in_half_precision_train_in_fp32(job, copy):
@@ -99,7 +99,7 @@ def test_the_model_gets_the_inputs_that_its_tokenizer_gives_it(job, model_folder
     row = train.rows[0]
     tokenizer = AutoTokenizer.from_pretrained(model_folder(architecture))
     expected = model.eval().network(**tokenizer(row.text, row.text_pair, return_tensors="pt")).logits
-    torch.testing.assert_close(model.padded_logits(train.batch([0], torch.device("cpu"))), expected)
+    torch.testing.assert_close(logits_of(model, train.batch([0], torch.device("cpu"))), expected)
 
 
 CODE = """

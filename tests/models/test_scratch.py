@@ -46,7 +46,9 @@ def test_the_tokenizer_learns_both_languages_and_nothing_held_out(job, writing, 
     for split, row in {"train": ("house", "Häuschen"), "test": ("zebra", "zebra")}.items():
         write_jsonl(tmp_path / f"{split}.jsonl", [{"en": f"{row[0]} {n}", "de": row[1]} for n in range(20)])
     files = [f"task.{split}={tmp_path / split}.jsonl" for split in ("train", "test")]
-    tokenizer = Tokenizer.from_str(plan_of(*job, *writing("bart"), *SCRATCH, "model.bpe=400", *files).bpe)
+    tokenizer = Tokenizer.from_str(
+        plan_of(*job, *writing("bart"), *SCRATCH, "model.bpe=400", *files).model.bpe
+    )
     sizes = [len(tokenizer.encode(word, add_special_tokens=False)) for word in ("house", "Häuschen", "zebra")]
     assert sizes == [1, 1, 5]
     assert tokenizer.decode(tokenizer.encode("Ünseen 文字 🙂").ids) == "Ünseen 文字 🙂"

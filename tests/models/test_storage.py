@@ -93,7 +93,7 @@ def test_quantized_layers_are_that_small_and_compute_what_they_stand_for(
     for name in (name for name in model.find_layers(["all"]) if not name.endswith(".wo")):  # T5 keeps it.
         inputs, outputs = model.sides(name)
         assert model.network.get_submodule(name).weight.nbytes == size * inputs * outputs
-    assert model.backbone_size == prepared.planned_result()["parameters"]["backbone"]
+    assert model.backbone_size == prepared.planned.parameters["backbone"]
     batch = prepared.examples["train"].batch(range(8), CPU)
     narrow = model.eval()(batch)
     in_full_precision(model.network)

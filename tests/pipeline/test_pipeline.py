@@ -245,7 +245,7 @@ def test_when_a_stage_dies_the_others_end(job, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "cure"),
+    ("settings", "hint"),
     [
         *((f"peft={method}", "Use hardware=ddp") for method in REFUSED),
         ("model.quantize=4bit", "model.dtype=bf16"),

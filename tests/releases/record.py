@@ -22,6 +22,14 @@ from pet.study.verdict import Verdict
 from tests import keys_page, samples, texts
 
 HERE = Path(__file__).parent
+SHOWN = {
+    "Method": "knob ceiling attach parameters merge phases before_step penalty after_step state load_state "
+    "runs_sharded runs_in_stages skip_to_last_phase",
+    "Sparse": "score",
+    "Task": "loss options_class",
+    "Comparison": "contests verdicts",
+    "Verdict": "method run",
+}
 
 
 def surface():
@@ -53,7 +61,13 @@ def surface():
         for place, argument in enumerate(inspect.signature(function).parameters.values()):
             where = "by name" if argument.kind is argument.KEYWORD_ONLY else f"at {place}"
             lines.append(f"argument {function.__qualname__} {argument.name} {where}")
-    return sorted({*lines})
+    return sorted(filter(is_promised, {*lines}))
+
+
+def is_promised(line):
+    """Of the classes that users extend or read, only the members that the manual shows are promised."""
+    match = re.match(r"(?:argument|name|field) (Method|Sparse|BurnIn|Task|Comparison|Verdict)\.(\w+)", line)
+    return not match or match[2] in SHOWN.get(match[1], "").split()
 
 
 def store_runs(root):

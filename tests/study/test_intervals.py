@@ -56,9 +56,9 @@ def test_validation_can_show_more_luck_than_the_test_rows_but_cannot_explain_the
 
     def width(validation):
         samples = {name: replace(s, validation=np.array(validation)) for name, s in alone.samples.items()}
-        return replace(alone, samples=samples, validation_ratio=1).is_main(0)[1].half_width
+        return replace(alone, samples=samples, validation_ratio=1).leads(0)[1].half_width
 
-    assert width([70, 70, 70]) == alone.is_main(0)[1].half_width
+    assert width([70, 70, 70]) == alone.leads(0)[1].half_width
     assert width([67, 70, 73]) == pytest.approx(((1 + 9) / 2) ** 0.5 * width([70, 70, 70]), rel=1e-3)
 
 
@@ -88,7 +88,7 @@ def test_the_mean_over_like_tasks_is_as_sure_as_one_task_with_all_their_rows():
 
 def test_agreeing_on_every_row_is_a_tie_only_if_the_rows_are_many():
     few, many = (
-        replace(panel([0] * 10, [0] * 10, np.zeros((10, rows))), reach=100).is_main(0)[1]
+        replace(panel([0] * 10, [0] * 10, np.zeros((10, rows))), reach=100).leads(0)[1]
         for rows in (56, 1500)
     )
     assert (few.outcome, few.seeds_needed, many.outcome) == ("unresolved", None, "equivalent")

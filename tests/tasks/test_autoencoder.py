@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import pet
+from pet.data.rows import Row
 from pet.errors import UserError
-from pet.models.added_rows import add_tokens
 from pet.models.options import train_bpe
-from pet.models.tokenizer import load_tokenizer
+from pet.models.tokenizer import TokenizerLoader
 from tests.samples import WORDS, config_of, dataset_of, losses, model_of, quick_job, read_jsonl
 
 CPU = torch.device("cpu")
@@ -56,7 +56,7 @@ def test_embed_and_decode_are_inverse(learnt, command, tmp_path):
     command("embed", learnt.path, tmp_path / "new.txt", "-o", tmp_path / "vectors.npy")
     vectors, model = np.load(tmp_path / "vectors.npy"), pet.load(learnt).model
     states = model.network.get_encoder()(
-        **model.tokenizer(TEXTS[::-7], return_tensors="pt")
+        **model.passes.tokenizer(TEXTS[::-7], return_tensors="pt")
     ).last_hidden_state
     np.testing.assert_allclose(vectors, states[:, 0], atol=1e-5)
     assert command("embed", learnt.path, tmp_path / "vectors.npy", "--decode").splitlines() == TEXTS[::-7]
@@ -80,7 +80,9 @@ def test_vectors_that_are_not_the_runs_are_refused(learnt, command, tmp_path, ve
 def test_any_run_embeds_and_only_an_autoencoder_decodes(run, writing, architecture):
     loaded = pet.load(run(*(writing(architecture) if architecture != "bert" else []), "train.max_steps=1"))
     rows = [("w1", "w2"), ("w3 w4 w5", "w6")] if architecture == "bert" else ["w1", "w3 w4 w5"]
-    inputs = loaded.model.tokenizer(*(rows[0] if architecture == "bert" else rows[:1]), return_tensors="pt")
+    inputs = loaded.model.passes.tokenizer(
+        *(rows[0] if architecture == "bert" else rows[:1]), return_tensors="pt"
+    )
     stack = loaded.model.architecture.encoder or loaded.model.architecture.decoder
     [states] = stack(**inputs).last_hidden_state
     expected = {"bert": states[0], "gpt2": states[-1], "t5": states.mean(0)}[architecture]
@@ -107,7 +109,7 @@ def test_noise_hides_its_share_of_the_input_in_training_alone(job, run, writing,
     prepared, model = model_of(*job, *settings)
     batch, seen = prepared.examples["train"].batch([0] * 2000, CPU), []
     model.architecture.encoder.register_forward_pre_hook(
-        lambda _, __, inputs: seen.append(inputs["input_ids"] == model.tokenizer.unk_token_id),
+        lambda _, __, inputs: seen.append(inputs["input_ids"] == model.passes.tokenizer.unk_token_id),
         with_kwargs=True,
     )
     model.train()(batch)
@@ -137,8 +139,8 @@ def test_each_marker_is_one_token_and_comes_back_as_it_was(tmp_path):
     texts = [row.text for row in facts_of(tmp_path, FACTS).splits["train"].rows]
     tokens = config_of("task=atomic2020").task.added_tokens
     assert len([token for token in tokens if token.startswith("<")]) == 23
-    tokenizer = load_tokenizer(None, train_bpe(texts, 300, causal=False), pairs=False)
-    added = add_tokens(tokenizer, [*tokens, "<fact_sep>"])
+    bpe = train_bpe([map(Row.of, texts)], 300, causal=False)
+    tokenizer, added = TokenizerLoader(None, bpe, [*tokens, "<fact_sep>"], pairs=False).loaded
     rows = tokenizer(texts)["input_ids"]
     assert [sum(token in added for token in row) for row in rows] == [2, 3, 1, 4]
     assert tokenizer.batch_decode(rows, skip_special_tokens=True) == texts

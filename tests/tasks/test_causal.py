@@ -100,7 +100,7 @@ def test_a_long_prompt_loses_its_middle_and_never_the_whole_completion(job, own)
     row = {"prompt": " ".join(f"w{n}" for n in range(30)), "completion": "yes " * 9}
     train = model_of(*job, *own([row]), RAW, "data.max_length=12")[0].examples["train"]
     assert tokens_of(train, 0) == "<s> w0 w23 w24 w25 w26 w27 w28 w29 yes* yes* yes*"
-    assert train.tokens.truncated[0]
+    assert train.tokens.truncated == 1
 
 
 def test_a_reply_owes_nothing_to_the_one_in_the_row(run, command, own, tmp_path):
@@ -144,12 +144,12 @@ def test_without_a_template_an_answer_gets_a_line_of_its_own_and_a_completion_ke
     job, own, tmp_path
 ):
     plan = plan_of(*job, *own([{"question": "w1", "answer": "w2"}], "gpt2"), "task.kind=causal")
-    assert (plan.config.task.chat, plan.config.task.prompt) == (None, "{text}\n")
+    assert (plan.config.task.settings["chat"], plan.config.task.settings["prompt"]) == (None, "{text}\n")
     (tmp_path / "rows.csv").write_text("prompt,completion\nw1, w2\n")
     plan = plan_of(
         *job, *own([], "gpt2"), *(f"task.{split}={tmp_path / 'rows.csv'}" for split in plan.dataset.splits)
     )
-    assert (plan.dataset.splits["train"].rows[0].label, plan.config.task.prompt) == (" w2", None)
+    assert (plan.dataset.splits["train"].rows[0].label, plan.config.task.settings["prompt"]) == (" w2", None)
 
 
 def test_the_length_fits_every_target_or_the_run_stops(job, own, refusal, writer_folder):
@@ -161,7 +161,7 @@ def test_the_length_fits_every_target_or_the_run_stops(job, own, refusal, writer
         return [*own(rows), RAW, "data.max_length=auto", f"model.name={model}"]
 
     prepared, _ = model_of(*job, *settings(10))
-    assert (prepared.plan.config.data.max_length, prepared.examples["train"].tokens.truncated.sum()) == (
+    assert (prepared.plan.config.data.max_length, prepared.examples["train"].tokens.truncated) == (
         320,
         0,
     )
@@ -180,6 +180,9 @@ def test_generation_stops_where_training_ended_a_reply_and_labels_lose_special_t
     settings = [*own([{"prompt": "w1", "completion": "w2 w9"}]), f"model.name={folder}"]
     prepared, model = model_of(*job, *settings)
     end = tokenizer.convert_tokens_to_ids("w9")
-    assert prepared.examples["train"].tokens.ids[-2:].tolist() == [tokenizer.convert_tokens_to_ids("w2"), end]
+    assert prepared.examples["train"].tokens.column("input_ids")[-2:].tolist() == [
+        tokenizer.convert_tokens_to_ids("w2"),
+        end,
+    ]
     assert end in model.network.generation_config.eos_token_id
     assert read_jsonl(run(*settings).path / "predictions" / "test.jsonl")[0]["label"] == "w2"

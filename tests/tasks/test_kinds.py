@@ -12,7 +12,18 @@ from sklearn.metrics import f1_score
 
 import pet
 from pet.tasks.multilabel import best_threshold
-from tests.samples import METHODS, PACKABLE, losses, model_of, quick_job, quickly, read_jsonl, scores, weights
+from tests.samples import (
+    METHODS,
+    PACKABLE,
+    logits_of,
+    losses,
+    model_of,
+    quick_job,
+    quickly,
+    read_jsonl,
+    scores,
+    weights,
+)
 from tests.tables import KINDS, custom, of_kind, tagged, tickets, write_csv
 
 CPU = torch.device("cpu")
@@ -96,9 +107,9 @@ def test_packed_gives_the_logits_and_gradients_of_padded(job, model_folder, tmp_
     prepared, model = model_of(*job, *of_kind(kind, tmp_path, 30), *settings)
     for task, examples in zip(prepared.plan.tasks, prepared.of_each_task("train"), strict=True):
         batch, found = examples.batch(range(6), CPU), []
-        for path in (model.eval().packed_logits, model.padded_logits):
+        for packed in (True, False):
             model.zero_grad()
-            task.loss(logits := path(batch), batch.labels).backward()
+            task.loss(logits := logits_of(model.eval(), batch, packed), batch.per_row["labels"]).backward()
             found.append(
                 [logits, {name: p.grad for name, p in model.named_parameters() if p.grad is not None}]
             )
@@ -169,7 +180,7 @@ def test_the_code_in_an_exports_card_gives_pets_answer(run, command, model_folde
 
 def test_a_head_that_transformers_lacks_is_not_exported(trained, command, tmp_path):
     message = command("export", trained("spans")[0].path, tmp_path / "out", "--merge", status=2)
-    assert "no class with a head that reads marked spans" in message
+    assert "no class with this task's head" in message
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sacrebleu
 
 import pet
 from pet.errors import UserError
-from pet.models.writers import EncoderDecoder
+from pet.models.model import Model
 from tests.samples import dataset_of, model_of, plan_of, read_jsonl, tasks_and_dataset, validations
 from tests.shipping.test_export import card_of
 from tests.tables import write_csv
@@ -82,7 +82,7 @@ def test_a_translation_stays_on_the_line_of_its_source(run, writing, command, tm
 def test_the_plan_shows_a_row_and_what_the_model_will_not_get_as_meant(job, command, writing, corpus):
     (corpus / "train.de").write_text("yes\n" * 42 + "žluť\nno\n")
     settings = [*job, *writing("t5"), f"task.train={corpus}", "task.prompt=w1 {text} \\n", "dry_run=true"]
-    assert f"reads  'w1 {pairs('train')[0]['en']} <unk> </s>'\n           writes 'yes </s>'" in command(
+    assert f"input  'w1 {pairs('train')[0]['en']} <unk> </s>'\n           target 'yes </s>'" in command(
         *settings
     )
     prompt, texts, labels = pet.run(*settings).result["warnings"][-3:]
@@ -107,7 +107,7 @@ def test_t5_gets_its_own_prefix_also_untuned_and_in_predict(job, run, writing, w
     finished = run(*settings)
     assert pet.load(finished).predict(pairs()) == read_jsonl(finished.path / "predictions" / "test.jsonl")
     for other in (["task.prompt={text}"], ["model.pretrained=false"]):
-        assert "w7" not in (plan_of(*job, *settings, *other).config.task.prompt or "")
+        assert "w7" not in (plan_of(*job, *settings, *other).config.task.settings["prompt"] or "")
 
 
 def test_a_truncated_target_does_not_teach_an_end(job, writing, corpus):
@@ -116,7 +116,9 @@ def test_a_truncated_target_does_not_teach_an_end(job, writing, corpus):
     test = prepared.examples["test"]
     assert tokens_of(test, 0).endswith("</s> <s>* " + " ".join(["w1*"] * 6))
     assert tokens_of(test, 1).endswith("</s> <s>* w1* </s>*")
-    assert test.tokens.truncated[0]
+    assert prepared.plan.tasks[0].encode(prepared.recipe.loader.tokenizer, test.rows[:1], 8)["truncated"] == [
+        True
+    ]
 
 
 def test_the_scores_are_sacrebleus_with_its_signature(run, writing, command, corpus, tmp_path):
@@ -143,8 +145,10 @@ def test_the_scores_are_sacrebleus_with_its_signature(run, writing, command, cor
 
 @pytest.mark.parametrize(("select", "rows"), [("loss", 12 + 10), ("best", 3 * 12 + 12 + 10)])
 def test_choosing_by_loss_writes_only_at_the_end(run, writing, monkeypatch, select, rows):
-    written, write = [], EncoderDecoder.write
-    monkeypatch.setattr(EncoderDecoder, "write", lambda *a: written.extend(texts := write(*a)) or texts)
+    written, generate = [], Model.generate
+    monkeypatch.setattr(
+        Model, "generate", lambda *a, **k: written.extend(texts := generate(*a, **k)) or texts
+    )
     finished = run(*writing("t5"), "train.eval_every=2", f"train.select={select}")
     assert len(written) == rows
     if select == "loss":
@@ -153,7 +157,7 @@ def test_choosing_by_loss_writes_only_at_the_end(run, writing, monkeypatch, sele
 
 
 def test_a_run_that_only_measures_perplexity_writes_nothing(run, writing, monkeypatch):
-    monkeypatch.setattr(EncoderDecoder, "write", None)
+    monkeypatch.setattr(Model, "generate", None)
     finished = run(*writing("t5"), "task.metric=perplexity", "task.metrics=[]")
     assert [*finished.result["metrics"]["test"]] == ["perplexity", "loss"]
 

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 import pet
 from pet.data.batches import batches_by_length
 from pet.hardware.process_group import SINGLE_PROCESS
+from pet.tasks import Inference
 from pet.training.batching import WINDOW
-from pet.training.evaluation import for_each_row
+from pet.training.evaluation import infer_all
 from pet.training.micro_batches import MicroBatches
+from pet.training.strategies import DataParallel
 from tests.samples import learnable_rows, model_of, read_jsonl, write_jsonl
 
 
@@ -27,7 +29,9 @@ def test_short_rows_go_in_larger_batches_and_come_back_in_order(job, method):
     train, sizes = prepared.examples["train"], []
     alone = torch.cat([model.eval()(train.batch([row], torch.device("cpu"))) for row in range(len(train))])
     model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].lengths)))
-    together = torch.stack(for_each_row(model, model, train, MicroBatches(4, False, False, SINGLE_PROCESS)))
+    strategy = DataParallel(MicroBatches(4, False, False, SINGLE_PROCESS), torch.device("cpu"))
+    strategy.apply(model, prepared.plan.method)
+    together = torch.stack(infer_all(strategy, lambda batch: Inference(model(batch)), train)[0])
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=1e-4)
     assert 4 < max(sizes) < len(train)
 

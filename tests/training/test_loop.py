@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from pet.methods import Method, Phase
 from pet.tasks.classification import Classification
 from pet.training import loop
 from pet.training.evaluation import Evaluation
-from tests.samples import losses, model_of, read_jsonl, validations, weights
+from tests.samples import logits_of, losses, model_of, read_jsonl, validations, weights
 
 CPU = torch.device("cpu")
 
@@ -37,12 +38,12 @@ def test_the_loop_matches_one_written_plainly(run, job, task):
     optimizer, batches, expected = torch.optim.AdamW(groups), shuffled_batches(44, 8, seed=0), []
     for _ in range(12):
         batch = prepared.examples["train"].batch(next(batches), CPU)
-        logits = model.padded_logits(batch)
+        logits = logits_of(model, batch)
         functional = torch.nn.functional
         loss = (
-            functional.cross_entropy(logits, batch.labels)
+            functional.cross_entropy(logits, batch.per_row["labels"])
             if task == "rte"
-            else functional.mse_loss(logits[:, 0], batch.labels)
+            else functional.mse_loss(logits[:, 0], batch.per_row["labels"])
         )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.7)
@@ -168,8 +169,9 @@ def test_weights_that_blow_up_in_the_last_step_fail_the_run_too(run):
 
 
 def test_losses_read_late_still_name_the_first_bad_step():
+    unread = [*torch.tensor([0.5, float("inf"), float("nan"), 0.5])]
     with pytest.raises(Diverged, match="at step 18"):
-        loop._read(list(torch.tensor([0.5, float("inf"), float("nan"), 0.5])), step=20)
+        loop.Trainer._read_losses(SimpleNamespace(_unread=unread), step=20)
 
 
 SEEN = []
@@ -207,7 +209,7 @@ def test_phases_penalties_and_hooks(run, job):
     finished = run(*settings, "train.micro_batch_size=3", "train.max_steps=2")
     prepared, model = model_of(*job, *settings)
     batch = prepared.examples["train"].batch(next(shuffled_batches(44, 8, seed=0)), CPU)
-    loss = torch.nn.functional.cross_entropy(model.padded_logits(batch), batch.labels)
+    loss = torch.nn.functional.cross_entropy(logits_of(model, batch), batch.per_row["labels"])
     [start] = prepared.plan.method.parameters(model).values()
     [gradient] = torch.autograd.grad(loss, start)
 

@@ -96,7 +96,7 @@ def test_a_batch_that_runs_out_of_memory_is_split_and_counted_once(run, scarce, 
 
 
 @pytest.mark.parametrize(
-    ("settings", "cure"), [([], f"Try {AUTO}"), ([AUTO], f"single row. Try {CHECKPOINTING}")]
+    ("settings", "hint"), [([], f"Try {AUTO}"), ([AUTO], f"single row. Try {CHECKPOINTING}")]
 )
 def test_when_no_split_is_left_the_run_fails_with_a_cure(command, job, scarce, tmp_path, settings, hint):
     scarce(most=0)

@@ -38,7 +38,7 @@ def passes():
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=40), st.integers(1, 900), st.integers(1, 50))
 def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens, most):
-    model = SimpleNamespace(tokens_in=padded, pads=True)
+    model = SimpleNamespace(passes=SimpleNamespace(tokens_in=padded, pads=True))
     rows = [[length] for length in sorted(lengths, reverse=True)]
     for size in MicroBatches(most, False, False, SINGLE_PROCESS, tokens).cut(model, rows):
         assert size == 1 or (size <= most and padded(rows[:size]) <= tokens)
@@ -48,7 +48,7 @@ def test_every_row_is_in_a_micro_batch_that_keeps_to_both_limits(lengths, tokens
 
 
 def test_rows_of_unlike_length_go_apart_where_that_pays():
-    model = SimpleNamespace(tokens_in=padded, pads=True)
+    model = SimpleNamespace(passes=SimpleNamespace(tokens_in=padded, pads=True))
     limits = MicroBatches(16, False, False, SINGLE_PROCESS)
     assert limits.cut(model, [[200]] * 2 + [[20]] * 14) == [2, 14]
     assert limits.cut(model, [[22]] * 2 + [[20]] * 14) == [16]
@@ -62,8 +62,6 @@ def test_a_limit_on_tokens_changes_no_loss_and_drops_no_row(run, writing, archit
     settings += ["model.dropout=0", "train.select=loss"]
     with passes() as seen:
         limited = run(*settings, "train.max_tokens=14")
-    # The first two are the check that the padding-free path is exact.
-    seen = seen[2 * limited.result["packed"] :]
     assert sum(rows for trains, rows, *_ in seen if trains) == 44
     assert all(tokens <= 14 or rows == 1 for _, rows, tokens, _ in seen)
     assert max(tokens for _, _, tokens, _ in seen) > 14

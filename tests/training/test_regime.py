@@ -86,9 +86,8 @@ def test_each_part_is_clipped_to_its_own_norm(job, writing, method):
     trained = {**prepared.plan.method.parameters(model), **model.always_trained()}
     for parameter in trained.values():
         parameter.grad = torch.ones_like(parameter)
-    gradients.clip(
-        trained, model, 3.0, {"encoder": 1.0, "embeddings": 2.0}, lambda some: total_norm(gradients.of(some))
-    )
+    for some, max_norm in gradients.clipping_groups(trained, model, 3.0, {"encoder": 1.0, "embeddings": 2.0}):
+        gradients.clip(some, max_norm, total_norm(gradients.of(some)))
     squares = dict.fromkeys(["encoder", "embeddings", "decoder"], 0.0)
     for name, parameter in trained.items():
         is_table = any(word in name for word in ("shared", "embed_", "added_rows"))

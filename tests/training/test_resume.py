@@ -13,8 +13,10 @@ import pytest
 import pet
 from pet.runs import attempts
 from pet.runs.checkpoints import checkpoints_of
+from pet.terminal.progress import TrainingProgress
 from pet.training import evaluation
 from pet.training.loop import Trainer
+from pet.training.strategies import Strategy
 from tests.samples import METHODS, Killed, losses, outputs, quickly, read_jsonl
 from tests.soak import soak
 from tests.tables import of_kind
@@ -101,15 +103,15 @@ def test_a_signal_saves_at_any_step_so_that_none_is_taken_twice(run, cut_off, me
 def test_a_signal_need_not_wait_for_the_end_of_an_evaluation(run, monkeypatch, folder, call):
     monkeypatch.setattr(evaluation, "WINDOW", 4)
     settings = ["peft=mixout", "train.eval_every=3"]
-    alone, own_parts, calls = run(*settings, "study=alone"), evaluation._own_parts, []
+    alone, own_parts, calls = run(*settings, "study=alone"), Strategy.predict, []
 
-    def signalled(model, answer, examples, rows, *others):
+    def signalled(strategy, infer, examples, rows):
         calls.append(rows[0])
         if rows[0] == 0 and calls.count(0) == call:
             signal.raise_signal(signal.SIGINT)
-        return own_parts(model, answer, examples, rows, *others)
+        return own_parts(strategy, infer, examples, rows)
 
-    monkeypatch.setattr(evaluation, "_own_parts", signalled)
+    monkeypatch.setattr(Strategy, "predict", signalled)
     with pytest.raises(KeyboardInterrupt):
         run(*settings)
     assert (calls[-1], len(checkpoints_of(folder()))) == (0, 1)
@@ -252,7 +254,7 @@ def test_a_kill_at_any_point_of_clearing_up_loses_nothing(run, monkeypatch, forc
                 break
             except Killed:
                 patch.setattr(attempts, "tidy", tidy)
-                patch.delattr(Trainer, "fit")
+                patch.delattr(Trainer, "run")
                 run()
         assert (outputs(first.path), sorted(path.name for path in first.path.iterdir())) == expected
     assert point > 2
@@ -293,7 +295,7 @@ def test_a_second_ctrl_c_stops_at_once_unless_it_is_an_echo_of_the_first(run, fo
         time.sleep(0.02)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Trainer, "_notify", impatient)
+    monkeypatch.setattr(TrainingProgress, "notify", impatient)
     with pytest.raises(KeyboardInterrupt):
         run()
     assert len(checkpoints_of(folder())) == is_echo

@@ -12,14 +12,14 @@ def schedule(*overrides, rows=100, width=768):
     return make_schedule(config, load_method(config.peft), [rows], width)
 
 
-@pytest.mark.parametrize("schedule", ["linear", "cosine", "constant"])
-def test_after_warm_up_the_schedules_are_transformers(schedule):
+@pytest.mark.parametrize("shape", ["linear", "cosine", "constant"])
+def test_after_warm_up_the_schedules_are_transformers(shape):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
-    name = "constant_with_warmup" if schedule == "constant" else schedule
+    name = "constant_with_warmup" if shape == "constant" else shape
     [theirs] = transformers.get_scheduler(
         name, optimizer, num_warmup_steps=7, num_training_steps=100
     ).lr_lambdas
-    factor = schedule(f"train.schedule={schedule}", "train.warmup=0.07").lr_factor
+    factor = schedule(f"train.schedule={shape}", "train.warmup=0.07").lr_factor
     ours = [factor(step, 100) for step in range(1, 101)]
     assert ours[:7] == pytest.approx([step / 7 for step in range(1, 8)])
     assert ours[7:] == pytest.approx([theirs(done) for done in range(7, 100)])

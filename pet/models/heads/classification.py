@@ -61,12 +61,13 @@ class ClassificationHead(TaskHead):
     def usage(self, auto_class: str) -> str:
         texts = "'A first text.', 'A second text.'" if self.pairs else "'A text.'"
         answer = _ANSWERS.get(self.settings["problem_type"], "config.id2label[logits.argmax().item()]")
-        return f'logits = model(**tokenizer({texts}, truncation=True, return_tensors="pt")).logits\nprint({answer})'
+        call = f'model(**tokenizer({texts}, truncation=True, return_tensors="pt"))'
+        return f"logits = {call}.logits\nprint({answer})"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChoiceHead(ClassificationHead):
-    """Scores one sequence for each choice of a row."""
+    """This scores one sequence for each choice of a row."""
 
     choices: int  # This is the most that a row may have.
 

@@ -29,7 +29,7 @@ inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, ret
 
 @dataclass(frozen=True, kw_only=True)
 class GenerativeHead(TaskHead):
-    """Uses the model's own output layer, and so adds no parameters."""
+    """This uses the model's own output layer, and so adds no parameters."""
 
     example: str  # The model card shows this input.
 
@@ -62,7 +62,7 @@ class GenerativeHead(TaskHead):
 
 @dataclass(frozen=True, kw_only=True)
 class CausalHead(GenerativeHead):
-    """Serves a decoder alone. A row is one sequence, and each target is predicted at the token before it."""
+    """This serves a decoder. A row is one sequence, and each target is predicted at the token before it."""
 
     chat: bool
 

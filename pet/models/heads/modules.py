@@ -22,7 +22,7 @@ ABSENT_CHOICE = -10_000  # This is the logit of a choice that a row lacks. Any p
 
 @dataclass(frozen=True, kw_only=True)
 class ModuleHead(TaskHead):
-    """Puts a torch module on the backbone's last hidden states. A subclass only builds that module."""
+    """This puts a torch module on the backbone's last hidden states. A subclass only builds that module."""
 
     @abstractmethod
     def module(self, width: int) -> nn.Module:
@@ -61,7 +61,7 @@ class ModuleHead(TaskHead):
 
 @dataclass(frozen=True, kw_only=True)
 class PooledHead(ModuleHead):
-    """Applies BERT's pooler and classifier to the sequence's summary and the mean of each marked span."""
+    """This applies BERT's pooler and classifier to a sequence's summary and the mean of each span."""
 
     spans: int = 0
     choices: int = 0

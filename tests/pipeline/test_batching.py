@@ -17,7 +17,7 @@ def balanced(lengths, rows, packed, most_tokens=None, balance=balance_evenly):
     def tokens_in(some):
         return sum(row[0] for row in some) if packed else len(some) * max(some)[0]
 
-    model = SimpleNamespace(pads=not packed, tokens_in=tokens_in)
+    model = SimpleNamespace(passes=SimpleNamespace(pads=not packed, tokens_in=tokens_in))
     tokens = SimpleNamespace(lengths=lengths, size_of=lambda row: SimpleNamespace(sequences=[lengths[row]]))
     shards = balance(model, rows, most_tokens, tokens, range(len(lengths)))
     assert sorted(row for shard in shards for row in shard) == [*range(len(lengths))]
