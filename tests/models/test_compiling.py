@@ -47,6 +47,6 @@ def test_compiled_gives_the_same_run(run, request, method):
     torch.testing.assert_close(saved_scores(compiled), saved_scores(plain), atol=1e-3, rtol=0)
 
 
-def test_a_missing_compiler_is_named_before_anything_runs(refusal):
-    with torch._inductor.config.patch({"cpp.cxx": (None, "no-such-compiler")}):
-        assert "needs a C++ compiler" in refusal("hardware.compile=true")
+def test_a_missing_compiler_is_named_before_anything_runs(refusal, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "needs a C++ compiler" in refusal("hardware.compile=true")

@@ -46,7 +46,7 @@ def test_it_gives_the_values_and_gradients_of_each_row_alone(how, key_heads, siz
     def found(device, dtype):
         keys, heads = Layout(LENGTHS, device), [each.to(device, dtype).requires_grad_() for each in inputs]
         there = how._replace(bias=None if how.bias is None else how.bias.to(device))
-        queries = keys.first_tokens if first_only else keys
+        queries = keys.first_tokens.layout if first_only else keys
         if device == CUDA:
             out = attend(*heads, queries, keys, there)
         else:

@@ -51,7 +51,7 @@ def assert_same(fast, plain, inputs):
 )
 def test_attention(lengths, size, first_only, window):
     keys = Layout(lengths, CPU)
-    queries = keys.first_tokens if first_only else keys
+    queries = keys.first_tokens.layout if first_only else keys
     torch.manual_seed(0)
     inputs = [torch.randn(sum(layout.lengths), 3, size) for layout in (queries, keys, keys)]
     assert_same(
