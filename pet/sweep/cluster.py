@@ -17,7 +17,6 @@ from typing import Any
 import submitit
 from hydra.core.singleton import Singleton
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
-from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLauncher
 from submitit.core.utils import FailedJobError
 
 from pet.errors import PetError, UserError, first_line
@@ -39,7 +38,8 @@ _SECONDS_FOR_FILES = 15
 class Cluster:
     def __init__(self, launcher: Any) -> None:
         self._launcher = launcher
-        self._is_slurm = isinstance(launcher, SlurmLauncher)
+        # `isinstance` can fail here, because Hydra's plugin scan runs the launcher's module again.
+        self._is_slurm = type(launcher).__name__ == "SlurmLauncher"
         self._queue = Queue()
 
     @property

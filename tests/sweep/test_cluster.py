@@ -61,7 +61,7 @@ def test_the_login_node_plans_for_the_nodes_hardware(sweep, monkeypatch, setting
 )
 def test_the_gpus_are_read_from_any_of_the_ways_to_ask_for_them(params, gpus):
     params = {"nodes": 1, "tasks_per_node": 1, "gres": None} | params
-    assert Cluster(SimpleNamespace(params=params, _EXECUTOR="slurm")).gpus == gpus
+    assert Cluster(SimpleNamespace(params=params)).gpus == gpus
 
 
 @pytest.mark.parametrize(
