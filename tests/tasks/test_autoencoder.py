@@ -87,7 +87,7 @@ def test_any_run_embeds_and_only_an_autoencoder_decodes(run, writing, architectu
     [states] = stack(**inputs).last_hidden_state
     expected = {"bert": states[0], "gpt2": states[-1], "t5": states.mean(0)}[architecture]
     np.testing.assert_allclose(loaded.embed(rows)[0], expected, atol=1e-5)
-    with pytest.raises(UserError, match="can't write from a vector"):
+    with pytest.raises(UserError, match="can't generate from a vector"):
         loaded.decode(loaded.embed(rows))
 
 
