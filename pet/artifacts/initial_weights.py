@@ -52,7 +52,7 @@ class InitialWeights:
 
 
 def find_initial_weights(
-    config: Config, pretrained: PretrainedSource, generates: bool, trusted: bool
+    config: Config, pretrained: PretrainedSource, trusted: bool
 ) -> InitialWeights | None:
     if config.init_from is None:
         return None
@@ -62,7 +62,7 @@ def find_initial_weights(
             f"init_from={path} is no folder. Give the folder of a finished run or of a peft adapter."
         )
     saved = open_weights(path, trusted)
-    saved.check_backbone(pretrained, ModelOptions.of(config), generates)
+    saved.check_backbone(pretrained, ModelOptions.of(config))
     cuts = any(part.splits_by_content and len(part.places) < 3 for part in config.task.parts)
     if cuts and saved.hides_its_rows(config.task):
         raise UserError(

@@ -63,7 +63,7 @@ class PeftFolder(SavedWeights):
     def hides_its_rows(self, task: TaskConfig) -> bool:
         return self.task == task_identity(task) and self._notes.get("split_by") != "content"
 
-    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions, generates: bool) -> None:
+    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions) -> None:
         if self._notes.get("added_tokens"):
             raise UserError(
                 f"{self.folder} has added tokens, which init_from takes only from a run's folder."

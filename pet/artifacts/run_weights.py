@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from pet.models.model import Model
 
+_MERGE = "Or write it with `pet export --merge`, and set model.name to that folder."
+
 
 @dataclass
 class RunWeights(SavedWeights):
@@ -41,18 +43,15 @@ class RunWeights(SavedWeights):
         }
         self.fingerprint = fingerprint([tensors, self.artifact.method().options()])
 
-    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions, generates: bool) -> None:
+    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions) -> None:
         manifest = self.artifact.manifest
-        hint = "Or write it with `pet export --merge`, and set model.name to that folder."
         for key in ("pretrained", "config", "bpe", "added_tokens"):
             if (value := getattr(manifest.build, key)) != getattr(options, key):
                 raise UserError(
-                    f"{self.folder} was trained with model.{key}={json.dumps(value)}. Set the same. {hint}"
+                    f"{self.folder} was trained with model.{key}={json.dumps(value)}. Set the same. {_MERGE}"
                 )
         if difference := manifest.backbone.difference(pretrained):
             raise UserError(f"{self.folder} {difference}. Set model to the backbone that it was trained on.")
-        if self.artifact.tasks().heads[0].generates != generates:
-            raise UserError(f"Only one of {self.folder} and this run generates text. Drop init_from. {hint}")
 
     @property
     def has_merged(self) -> bool:
@@ -66,6 +65,10 @@ class RunWeights(SavedWeights):
         return SEEN not in self.artifact.checksums and was_own
 
     def continued_by(self, method: Method, meta_model: Model) -> bool:
+        if bool(self.head(meta_model)) != bool(meta_model.head_parameters()):
+            raise UserError(
+                f"Only one of {self.folder} and this run generates text. Drop init_from. {_MERGE}"
+            )
         earlier = self.artifact.method()
         if type(earlier) is type(method) and earlier.options() == method.options():
             return True

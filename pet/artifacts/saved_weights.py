@@ -32,9 +32,7 @@ class SavedWeights(ABC):
     bpe: str | None = None  # This tokenizer was trained with them.
 
     @abstractmethod
-    def check_backbone(
-        self, pretrained: PretrainedSource, options: ModelOptions, generates: bool
-    ) -> None: ...
+    def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions) -> None: ...
 
     @property
     def has_merged(self) -> bool:

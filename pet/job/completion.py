@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pet.data.dataset import role_of
+from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from pet.job.plan import Plan
 from pet.runs.attempts import is_untidy
 from pet.runs.folder import submission_path
@@ -19,12 +20,16 @@ def result_fingerprint(result: Result | None) -> str:
     return fingerprint([result and result.as_dict()])
 
 
-def completion(plan: Plan, result_to_replace: str | None = None) -> Completion:
-    """Look at the run's folder.
+def completion(plan: Plan, result_to_replace: str | None, group: ProcessGroup = SINGLE_PROCESS) -> Completion:
+    """Have the main process look at the run's folder.
 
     `force` repeats only the result with this fingerprint, or without one whichever is there. So it does not
     repeat a run that another process has repeated meanwhile.
     """
+    return group.broadcast(_look(plan, result_to_replace) if group.is_main else Completion(None, False))
+
+
+def _look(plan: Plan, result_to_replace: str | None) -> Completion:
     found = read_result(plan.folder)
     if not found or (plan.config.force and result_to_replace in (None, result_fingerprint(found))):
         return Completion(None, False)
@@ -35,9 +40,8 @@ def completion(plan: Plan, result_to_replace: str | None = None) -> Completion:
     if plan.fit and all(record.asked != plan.fit.asked for record in found.budgets):
         budgets = [*found.budgets, plan.fit.record(found.parameters["trainable"])]
         return Completion(found.changed(budgets=budgets), False)
-    return Completion(
-        found, not (splits_to_score(plan, found) or submissions_to_write(plan) or is_untidy(plan.folder))
-    )
+    is_lacking = splits_to_score(plan, found) or submissions_to_write(plan) or is_untidy(plan.folder)
+    return Completion(found, not is_lacking)
 
 
 def splits_to_score(plan: Plan, result: Result) -> list[str]:

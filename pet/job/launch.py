@@ -11,7 +11,7 @@ from pet.config.schema import Config
 from pet.errors import PetError, UserError
 from pet.hardware.process_group import init_process_group
 from pet.hardware.workers import in_workers
-from pet.job.completion import Completion, completion, result_fingerprint
+from pet.job.completion import completion, result_fingerprint
 from pet.job.plan import Plan, plan_job
 from pet.job.resolved import resolved_config
 from pet.runs.attempts import read_attempt, record_failure
@@ -24,9 +24,8 @@ from pet.terminal.console import MessageHandler, err, silenced
 SweepView = Mapping[Path, str]
 """This has the fingerprint of each run's result as the sweep found it. `force` repeats no later one."""
 CHANGED = (
-    "The rows, the model, the precision or your own code have changed since the sweep began, "
-    "so its runs could not be "
-    "compared. Restore them, or run the command again to start on them as they are now."
+    "The rows, the model, the precision or your own code have changed since the sweep began, so its runs "
+    "could not be compared. Restore them, or run the command again to start on them as they are now."
 )
 
 
@@ -42,9 +41,7 @@ def refuse_sweeps(config: Config) -> None:
             "or use the command line with pet's own sweeper."
         )
     for key in config.policies:
-        raise UserError(
-            f"{key}={getattr(config, key)} is for sweeps. Add -m on the command line, or drop it."
-        )
+        raise UserError(f"{key}={getattr(config, key)} is for sweeps. Add -m to the command, or drop it.")
 
 
 def run_config(
@@ -64,16 +61,10 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
         if sweep and plan.folder not in sweep:
             raise UserError(CHANGED)
         if len({*group.all_gather(plan.identity)}) > 1:
-            raise UserError(
-                "The processes differ in their config, model or rows. Give every machine the same."
-            )
-        looks = group.is_main and not config.dry_run
-        result_to_replace = (
-            sweep[plan.folder] if sweep else result_fingerprint(read_result(plan.folder) if looks else None)
-        )
-        result, is_complete = group.broadcast(
-            completion(plan, result_to_replace) if looks else Completion(None, False)
-        )
+            raise UserError("The processes differ in their config, model or rows. Give them all the same.")
+        found = read_result(plan.folder) if group.is_main and not config.dry_run else None
+        result_to_replace = sweep[plan.folder] if sweep else result_fingerprint(found)
+        result, is_complete = (None, False) if config.dry_run else completion(plan, result_to_replace, group)
         if result and is_complete:
             for warning in plan.dataset.warnings if sweep is None else []:
                 log.warning(warning)
@@ -91,9 +82,8 @@ def run_planned(make_plan: Callable[[], Plan], sweep: SweepView | None = None) -
         except KeyboardInterrupt as interrupt:
             if group.is_main and sweep is None and read_attempt(plan.folder):
                 own = ["--config-dir", str(plan.config_dir)] if plan.config_dir else []
-                interrupt.__notes__ = [
-                    f"To go on, run the same command, or: pet resume {shlex.join([str(plan.folder), *own])}"
-                ]
+                command = shlex.join(["pet", "resume", str(plan.folder), *own])
+                interrupt.__notes__ = [f"To go on, run the same command, or: {command}"]
             raise
 
 

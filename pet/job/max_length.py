@@ -36,7 +36,7 @@ def fitting_length(task_data: TaskData, source: ModelSource, method: Method, has
     limit = limit or _WITHOUT_A_LIMIT
     needed = 0
     for task, whole in zip(tasks, task_data.wholes, strict=True):
-        if tasks.heads[0].generates:
+        if "is_target" in task.encode(tokenizer, whole.splits["train"].rows[:1], limit):
             for name, split in whole.splits.items():
                 needed = max(needed, _length_for_targets(task, tokenizer, split.rows, limit, name))
         else:

@@ -75,15 +75,17 @@ def plan_job(
     task_data = task_data.for_model(pretrained.settings if options.pretrained else {})
     config = replace(config, task=task_data.config)
 
-    head, config_dir = Tasks(config.task).heads[0], dict(pairwise(arguments)).get("--config-dir")
-    if initial := find_initial_weights(config, pretrained, head.generates, trusted=config_dir is not None):
+    config_dir = dict(pairwise(arguments)).get("--config-dir")
+    if initial := find_initial_weights(config, pretrained, trusted=config_dir is not None):
         task_data = task_data.without_seen(initial.saved.seen(), config.data)
     tasks, dataset = task_data.of_run(config.data, config.seed)
     train = [dataset.splits[name].rows for name in tasks.splits("train")]
     schedule = make_schedule(config, method, [*map(len, train)], pretrained.width(options.config))
     bpe = initial.saved.bpe if initial else None
     if options.bpe and not initial:
-        bpe = cached(config.data.cache_dir, train_bpe, train, options.bpe, isinstance(head, CausalHead))
+        bpe = cached(
+            config.data.cache_dir, train_bpe, train, options.bpe, isinstance(tasks.heads[0], CausalHead)
+        )
     model = ModelSource(pretrained, options, bpe)
     if config.data.max_length == "auto":
         length = cached(

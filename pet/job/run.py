@@ -10,7 +10,7 @@ from pet.hardware.memory import reset_peak_memory
 from pet.hardware.process_group import ProcessGroup
 from pet.job.attempt import attempting, holding
 from pet.job.baselines import fit_baselines
-from pet.job.completion import Completion, completion
+from pet.job.completion import completion
 from pet.job.plan import Plan
 from pet.job.preparation import prepare
 from pet.job.result import as_finished
@@ -37,9 +37,7 @@ def run_job(
             return prepared.planned
 
         stack.enter_context(holding(plan.folder, group, waits=not in_sweep))
-        result, is_complete = group.broadcast(
-            completion(plan, result_to_replace) if group.is_main else Completion(None, False)
-        )
+        result, is_complete = completion(plan, result_to_replace, group)
         if result and is_complete:
             log.info("This run has already finished.")
             return result

@@ -46,7 +46,7 @@ def _show_plan(prepared: Preparation) -> None:
         "method": " ".join([plan.method.name, *method_options(plan.method)]),
         "trainable": _sizes(sizes),
         "budget": "".join(map(_budget, result.budgets)),
-        "init_from": _initial_weights(plan, prepared.recipe.initial),
+        "init_from": _initial_weights(plan, prepared.recipe.initial, sizes["head"] > 0),
         "optimizer": "\n".join(_segment(segment, has_head) for segment in plan.schedule.segments),
         "length": _length(plan.schedule, result.metric),
         "hardware": _hardware(plan),
@@ -67,10 +67,10 @@ def _show_plan(prepared: Preparation) -> None:
 
 
 def _first_row(prepared: Preparation) -> list[str]:
-    """Show a generative model's first row as it sees it, in stretches with and without labels."""
-    if not prepared.plan.tasks.heads[0].generates:
-        return []
+    """Show the first row as a model without a new head sees it, in stretches with and without labels."""
     row, lines = prepared.of_each_task("train")[0].tokens.row(0), []
+    if prepared.planned.parameters["head"]:
+        return []
     for is_target, pairs in groupby(
         zip(row["is_target"], row["input_ids"].tolist(), strict=True), itemgetter(0)
     ):
@@ -146,11 +146,11 @@ def _budget(record: BudgetRecord) -> str:
     return f"{asked}{record.limit:,} parameters; {record.share_used:,.0%} used{note}"
 
 
-def _initial_weights(plan: Plan, initial: InitialWeights | None) -> str:
+def _initial_weights(plan: Plan, initial: InitialWeights | None, has_head: bool) -> str:
     if initial is None:
         return ""
     weights = "its parameters train on" if initial.continues else "merged into the backbone"
-    if plan.tasks.heads[0].generates:
+    if not has_head:
         return f"{plan.config.init_from}: {weights}"
     head = "its head is kept" if initial.keeps_head else "the head is fresh"
     if plan.config.init_head == "auto" and not initial.keeps_head:

@@ -25,7 +25,7 @@ def train_model(
         plan.tasks, plan.method, plan.schedule, strategy, accelerator, attempt.checkpoints, *rows
     )
     # The smaller models that the progress might suggest can't generate.
-    size = 0 if model.heads[0].generates else model.backbone_size
+    size = model.backbone_size if model.head_parameters() else 0
     with training_progress(size, brief) as progress, closing(trainer.run(until=plan.schedule.cut)) as events:
         for event in chain(events, trainer.validate()):
             if attempt.folder:

@@ -21,8 +21,9 @@ def job_warnings(plan: Plan, loader: ModelLoader, train: Sequence[Examples]) -> 
     yield from _idle_keys(plan, loader)
     for task, examples in zip(plan.tasks, train, strict=True):
         yield from task.warnings()
-        yield from _unknown_tokens(task, loader, examples)
-        if task.head().generates and "\n" not in loader.tokenizer.decode(loader.tokenizer.encode("a\nb")):
+        text_labels = examples.tokens.has_targets and isinstance(examples.rows[0].label, str)
+        yield from _unknown_tokens(task, loader, examples, text_labels)
+        if text_labels and "\n" not in loader.tokenizer.decode(loader.tokenizer.encode("a\nb")):
             yield from _lost_line_breaks(examples.rows)
 
 
@@ -37,19 +38,19 @@ def _idle_keys(plan: Plan, loader: ModelLoader) -> Iterator[str]:
             yield f"train.regime changes after step {step:,}, and the run ends at {schedule.steps:,}."
 
 
-def _unknown_tokens(task: Task, loader: ModelLoader, train: Examples) -> Iterator[str]:
+def _unknown_tokens(task: Task, loader: ModelLoader, train: Examples, text_labels: bool) -> Iterator[str]:
     """Point out what the tokenizer can't represent, and stop the run where that is most of the text."""
-    tokenizer, ids, generates = loader.tokenizer, train.tokens.column("input_ids"), task.head().generates
+    tokenizer, ids = loader.tokenizer, train.tokens.column("input_ids")
     # GPT-2 has no unknown token, and names its end token in that place.
     unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
-    is_label = train.tokens.column("is_target") > 0 if generates else np.zeros(len(ids), bool)
+    is_label = train.tokens.column("is_target") > 0 if text_labels else np.zeros(len(ids), bool)
     is_unknown, is_special = ids == unknown, np.isin(ids, tokenizer.all_special_ids)
     for side, is_own in {"texts": ~is_label, "labels": is_label}.items():
         places = np.flatnonzero(is_unknown & is_own)
         share = len(places) / max(1, len(places) + int((is_own & ~is_special).sum()))
         # The demo also serves to try pet out on a toy model.
         if share > _MOSTLY and not task.config.source.generated:
-            other = "smollm2 or bart-base" if generates else "roberta-base"
+            other = "smollm2 or bart-base" if text_labels else "roberta-base"
             raise UserError(
                 f"The tokenizer of {loader.pretrained.name} has no token for {share:.0%} of the "
                 f"training {side}. Take a model that reads any text, such as model={other}."

@@ -32,7 +32,7 @@ class VirtualTokens(Method):
         """Build peft's module that maps the indices of the virtual tokens to their vectors."""
 
     def attach(self, model: Model) -> None:
-        if model.network.config.is_encoder_decoder and not model.heads[0].generates:
+        if model.network.config.is_encoder_decoder and model.head_parameters():
             raise UserError(
                 f"peft={self.name} does not run on an encoder-decoder with a head. Try peft=lora."
             )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,6 +34,11 @@ from pet.system.logs import log
 from pet.system.randomness import stream_seed
 
 _CPU = torch.device("cpu")
+_INITIALISERS: dict[Initialiser | None, Any] = {
+    "xavier": nn.init.xavier_uniform_,
+    "kaiming": nn.init.kaiming_normal_,
+    "orthogonal": nn.init.orthogonal_,
+}
 
 
 @dataclass
@@ -189,19 +195,15 @@ class ModelLoader:
         return model
 
     def check_length(self) -> None:
-        limit = self.meta_model().architecture.max_length
-        if limit is not None and self.max_length > limit:
+        length, limit = self.max_length, self.meta_model().architecture.max_length
+        if limit is not None and length > limit:
             raise UserError(
-                f"data.max_length={self.max_length} is beyond the {limit} tokens that this model takes. "
+                f"data.max_length={length} is beyond the {limit} tokens that this model takes. "
                 f"Set data.max_length={limit} or less."
             )
-        least = max(
-            self.tokenizer.num_special_tokens_to_add(head.pairs) + head.min_tokens for head in self.heads
-        )
-        if self.max_length < least:
-            raise UserError(
-                f"data.max_length={self.max_length} leaves no room for text. Set it to {least} or more."
-            )
+        least = max(self.tokenizer.num_special_tokens_to_add(h.pairs) + h.min_tokens for h in self.heads)
+        if length < least:
+            raise UserError(f"data.max_length={length} leaves no room for text. Set it to {least} or more.")
 
     def _start_head(self, model: Model, missing: set[str], seed: int) -> None:
         """Initialise the head. Keep a pretrained pooler, but not a classifier, which has other labels."""
@@ -212,10 +214,11 @@ class ModelLoader:
             log.info(f"{self.pretrained.name} has a classifier of its own; this run starts from a new one.")
             new.append(last)
         torch.manual_seed(stream_seed(seed, "head"))
-        for name in new:
-            _initialise(
-                layers[name], self.head_init or "normal", getattr(self._config, "initializer_range", 0.02)
-            )
+        normal = partial(nn.init.normal_, std=getattr(self._config, "initializer_range", 0.02))
+        for layer in map(layers.__getitem__, new):
+            _INITIALISERS.get(self.head_init, normal)(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -238,8 +241,7 @@ class ModelLoader:
             )
         if self.options.config:
             return f"Check the values under model.config, with {sizes_in(self.pretrained.settings)}."
-        verb = "generate" if self.heads[0].generates else "classify"
-        return f"Check that {self.pretrained.folder} holds a whole model that can {verb} text."
+        return f"Check that {self.pretrained.folder} holds a whole model for this kind of task."
 
 
 @contextmanager
@@ -254,18 +256,3 @@ def silent_transformers() -> Iterator[None]:
     finally:
         transformers_logging.set_tqdm_hook(hook)
         transformers_logging.set_verbosity(verbosity)
-
-
-def _initialise(layer: nn.Linear, initialiser: Initialiser, std: float) -> None:
-    """Draw the weights anew. `std` is that of the model's own normal weights."""
-    own = {
-        "xavier": nn.init.xavier_uniform_,
-        "kaiming": nn.init.kaiming_normal_,
-        "orthogonal": nn.init.orthogonal_,
-    }
-    if initialiser == "normal":
-        nn.init.normal_(layer.weight, std=std)
-    else:
-        own[initialiser](layer.weight)  # type: ignore[operator]
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)

@@ -95,10 +95,8 @@ class Model(nn.Module):
 
     def head_layers(self) -> dict[str, nn.Linear]:
         """Return the head's linear layers, from the backbone outward."""
-        modules = self.network.named_modules()
-        return {
-            name: m for name, m in modules if isinstance(m, nn.Linear) and self.architecture.is_head(name)
-        }
+        modules, is_head = self.network.named_modules(), self.architecture.is_head
+        return {name: module for name, module in modules if isinstance(module, nn.Linear) and is_head(name)}
 
     def backbone_parameters(self) -> dict[str, nn.Parameter]:
         """Return the backbone's parameters, with any that a method has added."""
@@ -126,11 +124,9 @@ class Model(nn.Module):
     def sides(self, layer: str) -> tuple[int, int]:
         """Return the sizes of a linear layer's input and output."""
         module = self.network.get_submodule(layer)
-        return (
-            (module.nx, module.nf)
-            if isinstance(module, Conv1D)
-            else (module.in_features, module.out_features)
-        )
+        if isinstance(module, Conv1D):
+            return module.nx, module.nf
+        return module.in_features, module.out_features
 
     def narrowest_side(self, layers: Iterable[str]) -> int:
         return min(side for layer in layers for side in self.sides(layer))

@@ -97,7 +97,7 @@ def _write_adapter(trained: TrainedModel, folder: Path) -> None:
     )
     # The adapter's own config has no place for the label names, or for the way to search.
     model.network.config.save_pretrained(folder)
-    if head.generates:
+    if model.network.can_generate():
         model.network.generation_config.save_pretrained(folder)
     notes = {"task": task_identity(manifest.task), "backbone_fingerprint": manifest.backbone.fingerprint}
     notes["split_by"] = manifest.task.split_by

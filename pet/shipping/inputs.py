@@ -55,7 +55,7 @@ def dialect_for(kind: Task, need_labels: bool) -> Dialect:
     task, labels = kind.config, column_names(kind.config.label)[:1] if need_labels else ()
     plain = ["text", *(["text_pair"] if task.text_pair else []), *("label" for _ in labels)]
     expected = dict.fromkeys([*column_names(task.text), *column_names(task.text_pair), *labels, *plain])
-    return Dialect(expected=[*expected], plain=plain, generates=kind.head().generates, new=True)
+    return Dialect(expected=[*expected], plain=plain, generates=bool(kind.plain_columns), new=True)
 
 
 @contextmanager

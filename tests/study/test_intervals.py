@@ -88,8 +88,7 @@ def test_the_mean_over_like_tasks_is_as_sure_as_one_task_with_all_their_rows():
 
 def test_agreeing_on_every_row_is_a_tie_only_if_the_rows_are_many():
     few, many = (
-        replace(panel([0] * 10, [0] * 10, np.zeros((10, rows))), reach=100).leads(0)[1]
-        for rows in (56, 1500)
+        replace(panel([0] * 10, [0] * 10, np.zeros((10, rows))), reach=100).leads(0)[1] for rows in (56, 1500)
     )
     assert (few.outcome, few.seeds_needed, many.outcome) == ("unresolved", None, "equivalent")
 
