@@ -66,9 +66,8 @@ def find_initial_weights(
     cuts = any(part.splits_by_content and len(part.places) < 3 for part in config.task.parts)
     if cuts and saved.hides_its_rows(config.task):
         raise UserError(
-            f"{path} does not record the rows that it was trained on, "
-            "which may be among this run's test rows. "
-            "If its file is unchanged or this one is new, set task.split_by=position. "
+            f"{path} does not record the rows that it was trained on, which may be among this run's test "
+            "rows. If its file is unchanged or this one is new, set task.split_by=position. "
             "Otherwise give new rows in task.validation and task.test."
         )
     same_task = saved.task == task_identity(config.task)

@@ -63,9 +63,8 @@ class Backbone(Options):
             if ours and ours != theirs:
                 revision = f" at revision {self.revision}" if self.revision else ""
                 return (
-                    f"was trained on the backbone {self.name}{revision}, "
-                    f"and {pretrained.name} is a different "
-                    f"one: the fingerprint of its {part} is {theirs[:12]}, not {ours[:12]}"
+                    f"was trained on the backbone {self.name}{revision}, and {pretrained.name} is a "
+                    f"different one: the fingerprint of its {part} is {theirs[:12]}, not {ours[:12]}"
                 )
         return None
 

@@ -74,9 +74,8 @@ class PeftFolder(SavedWeights):
         if "backbone_fingerprint" in self._notes:
             if self._notes["backbone_fingerprint"] != pretrained.fingerprint:
                 raise UserError(
-                    f"{self.folder} was trained on the backbone {base}, "
-                    f"and {pretrained.name} is a different one. "
-                    "Set model to the backbone that it was trained on."
+                    f"{self.folder} was trained on the backbone {base}, and {pretrained.name} is a "
+                    "different one. Set model to the backbone that it was trained on."
                 )
         elif Path(base).name != Path(pretrained.name).name:
             log.warning(

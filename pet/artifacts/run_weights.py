@@ -78,9 +78,8 @@ class RunWeights(SavedWeights):
             ]
             same = " ".join([f"peft={earlier.name}", *options])
             raise UserError(
-                f"The {earlier.name} weights in {self.folder} can't be merged into the backbone, "
-                "so only the same "
-                f"method can start from them. Use {same}."
+                f"The {earlier.name} weights in {self.folder} can't be merged into the backbone, so only the "
+                f"same method can start from them. Use {same}."
             )
         return False
 

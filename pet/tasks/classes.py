@@ -42,10 +42,9 @@ class Classes:
             else ", or train with it in task.labels"
         )
         names = ", ".join(self.names) if len(self.names) <= 30 else quoted(self.names)
-        hint = (
-            did_you_mean(value[:200], self.names) if isinstance(value, str) and len(self.names) > 30 else ""
-        )
-        raise ValueError(f"unknown label {value!r:.60}.{hint} Use one of {names}{hint}.")
+        is_hidden = isinstance(value, str) and len(self.names) > 30
+        near = did_you_mean(value[:200], self.names) if is_hidden else ""
+        raise ValueError(f"unknown label {value!r:.60}.{near} Use one of {names}{hint}.")
 
     def scores(self, chances: Sequence[float], kept: Iterable[int]) -> dict[str, float]:
         """Name the scores. Of very many classes, give only the highest, and those in `kept`."""

@@ -46,7 +46,7 @@ class Bert(Encoder):
         return project_heads((query, key, value), hidden, asking, own.attention_head_size)
 
     def attention(self, layer: Any, terms: Any) -> Attention:
-        return Attention(self.self_attention(layer)[0].dropout.p, bias=terms)
+        return Attention(self.self_attention(layer)[0].dropout.p)
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         first, inner, last = self.after_attention(layer), layer.intermediate, layer.output

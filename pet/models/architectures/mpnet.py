@@ -9,6 +9,7 @@ from pet.data.batches import Batch
 from pet.data.layout import Layout
 from pet.models.architectures.base import Architecture, Stack
 from pet.models.architectures.bert import Roberta
+from pet.models.attention import Attention
 
 
 class MpNet(Roberta):
@@ -29,6 +30,9 @@ class MpNet(Roberta):
 
     def position_terms(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.base.encoder.compute_position_bias(hidden[None, : max(layout.lengths)])[0]
+
+    def attention(self, layer: Any, terms: Any) -> Attention:
+        return super().attention(layer, terms)._replace(bias=terms)
 
     def self_attention(self, layer: Any) -> tuple[Any, Sequence[Any]]:
         own = layer.attention.attn
