@@ -83,7 +83,11 @@ def test_a_missing_validation_set_is_cut_from_train_and_never_from_test(tmp_path
         ("rte", b'{"sentence1": "a", "sentence2": "b"}', "expected 'label'"),
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": null}', "the label is empty"),
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": "maybe"}', "'maybe'. Use one of entailment,"),
-        ("rte", b'{"sentence1": "a", "sentence2": "b", "label": 2}', "unknown label 2"),
+        (
+            "rte",
+            b'{"sentence1": "a", "sentence2": "b", "label": 2}',
+            "not_entailment, or its number from 0 to 1.",
+        ),
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": -1}', "hidden"),
         ("rte", b'{"sentence1": "a", "sentence2": "b", "label": true}', "unknown label True"),
         ("stsb", b'{"sentence1": "a", "sentence2": "b", "label": "high"}', "not a finite number"),
