@@ -98,7 +98,9 @@ model:
   uniform_init: null  # From scratch, every matrix starts uniform between minus and plus this bound; null keeps the model's init.
   bpe: null  # From scratch, a byte-level BPE tokenizer with this vocabulary size is trained on the training text.
   dropout: null  # This probability replaces every dropout in the backbone and the head; null keeps the model's own.
-  head_init: null  # The head's new layers are initialized by xavier, kaiming, orthogonal or normal; null keeps the model's init.
+  # A probe is a linear model fitted to the frozen embeddings. Null keeps the model's own initialization.
+  head_init: auto  # The head starts as a probe, or by xavier, kaiming, orthogonal or normal; auto is probe where there is one.
+  pooling: auto  # The head reads the first, mean or last hidden state; auto follows the checkpoint, and null the architecture.
 
 optimizer:
   name: ???  # The choice of optimizer, as in optimizer=sgd, sets this name.

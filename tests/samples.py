@@ -91,7 +91,7 @@ def learnable_rows(task, split, count):
 def quick_job(model, data, output):
     places = [f"model.name={model}", f"data.dir={data}", f"output_dir={output}"]
     sizes = ["data.max_length=32", "train.batch_size=8", "train.epochs=1", "train.log_every=1"]
-    return ["task=rte", *places, *sizes, "hardware=cpu", "wandb.mode=disabled"]
+    return ["task=rte", *places, *sizes, "model.head_init=null", "hardware=cpu", "wandb.mode=disabled"]
 
 
 def scores(predictions):
@@ -181,7 +181,7 @@ def model_of(*overrides):
 
     prepared = prepare(plan_of(*overrides))
     with accelerate(prepared.plan.hardware) as accelerator:
-        return prepared, load_model(prepared, accelerator.device).model
+        return prepared, load_model(prepared, accelerator.device)[0].model
 
 
 def logits_of(model, batch, packed=False):

@@ -92,7 +92,7 @@ def _state(output):
 
 
 if __name__ == "__main__":
-    optimizers = cycle(["adamw", "radam", "adafactor", "adam"])
+    optimizers = cycle(["adamw", "radam", "adafactor", "adam", "muon"])
     every = [[f"peft={method}", f"optimizer={next(optimizers)}"] for method in samples.METHODS]
     every += [["peft=sam", "hardware.processes=2"], ["peft=full", "hardware=fsdp", "hardware.device=cpu"]]
     with TemporaryDirectory() as temporary:

@@ -38,10 +38,10 @@ def table(page, heading):
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    for module in ("robust", "weighted", "shifts"):
+    for module in ("costs", "robust", "weighted", "shifts"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     names = "task/reviews.yaml task/robust_stsb.yaml task/weighted_rte.yaml peft_method/shifts.yaml".split()
-    names += ["robust.py", "weighted.py", "shifts.py"]
+    names += ["costs.py", "robust.py", "weighted.py", "shifts.py"]
     files = dict(zip(names, blocks("extending.md", "yaml") + blocks("extending.md", "python"), strict=True))
     for name, text in files.items():
         (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,6 +86,15 @@ def test_a_data_set_of_ones_own(run, mine, tmp_path):
     finished = run(*mine, "task=reviews", f"data.dir={tmp_path / 'data'}")
     assert finished.result["rows"] == {"train": 25, "validation": 5, "test": 30}
     assert '"label": "1"' in (finished.path / "predictions" / "test.jsonl").read_text().splitlines()[0]
+
+
+def test_a_metric_of_ones_own(run, mine):
+    finished = run(*mine, "task.metric=costs.per_row")
+    rows = read_jsonl(finished.path / "predictions" / "test.jsonl")
+    wrong = [
+        5 if row["prediction"] == "entailment" else 1 for row in rows if row["prediction"] != row["label"]
+    ]
+    assert finished.result["metrics"]["test"]["costs.per_row"] == sum(wrong) / len(rows) > 0
 
 
 def test_a_kind_of_task_of_ones_own(run, refusal, mine):

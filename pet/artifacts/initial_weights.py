@@ -72,7 +72,7 @@ def find_initial_weights(
         )
     same_task = saved.task == task_identity(config.task)
     keeps_head = same_task if config.init_head == "auto" else config.init_head == "keep"
-    if keeps_head and config.model.head_init:
+    if keeps_head and config.model.head_init not in ("auto", None):
         raise UserError(
             "model.head_init has no effect on the head of init_from. Drop it, or set init_head=fresh."
         )

@@ -13,16 +13,17 @@ from safetensors.numpy import load_file
 
 from pet.config.schema import Precision
 from pet.config.task import TaskConfig, with_nested_settings
-from pet.config.typed import Options, as_plain, build, check_class
+from pet.config.typed import Options, as_plain, build, check_class, untrusted
 from pet.config.values import Text
 from pet.data.copies import Keys
 from pet.errors import UserError, first_line
 from pet.methods import Method, load_method
+from pet.metrics.own import needs_trust
 from pet.models.options import ModelOptions
 from pet.models.pretrained import PretrainedSource
 from pet.runs.ownership import ARTIFACT_FILES
 from pet.system.files import file_fingerprint, fingerprint, write_json
-from pet.tasks import Tasks
+from pet.tasks import Task, Tasks
 
 FORMAT = 2
 MANIFEST = "artifact.json"
@@ -120,6 +121,10 @@ class Artifact:
         with reading(self.folder):
             arrays = load_file(self.folder / SEEN) if SEEN in self.checksums else {}
             return np.concatenate([np.zeros(0, np.uint64), *(arrays[part] for part in parts if arrays)])
+
+    def check_metrics(self, task: Task) -> None:
+        for name in filter(needs_trust, [] if self.trusted else task.metrics):
+            raise untrusted(f"the metric {name}", self.folder)
 
     def tasks(self) -> Tasks:
         for task in self.manifest.task.parts:

@@ -21,7 +21,7 @@ def packing_mismatch(
     model: Model, samples: Sequence[Examples], device: torch.device, can_recover: bool
 ) -> str | None:
     """Say how the paths differ, if they do, on made-up rows or a sample's shortest, median and longest."""
-    passes = [model.eval().probe]
+    passes = [model.eval().sample_outputs]
     for examples in samples:
         positions = np.argsort(examples.tokens.lengths)[[0, len(examples) // 2, -1]]
         passes += [partial(model, examples.batch([position], device)) for position in positions]

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
-# What pet's own exports add: their format, task and split, their backbone's fingerprint and any added tokens.
+# What pet's own exports add: their format, task and split, their backbone's fingerprint, and any added
+# tokens and pooling.
 NOTES = "pet.json"
-NOTES_FORMAT = 1
+NOTES_FORMAT = 2
 PREFIX = "base_model.model."
 
 # Keys that don't change what given tensors compute. Which layers have any, the tensors' names tell.
@@ -51,13 +52,15 @@ class PeftFolder(SavedWeights):
             self._notes = dict(json.loads((folder / NOTES).read_bytes())) if (folder / NOTES).exists() else {}
             if self._notes.get("format", NOTES_FORMAT) > NOTES_FORMAT:
                 raise UserError(f"{folder / NOTES} has a format that is newer than this pet's. Upgrade pet.")
+        if "averaging" in self._notes:  # pet averages without the block that the export adds.
+            self._values["layer_replication"] = None
         if "num_virtual_tokens" in self._values:
             raise UserError(f"{folder} holds virtual tokens, which init_from takes only from a run's folder.")
         if self._values.get("megatron_config") or self._values.get("peft_type") == "XLORA":
             raise UserError(
                 f"{folder} would make peft load further code or files. Give init_from a plain adapter."
             )
-        self.task = self._notes.get("task")
+        self.task, self.pooling = self._notes.get("task"), self._notes.get("pooling")
         self.fingerprint = fingerprint([file_fingerprint(folder / WEIGHTS), _defining(self._values)])
 
     def hides_its_rows(self, task: TaskConfig) -> bool:
@@ -83,7 +86,7 @@ class PeftFolder(SavedWeights):
             )
 
     def continued_by(self, method: Method, meta_model: Model) -> bool:
-        if not method.has_peft_adapter:
+        if not method.has_peft_adapter or method.computes_start:
             return False
         saved = {name: tensor.shape for name, tensor in self._tensors(meta_model, head=False).items()}
         trial = replace(method)
@@ -120,12 +123,21 @@ class PeftFolder(SavedWeights):
             wrapper.merge_and_unload()
 
     def head(self, model: Model) -> dict[str, Tensor]:
-        return self._tensors(model, head=True)
+        saved = self._tensors(model, head=True)
+        if not (averaging := self._notes.get("averaging")):
+            return saved
+        # The export's two layers, between which the activation is linear, were one.
+        with self._reading():
+            inner, last = (
+                {key: saved[f"{layer}.{key}"] for key in ("weight", "bias")} for layer in averaging["head"]
+            )
+            weight, bias = last["weight"] @ inner["weight"], last["weight"] @ inner["bias"] + last["bias"]
+        return {"heads.0.classifier.weight": weight, "heads.0.classifier.bias": bias}
 
     def copy_to(self, folder: Path, merged: bool) -> None:
         if merged:
             folder.mkdir(parents=True)
-            for file in (CONFIG, WEIGHTS):
+            for file in (CONFIG, WEIGHTS, *([NOTES] if "averaging" in self._notes else [])):
                 shutil.copyfile(self.folder / file, folder / file)
 
     def _config(self) -> Any:
@@ -140,6 +152,8 @@ class PeftFolder(SavedWeights):
 
         with self._reading():
             saved = read_tensors(self.folder / WEIGHTS)
+            if averaging := self._notes.get("averaging"):
+                saved = {key: t for key, t in saved.items() if f".{averaging['block']}." not in key}
         # An adapter of a model without any head lacks the first part of each name.
         base = model.architecture.base
         parts = {name for name, _ in base.named_children() if base is not model.network}

@@ -36,7 +36,7 @@ class RunWeights(SavedWeights):
         manifest = self.artifact.manifest
         self.folder = self.artifact.folder
         self.task = task_identity(manifest.task)
-        self.bpe = self.artifact.bpe()
+        self.bpe, self.pooling = self.artifact.bpe(), manifest.build.pooling
         # Without the checksum of any nested manifest, which holds the backbone's path.
         tensors = {
             file: value for file, value in self.artifact.checksums.items() if not file.endswith(MANIFEST)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pet.config.schema import Pooling
 from pet.config.task import TaskConfig
 from pet.data.copies import Keys
 from pet.methods import Method
@@ -30,6 +31,7 @@ class SavedWeights(ABC):
     task: Mapping[str, Any] | None  # This is their `task_identity`, if it is known.
 
     bpe: str | None = None  # This tokenizer was trained with them.
+    pooling: Pooling | None = None  # Their head reads this.
 
     @abstractmethod
     def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions) -> None: ...

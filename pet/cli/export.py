@@ -23,8 +23,9 @@ def export(arguments: Sequence[str]) -> None:
     with working_on("Exporting"):
         from pet.shipping import export
 
-        difference = export.export(run, folder, parsed.merge)
-    form, library = ("a transformers model", "transformers") if parsed.merge else ("a peft adapter", "peft")
-    agreement = f"In plain {library}, its logits differ from pet's by {difference:.1g} at most."
+        library, difference = export.export(run, folder, parsed.merge)
+    form = "a peft adapter" if library == "peft" else f"a {library} model"
+    plain = "transformers" if parsed.merge else "peft"
+    agreement = f"In plain {plain}, its logits differ from pet's by {difference:.1g} at most."
     out.print(f"Wrote {form} to {folder}. {agreement}")
     out.print(f"{folder / 'README.md'} shows how to load it.")

@@ -166,7 +166,9 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if (key.startswith(_OPEN_KEYS) or key in (*LATER_KEYS, "task.time", "task.split_by")) and not sign:
+    if (
+        key.startswith(_OPEN_KEYS) or key in (*LATER_KEYS, "task.time", "task.split_by", "model.pooling")
+    ) and not sign:
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))

@@ -12,13 +12,14 @@ from pet.config.typed import Options
 from pet.config.values import Name, Probability, Text, Token
 from pet.errors import UserError
 
-Initialiser = Literal["xavier", "kaiming", "orthogonal", "normal"]
+Initialiser = Literal["probe", "xavier", "kaiming", "orthogonal", "normal"]
+Pooling = Literal["first", "mean", "last"]
 Sampler = Literal["random", "sequential", "balanced"]
 LrSchedule = Literal["linear", "cosine", "inverse_sqrt", "constant"]
 PipelineSchedule = Literal["1f1b", "gpipe"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Quantization = Literal["4bit", "8bit"]
-OptimizerName = Literal["adamw", "adam", "radam", "sgd", "adafactor"]
+OptimizerName = Literal["adamw", "adam", "radam", "sgd", "adafactor", "muon"]
 Select = Literal["best", "loss", "last"]
 
 
@@ -35,7 +36,8 @@ class ModelConfig(Options):
     uniform_init: PositiveFloat | None
     bpe: Annotated[int, Field(ge=300)] | None  # The bytes and the special tokens take 261.
     dropout: Probability | None
-    head_init: Initialiser | None
+    head_init: Literal["auto", Initialiser] | None
+    pooling: Literal["auto", Pooling] | None = None  # The config of a run of 0.1.0 lacks this.
 
     def __post_init__(self) -> None:
         for key in ("uniform_init", "bpe"):
@@ -59,7 +61,9 @@ class OptimizerConfig(Options):
 
     @staticmethod
     def own_keys(name: str) -> list[str]:
-        return {"sgd": ["momentum"], "adafactor": []}.get(name, ["betas", "eps"])
+        return {"sgd": ["momentum"], "adafactor": [], "muon": ["betas", "eps", "momentum"]}.get(
+            name, ["betas", "eps"]
+        )
 
     def __post_init__(self) -> None:
         own = self.own_keys(self.name)

@@ -12,8 +12,9 @@ from yaml import YAMLError, safe_load
 from pet.config.command import CONF, LATER_KEYS, Command, key_of
 from pet.config.schema import Config
 from pet.config.task import with_nested_settings
-from pet.config.typed import as_plain, build, check_class
+from pet.config.typed import as_plain, build, check_class, untrusted
 from pet.errors import UserError, first_line
+from pet.metrics.own import needs_trust
 
 _SIGNS_OF_A_RUN = ["result.json", "attempt.json", "history.jsonl", "run.log", "artifact", "checkpoints"]
 
@@ -85,7 +86,11 @@ def check_config_path(command: Command) -> None:
 
 def _check_trust(path: Path, values: Mapping[str, Any], command: Command) -> None:
     """Refuse a stored config that names code other than pet's, unless the command allows it."""
-    targets = [("tasks", task["_target_"]) for task in [values["task"], *values["task"]["tasks"]]]
+    tasks = [values["task"], *values["task"]["tasks"]]
+    metrics = (str(name) for task in tasks for name in [task["metric"], *task["metrics"]])
+    for name in filter(needs_trust, [] if command.config_dir else metrics):
+        raise untrusted(f"the metric {name}", path.parent)
+    targets = [("tasks", task["_target_"]) for task in tasks]
     for package, target in [*targets, ("methods", values["peft"]["_target_"])]:
         if target and not command.config_dir:
             check_class(str(target), package, path.parent)

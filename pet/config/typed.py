@@ -72,10 +72,14 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
 def check_class(target: str, package: str, folder: Path) -> None:
     """Refuse a stored run's class unless it is in that package of pet's."""
     if not re.fullmatch(rf"pet\.{package}\.\w+\.\w+", target):
-        raise UserError(
-            f"{folder} needs the class {target}, which is not pet's own. "
-            "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
-        )
+        raise untrusted(f"the class {target}", folder)
+
+
+def untrusted(code: str, folder: Path) -> UserError:
+    return UserError(
+        f"{folder} needs {code}, which is not pet's own. "
+        "If you trust it, pass its module's folder with --config-dir (config_dir= in Python)."
+    )
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], prefix: str) -> str:

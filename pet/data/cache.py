@@ -34,15 +34,26 @@ def key_of_call(function: Callable[..., Any], *arguments: Any) -> str:
 
 def cached(cache_dir: str | None, function: Callable[..., T], *arguments: Any, anew: bool = False) -> T:
     """Call a function that returns JSON values, unless the cache has its answer and `anew` is false."""
-    path = _root(cache_dir) / "values" / f"{key_of_call(function, *arguments)}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = json.loads(path.read_bytes())
-        if not anew and stored["checksum"] == fingerprint([stored["value"]]):
-            return stored["value"]
-    value = function(*arguments)
-    with suppress(OSError):  # `cached_tokens` reports a cache that can't be written.
-        write_json(path, {"value": value, "checksum": fingerprint([value])})
+    key = key_of_call(function, *arguments)
+    if anew or (value := read_cached(cache_dir, key)) is None:
+        write_cached(cache_dir, key, value := function(*arguments))
     return value
+
+
+def read_cached(cache_dir: str | None, key: str) -> Any:
+    """Return the value that was written under a `key_of_call`, or None."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((_root(cache_dir) / "values" / f"{key}.json").read_bytes())
+        if stored["checksum"] == fingerprint([stored["value"]]):
+            return stored["value"]
+    return None
+
+
+def write_cached(cache_dir: str | None, key: str, value: Any) -> None:
+    with suppress(OSError):  # `cached_tokens` reports a cache that can't be written.
+        write_json(
+            _root(cache_dir) / "values" / f"{key}.json", {"value": value, "checksum": fingerprint([value])}
+        )
 
 
 def cached_tokens(

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pet.config.schema import Pooling
+
 
 class Read(NamedTuple):
     """These are the tokens that a head reads. The last block has to be computed at these alone."""
@@ -78,6 +80,12 @@ class Layout:
     def mean(self, flat: Tensor) -> Tensor:
         """Average [tokens, width] over each row's tokens."""
         return self.pad(flat).sum(1) / self.sizes[:, None]
+
+    def pool(self, flat: Tensor, pooling: Pooling) -> Tensor:
+        """Turn [tokens, width] into [rows, width]."""
+        if pooling == "mean":
+            return self.mean(flat)
+        return flat[self.starts if pooling == "first" else self.starts + self.sizes - 1]
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.slots)

@@ -42,7 +42,7 @@ def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
         unit.set_force_sum_reduction_for_comms(True)
         if hasattr(module, BLOCK_ENTRY):
             register_fsdp_forward_method(module, BLOCK_ENTRY)
-    for entry in ("generate", "probe"):
+    for entry in ("generate", "sample_outputs"):
         register_fsdp_forward_method(model, entry)
     if model.network.can_generate():  # A sharded pass needs every process, also one whose rows have ended.
         model.network.generate = partial(model.network.generate, synced_gpus=True)

@@ -1,27 +1,23 @@
-"""Context for a score: what is reached without reading the text, and by counting its words."""
+"""Context for a score: what is reached without reading the text, by counting its words, and by the probe."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import ArrayLike
 
-from pet.data.batches import label_tensor
 from pet.data.cache import cached
-from pet.data.dataset import Dataset, role_of
+from pet.data.dataset import role_of
 from pet.data.row_store import Rows
 from pet.data.rows import Row
 from pet.data.splits import cap
 from pet.errors import first_line
+from pet.job.linear_models import best_on_validation, metrics_of
 from pet.job.plan import Plan
-from pet.metrics import merit
+from pet.job.probe import Probe
 from pet.runs.result import Baseline
 from pet.system.logs import log
-from pet.tasks import Task, Tasks
+from pet.tasks import Task
 from pet.terminal.progress import working_on
-from pet.training.evaluation import scored
 
 # The inverse strengths of the penalty, among which validation chooses.
 _STRENGTHS = (1.0, 10.0, 100.0)
@@ -32,25 +28,30 @@ _MOST_CHARACTERS = 10_000
 # This matches a word, or one character of a script that writes no spaces.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
 
-_MIXED_NAMES = {"majority": "majority class or mean", "tfidf": "TF-IDF + a linear model"}
+_MIXED_NAMES = {
+    "majority": "majority class or mean",
+    "tfidf": "TF-IDF + a linear model",
+    "probe": "frozen embeddings + a linear model",
+}
 
 
-def fit_baselines(plan: Plan) -> dict[str, Baseline]:
+def fit_baselines(plan: Plan, probes: Sequence[Probe | None]) -> dict[str, Baseline]:
     try:
         with working_on("Fitting the baselines"):
-            found = _of_all_tasks(Tasks(plan.config.task), plan.dataset, plan.config.data.cache_dir)
+            found = _of_all_tasks(plan, probes)
             return {key: Baseline(**values) for key, values in found.items()}
     except Exception as error:  # Whatever it is, it must not cost a run that has trained.
         log.warning(f"The report will have no baselines: fitting them failed ({first_line(error)}).")
         return {}
 
 
-def _of_all_tasks(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> dict[str, Any]:
+def _of_all_tasks(plan: Plan, probes: Sequence[Probe | None]) -> dict[str, Any]:
     """Return the baselines that every task has. They are the same for all methods and seeds."""
-    each = []
-    for index, task in enumerate(tasks):
+    tasks, dataset, each = plan.tasks, plan.dataset, []
+    for index, (task, probe) in enumerate(zip(tasks, probes, strict=True)):
         splits = {name: split.rows for name, split in dataset.splits.items() if split.task_index == index}
-        each.append(cached(cache_dir, _baselines, task, splits))
+        own = cached(plan.config.data.cache_dir, _baselines, task.before_training(), splits)
+        each.append(own | ({"probe": probe["baseline"]} if probe else {}))
     if not tasks.several:
         return each[0]
     together = {}
@@ -67,36 +68,21 @@ def _of_all_tasks(tasks: Tasks, dataset: Dataset, cache_dir: str | None) -> dict
 
 def _baselines(task: Task, splits: Mapping[str, Rows]) -> dict[str, Any]:
     roles = {role_of(name): name for name in splits}
-    train, validation = splits[roles["train"]], roles["validation"]
+    train = splits[roles["train"]]
     held = {name: rows for name, rows in splits.items() if role_of(name) != "train"}
     task.fit(train.labels)
     if (blind := task.blind_logits(train.labels)) is None:
         return {}
     outputs = np.size(blind)
-    metrics = {name: _metrics(task, rows, np.tile(blind, (len(rows), 1))) for name, rows in held.items()}
+    metrics = {name: metrics_of(task, rows, np.tile(blind, (len(rows), 1))) for name, rows in held.items()}
     found = {"majority": {"name": task.baseline_names[0], "rows": len(train), "metrics": metrics}}
 
     sample = cap(train, min(_MOST_ROWS, _MOST_OUTPUTS // outputs))
-    with warnings.catch_warnings(action="ignore"):
-        features = _features({"train": sample, **held}, min(_MOST_FEATURES, _MOST_WEIGHTS // outputs))
-        trials = []
-        for strength in _STRENGTHS if features else ():
-            if model := task.linear_model(features["train"], sample.labels, strength):
-                # Validation comes first, and calibrates the task for the other splits.
-                order = [validation, *(name for name in held if name != validation)]
-                trials.append(
-                    {n: _metrics(task, held[n], model(features[n]), n == validation) for n in order}
-                )
-    if trials:
-        best = max(trials, key=lambda trial: merit(trial[validation], task.config.metric))
-        found["tfidf"] = {"name": task.baseline_names[1], "rows": len(sample), "metrics": best}
+    features = _features({"train": sample, **held}, min(_MOST_FEATURES, _MOST_WEIGHTS // outputs))
+    models = (task.linear_model(features["train"], sample.labels, strength) for strength in _STRENGTHS)
+    if features and (best := best_on_validation(task, models, features, held)):
+        found["tfidf"] = {"name": task.baseline_names[1], "rows": len(sample), "metrics": best[1]}
     return found
-
-
-def _metrics(task: Task, rows: Rows, logits: ArrayLike, calibrates: bool = False) -> dict[str, float]:
-    outputs = torch.tensor(np.asarray(logits), dtype=torch.float32)
-    loss = task.loss(outputs, label_tensor(rows.labels)).item() / len(rows)
-    return scored(task, rows, outputs.unbind(), loss, task.metrics, calibrates).metrics
 
 
 def _features(splits: Mapping[str, Sequence[Row]], most: int) -> dict[str, Any]:

@@ -69,7 +69,8 @@ def spec_of(
         "optimizer": {key: value for key, value in as_plain(schedule.optimizer).items() if value is not None},
         "train": train,
         "precision": hardware.precision,
-        "sources": source_fingerprints(method, *tasks, *tasks.heads),
+        "sources": source_fingerprints(method, *tasks, *tasks.heads)
+        | {name: own for task in tasks for name, own in task.metric_sources().items()},
     }
 
 

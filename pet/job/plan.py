@@ -14,6 +14,7 @@ from pet.config.schema import Config, ModelConfig
 from pet.data.cache import cached, key_of_call
 from pet.data.dataset import Dataset
 from pet.hardware.devices import Hardware, choose_hardware
+from pet.job.head_start import with_head_resolved
 from pet.job.identity import identity_of, spec_of
 from pet.job.max_length import fitting_length
 from pet.methods import Fit, Method, fit_to_budget, load_method
@@ -79,6 +80,8 @@ def plan_job(
     if initial := find_initial_weights(config, pretrained, trusted=config_dir is not None):
         task_data = task_data.without_seen(initial.saved.seen(), config.data)
     tasks, dataset = task_data.of_run(config.data, config.seed)
+    config = with_head_resolved(config, pretrained, initial, tasks)
+    options = ModelOptions.of(config)
     train = [dataset.splits[name].rows for name in tasks.splits("train")]
     schedule = make_schedule(config, method, [*map(len, train)], pretrained.width(options.config))
     bpe = initial.saved.bpe if initial else None

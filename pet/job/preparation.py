@@ -9,6 +9,7 @@ from pet.artifacts.building import ModelRecipe
 from pet.data.batches import Examples
 from pet.hardware.process_group import SINGLE_PROCESS
 from pet.job.checks import changes_linear_layers, check_job, checked_initial_weights
+from pet.job.own_metrics import own_scales
 from pet.job.plan import Plan
 from pet.job.result import planned_result, with_sizes
 from pet.job.tokenizing import tokenize_split
@@ -40,6 +41,7 @@ class Preparation:
 def prepare(plan: Plan) -> Preparation:
     """Find the remaining mistakes in a config on a meta model, and tokenize the rows."""
     config, hardware, asked = plan.config, plan.hardware, plan.config.hardware
+    assert config.model.head_init != "auto"
     drawn = config.model.dropout, config.model.head_init
     loader = ModelLoader(plan.model, plan.tasks.heads, config.data.length, hardware.precision, *drawn)
     loader.check_length()
@@ -58,6 +60,8 @@ def prepare(plan: Plan) -> Preparation:
     train = [examples[name] for name in plan.tasks.splits("train")]
     planned = planned_result(plan, examples, [*job_warnings(plan, loader, train)])
     planned = with_sizes(planned, plan, meta_model, method)
+    if scales := own_scales(plan):
+        planned = planned.changed(scales=scales)
     if hardware.strategy == "pipeline":  # `pet partition` measures a pipeline's memory.
         return Preparation(plan, recipe, examples, planned, None)
 

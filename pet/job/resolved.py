@@ -12,11 +12,12 @@ from pet.pipeline.cuts import given_cuts
 def resolved_config(plan: Plan) -> Config:
     """Return a config that repeats the run from any folder, whatever the defaults become."""
     config, knob, pretrained = plan.config, plan.method.knob, plan.model.pretrained
+    size = {knob: getattr(plan.method, knob)} if knob and not plan.fit and hasattr(plan.method, knob) else {}
     cuts: Any = given_cuts(config.hardware) or None
     return replace(
         replace(config, force=False, method_lrs={}, tune=None, max_seeds=None, time_limit=None, jobs=1),
         init_from=config.init_from and _absolute(config.init_from),
-        peft=config.peft | ({knob: getattr(plan.method, knob)} if knob and not plan.fit else {}),
+        peft=config.peft | size,
         output_dir=_absolute(config.output_dir),
         model=replace(config.model, name=pretrained.name, revision=pretrained.revision),
         optimizer=plan.schedule.optimizer,

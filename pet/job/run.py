@@ -42,7 +42,7 @@ def run_job(
             log.info("This run has already finished.")
             return result
         stack.enter_context(memory_policy(plan))
-        strategy = load_model(prepared, accelerator.device, group, finished=result is not None)
+        strategy, probes = load_model(prepared, accelerator.device, group, finished=result is not None)
         if group.is_main:
             stack.enter_context(run_log.writing_to(plan.folder / run_folder.LOG))
 
@@ -56,7 +56,8 @@ def run_job(
                     result = score_splits(prepared, strategy, attempt.result, attempt.folder, trainer.pause)
                     artifact_bytes = save_artifact(prepared, strategy, attempt.folder)
                     result = as_finished(result, plan, trainer, artifact_bytes)
-                    attempt.result = result.changed(baselines=fit_baselines(plan) if group.is_main else {})
+                    baselines = fit_baselines(plan, probes) if group.is_main else {}
+                    attempt.result = result.changed(baselines=baselines)
             result = attempt.result
 
         if result.finished:  # Submissions can take long, and can be made up for later.

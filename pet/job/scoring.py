@@ -1,5 +1,6 @@
 """What is made of a trained model: predictions, metrics, mistakes and submissions."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from heapq import nlargest
 from pathlib import Path
@@ -11,6 +12,7 @@ from pet.job.completion import splits_to_score, submissions_to_write
 from pet.job.preparation import Preparation
 from pet.job.tokenizing import tokenize_split
 from pet.metrics import signatures
+from pet.metrics.own import influence, is_own
 from pet.runs import folder as run_folder
 from pet.runs.mistakes import MOST_MISTAKES, write_mistakes
 from pet.runs.result import Result
@@ -38,7 +40,12 @@ def score_splits(
             predictions, found = evaluate(strategy, task, examples, task.metrics, pause, role == "validation")
         if folder and strategy.group.is_main:
             run_folder.write_predictions(folder, split, predictions)
-            run_folder.write_groups(folder, split, (row.group for row in examples.rows))
+            groups = run_folder.write_groups(folder, split, (row.group for row in examples.rows))
+            if is_own(task.config.metric) and role in ("validation", "test"):
+                with warnings.catch_warnings(action="ignore"):
+                    run_folder.write_influence(
+                        folder, split, influence(task.config.metric, predictions, groups).tolist()
+                    )
             if role == "test":
                 write_mistakes(folder, split, _worst_mistakes(task, examples.rows, predictions))
         metrics[split] = metrics.get(split, {}) | found

@@ -14,6 +14,8 @@ from pet.hardware.allocator import sparing_memory
 from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from pet.job.plan import Plan
 from pet.job.preparation import STRATEGIES, Preparation
+from pet.job.probe import Probe, fit_probes
+from pet.models.probing import set_probe
 from pet.pipeline.batching import rows_per_micro_batch
 from pet.pipeline.planning import Planner, Workload
 from pet.system.logs import log
@@ -23,8 +25,11 @@ from pet.training.strategies import Strategy
 
 def load_model(
     prepared: Preparation, device: torch.device, group: ProcessGroup = SINGLE_PROCESS, finished: bool = False
-) -> Strategy:
-    """Return the strategy that holds the model, which is the trained one if the run has `finished`."""
+) -> tuple[Strategy, list[Probe | None]]:
+    """Return the strategy that holds the model, and the probes that its heads start from.
+
+    If the run has `finished`, the model is the trained one.
+    """
     plan, recipe = prepared.plan, prepared.recipe
     if finished:
         artifact = open_artifact(plan.folder, trusted=True)  # The job's own config has named its classes.
@@ -41,8 +46,12 @@ def load_model(
         strategy: Strategy = pipeline_planner(prepared, device).strategy(micro_batches)
     else:
         strategy = STRATEGIES[plan.hardware.strategy](micro_batches, device)
-    build_model(recipe, strategy, prepared.of_each_task("train"))
-    return strategy
+    probes = [] if finished else fit_probes(prepared, strategy)
+    model = build_model(recipe, strategy, prepared.of_each_task("train"))
+    for task_index, probe in enumerate(probes):
+        if probe:
+            set_probe(model, task_index, probe["weight"], probe["bias"])
+    return strategy, probes
 
 
 def pipeline_planner(prepared: Preparation, device: torch.device) -> Planner:

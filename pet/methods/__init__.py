@@ -37,7 +37,8 @@ def load_method(node: Mapping[str, Any], budgeted: bool = False) -> Method:
         default = options.pop(f"default_{cls.knob}", None)
         if options.get(cls.knob) is None:
             options[cls.knob] = default
-        elif budgeted:
-            knob, name = f"peft.{cls.knob}={options[cls.knob]}", options.get("name")
-            raise UserError(f"budget and {knob} both set the size of peft={name}. Drop one of them.")
-    return cls.from_options(options)
+    method = cls.from_options(options)
+    if budgeted and method.knob and node.get(method.knob) is not None:
+        knob = f"peft.{method.knob}={node[method.knob]}"
+        raise UserError(f"budget and {knob} both set the size of peft={method.name}. Drop one of them.")
+    return method

@@ -17,6 +17,8 @@ from pet.errors import UserError
 from pet.methods.method import Method, Parameters
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from pet.models.model import Model
 
 _ROLES = {"houlsby": ["attention_output", "feed_forward_out"], "pfeiffer": ["feed_forward_out"]}
@@ -33,11 +35,8 @@ class Adapter(Method):
         from torch import nn
 
         for name in self._layers(model):
-            layer, (_, hidden) = model.network.get_submodule(name), model.sides(name)
-            down, up = nn.Linear(hidden, self.width), nn.Linear(self.width, hidden)
-            for parameter in (down.bias, up.weight, up.bias):
-                nn.init.zeros_(parameter)
-            layer.adapter = nn.Sequential(OrderedDict(down=down, activation=nn.GELU(), up=up))
+            layer = model.network.get_submodule(name)
+            layer.adapter = bottleneck(model.sides(name)[1], self.width, nn.GELU())
             layer.register_forward_hook(lambda layer, _, output: output + layer.adapter(output))
 
     def parameters(self, model: Model) -> Parameters:
@@ -47,8 +46,22 @@ class Adapter(Method):
         return model.narrowest_side(self._layers(model))
 
     def _layers(self, model: Model) -> list[str]:
-        for role in _ROLES[self.placement]:
-            if not model.layers_with_role(role):
-                hint = "Try peft=lora peft.targets=all."
-                raise UserError(f"peft=adapter finds no {role} layer in this architecture. {hint}")
-        return model.find_layers(_ROLES[self.placement])
+        return required_layers(model, _ROLES[self.placement], self.name)
+
+
+def required_layers(model: Model, roles: list[str], method: str) -> list[str]:
+    for role in roles:
+        if not model.layers_with_role(role):
+            hint = "Try peft=lora peft.targets=all."
+            raise UserError(f"peft={method} finds no {role} layer in this architecture. {hint}")
+    return model.find_layers(roles)
+
+
+def bottleneck(hidden: int, width: int, activation: nn.Module) -> nn.Module:
+    """Build a bottleneck whose output is zero at the start."""
+    from torch import nn
+
+    down, up = nn.Linear(hidden, width), nn.Linear(width, hidden)
+    for parameter in (down.bias, up.weight, up.bias):
+        nn.init.zeros_(parameter)
+    return nn.Sequential(OrderedDict(down=down, activation=activation, up=up))

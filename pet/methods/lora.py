@@ -18,11 +18,12 @@ from pet.methods.peft_layers import PeftLayers
 if TYPE_CHECKING:
     from peft import LoraConfig
     from torch import Tensor
+    from torch.nn import Parameter
 
     from pet.models.model import Model
 
 # Rank-stabilised scaling (Kalajdzievski 2023) rests on an alpha that does not grow with the rank.
-_STABILISED_ALPHA = 16.0
+STABILISED_ALPHA = 16.0
 
 
 @dataclass
@@ -37,7 +38,7 @@ class LoRA(PeftLayers):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.alpha = self.alpha or (_STABILISED_ALPHA if self.rslora else 2.0 * self.r)
+        self.alpha = self.alpha or (STABILISED_ALPHA if self.rslora else 2.0 * self.r)
 
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in super().options().items() if key != "rslora" or value}
@@ -64,10 +65,18 @@ class LoRA(PeftLayers):
         )
 
 
+def factors(model: Model, layer: str, adapter: str = "default") -> tuple[Parameter, Parameter]:
+    """Return a layer's A as [r, inputs] and its B as [outputs, r]."""
+    name = f"{layer}.lora_{{}}.{adapter}.weight"
+    return model.network.get_parameter(name.format("A")), model.network.get_parameter(name.format("B"))
+
+
 def _folded(layer: Any, inputs: Tensor) -> Tensor:
     """Scale and add the update within B's matmul, for packed tokens. Padded rows take peft's own pass."""
     if inputs.dim() != 2 or layer.disable_adapters or layer.merged:
         return type(layer).forward(layer, inputs)
-    outputs, low = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))
-    low, up = low.to(outputs.dtype), layer.lora_B.default.weight.T.to(outputs.dtype)
-    return outputs.addmm_(low, up, alpha=layer.scaling["default"])
+    outputs = layer.base_layer(inputs)
+    for name, scale in layer.scaling.items():
+        low = layer.lora_A[name](layer.lora_dropout[name](inputs)).to(outputs.dtype)
+        outputs.addmm_(low, layer.lora_B[name].weight.T.to(outputs.dtype), alpha=scale)
+    return outputs

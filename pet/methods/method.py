@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -92,6 +92,8 @@ class Method(Options, ABC):
     rewrites_weights: ClassVar[bool] = False  # If true, `attach` may read or change the pretrained weights.
     merges: ClassVar[bool] = True  # If true, `merge` leaves a plain transformers model.
     has_peft_adapter: ClassVar[bool] = False  # If true, `peft_adapter` returns an adapter.
+    # If true, a phase computes its initial values, so it can't continue an adapter that peft saved.
+    computes_start: ClassVar[bool] = False
     # If true, it runs under hardware=fsdp, where a pretrained matrix is whole only within its block's pass.
     runs_sharded: ClassVar[bool] = True
     # If true, it runs under hardware=pipeline, where the weights of the other stages are placeholders.
@@ -188,22 +190,26 @@ class Method(Options, ABC):
         name = type(self).__name__
         raise UserError(f"A budget needs the largest value of {name}'s knob. Give the class a `ceiling`.")
 
+    def knob_values(self, model: Model) -> Sequence[int]:
+        """List the values among which a budget chooses, from the smallest size to the largest."""
+        return range(1, max(1, self.ceiling(model)) + 1)
+
     def resized(self, value: float) -> Self:
         assert self.knob
         return replace(self, **{self.knob: value})  # type: ignore[arg-type]
 
     def sized_to(self, limit: int, meta_model: Callable[[], Model]) -> tuple[Self, bool]:
         """Return the largest size within `limit`, or else the smallest, and whether it is at its ceiling."""
-        low, ceiling = 1, self.ceiling(meta_model())
-        high = ceiling
+        values = self.knob_values(meta_model())
+        low, high = 0, len(values) - 1
         while low < high:
             # This doubles first, because the answer is mostly small, and a trial builds layers of its size.
-            value = min(2 * low, (low + high + 1) // 2)
-            if self.resized(value).size_on(meta_model()).trainable <= limit:
-                low = value
+            place = min(2 * low + 1, (low + high + 1) // 2)
+            if self.resized(values[place]).size_on(meta_model()).trainable <= limit:
+                low = place
             else:
-                high = value - 1
-        return self.resized(low), low >= ceiling
+                high = place - 1
+        return self.resized(values[low]), low == len(values) - 1
 
     def size_on(self, meta_model: Model) -> Size:
         """Return the size on a meta model, which this uses up. The method itself stays unattached."""

@@ -14,6 +14,7 @@ from unittest.mock import patch
 from pydantic import Field
 
 from pet.config.values import Text
+from pet.errors import UserError
 from pet.methods.method import Method, Parameters, PeftAdapter, Tensors
 
 if TYPE_CHECKING:
@@ -36,16 +37,32 @@ class PeftLayers(Method):
     def peft_config(self, model: Model, layers: list[str]) -> PeftConfig: ...
 
     def attach(self, model: Model) -> None:
-        from peft import get_peft_model
-
         self._layers = model.find_layers(self.targets)
         before = {id(tensor) for tensor in _tensors(model).values()}
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
         with warnings.catch_warnings(), _without_rounding():
             warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
-            self._wrapper: Any = get_peft_model(model.network, self.peft_config(model, [*self._layers]))
+            self._wrapper: Any = self._wrap(model)
         self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]
         self._added = [name for name, tensor in _tensors(model).items() if id(tensor) not in before]
+
+    def _wrap(self, model: Model) -> Any:
+        """Add peft's layers. What this leaves with `requires_grad` is what trains."""
+        from peft import get_peft_model
+
+        return get_peft_model(model.network, self.peft_config(model, [*self._layers]))
+
+    def _require_rank(self, model: Model, rank: int) -> None:
+        if rank > (ceiling := self.ceiling(model)):
+            raise UserError(
+                f"peft={self.name} takes a rank of at most {ceiling} on this model. Lower peft.r."
+            )
+
+    def _require_linear(self, model: Model, layers: list[str]) -> None:
+        from transformers.pytorch_utils import Conv1D
+
+        if any(isinstance(model.network.get_submodule(name), Conv1D) for name in layers):
+            raise UserError(f"peft has no {self.name} for GPT-2's Conv1D layers. Try peft=lora.")
 
     def parameters(self, model: Model) -> Parameters:
         return {name: model.network.get_parameter(name) for name in self._trainable}

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pet.metrics import texts, totals
+from pet.errors import UserError
+from pet.metrics import own, ranking, texts, totals
 
 Prediction = Mapping[str, Any]
 """A prediction is a line of `predictions/<split>.jsonl`."""
@@ -48,6 +49,10 @@ LOSS = Scale(points=100, higher_is_better=False)
 ERROR = Scale(points=1, higher_is_better=False, reach=1)  # It is in the labels' own unit.
 PERCENT = Scale(points=1, higher_is_better=True)
 PERPLEXITY = Scale(points=1, higher_is_better=False, relative=True)
+OTHER = Scale(points=1, higher_is_better=True, reach=1)
+
+Scales = Mapping[str, Scale]
+"""These are the scales of a run's own metrics."""
 
 MEAN = "mean"
 """The main metric of a multi-task run is the weighted mean of its tasks' main metrics."""
@@ -130,12 +135,15 @@ METRICS = {
     "micro_f1": Metric(_micro_f1, totals.MICRO_F1),
     "exact_match": Metric(_exact_match, totals.ACCURACY),
     "matthews": Metric(partial(_sklearn, "matthews_corrcoef"), totals.MATTHEWS),
+    "roc_auc": Metric(ranking.ROC_AUC.of, ranking.ROC_AUC),
+    "average_precision": Metric(ranking.AVERAGE_PRECISION.of, ranking.AVERAGE_PRECISION),
     "pearson": Metric(_pearson, totals.PEARSON),
     "spearman": Metric(_spearman, totals.SPEARMAN),
     "rmse": Metric(partial(_sklearn, "root_mean_squared_error"), totals.RMSE, ERROR),
     "mae": Metric(partial(_sklearn, "mean_absolute_error"), totals.MAE, ERROR),
     "perplexity": Metric(texts.perplexity, texts.PERPLEXITY, PERPLEXITY),
     "token_accuracy": Metric(texts.token_accuracy, texts.TOKEN_ACCURACY),
+    "rouge_l": Metric(texts.ROUGE_L.of, texts.ROUGE_L),
     "bleu": Metric(partial(texts.corpus_score, "bleu"), texts.BLEU, PERCENT),
     "chrf": Metric(partial(texts.corpus_score, "chrf"), texts.CHRF, PERCENT),
 }
@@ -144,13 +152,24 @@ METRICS = {
 def score(names: Iterable[str], rows: Sequence[Prediction]) -> dict[str, float]:
     """Compute the named metrics. An undefined correlation scores 0, as Matthews' does by convention."""
     with warnings.catch_warnings(action="ignore"):
-        values = {name: float(METRICS[name].function(rows)) for name in names}
+        values = {
+            name: own.own_score(name, rows) if own.is_own(name) else float(METRICS[name].function(rows))
+            for name in names
+        }
+    for name in (name for name, value in values.items() if own.is_own(name) and not isfinite(value)):
+        raise UserError(
+            f"The metric {name} gave {values[name]}. Have it return a number for any predictions."
+        )
     return {name: value if isfinite(value) else 0.0 for name, value in values.items()}
 
 
-def merit(metrics: Mapping[str, float], main: str) -> tuple[float, float]:
+def merit(metrics: Mapping[str, float], main: str, scales: Scales) -> tuple[float, float]:
     """Return a key that orders evaluations from worst to best: by the main metric, then by lower loss."""
-    return (metrics[main] if scale_of(main).higher_is_better else -metrics[main], -metrics["loss"])
+    return (metrics[main] if scale_of(main, scales).higher_is_better else -metrics[main], -metrics["loss"])
+
+
+def reads_scores(name: str) -> bool:
+    return own.is_own(name) or name in ("roc_auc", "average_precision")
 
 
 def is_collapsed(rows: Sequence[Prediction]) -> bool:
@@ -159,13 +178,24 @@ def is_collapsed(rows: Sequence[Prediction]) -> bool:
     return len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
 
 
-def scale_of(name: str) -> Scale:
+def find_scale(name: str, rows: Sequence[Prediction]) -> Scale:
+    """Find the scale of a user's own metric from what it gives the right answers to these rows."""
+    with warnings.catch_warnings(action="ignore"):
+        best, worse = own.best_and_worse(name, rows)
+    return ERROR if best < worse else {1.0: FRACTION, 100.0: PERCENT}.get(round(best, 6), OTHER)
+
+
+def scale_of(name: str, scales: Scales) -> Scale:
+    if own.is_own(name):
+        return scales.get(name, OTHER)
     return LOSS if name == "loss" else FRACTION if name == MEAN else METRICS[name].scale
 
 
 def bounds_of(name: str) -> tuple[float, float]:
     """Return the lowest and the highest score that a metric can give, in points."""
-    scale = scale_of(name)
+    if own.is_own(name):
+        return -inf, inf
+    scale = scale_of(name, {})
     if not scale.higher_is_better:
         return float(scale.relative), inf
     return -100 if name in ("matthews", "pearson", "spearman") else 0, 100

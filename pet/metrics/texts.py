@@ -1,7 +1,7 @@
-"""The metrics of generated text. All are of a whole corpus, and none is a mean of its rows' scores."""
+"""The metrics of generated text. All are of a whole corpus, and only ROUGE-L is a mean over its rows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from math import exp
 from typing import Any
@@ -13,6 +13,10 @@ from pet.metrics.totals import Array, Predictions, Totals, ratio_of_sums
 # Beyond this, a float has no room for the exponential.
 _LARGEST_LOSS = 700.0
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff]")
+# A word is a character of such a script, or a run of other letters and digits, with their combining marks.
+_WORD = re.compile(
+    rf"(?=\w){_UNSPACED.pattern}|(?:(?!{_UNSPACED.pattern})[^\W_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
+)
 
 
 @cache
@@ -45,6 +49,16 @@ def corpus_score(name: str, rows: Predictions) -> float:
 def signature(name: str, rows: Predictions) -> str:
     (own := _scorer_for(name, rows)).corpus_score(["a"], [["a"]])  # It counts the references as it scores.
     return str(own.get_signature())
+
+
+def _rouge_l(row: Mapping[str, Any]) -> float:
+    """Return the F1 of the longest common subsequence of words, in lower case and without stemming."""
+    label, prediction = (_WORD.findall(row[key].lower()) for key in ("label", "prediction"))
+    lengths = np.zeros(len(label) + 1, int)
+    for word in prediction:
+        lengths[1:] = np.maximum(lengths[1:], lengths[:-1] + [word == other for other in label])
+        np.maximum.accumulate(lengths, out=lengths)
+    return 2 * lengths[-1] / max(1, len(label) + len(prediction))
 
 
 def perplexity(rows: Predictions) -> float:
@@ -85,6 +99,7 @@ def _chrf_of(counts: Array) -> float:
 
 BLEU = Totals(_bleu_counts, partial(np.apply_along_axis, _bleu_of, -1))
 CHRF = Totals(_chrf_counts, partial(np.apply_along_axis, _chrf_of, -1))
+ROUGE_L = ratio_of_sums(lambda row: (_rouge_l(row), 1))
 TOKEN_ACCURACY = ratio_of_sums(lambda row: (row["correct"], row["tokens"]))
 LOSS = ratio_of_sums(lambda row: (row["loss"], row["tokens"]))
 PERPLEXITY = Totals(LOSS.terms, lambda sums: np.exp(np.minimum(LOSS.value(sums), _LARGEST_LOSS)))

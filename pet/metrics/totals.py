@@ -23,6 +23,9 @@ class Totals(NamedTuple):
     # If this is set, `terms` also takes the classes, and the terms of all rows may not fit in memory.
     per_class: bool = False
 
+    def of(self, rows: Predictions) -> float:
+        return float(self.value(self.terms(rows).sum(axis=0)))
+
 
 def jackknife(totals: Totals, rows: Predictions) -> tuple[float, Array]:
     """Return the metric and each row's influence on it. The metric varies as the mean of those does."""

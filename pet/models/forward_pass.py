@@ -11,20 +11,22 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
+from pet.config.schema import Pooling
 from pet.data.batches import Batch
 from pet.data.layout import Read
 from pet.errors import UserError
 from pet.models.architectures import Architecture, Packable
 from pet.models.compiling import compiled
+from pet.models.edits import PositionEdits
 from pet.models.packing import PackedPass
 from pet.models.prompts import prompted
 
 
 class ForwardPass:
-    def __init__(self, architecture: Architecture, tokenizer: Any) -> None:
+    def __init__(self, architecture: Architecture, tokenizer: Any, pooling: Pooling | None) -> None:
         self.architecture, self.network, self.tokenizer = architecture, architecture.network, tokenizer
         self.call_network: Callable[..., Any] = self.network.__call__
-        self.packed = False
+        self.packed, self.pooling = False, pooling
         self.device, self.dtype = torch.device("cpu"), torch.float32  # Matmuls run there, in that type.
         self._pads_attention = False
         opening = tokenizer("a", return_special_tokens_mask=True)
@@ -32,16 +34,17 @@ class ForwardPass:
         accepted = signature(type(self.network).forward).parameters
         self._takes_types = "token_type_ids" in opening and "token_type_ids" in accepted
         self.start_token: int | None = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
-        # A method may set these four.
+        # A method may set these five.
         self.prompt: Callable[[], Tensor] | None = None  # It gives [tokens, width] to stand before each row.
         self.prompt_length = 0  # This counts the prompt's tokens, with any start token.
         self.prefix_length = 0  # This counts the positions that keys and values take before each row.
         self.padded_because: str | None = None
+        self.edits: PositionEdits | None = None
 
     @cached_property
     def packed_pass(self) -> PackedPass:
         assert isinstance(self.architecture, Packable)
-        return PackedPass(self.architecture)
+        return PackedPass(self.architecture, self.edits)
 
     def why_not_packed(self) -> str | None:
         """Say why this model can't run packed, as far as that is known without running it."""
@@ -103,6 +106,8 @@ class ForwardPass:
 
     def prompted(self, batch: Batch, padded: bool | None = None) -> AbstractContextManager[Batch]:
         """Give the batch with room for any soft prompt, which the model embeds for as long as this lasts."""
+        if self.edits:
+            self.edits.locate(batch)
         if self.prompt is None:
             return nullcontext(batch)
         words = (self.architecture.encoder or self.network).get_input_embeddings()
@@ -125,22 +130,28 @@ class ForwardPass:
         with self.architecture.output_layer.register_forward_pre_hook(select):
             return self.call_network(**inputs, use_cache=False).logits[0]
 
+    def pooled_states(self, batch: Batch, pooling: Pooling) -> Tensor:
+        """Return the backbone's last states, pooled to [sequences, width]."""
+        if pooling == "first":
+            return self.hidden_states(batch, batch.layout.first_tokens)
+        return batch.layout.pool(self.hidden_states(batch), pooling)
+
     def embed(self, batch: Batch) -> Tensor:
-        """Return an encoder's first state, a decoder's last, or the mean of an encoder-decoder's encoder."""
+        """By default, pool an encoder's first state, a decoder's last, or an encoder-decoder's mean."""
         stack = self.architecture.encoder or self.architecture.decoder
         with self.prompted(batch, padded=True) as batch:
-            layout = batch.layout
-            states = layout.unpad(stack(**self.padded_inputs(batch)).last_hidden_state)
-        if self.network.config.is_encoder_decoder:
-            return layout.mean(states)
-        return states[layout.starts + layout.sizes - 1 if self.architecture.is_causal else layout.starts]
+            states = batch.layout.unpad(stack(**self.padded_inputs(batch)).last_hidden_state)
+        usual: Pooling = "last" if self.architecture.is_causal else "first"
+        return batch.layout.pool(
+            states, self.pooling or ("mean" if self.network.config.is_encoder_decoder else usual)
+        )
 
     def padded_inputs(self, batch: Batch) -> dict[str, Tensor]:
         ids, mask = batch.layout.pad(batch.ids, self.network.config.pad_token_id), batch.layout.mask.long()
         types = {"token_type_ids": batch.layout.pad(batch.types)} if self._takes_types else {}
         return {"input_ids": ids, "attention_mask": mask, **types}
 
-    def probe_batch(self) -> Batch:
+    def sample_batch(self) -> Batch:
         """Make up two short rows that this model can take. Some heads need each to have an end token."""
         ids, end = [*range(3, 11)], getattr(self.network.config, "eos_token_id", None)
         if isinstance(end, int) and end < self.network.get_input_embeddings().num_embeddings:

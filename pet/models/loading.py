@@ -74,6 +74,10 @@ class ModelLoader:
             self._config.update(dict.fromkeys(keys, self.dropout))
         if getattr(self._config, "pad_token_id", None) is None:
             self._config.pad_token_id = self.tokenizer.pad_token_id or 0
+        if options.pooling:
+            with self._reading("config"), torch.device("meta"):
+                if describe(self._from_config()).pooling != options.pooling:
+                    self.heads = [head.repooled() for head in self.heads]
 
     @property
     def has_dropout(self) -> bool:
@@ -182,7 +186,7 @@ class ModelLoader:
             head.attach(network, self.tokenizer)
         architecture = describe(network)
         storage = Storage() if exact else set_up_storage(architecture, self.options, self.precision)
-        passes = ForwardPass(architecture, self.tokenizer)
+        passes = ForwardPass(architecture, self.tokenizer, self.options.pooling)
         model = Model(passes, self.heads, self.max_length, storage, self.options.added_tokens)
         if isinstance(architecture, Packable) and not exact:
             # Only encoders have kernels that gain by states in fp32.
@@ -209,7 +213,11 @@ class ModelLoader:
         """Initialise the head. Keep a pretrained pooler, but not a classifier, which has other labels."""
         layers, own = model.head_layers(), isinstance(self.heads[0], ModuleHead)
         last = list(layers)[-1]
-        new = [name for name in layers if own or (self.head_init and f"{name}.weight" in missing)]
+        new = [
+            name
+            for name in layers
+            if own or (self.head_init not in (None, "probe") and f"{name}.weight" in missing)
+        ]
         if not own and f"{last}.weight" not in missing:
             log.info(f"{self.pretrained.name} has a classifier of its own; this run starts from a new one.")
             new.append(last)

@@ -73,9 +73,9 @@ class Model(nn.Module):
         with self.passes.autocast():
             return self.heads[batch.task_index].embed(self.passes, batch).float()
 
-    def probe(self) -> Tensor:
+    def sample_outputs(self) -> Tensor:
         """Return outputs for made-up rows, to compare two forms of one model."""
-        return self.heads[0].probe(self.passes)
+        return self.heads[0].sample_outputs(self.passes)
 
     def prepacked(self, tokens: int) -> AbstractContextManager[None]:
         """Trade memory for speed at about so many tokens per batch, unless memory is being saved."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, Literal, Self
 
-from pet.config.schema import Config, Precision, Quantization
+from pet.config.schema import Config, Pooling, Precision, Quantization
 from pet.config.typed import Options, as_plain
 from pet.data.rows import Row
 from pet.errors import UserError
@@ -29,6 +29,7 @@ class ModelOptions(Options):
     pretrained: bool = True
     uniform_init: float | None = None
     bpe: int | None = None
+    pooling: Pooling | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -42,6 +43,7 @@ class ModelOptions(Options):
             model.pretrained,
             model.uniform_init,
             model.bpe,
+            None if model.pooling == "auto" else model.pooling,
         )
 
     @property

@@ -12,14 +12,15 @@ from pet.data.layout import Layout, Read
 from pet.models.architectures.base import Packable, select_tokens
 from pet.models.attention import attend
 from pet.models.compiling import compiled
+from pet.models.edits import PositionEdits
 
 # The attribute of a block through which it is run, if it has one. Sharding hooks that, as it would `forward`.
 BLOCK_ENTRY = "packed_forward"
 
 
 class PackedPass:
-    def __init__(self, stack: Packable) -> None:
-        self.stack = stack
+    def __init__(self, stack: Packable, edits: PositionEdits | None) -> None:
+        self.stack, self._edits = stack, edits
         self.recomputes = False  # If so, the backward pass computes each block's activations again.
         self._project, self._complete = stack.project, stack.complete
 
@@ -65,4 +66,5 @@ class PackedPass:
         else:
             query, key, value = self._project(layer, hidden, terms, wanted)
             context = attend(query, key, value, outputs, layout, how)
-        return self._complete(layer, context, select_tokens(hidden, wanted))
+        hidden = self._complete(layer, context, select_tokens(hidden, wanted))
+        return self._edits.packed(layer, hidden, wanted) if self._edits else hidden

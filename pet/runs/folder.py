@@ -59,12 +59,17 @@ def write_predictions(folder: Path, split: str, predictions: Iterable[Mapping[st
     write_atomically(folder / "predictions" / f"{split}.jsonl", "".join(map(json_line, predictions)))
 
 
-def write_groups(folder: Path, split: str, groups: Iterable[str | None]) -> None:
-    """Write each row's group as a number, so that no text is quoted. Ungrouped rows need no file."""
+def write_groups(folder: Path, split: str, groups: Iterable[str | None]) -> list[int]:
+    """Write and return each row's group as a number, so that no text is quoted. No groups need no file."""
     numbers: dict[str | int, int] = {}
     rows = [numbers.setdefault(group or place, len(numbers)) for place, group in enumerate(groups)]
     if len(numbers) < len(rows):
         write_atomically(folder / "groups" / f"{split}.jsonl", "".join(map(json_line, rows)))
+    return rows
+
+
+def write_influence(folder: Path, split: str, influence: Iterable[float]) -> None:
+    write_atomically(folder / "influence" / f"{split}.jsonl", "".join(map(json_line, influence)))
 
 
 def submission_path(folder: Path, file: str) -> Path:

@@ -17,7 +17,7 @@ ARTIFACT_FILES = [
     *("artifact.json", "delta.safetensors", "head.safetensors", "added_tokens.safetensors"),
     *("tokenizer.json", "seen.safetensors", "init"),
 ]
-_BY_SPLIT = ["predictions", "mistakes", "groups"]
+_BY_SPLIT = ["predictions", "mistakes", "groups", "influence"]
 _FOLDERS = [*_BY_SPLIT, "artifact", "submission", CHECKPOINTS, "wandb"]
 _FILES = [RESULT, ATTEMPT, CONFIG, HISTORY, LOG, LOCK, TICKET]
 _WANDB = ["run-*", "offline-run-*", "latest-run", "debug*.log"]

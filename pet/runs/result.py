@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pet.errors import Diverged, UserError, describe
-from pet.metrics import MEAN, bounds_of, scale_of
+from pet.metrics import MEAN, Scale, bounds_of, merit, scale_of
 from pet.system.files import write_json
 
 # This is the version of the whole run folder. The artifact has one of its own, because it can travel alone.
@@ -84,6 +84,7 @@ class Result(_Part):
     seed: int
     fold: int | None = None
     metric: str = ""
+    scales: dict[str, Scale] = {}
     command: list[str] = []
     epochs: float | None = None
     eval_every: int | None = None
@@ -189,9 +190,16 @@ class Result(_Part):
         lows, highs = zip(*(bounds_of(part.metric) for part in self.parts), strict=True)
         return min(lows), max(highs)
 
+    def scale_of(self, metric: str) -> Scale:
+        return scale_of(metric, self.scales)
+
+    def merit(self, split: str) -> tuple[float, float]:
+        """Return a key that orders runs from worst to best on a split."""
+        return merit(self.metrics[split], self.metric, self.scales)
+
     def score(self, split: str) -> float:
         """Return the main metric on a split, in points."""
-        return self.metrics[split][self.metric] * scale_of(self.metric).points
+        return self.metrics[split][self.metric] * self.scale_of(self.metric).points
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Any
 import yaml
 
 from pet.formatting.markdown import code, table, text
+from pet.models.heads.classification import answer_code
+from pet.shipping.exportable import Form
 from pet.shipping.opening import OpenedRun
 from pet.terminal.settings import method_options, option_facts
 
@@ -14,6 +16,14 @@ from transformers import pipeline
 
 classify = pipeline("text-classification", model={folder!r}, truncation=True{trust})
 print(classify({row!r}))
+"""
+_SENTENCES = """\
+from sentence_transformers import SentenceTransformer
+from transformers import AutoConfig
+
+model, config = SentenceTransformer({folder!r}{trust}), AutoConfig.from_pretrained({folder!r}{trust})
+logits = model.encode([{row}], convert_to_tensor=True)
+print({answer})
 """
 _WHOLE = """\
 from transformers import {imports}, AutoTokenizer
@@ -38,12 +48,12 @@ _QUANTIZED = {
 }
 
 
-def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
+def model_card(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
     manifest, method, backbone = run.artifact.manifest, run.artifact.method(), run.pretrained
     task, build, head = manifest.task, manifest.build, run.tasks.heads[0]
-    tokens = build.added_tokens
+    tokens, merged = build.added_tokens, form != "peft"
     header: dict[str, Any] = {
-        "library_name": "transformers" if merged else "peft",
+        "library_name": form,
         "pipeline_tag": head.pipeline_tag,
     }
     header |= {"base_model": backbone.name} if backbone.revision and build.pretrained else {}
@@ -71,18 +81,22 @@ def model_card(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> st
         f"A {'model' if merged else adapter}, trained with pet.",
         "\n".join(f"- {name}: {text(fact)}" for name, fact in facts.items()),
         "## Use",
-        code(_usage(run, auto_class, merged, folder), "python"),
+        code(_usage(run, auto_class, form, folder), "python"),
         *_training(run),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _usage(run: OpenedRun, auto_class: str, merged: bool, folder: str) -> str:
+def _usage(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
     head, options = run.tasks.heads[0], run.artifact.manifest.build
     trust = ", trust_remote_code=True" if run.pretrained.runs_code else ""
+    if form == "sentence-transformers":
+        row = repr(["A first text.", "A second text."] if head.pairs else "A text.")
+        return _SENTENCES.format(folder=folder, trust=trust, row=row, answer=answer_code(head.settings))
+    merged = form == "transformers"
     if merged and head.settings.get("problem_type") in ("single_label_classification", "regression"):
-        row = {"text": "A first text.", "text_pair": "A second text."} if head.pairs else "A text."
-        return _MERGED.format(folder=folder, trust=trust, row=row)
+        pair = {"text": "A first text.", "text_pair": "A second text."}
+        return _MERGED.format(folder=folder, trust=trust, row=pair if head.pairs else "A text.")
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[options.storage("fp32")]
     imports, storage = [auto_class], f'{trust}, dtype="{dtype}"'
     if options.quantize and not merged:

@@ -1,8 +1,13 @@
 """Which forms of export a run has, as far as that is known without loading it."""
 
+from typing import Literal
+
 from pet.artifacts.manifest import INIT
 from pet.errors import UserError
 from pet.shipping.opening import OpenedRun
+
+Form = Literal["peft", "transformers", "sentence-transformers"]
+"""A form of export is named for the library that loads it."""
 
 
 def check_form(run: OpenedRun, merge: bool) -> None:

@@ -1,6 +1,7 @@
 """Running an export as its model card says to, with the plain libraries, on a few made-up rows."""
 
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
@@ -10,7 +11,9 @@ from pet.data.rows import Row
 from pet.data.tokens import Tokens
 from pet.models.loading import ModelLoader
 from pet.models.quantization import in_full_precision
+from pet.shipping.exportable import Form
 from pet.shipping.opening import OpenedRun
+from pet.shipping.sentence_model import SentenceModel
 
 # An artifact has no texts, and the run's data may be on another machine.
 _TEXTS = [
@@ -26,11 +29,14 @@ def check_rows(run: OpenedRun) -> list[Row]:
     return [*map(run.tasks[0].example_row, texts, reversed(texts))]
 
 
-def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, merge: bool, rows: list[Row]) -> Tensor:
+def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, form: Form, rows: list[Row]) -> Tensor:
     trust = {"trust_remote_code": run.pretrained.runs_code}
     tokenizer, task = AutoTokenizer.from_pretrained(folder, **trust), run.tasks[0]
-    if merge:
-        model = loader.auto_class.from_pretrained(folder, **trust)
+    model: Any
+    if form == "sentence-transformers":
+        model = SentenceModel(folder, loader.options.pooling or "mean", **trust)
+    elif form == "transformers":
+        model = loader.auto_class.from_pretrained(folder, **trust).eval()
     else:
         from peft import PeftModel
 
@@ -42,6 +48,6 @@ def plain_logits(run: OpenedRun, loader: ModelLoader, folder: Path, merge: bool,
             **loader.storage_options(),
             **trust,
         )
-        model = PeftModel.from_pretrained(in_full_precision(backbone), folder)
+        model = PeftModel.from_pretrained(in_full_precision(backbone), folder).eval()
     tokens = Tokens.of(task.encode(tokenizer, rows, run.artifact.manifest.max_length))
-    return run.tasks.heads[0].plain_logits(model.eval(), tokenizer, Examples(rows, tokens))
+    return run.tasks.heads[0].plain_logits(model, tokenizer, Examples(rows, tokens))

@@ -129,13 +129,15 @@ class TrainedModel:
 
     def metrics(self, rows: Iterable[Row], task_index: int) -> dict[str, float]:
         task, loss, labels, kept = self.run.tasks[task_index], 0.0, 0, []
+        self.run.artifact.check_metrics(task)
         infer = partial(task.infer, self.model, metrics=task.metrics)
-        # Metrics read neither a row's index nor its scores, so rows that agree in the rest share a dict.
+        # Most metrics read no scores, and none an index, so rows that agree in the rest share a dict.
+        unread = {"index": 0} if any(map(metrics.reads_scores, task.metrics)) else {"index": 0, "scores": 0}
         alike: dict[str, dict[str, Any]] = {}
         for window in self._windows(((None, row) for row in rows), task_index, infer):
             loss, labels = loss + window.loss, labels + window.labels
             for line in prediction_rows(task, window.rows, window.outputs):
-                kept.append(alike.setdefault(repr(line | {"index": 0, "scores": 0}), line))
+                kept.append(alike.setdefault(repr(line | unread), line))
         if not kept:
             raise UserError("There are no rows to evaluate. Give at least one, with its label.")
         return {**metrics.score(task.metrics, kept), "loss": loss / labels}

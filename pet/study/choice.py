@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import TypeVar
 
-from pet.metrics import merit
 from pet.runs.result import Repeat
 from pet.study.records import RunRecord
 
@@ -30,7 +29,7 @@ def choose(candidates: Mapping[T, Iterable[RunRecord]]) -> T | None:
 
     def standing(name: T) -> tuple[float, ...]:
         results = [by_seed[name][seed].result for seed in seeds]
-        merits = [merit(r.metrics["validation"], r.metric) for r in results if r.finished]
+        merits = [r.merit("validation") for r in results if r.finished]
         # Rounding lets equal counts of right answers tie however they are spread over the seeds.
         return len(merits), *(round(fmean(column), 12) for column in zip(*merits, strict=True))
 

@@ -8,7 +8,6 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from pet.metrics import scale_of
 from pet.runs.result import Result
 from pet.study.intervals import VAGUE, Difference, Level, over_folds
 from pet.study.panel import Panel, Sample, by_group
@@ -33,7 +32,7 @@ class Evidence:
         """Compare two rows on the seeds and folds that both have."""
         result, shared = first.result, sorted(first.runs.keys() & second.runs.keys())
         gaps = {key: _merit(first.runs[key].result) - _merit(second.runs[key].result) for key in shared}
-        scale = scale_of(result.metric)
+        scale = result.scale_of(result.metric)
         if not gaps:
             gap = scale.merit(first.test.mean) - scale.merit(second.test.mean)
             return Difference(gap, 0, self.margin, folds=0 if result.folds else None)
@@ -47,7 +46,7 @@ class Evidence:
 
     def interval(self, entry: ResultRow) -> tuple[float, float] | None:
         """Return the interval of a row's own test score, which counts the same noise as its differences."""
-        result, scale = entry.result, scale_of(entry.result.metric)
+        result, scale = entry.result, entry.result.scale_of(entry.result.metric)
         if result.folds:
             scores = samples_of({key: _merit(run.result) for key, run in entry.runs.items()})
             rows = sum({key.fold: run.result.test_rows for key, run in entry.runs.items()}.values())
@@ -84,11 +83,11 @@ def panel_of(
                 np.array([_merit(run.result, "validation") for run in own]) if split == "test" else None,
             )
     ratio = result.rows_in("validation") / rows if rows else 0
-    return Panel(samples, margin, scale_of(result.metric).reach, _span(result), ratio)
+    return Panel(samples, margin, result.scale_of(result.metric).reach, _span(result), ratio)
 
 
 def _merit(result: Result, split: str = "test") -> float:
-    return scale_of(result.metric).merit(result.score(split))
+    return result.scale_of(result.metric).merit(result.score(split))
 
 
 def _span(result: Result) -> float:

@@ -2,20 +2,24 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pet.errors import UserError, first_line
-from pet.metrics import is_collapsed, merit, scale_of, totals_of
+from pet.metrics import is_collapsed, totals_of
+from pet.metrics.own import is_own
 from pet.metrics.totals import jackknife
 from pet.runs.folder import CONFIG, HISTORY, LOG, run_folders
 from pet.runs.result import RESULT, Result, read_result
+
+T = TypeVar("T")
 
 FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
@@ -70,7 +74,7 @@ class RunRecord:
         return None
 
     def _validations(self) -> list[Validation]:
-        key, points = f"validation/{self.result.watched}", scale_of(self.result.watched).points
+        key, points = f"validation/{self.result.watched}", self.result.scale_of(self.result.watched).points
         found = []
         for line in _lines(self.folder / HISTORY):
             if key in line:
@@ -107,8 +111,8 @@ def read_record(folder: Path) -> RunRecord:
         if not result.finished:
             return RunRecord(folder, result)
         for split in ("validation", "test"):
-            merit(result.metrics[split], result.metric)
-            if scale_of(result.metric).relative and result.metrics[split][result.metric] <= 0:
+            result.merit(split)
+            if result.scale_of(result.metric).relative and result.metrics[split][result.metric] <= 0:
                 raise ValueError(f"its {result.metric} is not above 0")
         if result.parameters["trainable"] < 0 or result.parameters["backbone"] <= 0:
             raise ValueError("its parameter counts are not valid")
@@ -130,9 +134,12 @@ def _scored(folder: Path, result: Result, role: str) -> Scored:
             rows = read_predictions(folder, split)
             if len(rows) != result.rows.get(split, len(rows)):
                 raise ValueError(f"it has {len(rows):,} of {result.rows[split]:,} rows")
-            value, influence = jackknife(totals_of(part.metric, rows[0]), rows)
             # A task may have a loss that is no function of prediction rows.
             recorded = result.metrics[split][part.metric]
+            if is_own(part.metric):
+                value, influence = recorded, np.array(_by_row(folder, "influence", split, len(rows), float))
+            else:
+                value, influence = jackknife(totals_of(part.metric, rows[0]), rows)
             # In 0.1.0, a class that was only predicted counted as a zero in macro-F1.
             is_earlier = part.metric == "macro_f1" and recorded < value
             agrees &= is_earlier or abs(value - recorded) <= 1e-3 * max(1, abs(value))
@@ -143,7 +150,7 @@ def _scored(folder: Path, result: Result, role: str) -> Scored:
         keys += [(split, group) for group in _groups(folder, split, len(rows))]
         influences.append((influence - influence.mean()) * part.weight / len(rows))
     # The score varies as the mean over the rows of all tasks does.
-    slope = scale_of(result.metric).slope(result.metrics[role][result.metric])
+    slope = result.scale_of(result.metric).slope(result.metrics[role][result.metric])
     influence = (np.concatenate(influences) * len(keys) * slope).astype(np.float32)
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     groups = np.array([*map(numbers.__getitem__, keys)]) if len(numbers) < len(keys) else None
@@ -151,14 +158,17 @@ def _scored(folder: Path, result: Result, role: str) -> Scored:
 
 
 def _groups(folder: Path, split: str, rows: int) -> list[int]:
-    path = folder / "groups" / f"{split}.jsonl"
+    is_grouped = (folder / "groups" / f"{split}.jsonl").exists()
+    return _by_row(folder, "groups", split, rows, int) if is_grouped else [*range(rows)]
+
+
+def _by_row(folder: Path, part: str, split: str, rows: int, kind: Callable[[Any], T]) -> list[T]:
     try:
-        groups = [*map(int, _lines(path))] if path.exists() else [*range(rows)]
-        if len(groups) != rows:
-            raise ValueError(f"it has {len(groups):,} of {rows:,} rows")
+        if len(values := [*map(kind, _lines(folder / part / f"{split}.jsonl"))]) != rows:
+            raise ValueError(f"it has {len(values):,} of {rows:,} rows")
     except FAULTS as error:
-        raise _damaged(f"groups/{split}.jsonl", error) from error
-    return groups
+        raise _damaged(f"{part}/{split}.jsonl", error) from error
+    return values
 
 
 def _lines(path: Path) -> list[Any]:

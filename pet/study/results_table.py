@@ -9,7 +9,7 @@ from statistics import fmean, median_low
 from typing import NamedTuple
 
 from pet.formatting.wording import counted
-from pet.metrics import Scale, merit, scale_of
+from pet.metrics import Scale
 from pet.runs.result import Result
 from pet.study.choice import choose
 from pet.study.evidence import Evidence
@@ -67,7 +67,7 @@ class ResultsTable:
 
     @property
     def scale(self) -> Scale:
-        return scale_of(self.result.metric)
+        return self.result.scale_of(self.result.metric)
 
     def shown(self, score: float) -> str:
         return f"{score:.{self.scale.decimals}f}"
@@ -107,7 +107,7 @@ class ResultsTable:
     @cached_property
     def recommended_run(self) -> RunRecord:
         runs = self.recommended.runs.values()
-        return max(runs, key=lambda run: merit(run.result.metrics["validation"], run.result.metric))
+        return max(runs, key=lambda run: run.result.merit("validation"))
 
     @cached_property
     def baseline_rows(self) -> list[BaselineRow]:
@@ -163,7 +163,7 @@ class ResultsTable:
 
 
 def _baseline_score(key: str, split: str, result: Result) -> float:
-    return result.baselines[key].metrics[split][result.metric] * scale_of(result.metric).points
+    return result.baselines[key].metrics[split][result.metric] * result.scale_of(result.metric).points
 
 
 def hardware_of(run: RunRecord) -> str:

@@ -32,6 +32,7 @@ _NAMES = {
     **{f"task.{key}": key for key in ("label_smoothing", "beams", "bottleneck", "noise")},
     "optimizer.name": "optimizer",
     "model.head_init": "head_init",
+    "model.pooling": "pooling",
     "task.mixing": "mixing",
     "task.temperature": "temperature",
     "init_from.weights": "init_from",

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 from pet.formatting.wording import counted, listed
-from pet.metrics import scale_of
 from pet.runs.result import Repeat, Result
 from pet.study.choice import EXTENSIONS
 from pet.study.records import RunRecord
@@ -123,12 +122,14 @@ def _runs(table: ResultsTable) -> Iterator[str]:
     def still_improving(run: RunRecord) -> bool:
         if run.curve is None or len(run.curve) < 2:
             return False
-        scores = run.curve[:, 1] * (1 if scale_of(run.result.watched).higher_is_better else -1)
+        scores = run.curve[:, 1] * (1 if run.result.scale_of(run.result.watched).higher_is_better else -1)
         return bool(scores[-1] > scores[:-1].max())
 
     if each := _among_runs(table, lambda run: run.test.collapsed):
         hint = "more steps" if all(len(by_lr(entry.records)) > 1 for entry in table.entries) else "tune=3"
         yield f"Some runs collapsed to one class or value for every test row: {each}. Try {hint}."
+    if each := _among_runs(table, lambda run: run.result.best_step == 0 and bool(run.result.steps)):
+        yield f"Some runs never did better on validation than before their first step: {each}. Try tune=3."
     if each := _among_runs(table, still_improving):
         yield f"Some runs were still improving at their last step: {each}. Train for longer."
     if each := _among_runs(table, lambda run: not len(run.test.influence)):

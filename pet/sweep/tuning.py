@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from pet.config.schema import TRIAL_SEEDS
 from pet.errors import UserError
-from pet.metrics import scale_of
 from pet.study.choice import EXTENSIONS
 from pet.study.records import read_record
 
@@ -95,5 +94,7 @@ def trial_score_of(folder: Path) -> TrialScore:
     except UserError:  # It has failed before it could say so.
         return TrialScore(False)
     if last := run.at_cut:
-        return TrialScore(not last.collapsed, scale_of(run.result.watched).merit(last.score), -last.loss)
+        return TrialScore(
+            not last.collapsed, run.result.scale_of(run.result.watched).merit(last.score), -last.loss
+        )
     return TrialScore(False)

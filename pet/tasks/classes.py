@@ -53,6 +53,11 @@ class Classes:
             numbers = sorted({*nlargest(_TOP_SCORES, numbers, key=chances.__getitem__), *kept})
         return {self.names[number]: chances[number] for number in numbers}
 
+    @property
+    def ranking_metrics(self) -> list[str]:
+        """List the metrics that need every class's score, if predictions have those."""
+        return ["roc_auc", "average_precision"] if len(self.names) <= _ALL_SCORES_UP_TO else []
+
     def head_settings(self, problem: str) -> dict[str, Any]:
         return {
             "problem_type": problem,

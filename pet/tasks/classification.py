@@ -28,7 +28,8 @@ class Classification(Task):
         super().__init__(config)
 
     def possible_metrics(self) -> list[str]:
-        return ["accuracy", "macro_f1", "matthews", *(["f1"] if len(self.names) == 2 else [])]
+        binary = ["f1"] if len(self.names) == 2 else []
+        return ["accuracy", "macro_f1", "matthews", *binary, *self.classes.ranking_metrics]
 
     def read_label(self, value: Any) -> int:
         return self.classes.number_of(value)
@@ -76,10 +77,8 @@ class Classification(Task):
         # Macro-F1 counts a rare class as much as a common one, and so must a fair baseline.
         weights = "balanced" if self.config.metric in ("macro_f1", "matthews") else None
         model = LogisticRegression(C=strength, class_weight=weights, max_iter=200).fit(features, labels)
-
-        def logits(rows: Any) -> ArrayLike:
-            found = np.full((rows.shape[0], len(self.names)), _NEVER)
-            found[:, model.classes_] = np.maximum(model.predict_log_proba(rows), _NEVER)
-            return found
-
-        return logits
+        matrix, biases = np.zeros((len(self.names), features.shape[1])), np.full(len(self.names), _NEVER)
+        # For two classes, scikit-learn gives only the difference of the logits.
+        shares = np.array([[-0.5], [0.5]]) if len(model.classes_) == 2 else np.eye(len(model.classes_))
+        matrix[model.classes_], biases[model.classes_] = shares @ model.coef_, shares @ model.intercept_
+        return lambda rows: rows @ matrix.T + biases

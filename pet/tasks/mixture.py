@@ -22,7 +22,7 @@ class Tasks:
         self.settings = MixtureOptions.of(config)
         self.heads = [_in_mixture(task) if config.tasks else task.head() for task in self]
         for task in self._parts if config.tasks and config.metric == MEAN else []:
-            if scale_of(task.config.metric) != FRACTION:
+            if scale_of(task.config.metric, {}) != FRACTION:
                 raise UserError(
                     f"{task.config.name} selects by {task.config.metric}, which is no score to average. "
                     "Give it another metric, or set task.metric=loss."

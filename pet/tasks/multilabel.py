@@ -50,7 +50,7 @@ class MultiLabel(Task):
         super().__init__(config)
 
     def possible_metrics(self) -> list[str]:
-        return list(self.usual_metrics)
+        return [*self.usual_metrics, *self.classes.ranking_metrics]
 
     def find_label(self, cells: Cells) -> list[Any] | None:
         if len(columns := column_names(self.config.label)) > 1:

@@ -17,6 +17,8 @@ from pet.data.rows import Row
 from pet.data.tokenizing import tokenize
 from pet.data.tokens import Encoding
 from pet.errors import UserError, did_you_mean
+from pet.metrics import Scale
+from pet.metrics.own import is_own, needs_trust, source_fingerprint
 from pet.models.heads import TaskHead
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from pet.models.model import Model
 
 LinearModel = Callable[[Any], ArrayLike]
-"""A linear model maps features to [rows, outputs] logits."""
+"""A linear model is an affine map from features to [rows, outputs] logits."""
 
 
 @dataclass(frozen=True)
@@ -90,21 +92,33 @@ class Task(ABC):
         self.options: Any = self.options_class and build(self.options_class, config.options, "task.options.")
         # `fit` and `calibrate` put plain values here, which are saved with the head.
         self.fitted: dict[str, Any] = {}
+        self.scales: dict[str, Scale] = {}  # A job finds that of a main metric that is the user's own.
         # The loss is always reported, and is no function of prediction rows.
         self.metrics = [name for name in dict.fromkeys([config.metric, *config.metrics]) if name != "loss"]
         allowed = [*self.possible_metrics(), "loss"]
         for name in self.metrics:
-            if name not in allowed:
+            if name not in allowed and not is_own(name):
                 raise UserError(
                     f"task={config.name} has no metric '{name}'.{did_you_mean(name, allowed)} "
-                    f"task.metric and task.metrics can name {', '.join(allowed)}."
+                    f"task.metric and task.metrics can name {', '.join(allowed)}, "
+                    "or a function of your own as module.function."
                 )
         if len(column_names(config.label)) > 1 and not self.takes_label_columns:
             raise UserError("Only task.kind=multilabel has several label columns. Set that, or name one.")
 
     @property
     def cache_key(self) -> Any:
-        return type(self).__name__, source_fingerprints(self), self.config, self.fitted
+        return type(self).__name__, source_fingerprints(self), self.metric_sources(), self.config, self.fitted
+
+    def metric_sources(self) -> dict[str, str]:
+        """Import the user's own metrics, and return the fingerprints of their files."""
+        return {name: source_fingerprint(name) for name in self.metrics if needs_trust(name)}
+
+    def before_training(self) -> Self:
+        """Return a copy without what `fit` and `calibrate` have found, for a baseline to find its own."""
+        task = type(self)(self.config)
+        task.scales = self.scales
+        return task
 
     @abstractmethod
     def possible_metrics(self) -> list[str]:
@@ -204,5 +218,5 @@ class Task(ABC):
         return None
 
     def linear_model(self, features: Any, labels: Sequence[Any], strength: float) -> LinearModel | None:
-        """Fit a model to a sparse matrix. `strength` is the inverse of the penalty on its weights."""
+        """Fit a model to dense or sparse features. `strength` is the inverse of its weights' penalty."""
         return None

@@ -13,6 +13,7 @@ from pet.config.values import Probability, Text
 from pet.data.cells import Cells
 from pet.data.rows import Row
 from pet.errors import UserError
+from pet.metrics.own import is_own
 from pet.tasks.task import Inference, KindOptions, Task
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 PROMPT_SLOT = "{text}"
 # These metrics need generated text, which takes a pass for each token. The others take one in all.
-_OF_TEXTS = ["bleu", "chrf", "exact_match"]
+_OF_TEXTS = ["bleu", "chrf", "rouge_l", "exact_match"]
 _TOKENS_AT_ONCE = 128
 
 
@@ -111,7 +112,7 @@ class WritingTask(Task):
         ]
         hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
-        generates = metrics is None or any(name in metrics for name in _OF_TEXTS)
+        generates = metrics is None or any(map(_needs_texts, metrics))
         texts = model.generate(batch, **self.search(model.max_length)) if generates else [None] * len(hits)
         rows = [
             RowOutput(
@@ -122,7 +123,7 @@ class WritingTask(Task):
         return Inference(rows, sum(row.loss for row in rows))
 
     def metrics_while_training(self, chosen_by: str) -> list[str]:
-        return [name for name in self.metrics if chosen_by in _OF_TEXTS or name not in _OF_TEXTS]
+        return [name for name in self.metrics if _needs_texts(chosen_by) or not _needs_texts(name)]
 
     def prediction(self, output: RowOutput, label: str | None) -> dict[str, Any]:
         generated = output.generated
@@ -139,3 +140,7 @@ class WritingTask(Task):
     def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
         is_right = prediction["prediction"] == prediction["label"]
         return None if is_right else prediction["loss"] / prediction["tokens"]
+
+
+def _needs_texts(metric: str) -> bool:
+    return metric in _OF_TEXTS or is_own(metric)

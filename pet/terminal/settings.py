@@ -26,6 +26,7 @@ def option_facts(options: ModelOptions) -> list[str]:
         f"a BPE tokenizer of up to {options.bpe or 0:,} tokens": options.bpe,
         f"frozen matrices in {options.dtype}": options.pretrained and options.dtype not in ("auto", "fp32"),
         f"linear layers in {options.quantize}": options.quantize,
+        f"{options.pooling} pooling": options.pooling,
         counted(len(options.added_tokens), "added token"): options.added_tokens,
     }
     return [fact for fact, holds in facts.items() if holds]

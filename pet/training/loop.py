@@ -133,7 +133,7 @@ class Trainer:
             schedule,
             schedule.segments[0],
             self.accelerator.prepare(make_optimizer(schedule.optimizer, self.model, phase)),
-            Selection(trained, self.tasks.config.metric, schedule),
+            Selection(trained, self.tasks.config.metric, self.tasks[0].scales, schedule),
             gradients.clipping_groups(trained, self.model, schedule.max_grad_norm, schedule.max_grad_norms),
         )
 

@@ -1,5 +1,6 @@
 """The optimizers, over groups that differ in learning rate and weight decay."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from pet.config.schema import OptimizerConfig
 from pet.hardware.sharding import by_kind
 from pet.methods import Phase
 from pet.models.model import Model
+from pet.system.logs import log
+from pet.training.muon import MuonWithAdamW
 
 
 def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch.optim.Optimizer:
@@ -42,8 +45,20 @@ def make_optimizer(config: OptimizerConfig, model: Model, phase: Phase) -> torch
             return torch.optim.RAdam(groups, decoupled_weight_decay=True, **adam)
         case "sgd":
             return torch.optim.SGD(groups, momentum=config.momentum or 0.0)
+        case "muon":
+            return MuonWithAdamW(groups, _matrices(model, phase), config.momentum or 0.0, **adam)
         case "adafactor":
             # torch's version scales each step by the size of the weights, which stalls those that start at 0.
             from transformers.optimization import Adafactor
 
             return Adafactor(groups, lr=config.lr, relative_step=False, scale_parameter=False)
+
+
+def _matrices(model: Model, phase: Phase) -> Collection[torch.Tensor]:
+    """Return what Muon suits: the backbone's matrices, other than tables that are read a row at a time."""
+    tables = [module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)]
+    matrices = {p for name, p in phase.parameters.items() if p.dim() == 2 and name not in phase.own_lrs}
+    matrices = {p for p in matrices if min(p.shape) > 1} - {*tables, *model.architecture.word_weights}
+    if phase.selectable and not matrices:
+        log.warning("This method trains no matrix of the backbone, so optimizer=muon acts as AdamW.")
+    return matrices

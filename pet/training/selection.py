@@ -7,21 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from pet.hardware.sharding import from_own_part, own_part, sharded_like
-from pet.metrics import merit
+from pet.metrics import Scales, merit
 from pet.training.schedule import TrainingSchedule
 
 
 class Selection:
     def __init__(
-        self, parameters: Mapping[str, nn.Parameter], metric: str, schedule: TrainingSchedule
+        self, parameters: Mapping[str, nn.Parameter], metric: str, scales: Scales, schedule: TrainingSchedule
     ) -> None:
         self._parameters = parameters
         self.metric = "loss" if schedule.select == "loss" else metric
-        self._recipe = schedule
+        self._scales, self._schedule = scales, schedule
         self._best: tuple[float, float] | None = None
         self._since_best = 0
         self._weights: dict[str, Tensor] = {}  # This process's part of each.
-        self.validated = 0  # This step was validated last.
+        self.validated = -1 if schedule.validates_start else 0  # This step was validated last.
         self.step = 0  # `restore` leaves this step's weights in the model.
 
     def consider(self, step: int, metrics: Mapping[str, float], may_be_chosen: bool) -> bool:
@@ -29,12 +29,12 @@ class Selection:
         self.validated = step
         if not may_be_chosen:
             return False
-        score = merit(metrics, self.metric)
+        score = merit(metrics, self.metric, self._scales)
         is_best = self._best is None or score > self._best
         self._since_best = 0 if is_best else self._since_best + 1
         if is_best:
             self._best = score
-        if self._recipe.select == "last":
+        if self._schedule.select == "last":
             self.step = step
         elif is_best:
             self.step = step
@@ -43,9 +43,9 @@ class Selection:
         return is_best
 
     def should_stop(self, step: int) -> bool:
-        patience = self._recipe.patience
+        patience = self._schedule.patience
         is_stale = patience is not None and self._since_best >= patience
-        return is_stale and step == self.validated and step >= self._recipe.min_steps
+        return is_stale and step == self.validated and step >= self._schedule.min_steps
 
     @torch.no_grad()
     def restore(self) -> None:

@@ -176,8 +176,9 @@ class FullySharded(DataParallel):
                 f"hardware=fsdp can't retry with less memory. {hint}, or set train.micro_batch_size."
             )
         if {*meta_model.pretrained_matrices()} & {*method.parameters(meta_model).values()}:
-            if "adafactor" in (config.optimizer.name, *(entry.optimizer for entry in config.train.regime)):
-                raise UserError(f"adafactor can't update sharded matrices. {hint}, or optimizer=adamw.")
+            optimizers = {config.optimizer.name, *(entry.optimizer for entry in config.train.regime)}
+            for name in optimizers & {"adafactor", "muon"}:
+                raise UserError(f"{name} can't update sharded matrices. {hint}, or optimizer=adamw.")
             if hardware.precision == "fp16":
                 raise UserError(f"fp16 can't train sharded matrices. {hint}, or another hardware.precision.")
 

@@ -38,7 +38,7 @@ def bytes_per_frozen(*overrides):
     group, prepared = init_process_group(), prepare(plan_of(*overrides, "hardware.packing=false"))
     with accelerate(prepared.plan.hardware) as accelerator:
         with Ledger() as ledger:
-            model = load_model(prepared, accelerator.device, group).model
+            model = load_model(prepared, accelerator.device, group)[0].model
         model.train_only([*prepared.plan.method.parameters(model).values(), *model.always_trained().values()])
         shapes, saved = {matrix.shape for matrix in model.pretrained_matrices()}, []
         model.passes.packed = not model.passes.why_not_packed()

@@ -14,7 +14,7 @@ def planned(run, *settings):
 @pytest.mark.parametrize("method", quickly(WITH_KNOB, quick=["lora", "adapter", "sam", "prefix"]))
 def test_the_knob_is_the_largest_that_fits(run, job, method):
     settings = [f"peft={method}", *(["peft.encoder_width=16"] if method == "p_tuning" else [])]
-    limit = 1000 if method == "prompt" else 2000
+    limit = 1000 if method == "prompt" else 600 if method in ("compacter", "oft") else 2000
     result, knob = planned(run, *settings, f"budget={limit}"), plan_of(*job, *settings).method.knob
     size, value = result["parameters"]["trainable"], result["spec"]["method"][knob]
     assert result["budgets"] == [
@@ -23,7 +23,8 @@ def test_the_knob_is_the_largest_that_fits(run, job, method):
     if knob == "density":
         assert size == limit
     else:
-        assert size <= limit < planned(run, *settings, f"peft.{knob}={value + 1}")["parameters"]["trainable"]
+        larger = {"oft": 2 * value, "compacter": value + 4}.get(method, value + 1)
+        assert size <= limit < planned(run, *settings, f"peft.{knob}={larger}")["parameters"]["trainable"]
     assert plan_of(*job, *settings, f"peft.{knob}={value}").identity == result["identity"]
 
 

@@ -29,8 +29,9 @@ from tests.samples import (
 ARCHITECTURES = ["bert", "distilbert"]
 VIRTUAL = {"prompt", "prefix", "p_tuning"}
 SPARSE = {"random", "magnitude", "sam", "child_tuning", "diff_pruning"}
-ON_PEFT = {"lora", "dora", "adalora", "vera", "ia3", "other", *VIRTUAL}
-MERGEABLE = {*METHODS} - {"adapter", *VIRTUAL}
+LORAS = {"lora", "dora", "pissa", "olora", "eva", "lora_ga", "lora_plus", "lora_fa"}
+ON_PEFT = {*LORAS, "adalora", "vera", "ia3", "oft", "miss", "other", *VIRTUAL}
+MERGEABLE = {*METHODS} - {"adapter", "parallel_adapter", "compacter", "reft", *VIRTUAL}
 CPU = torch.device("cpu")
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -105,7 +106,9 @@ def test_it_changes_only_what_it_counts(trained, method, architecture):
         for parameter in seen.method.parameters(seen.model).values():
             claimed[parameter][...] = True
 
-    assert not any((changed[p] & ~claimed[p]).any() for p in changed)
+    # These methods set the frozen copy of their start after the model is built.
+    offsets = {p for name, p in seen.model.named_parameters() if ".offset." in name}
+    assert not any((changed[p] & ~claimed[p]).any() for p in changed if p not in offsets)
     assert any(mask.any() for mask in changed.values()) == (method != "head")
     # AdaLoRA moves more parameters than are left at its final rank.
     assert (

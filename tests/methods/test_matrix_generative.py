@@ -22,6 +22,7 @@ REFUSED = {
     **{("head", architecture): "would train nothing" for architecture in ARCHITECTURES},
     **{("bitfit", architecture): "this model has none" for architecture in ("t5", "llama")},
     ("other", "gpt2"): "peft.type=LOHA does not fit this model",
+    **{(method, "gpt2"): "GPT-2's Conv1D layers" for method in ("oft", "miss")},
 }
 
 # `make test` takes a method of each family, in turns to T5 and to Llama.
@@ -74,7 +75,8 @@ def test_it_lowers_the_loss(trained, method, architecture):
 def test_it_changes_no_more_than_it_counts(trained, method, architecture):
     seen = trained(method, architecture)
     counts = seen.run.result["parameters"]
-    changed = sum(int((p != before).sum()) for p, before in seen.before.items())
+    offsets = {p for name, p in seen.model.named_parameters() if ".offset." in name}
+    changed = sum(int((p != before).sum()) for p, before in seen.before.items() if p not in offsets)
     assert 0 < changed <= counts["trained" if method == "adalora" else "trainable"]
     assert (counts["head"], weights(seen.run, "head")) == (0, {})
 

@@ -10,6 +10,7 @@ WIDE, INNER, LAYERS = 32, 48, 2
 EMBEDDINGS = (50 + 66 + 2 + 2) * WIDE
 BACKBONE = EMBEDDINGS + LAYERS * (4 * (WIDE + 1) * WIDE + 2 * WIDE * INNER + INNER + 5 * WIDE)
 ELIGIBLE = BACKBONE - 50 * WIDE
+LORA = LAYERS * 2 * 8 * 2 * WIDE
 ENCODER = (WIDE + 1) * 128 + 129 * 128 + 129 * WIDE
 TRAINS_EVERYTHING = ["child_tuning_free", "full", "l2sp", "mixout"]
 SIZES = {
@@ -21,7 +22,14 @@ SIZES = {
     "bitfit": WIDE + LAYERS * (7 * WIDE + INNER),
     "layernorm": (1 + 2 * LAYERS) * 2 * WIDE,
     "embeddings": EMBEDDINGS,
-    "lora": LAYERS * 2 * 8 * 2 * WIDE,
+    **dict.fromkeys(["lora", "eva", "lora_plus"], LORA),
+    **dict.fromkeys(["pissa", "olora", "lora_ga"], (LORA, LORA, 2 * LORA)),
+    "lora_fa": (LAYERS * 2 * 16 * WIDE, LAYERS * 2 * 16 * WIDE, 2 * LORA),
+    "miss": LAYERS * 2 * 16 * WIDE,
+    "oft": LAYERS * 2 * WIDE * (16 - 1) // 2,
+    "reft": LAYERS * 8 * (2 * WIDE + 1),
+    "parallel_adapter": LAYERS * (2 * 32 * WIDE + 32 + WIDE),
+    "compacter": LAYERS * 2 * 3 * (WIDE + 24) + 4**3,
     "dora": LAYERS * 2 * (8 * 2 * WIDE + WIDE),
     "adalora": tuple(LAYERS * 2 * rank * (2 * WIDE + 1) for rank in (8, 12, 8)),
     "vera": LAYERS * 2 * (256 + WIDE),

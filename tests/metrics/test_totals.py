@@ -16,7 +16,7 @@ def rows_for(metric, count=60):
     if metric in [*CORRELATIONS, "rmse", "mae"]:
         labels = random.integers(0, 6, count)
         return [{"label": float(y), "prediction": y + random.normal(0, 1.5)} for y in labels]
-    if metric in ("bleu", "chrf", "perplexity", "token_accuracy"):
+    if metric in ("bleu", "chrf", "rouge_l", "perplexity", "token_accuracy"):
         return written_rows(random, count, 0.7)
     # One class of the four never occurs, and one is never predicted.
     names, used = (["a", "b"], 2) if metric == "f1" else (["a", "b", "c", "d"], 3)
@@ -47,7 +47,7 @@ def test_the_value_and_each_rows_influence_are_those_of_the_librarys_metric(metr
     assert value == pytest.approx(score([metric], rows)[metric])
     without = np.array([score([metric], rows[:n] + rows[n + 1 :])[metric] for n in range(len(rows))])
     expected = (len(rows) - 1) * (without.mean() - without)
-    if metric == "spearman":  # Which does not rank again.
+    if metric in ("spearman", "roc_auc", "average_precision"):  # These do not rank again.
         assert influence.std() == pytest.approx(expected.std(), rel=0.1)
         assert np.corrcoef(influence, expected)[0, 1] > 0.95
     else:

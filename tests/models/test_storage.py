@@ -15,6 +15,7 @@ CPU = torch.device("cpu")
 SHORT = ["model.dropout=0", "data.max_train_rows=8", "train.max_steps=4", "train.eval_every=4"]
 WIDE = {"hidden_size": 512, "intermediate_size": 2048}
 ADDING = "adalora adapter dora embeddings ia3 layernorm lora other p_tuning prefix prompt vera".split()
+ADDING += "compacter eva lora_fa lora_plus miss oft olora parallel_adapter pissa reft".split()
 
 
 def bytes_of(model):

@@ -18,7 +18,7 @@ CURVES = Path(__file__).with_name("curves.json")
 _SHARED = (
     "data.max_length=32 train.batch_size=8 train.epochs=null train.max_steps=6 train.eval_every=3 "
     "train.log_every=1 train.schedule=linear train.warmup=0.06 optimizer.lr=0.01 optimizer.head_lr=0.01 "
-    "model.dropout=0 hardware.device=cpu wandb.mode=disabled"
+    "model.dropout=0 model.head_init=null hardware.device=cpu wandb.mode=disabled"
 )
 _LORA = "peft=lora peft.r=2 peft.targets=[query,value] peft.dropout=0"
 _RTE, _TRANSLATION = "task=rte", "task=multi30k task.max_new_tokens=4"

@@ -44,7 +44,11 @@ def folder(study):
         ["peft=adalora", "peft.prune_every=1", "peft.prune_until=0.6"],
         ["peft=sam", "peft.quota=global", "train.micro_batch_size=3", "hardware.precision=bf16"],
         ["optimizer=adafactor"],
-        *(pytest.param([f"optimizer={name}"], marks=pytest.mark.thorough) for name in ("adam", "radam")),
+        ["model.head_init=probe", "optimizer.lr=0.3"],
+        *(
+            pytest.param([f"optimizer={name}"], marks=pytest.mark.thorough)
+            for name in ("adam", "radam", "muon")
+        ),
         ["optimizer=sgd", "optimizer.lr=0.1", "optimizer.momentum=0.9", "train.select=last"],
     ],
     ids=" ".join,

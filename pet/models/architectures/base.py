@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from pet.config.schema import Pooling
 from pet.data.batches import Batch
 from pet.data.layout import Layout, Read
 from pet.models.attention import Attention
@@ -29,6 +30,10 @@ class Stack(NamedTuple):
 class Architecture:
     """This describes any model as one opaque block that runs padded, and guesses roles from usual names."""
 
+    pooling: Pooling | None = None  # transformers' own classifier reads this, as far as pet knows.
+    # If true, one more block can average the row's states. See `pet.shipping.averaging`.
+    can_average = False
+    rectifies_head = False  # If true, the activation within the classifier is ReLU or GELU, and not tanh.
     # If true, each row's first position stands for the row, so that pet's own heads read only that.
     reads_first_token = False
     # Each role lists the endings of the names of its linear layers, as shell patterns.
@@ -220,6 +225,7 @@ class Packable(Architecture, ABC):
 
 class Encoder(Packable, ABC):
     is_causal = False
+    pooling: Pooling = "first"
     reads_first_token = True
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
@@ -228,6 +234,7 @@ class Encoder(Packable, ABC):
 
 class Decoder(Packable, ABC):
     is_causal = True
+    pooling = "last"
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read:
         """Select each row's last token that is not the padding token, which a text may spell out."""

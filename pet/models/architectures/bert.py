@@ -14,6 +14,7 @@ from pet.models.fast.sublayers import attention_output, feed_forward
 
 class Bert(Encoder):
     blocks_path = "encoder.layer"
+    can_average = True
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["self.query"],
         "key": ["self.key"],
@@ -77,6 +78,7 @@ class Electra(Bert):
     """Its embeddings may be narrower than its blocks, and are then projected."""
 
     reads_first_token = False  # Its pretraining gave that token no task, so pet's own heads take the mean.
+    rectifies_head = True
 
     @property
     def _projection(self) -> list[Any]:

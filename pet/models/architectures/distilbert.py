@@ -14,6 +14,7 @@ from pet.models.fast.sublayers import attention_output, feed_forward
 
 class DistilBert(Encoder):
     blocks_path = "transformer.layer"
+    can_average = rectifies_head = True
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["q_lin"],
         "key": ["k_lin"],

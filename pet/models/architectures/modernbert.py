@@ -14,6 +14,7 @@ from pet.models.attention import Attention
 
 class ModernBert(Encoder):
     blocks_path = "layers"
+    rectifies_head = True
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["attn.Wqkv"],
         "key": ["attn.Wqkv"],
@@ -26,6 +27,7 @@ class ModernBert(Encoder):
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         self.reads_first_token = network.config.classifier_pooling == "cls"
+        self.pooling = "first" if self.reads_first_token else "mean"
 
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
         return layout.first_tokens if self.reads_first_token else None

@@ -14,6 +14,7 @@ from pet.models.attention import Attention
 
 class MpNet(Roberta):
     roles = Architecture.roles
+    can_average = False  # Its bias would weigh the tokens.
     reads_first_token = False  # pet's own heads take the mean of its states, as its sentence embeddings do.
 
     @property

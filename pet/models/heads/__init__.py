@@ -3,7 +3,7 @@
 from pet.models.heads.base import TaskHead
 from pet.models.heads.classification import ChoiceHead, ClassificationHead
 from pet.models.heads.generative import CausalHead, GenerativeHead
-from pet.models.heads.modules import ModuleHead, PooledHead
+from pet.models.heads.modules import LinearHead, ModuleHead, PooledHead
 from pet.models.heads.seq2seq import Seq2SeqHead
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "ChoiceHead",
     "ClassificationHead",
     "GenerativeHead",
+    "LinearHead",
     "ModuleHead",
     "PooledHead",
     "Seq2SeqHead",

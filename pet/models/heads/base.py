@@ -40,6 +40,15 @@ class TaskHead(ABC):
         """Return the head that takes this one's place in a multi-task run, if there is one."""
         return None
 
+    def repooled(self) -> TaskHead:
+        """Return the head that takes this one's place where `model.pooling` is not the architecture's own."""
+        return self
+
+    @property
+    def has_probe(self) -> bool:
+        """Say whether its last linear layer gives a row's logits, so that a linear probe can start it."""
+        return False
+
     def check(self, config: Config) -> None:  # noqa: B027
         """Raise UserError for keys that make no sense with this head."""
 
@@ -52,9 +61,9 @@ class TaskHead(ABC):
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         """Return a row of logits for each row of the batch, or for each target token if it has those."""
 
-    def probe(self, passes: ForwardPass) -> Tensor:
+    def sample_outputs(self, passes: ForwardPass) -> Tensor:
         """Return outputs for made-up rows, to compare two forms of one model."""
-        return self.logits(passes, passes.probe_batch())
+        return self.logits(passes, passes.sample_batch())
 
     def embed(self, passes: ForwardPass, batch: Batch) -> Tensor:
         """Return a vector for each row."""

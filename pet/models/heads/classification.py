@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pet.models.heads.base import TaskHead
-from pet.models.heads.modules import PooledHead, by_choice
+from pet.models.heads.modules import LinearHead, PooledHead, by_choice
 from pet.models.pretrained import PretrainedSource
 
 if TYPE_CHECKING:
@@ -39,6 +39,13 @@ class ClassificationHead(TaskHead):
     def in_mixture(self) -> TaskHead:
         return PooledHead(settings=self.settings, pairs=self.pairs)
 
+    def repooled(self) -> TaskHead:
+        return LinearHead(settings=self.settings, pairs=self.pairs, plain=self)
+
+    @property
+    def has_probe(self) -> bool:
+        return True
+
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         with passes.prompted(batch) as batch:
             if not passes.packed:
@@ -60,9 +67,8 @@ class ClassificationHead(TaskHead):
 
     def usage(self, auto_class: str) -> str:
         texts = "'A first text.', 'A second text.'" if self.pairs else "'A text.'"
-        answer = _ANSWERS.get(self.settings["problem_type"], "config.id2label[logits.argmax().item()]")
         call = f'model(**tokenizer({texts}, truncation=True, return_tensors="pt"))'
-        return f"logits = {call}.logits\nprint({answer})"
+        return f"logits = {call}.logits\nprint({answer_code(self.settings)})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +87,13 @@ class ChoiceHead(ClassificationHead):
     def in_mixture(self) -> TaskHead:
         return PooledHead(settings=self.settings, pairs=self.pairs, choices=self.choices)
 
+    def repooled(self) -> TaskHead:
+        return LinearHead(settings=self.settings, pairs=self.pairs, plain=self, choices=self.choices)
+
+    @property
+    def has_probe(self) -> bool:
+        return False
+
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         return by_choice(super().logits(passes, batch), batch, self.choices)
 
@@ -91,6 +104,12 @@ class ChoiceHead(ClassificationHead):
     def usage(self, auto_class: str) -> str:
         nested = "{name: ids[None] for name, ids in inputs.items()}"
         return _CHOOSING.format(inputs=nested if "Choice" in auto_class else "inputs")
+
+
+def answer_code(settings: Mapping[str, Any]) -> str:
+    """Return the model card's expression that turns `logits` into an answer."""
+    problem = settings.get("problem_type", "regression")
+    return _ANSWERS.get(problem, "config.id2label[logits.argmax().item()]")
 
 
 def _plain_logits(call: Any, network: Any, inputs: Mapping[str, Tensor]) -> Tensor:

@@ -86,8 +86,8 @@ class CausalHead(GenerativeHead):
                 return passes.architecture.word_logits(passes.hidden_states(batch, read))
             return passes.logits_at(batch.layout.slots[read.tokens], **passes.padded_inputs(batch))
 
-    def probe(self, passes: ForwardPass) -> Tensor:
-        batch = passes.probe_batch()
+    def sample_outputs(self, passes: ForwardPass) -> Tensor:
+        batch = passes.sample_batch()
         per_token = {**batch.per_token, "is_target": batch.layout.positions > 0}
         return self.logits(
             passes, replace(batch, per_token=per_token, targets=[n - 1 for n in batch.lengths])
@@ -101,6 +101,8 @@ class CausalHead(GenerativeHead):
                 inputs = {"inputs_embeds": layout.pad_in_front(network.get_input_embeddings()(batch.ids))}
             else:
                 inputs = {"input_ids": layout.pad_in_front(batch.ids, network.config.pad_token_id)}
+        if passes.edits:
+            passes.edits.expect_generation()
         return inputs | {"attention_mask": layout.mask.flip(1).long()}
 
     def embed(self, passes: ForwardPass, batch: Batch) -> Tensor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pet.errors import UserError
 from pet.models.heads.base import TaskHead
+from pet.models.pretrained import PretrainedSource
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -37,7 +38,7 @@ class ModuleHead(TaskHead):
         if network.config.is_encoder_decoder:
             raise UserError(
                 f"This task's head needs an encoder or a decoder, and {network.config.model_type} is both. "
-                "Choose another model."
+                "Choose another model, or drop any model.pooling."
             )
         if not hasattr(network, "heads"):
             for name in describe(network).head_modules:
@@ -53,9 +54,9 @@ class ModuleHead(TaskHead):
         with passes.prompted(batch) as batch:
             return passes.network.heads[batch.task_index](passes.hidden_states(batch), batch)
 
-    def probe(self, passes: ForwardPass) -> Tensor:
+    def sample_outputs(self, passes: ForwardPass) -> Tensor:
         """Stop at the hidden states, because the module may need arrays that made-up rows lack."""
-        with passes.prompted(passes.probe_batch()) as batch:
+        with passes.prompted(passes.sample_batch()) as batch:
             return passes.hidden_states(batch)
 
 
@@ -65,6 +66,10 @@ class PooledHead(ModuleHead):
 
     spans: int = 0
     choices: int = 0
+
+    @property
+    def has_probe(self) -> bool:
+        return not self.choices
 
     def module(self, width: int) -> nn.Module:
         from torch import nn
@@ -82,15 +87,34 @@ class PooledHead(ModuleHead):
     def _features(self, passes: ForwardPass, batch: Batch) -> Tensor:
         import torch
 
-        layout, reads_first_token = batch.layout, passes.architecture.reads_first_token
-        if reads_first_token and not self.spans:
-            return passes.hidden_states(batch, layout.first_tokens)
-        hidden = passes.hidden_states(batch)
-        features = [hidden[layout.starts] if reads_first_token else layout.mean(hidden)]
+        pooling = passes.pooling or ("first" if passes.architecture.reads_first_token else "mean")
+        if not self.spans:
+            return passes.pooled_states(batch, pooling)
+        layout, hidden = batch.layout, passes.hidden_states(batch)
+        features = [layout.pool(hidden, pooling)]
         for number in range(self.spans):
             inside = batch.per_token[f"in_span_{number}"][:, None]
             features.append(layout.pad(hidden * inside).sum(1) / layout.pad(inside).sum(1))
         return torch.cat(features, dim=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearHead(PooledHead):
+    """This applies one linear layer to the normalised summary, where transformers' head reads another."""
+
+    plain: TaskHead  # It stands in for this head, whose class an export has.
+
+    def auto_class(self, config: Any, pretrained: PretrainedSource) -> Any:
+        return self.plain.auto_class(config, pretrained)
+
+    def module(self, width: int) -> nn.Module:
+        from torch import nn
+
+        norm, classifier = (
+            nn.LayerNorm(width, elementwise_affine=False),
+            nn.Linear(width, len(self.settings["id2label"])),
+        )
+        return nn.Sequential(OrderedDict(norm=norm, dropout=nn.Dropout(0.1), classifier=classifier))
 
 
 def by_choice(logits: Tensor, batch: Batch, choices: int) -> Tensor:

@@ -47,8 +47,8 @@ class Seq2SeqHead(GenerativeHead):
         )
         return passes.logits_at(layout.slots, decoder_input_ids=before, **self.prompts(passes, batch))
 
-    def probe(self, passes: ForwardPass) -> Tensor:
-        batch = passes.probe_batch()
+    def sample_outputs(self, passes: ForwardPass) -> Tensor:
+        batch = passes.sample_batch()
         per_token = {**batch.per_token, "is_target": batch.layout.rows}
         return self.logits(passes, replace(batch, per_token=per_token, counts=[2], targets=batch.lengths[1:]))
 

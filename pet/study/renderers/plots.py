@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from pet.metrics import scale_of
 from pet.study.across import size_series
 from pet.study.choice import shared_seeds
 from pet.study.comparison import Comparison
@@ -166,7 +165,7 @@ def _curves(table: ResultsTable, styles: Styles) -> Iterator[Plot]:
     # A run that chose its checkpoint by the loss may have no other curve.
     watched = table.recommended.result.watched
     figure, axes = new_axes("step", f"validation {watched}", left=0.72)
-    unit = [1, scale_of(watched).points if watched != table.result.metric else 1]
+    unit = [1, table.result.scale_of(watched).points if watched != table.result.metric else 1]
     for entry in (entry for entry in table.entries if entry.result.watched == watched):
         style = styles[entry.label]
         curves = [r.curve / unit for r in entry.runs.values() if r.curve is not None and len(r.curve)]

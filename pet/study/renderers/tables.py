@@ -10,7 +10,6 @@ from statistics import fmean
 
 from pet.config.command import to_suggest
 from pet.formatting.wording import counted, duration, listed, megabytes
-from pet.metrics import scale_of
 from pet.study.across import Standings, size_series, spread_against_score, thinned
 from pet.study.comparison import Comparison
 from pet.study.result_row import ResultRow, Spread, by_lr
@@ -129,7 +128,7 @@ def other_tests(table: ResultsTable) -> ReportTable | None:
             columns[split] = metric
 
     def cell(entry: ResultRow, split: str, metric: str) -> str:
-        points = scale_of(metric).points
+        points = result.scale_of(metric).points
         return _mean_and_sd(table, entry.spread_of(lambda run: run.metrics[split][metric] * points))
 
     rows = [[entry.label, *(cell(entry, *column) for column in columns.items())] for entry in table.entries]

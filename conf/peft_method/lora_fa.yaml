@@ -1,0 +1,10 @@
+# @package peft
+_target_: pet.methods.lora_fa.LoRAFA
+name: lora_fa
+default_lr: 2.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+r: null  # Each low-rank update has this rank; null derives it from budget, or else uses peft.default_r.
+default_r: 16  # This rank is used when neither peft.r nor budget is set.
+alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.
+dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
+rslora: false  # If true, updates are scaled by alpha / sqrt(r) in place of alpha / r.
+targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

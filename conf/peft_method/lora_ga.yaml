@@ -1,0 +1,12 @@
+# @package peft
+_target_: pet.methods.lora_ga.LoRAGA
+name: lora_ga
+default_lr: 5.0e-5  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+r: null  # Each low-rank update has this rank; null derives it from budget, or else uses peft.default_r.
+default_r: 8  # This rank is used when neither peft.r nor budget is set.
+alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.
+dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
+rslora: true  # If true, updates are scaled by alpha / sqrt(r) in place of alpha / r.
+targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
+burn_in: 8  # The weights' gradients are summed over this many steps, which update nothing.
+gamma: 16.0  # A and B start with vectors whose length is the fourth root of the layer's output size over sqrt(gamma).

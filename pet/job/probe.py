@@ -1,0 +1,131 @@
+"""The linear probe of the frozen model's embeddings: a baseline, and the start of every method's head.
+
+A head that starts fitted sends the backbone no gradients of random errors, which would distort the pretrained
+features (Kumar et al. 2022). The probe is the same for all methods and seeds, so a study fits it once.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pet.artifacts.building import ModelRecipe, build_model
+from pet.data.batches import Examples
+from pet.data.cache import key_of_call, read_cached, write_cached
+from pet.data.splits import cap
+from pet.data.tokens import Tokens
+from pet.errors import Diverged
+from pet.hardware.allocator import give_back_memory
+from pet.job.linear_models import best_on_validation
+from pet.job.preparation import Preparation
+from pet.methods import Method
+from pet.models.model import Model
+from pet.models.probing import giving_features, layers_of, pass_states_on
+from pet.system import signals
+from pet.tasks import Inference, Task
+from pet.terminal.progress import working_on
+from pet.training.evaluation import infer_all
+from pet.training.strategies import Strategy
+
+Probe = dict[str, Any]
+"""A probe has the last layer's `weight` and `bias`, and the fields of a `Baseline` under `baseline`."""
+
+_MOST_ROWS = 10_000
+_STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of the penalty.
+
+
+@dataclass
+class _Frozen(Method):
+    def parameters(self, model: Model) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class _Layer:
+    weight: NDArray[Any]
+    bias: NDArray[Any]
+
+    def __call__(self, features: NDArray[Any]) -> NDArray[Any]:
+        return features @ self.weight.T + self.bias
+
+
+def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
+    """Return each task's probe, if it has one. The strategy is copied, and so stays free for the run."""
+    plan, group, loader = prepared.plan, strategy.group, prepared.recipe.loader
+    if loader.head_init != "probe":
+        return [None for _ in plan.tasks]
+    cache_dir = plan.config.data.cache_dir
+    key = key_of_call(fit_probes, loader, plan.tasks, prepared.examples, plan.hardware.device)
+    if (probes := group.broadcast(read_cached(cache_dir, key) if group.is_main else None)) is None:
+        with working_on("Fitting a linear probe to the frozen embeddings"):
+            probes = _fit_all(prepared, replace(strategy, micro_batches=copy(strategy.micro_batches)))
+        give_back_memory()
+        if group.is_main:
+            write_cached(cache_dir, key, probes)
+    return probes
+
+
+def _fit_all(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
+    recipe = ModelRecipe(prepared.recipe.loader, _Frozen("frozen", 1.0), seed=0, packing=False)
+    model = build_model(recipe, strategy)
+    return [_fit(prepared, strategy, n) if head.has_probe else None for n, head in enumerate(model.heads)]
+
+
+def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
+    plan, model, group = prepared.plan, strategy.model, strategy.group
+    held = {name: split.rows for name, split in plan.dataset.splits.items() if split.task_index == index}
+    task, rows = plan.tasks[index].before_training(), held.pop(plan.tasks.splits("train")[index])
+    task.fit(rows.labels)
+    train = prepared.of_each_task("train")[index]
+    if len(rows) > _MOST_ROWS:
+        rows = cap(rows, _MOST_ROWS)
+        train = Examples(
+            rows, Tokens.of(task.encode(model.passes.tokenizer, [*rows], model.max_length)), index
+        )
+
+    def pause() -> None:
+        if stop := group.all_max(signals.requested())[0]:
+            raise signals.Interrupted(stop)
+
+    def features_of(examples: Examples) -> NDArray[np.float64]:
+        vectors, _ = infer_all(strategy, lambda batch: Inference(model(batch)), examples, pause)
+        if not (features := torch.stack(vectors).double()).isfinite().all():
+            raise Diverged(0)
+        return features.numpy()
+
+    pass_states_on(model, index)
+    with giving_features(model, index):
+        own, features = features_of(train), {name: features_of(prepared.examples[name]) for name in held}
+    probe = None
+    if group.is_main:
+        labels, has_bias = rows.labels, layers_of(model, index)[-1].bias is not None
+        layers = (_fitted_layer(task, own, labels, strength, has_bias) for strength in _STRENGTHS)
+        if found := best_on_validation(task, layers, features, held):
+            name = task.baseline_names[1].replace("TF-IDF", "frozen embeddings")
+            probe = {key: values.tolist() for key, values in vars(found[0]).items()}
+            probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}
+    return group.broadcast(probe)
+
+
+def _fitted_layer(
+    task: Task, features: NDArray[Any], labels: Sequence[Any], strength: float, has_bias: bool
+) -> _Layer | None:
+    """Fit the task's linear model to centred features, and write it as a layer on the features as they are.
+
+    A feature's scale is its root mean square and not its spread, because the noise of dropout is in
+    proportion to that. Without a bias, the direction of the mean serves as the constant input.
+    """
+    width, mean = features.shape[1], features.mean(0)
+    scale = np.sqrt(width * np.square(features).mean(0)) + 1e-12
+    constant = np.zeros(width) if has_bias else mean / scale**2 / (mean / scale**2 @ mean)
+    ones = features @ constant + has_bias
+    if not (model := task.linear_model((features - np.outer(ones, mean)) / scale, labels, strength)):
+        return None
+    bias = np.asarray(model(np.zeros((1, width))))[0]
+    weight = (np.asarray(model(np.eye(width))) - bias).T / scale
+    bias = bias - weight @ mean
+    return _Layer(weight + np.outer(bias, constant), bias * has_bias)

@@ -1,0 +1,110 @@
+"""The linear probe, as a baseline and as the start of the head."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import pet
+from pet.job import probe
+from tests.samples import assert_alike, outputs, quickly, read_jsonl, validations, weights
+from tests.tables import KINDS, of_kind
+
+PROBE = "model.head_init=auto"
+
+
+def baseline(run, split="test"):
+    return run.result["baselines"]["probe"]["metrics"][split]
+
+
+def test_the_baseline_is_logistic_regression_on_the_frozen_embeddings(run, data_folder):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+    from sklearn.preprocessing import scale
+
+    shipped = run(PROBE, "peft=head", "train.epochs=0", "model.pooling=mean", "task.metric=loss")
+    model, rows = (
+        pet.load(shipped),
+        {s: read_jsonl(data_folder / "rte" / f"{s}.jsonl") for s in ("train", "validation")},
+    )
+    train, held = (scale(model.embed(own).astype(float), axis=1) for own in rows.values())
+    train, held = ((own - train.mean(0)) / np.sqrt(32 * np.square(train).mean(0)) for own in (train, held))
+    labels, truth = ([row["label"] for row in own] for own in rows.values())
+    with warnings.catch_warnings(action="ignore"):
+        fits = [LogisticRegression(C=strength).fit(train, labels) for strength in (1, 10, 100, 1000)]
+    best = min(log_loss(truth, fit.predict_proba(held)) for fit in fits)
+    assert baseline(shipped, "validation")["loss"] == pytest.approx(best, abs=2e-3)
+    assert shipped.result["baselines"]["probe"]["name"] == "frozen embeddings + logistic regression"
+
+
+@pytest.mark.parametrize("task", ["rte", "stsb"])
+@pytest.mark.parametrize(
+    "architecture", quickly("bert roberta distilbert modernbert albert llama".split(), ["bert", "llama"])
+)
+def test_a_run_without_steps_ships_the_baseline(run, model_folder, architecture, task):
+    shipped = run(PROBE, f"model={model_folder(architecture)}", f"task={task}", "peft=head", "train.epochs=0")
+    for split in ("validation", "test"):
+        assert shipped.result["metrics"][split] == pytest.approx(baseline(shipped, split), abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", sorted({*KINDS} - {"multiple_choice"}))
+def test_every_kind_starts_at_its_probe_and_reloads(run, command, tmp_path, kind):
+    finished = run(PROBE, *of_kind(kind, tmp_path), "train.max_steps=2")
+    start = validations(finished)[0]
+    assert start["validation/loss"] == pytest.approx(baseline(finished, "validation")["loss"], abs=1e-3)
+    assert json.loads(command("evaluate", finished.path)) == pytest.approx(finished.result["metrics"]["test"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_on_a_gpu_a_run_starts_at_its_probe(run, precision):
+    on_gpu = ["hardware=gpu", f"hardware.precision={precision}", "data.max_train_rows=16"]
+    finished = run(PROBE, *on_gpu, "model.pooling=mean", "train.max_steps=1")
+    start = validations(finished)[0]
+    assert start["validation/loss"] == pytest.approx(baseline(finished, "validation")["loss"], abs=0.05)
+
+
+def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
+    shared = [PROBE, f"data.cache_dir={tmp_path}", "train.epochs=0"]
+    first = run(*shared, "peft=lora")
+    monkeypatch.setattr(probe, "_fit_all", None)
+    for other in (run(*shared, "peft=prompt"), run(*shared, "peft=sam", "seed=1")):
+        torch.testing.assert_close(weights(other, "head"), weights(first, "head"), atol=0, rtol=0)
+
+
+def test_training_that_only_harms_ends_with_the_probe(run, command):
+    ruined = run(PROBE, "peft=full", "optimizer.lr=0.3", "model.pooling=mean", "task.metric=loss")
+    assert (validations(ruined)[0]["step"], ruined.result["best_step"]) == (0, 0)
+    assert ruined.result["metrics"]["test"] == pytest.approx(baseline(ruined), abs=1e-4)
+    printed = " ".join(command("report", ruined.path.parent).split())
+    assert "frozen embeddings + logistic regression" in printed
+    assert "never did better on validation than before" in printed
+
+
+def test_each_task_of_a_mixture_has_its_probe(run):
+    shipped = run(PROBE, "task=[rte,stsb]", "train.epochs=0")
+    for split in ("test.rte", "test.stsb", "test"):
+        assert shipped.result["metrics"][split] == pytest.approx(baseline(shipped, split), abs=1e-3)
+
+
+def test_where_there_is_no_probe_auto_keeps_the_models_own_start(run, refusal, writing):
+    assert "head_init" not in run(PROBE, *writing("llama"), "dry_run=true").result["spec"]["model"]
+    assert "has no linear probe" in refusal("model.head_init=probe", *writing("llama"))
+
+
+def test_a_cold_cache_gives_the_same_run_as_a_warm_one(run, tmp_path):
+    cold, warm = (run(PROBE, f"data.cache_dir={tmp_path}", f"study={name}") for name in "ab")
+    assert outputs(cold.path) == outputs(warm.path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "pipeline"])
+def test_several_processes_fit_the_same_probe(run, tmp_path, strategy):
+    shared = [PROBE, "model.pooling=mean", "model.dropout=0", "peft=pissa"]
+    split = ["hardware.processes=2", f"hardware.strategy={strategy}", "study=many"]
+    assert_alike(
+        run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}"),
+        run(*shared, f"data.cache_dir={tmp_path / 'b'}"),
+    )
