@@ -20,7 +20,7 @@ test: install
 	$(PRETEND_GPU) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "gpu and not thorough"
 
 test-thorough: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m thorough
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m thorough
 	$(PRETEND_GPU) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "gpu and thorough"
 
 docs: install

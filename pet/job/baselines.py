@@ -11,7 +11,7 @@ from pet.data.row_store import Rows
 from pet.data.rows import Row
 from pet.data.splits import cap
 from pet.errors import first_line
-from pet.job.linear_models import best_on_validation, metrics_of
+from pet.job.linear_models import best_by_metric, chosen_on_validation, metrics_of
 from pet.job.plan import Plan
 from pet.job.probe import Probe
 from pet.runs.result import Baseline
@@ -80,7 +80,7 @@ def _baselines(task: Task, splits: Mapping[str, Rows]) -> dict[str, Any]:
     sample = cap(train, min(_MOST_ROWS, _MOST_OUTPUTS // outputs))
     features = _features({"train": sample, **held}, min(_MOST_FEATURES, _MOST_WEIGHTS // outputs))
     models = (task.linear_model(features["train"], sample.labels, strength) for strength in _STRENGTHS)
-    if features and (best := best_on_validation(task, models, features, held)):
+    if features and (best := chosen_on_validation(task, models, best_by_metric, features, held)):
         found["tfidf"] = {"name": task.baseline_names[1], "rows": len(sample), "metrics": best[1]}
     return found
 

@@ -20,7 +20,7 @@ from pet.data.splits import cap
 from pet.data.tokens import Tokens
 from pet.errors import Diverged
 from pet.hardware.allocator import give_back_memory
-from pet.job.linear_models import best_on_validation
+from pet.job.linear_models import chosen_on_validation, simplest_by_loss
 from pet.job.preparation import Preparation
 from pet.methods import Method
 from pet.models.model import Model
@@ -39,7 +39,7 @@ _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of th
 
 
 @dataclass
-class _Frozen(Method):
+class _NoMethod(Method):
     def parameters(self, model: Model) -> dict[str, Any]:
         return {}
 
@@ -70,7 +70,7 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
 
 
 def _fit_all(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
-    recipe = ModelRecipe(prepared.recipe.loader, _Frozen("frozen", 1.0), seed=0, packing=False)
+    recipe = ModelRecipe(prepared.recipe.loader, _NoMethod("frozen", 1.0), seed=0, packing=False)
     model = build_model(recipe, strategy)
     return [_fit(prepared, strategy, n) if head.has_probe else None for n, head in enumerate(model.heads)]
 
@@ -104,7 +104,8 @@ def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
     if group.is_main:
         labels, has_bias = rows.labels, layers_of(model, index)[-1].bias is not None
         layers = (_fitted_layer(task, own, labels, strength, has_bias) for strength in _STRENGTHS)
-        if found := best_on_validation(task, layers, features, held):
+        # A probe that has fitted noise has large weights, which would hold the backbone to that noise.
+        if found := chosen_on_validation(task, layers, simplest_by_loss, features, held):
             name = task.baseline_names[1].replace("TF-IDF", "frozen embeddings")
             probe = {key: values.tolist() for key, values in vars(found[0]).items()}
             probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class LoRAFA(LoRA):
-    def _wrap(self, model: Model) -> Any:
+    def wrap(self, model: Model) -> Any:
         from torch import nn
 
-        wrapper = super()._wrap(model)
+        wrapper = super().wrap(model)
         for layer in self._layers:
             down, _ = factors(model, layer)
             # The values are drawn on the host, since a GPU would draw others.

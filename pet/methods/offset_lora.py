@@ -40,9 +40,9 @@ class OffsetLoRA(LoRA):
         """Yield the phases that must run before `start`."""
         return iter(())
 
-    def _wrap(self, model: Model) -> Any:
+    def wrap(self, model: Model) -> Any:
         self._require_rank(model, self.r)
-        wrapper = super()._wrap(model)
+        wrapper = super().wrap(model)
         wrapper.add_adapter(_OFFSET, replace(self.peft_config(model, [*self._layers]), lora_dropout=0.0))
         wrapper.base_model.set_adapter(["default", _OFFSET])
         for parameter in self._offsets(model).values():

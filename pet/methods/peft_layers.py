@@ -42,11 +42,11 @@ class PeftLayers(Method):
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
         with warnings.catch_warnings(), _without_rounding():
             warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
-            self._wrapper: Any = self._wrap(model)
+            self._wrapper: Any = self.wrap(model)
         self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]
         self._added = [name for name, tensor in _tensors(model).items() if id(tensor) not in before]
 
-    def _wrap(self, model: Model) -> Any:
+    def wrap(self, model: Model) -> Any:
         """Add peft's layers. What this leaves with `requires_grad` is what trains."""
         from peft import get_peft_model
 

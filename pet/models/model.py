@@ -42,7 +42,7 @@ class Model(nn.Module):
         self.storage = storage
         self.generator = TextGenerator(passes, added_tokens)
         self.added_rows: AddedRows | None = None
-        self.lr_factors: dict[Tensor, float] = {}  # See `train_like_rows_of`.
+        self.lr_factors: dict[Tensor, float] = {}  # These multiply the parameters' learning rates.
         # Both are taken now, before a method adds layers and parameters of its own.
         self.backbone_size = sum(map(parameters_in, self.backbone_parameters().values()))
         self.linear_layers = {

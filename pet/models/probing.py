@@ -14,6 +14,8 @@ from pet.models.placeholders import is_placeholder
 
 # Hidden states are of about unit size. At this gain, and with this shift, the activation keeps them apart.
 _GAIN, _SHIFT = 0.5, 1.0
+# The probe's large weights magnify any change in the layers before it, so those take smaller steps.
+_INNER_LR_FACTOR = 0.2
 
 
 def layers_of(model: Model, task_index: int) -> list[nn.Linear]:
@@ -41,7 +43,8 @@ def giving_features(model: Model, task_index: int) -> Iterator[None]:
 
 def set_probe(model: Model, task_index: int, weight: ArrayLike, bias: ArrayLike) -> None:
     pass_states_on(model, task_index)
-    last = layers_of(model, task_index)[-1]
+    *inner, last = layers_of(model, task_index)
+    model.lr_factors |= {parameter: _INNER_LR_FACTOR for layer in inner for parameter in layer.parameters()}
     _set(last.weight, torch.tensor(weight))
     _set(last.bias, torch.tensor(bias))
 

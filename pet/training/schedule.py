@@ -11,7 +11,6 @@ from pet.training.regime import Segment, segments_of
 
 # All parameter-efficient methods share this, so that none wins by having a better-trained head.
 HEAD_LR = 5e-4
-_PROBED_HEAD_LR = 1e-4  # A head that starts fitted would be shaken out of its fit by that rate.
 # A method's own learning rate is for weights that need only be nudged.
 _SCRATCH_LR = 3e-4
 # Default learning rates are for a model of this width. Adam's best falls about in proportion to the width
@@ -95,8 +94,6 @@ def make_schedule(
     epochs = config.task.epochs if train.epochs is None else train.epochs
     steps = _round_up(epochs * steps_per_epoch) if train.max_steps is None else train.max_steps
     default_lr = method.default_lr if config.model.pretrained or config.init_from else _SCRATCH_LR
-    is_probed = config.model.head_init == "probe"
-    default_head_lr = _for_width(_PROBED_HEAD_LR if is_probed else HEAD_LR, width)
 
     def follows(optimizer: OptimizerConfig) -> bool:
         """Say whether the head shares the learning rate. HEAD_LR suits Adam, and not SGD."""
@@ -104,7 +101,7 @@ def make_schedule(
 
     def with_lrs(optimizer: OptimizerConfig) -> OptimizerConfig:
         lr = optimizer.lr or config.method_lrs.get(method.name) or _for_width(default_lr, width)
-        head_lr = optimizer.head_lr or (lr if follows(optimizer) else default_head_lr)
+        head_lr = optimizer.head_lr or (lr if follows(optimizer) else _for_width(HEAD_LR, width))
         return replace(optimizer, lr=lr, head_lr=head_lr)
 
     segments = segments_of(config, lambda epoch: _round_up(epoch * steps_per_epoch), with_lrs)
@@ -122,7 +119,7 @@ def make_schedule(
         patience=train.patience,
         min_steps=train.min_steps,
         select=train.select,
-        validates_start=is_probed,
+        validates_start=config.model.head_init == "probe",
         cut=_round_up(_CUT * steps) if config.is_trial else None,
     )
 

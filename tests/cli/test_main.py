@@ -56,6 +56,7 @@ def test_help_and_mistakes_answer_without_torch(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_piped_output_is_plain_and_free_of_library_noise(job, tmp_path):
     done = subprocess.run(
         [*PET, *job, "wandb.mode=auto"], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL

@@ -68,7 +68,7 @@ def test_every_choice_composes_and_is_valid(choice):
         ("hardware.packing=maybe", "hardware.packing=maybe is not valid"),
         ("model.dropout=1", "model.dropout=1 is not valid: it should be less than 1."),
         ("task.metric=acuracy", "Did you mean accuracy?"),
-        ("task=stsb task.metric=accuracy", "can name pearson, spearman, rmse, mae, loss."),
+        ("task=stsb task.metric=accuracy", "can name pearson, spearman, rmse, mae, loss, or a function"),
         ("task=mnli task.metric=f1", "task=mnli has no metric 'f1'"),
         ("task.kind=regresion", "Did you mean regression?"),
         ("peft._target_=nowhere.Method", "--config-dir"),

@@ -88,7 +88,7 @@ def test_a_change_of_rows_tokenizer_or_length_is_never_served_stale_tokens(
 def test_a_key_covers_every_field_of_every_argument_and_refuses_what_it_cannot_read():
     options = ModelOptions()
     others = {"dtype": "bf16", "quantize": "4bit", "added_tokens": ["x"], "config": {"a": 1}}
-    others |= {"pretrained": False, "uniform_init": 0.1, "bpe": 300}
+    others |= {"pretrained": False, "uniform_init": 0.1, "bpe": 300, "pooling": "mean"}
     assert others.keys() == vars(options).keys()
     variants = [options, *(replace(options, **{name: value}) for name, value in others.items())]
     assert len({key_of_call(contents, [each]) for each in variants}) == len(variants)

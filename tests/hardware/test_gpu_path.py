@@ -68,7 +68,7 @@ def test_a_gpu_gives_the_cpus_losses(run, setting, tolerance):
     assert losses(on_gpu) == pytest.approx(losses(run("model.dropout=0")), abs=tolerance)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", quickly(METHODS, "lora full adapter prompt sam".split()))
 def test_every_method_steps_without_waiting_and_reloads_exactly(
     run, data_folder, during_second_step, method, precision
 ):

@@ -112,6 +112,7 @@ def test_under_fsdp_a_process_loads_and_holds_its_share(job, stored_as, precisio
     assert loading <= 1.1 * size / 2 + 2 * size / DEEP["num_hidden_layers"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["dora", "full"])
 def test_in_fp32_a_file_of_sixteen_bits_gives_sharded_processes_the_same_run(run, stored_as, method):
     settings = [

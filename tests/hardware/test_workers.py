@@ -62,6 +62,7 @@ def test_a_fold_of_several_kinds_of_task_with_balanced_rows_trains_as_in_one_pro
     assert many.result["metrics"]["test"] == pytest.approx(one.result["metrics"]["test"], abs=1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("layout", "architecture", "settings"),
     [
@@ -88,6 +89,7 @@ def test_a_model_that_writes_counts_tokens_over_all_processes(run, writing, layo
     assert ours == [row | {"loss": pytest.approx(row["loss"], rel=1e-4)} for row in alone]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("layout", [DDP, FSDP], ids=["ddp", "fsdp"])
 def test_the_gradient_has_its_size_under_micro_batches_and_clipping(run, layout):
     # Adam would hide a gradient that was averaged where it should be added up.
@@ -105,6 +107,7 @@ def test_a_sharded_model_trains_as_a_whole_one(run, method):
     assert_alike(run(*FSDP, *settings), run(*settings, "study=one"))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [
@@ -161,6 +164,7 @@ def test_a_sharded_model_starts_from_earlier_weights_in_mixed_precision(run):
     assert losses(run(*FSDP, *settings)) == pytest.approx(losses(run(*settings, "study=one")), abs=0.05)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("first", "second"), [(DDP, []), (FSDP, []), pytest.param([], FSDP, marks=pytest.mark.thorough)], ids=str
 )

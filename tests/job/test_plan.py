@@ -73,7 +73,7 @@ def test_identities_never_change_between_releases(tmp_path):
         "data.max_train_rows=30",
         "data.max_length=256",
     ]
-    settings += ["train.epochs=2", "optimizer.lr=1e-3", "optimizer.head_lr=1e-3"]
+    settings += ["train.epochs=2", "optimizer.lr=1e-3", "optimizer.head_lr=1e-3", "model.head_init=null"]
     assert plan_of(*settings).identity == "b9dd7bef385d"
 
 

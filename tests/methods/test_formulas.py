@@ -215,7 +215,7 @@ def test_adaloras_ranks_fall_to_the_budget_and_no_earlier_checkpoint_is_chosen(r
 
     monkeypatch.setattr(Trainer, "_update", counted)
     # By this metric, the first checkpoint would win.
-    monkeypatch.setattr("pet.training.selection.merit", lambda metrics, main: -len(ranks))
+    monkeypatch.setattr("pet.training.selection.merit", lambda *_: -len(ranks))
     finished = run(
         "peft=adalora", "peft.r=4", "peft.prune_every=1", "train.max_steps=20", "train.eval_every=1"
     )
@@ -284,6 +284,7 @@ def test_other_takes_a_peft_type_with_its_own_options(run, data_folder, choice):
             "name": "other",
             "targets": ["query", "value"],
             "type": "LOKR",
+            "alpha_ratio": 2,
             "r": 2,
         }
 

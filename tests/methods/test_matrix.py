@@ -34,7 +34,10 @@ ON_PEFT = {*LORAS, "adalora", "vera", "ia3", "oft", "miss", "other", *VIRTUAL}
 MERGEABLE = {*METHODS} - {"adapter", "parallel_adapter", "compacter", "reft", *VIRTUAL}
 CPU = torch.device("cpu")
 
-every_method = pytest.mark.parametrize("method", METHODS)
+# `make test` takes a method or two of each family.
+QUICK = "full head bitfit lora pissa adalora ia3 prompt prefix adapter reft sam diff_pruning mixout".split()
+
+every_method = pytest.mark.parametrize("method", quickly(METHODS, QUICK))
 both_architectures = pytest.mark.parametrize("architecture", quickly(ARCHITECTURES, quick=["bert"]))
 
 
@@ -70,7 +73,7 @@ def test_file(data_folder):
     return data_folder / "rte" / "test.jsonl"
 
 
-@pytest.mark.parametrize("method", sorted({*METHODS} - VIRTUAL))
+@pytest.mark.parametrize("method", quickly(sorted({*METHODS} - VIRTUAL), QUICK))
 @both_architectures
 def test_it_starts_as_the_pretrained_function(trained, method, architecture):
     pretrained = trained("head", architecture)
@@ -217,6 +220,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.thorough
 @both_architectures
 def test_exports_give_the_runs_predictions_without_pet(trained, test_file, tmp_path, capsys, architecture):
     exports = {}

@@ -55,6 +55,7 @@ def test_sizes_follow_their_closed_forms(run, choice):
     assert counts == own | {"head": (WIDE + 1) * (WIDE + 2), "backbone": BACKBONE}
 
 
+@pytest.mark.thorough
 def test_one_seed_gives_every_method_the_same_start_rows_and_dropout(run, model_folder):
     model = f"model={model_folder('roberta')}"
     # At a learning rate too small to move anything, the losses show only the head, the rows and the dropout.

@@ -36,7 +36,8 @@ def test_new_shapes_need_no_new_graph(job, device, packing):
     assert graphs[-1] == graphs[0]
 
 
-@pytest.mark.parametrize("method", quickly(METHODS, {*METHODS} - {"sam"}))
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", METHODS)
 def test_compiled_gives_the_same_run(run, request, method):
     if request.config.option.compile_backend != "inductor" and method not in ("lora", "sam"):
         pytest.skip("is part of make check-compile")

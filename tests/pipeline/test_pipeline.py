@@ -96,6 +96,7 @@ def test_other_classifiers_and_settings(run, model_folder, architecture, cuts, s
     assert_same_weights(staged, one)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("architecture", "cuts", "settings"),
     [
@@ -177,6 +178,7 @@ def test_a_process_holds_its_own_stage_alone_and_computes_on_no_padding(job, wri
         assert each["bytes"] < 100
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("first", "second", "settings"),
     [
@@ -197,6 +199,7 @@ def test_a_checkpoint_resumes_under_another_layout(run, first, second, settings)
     assert_alike(resumed, run(*settings, "study=one"))
 
 
+@pytest.mark.thorough
 def test_with_dropout_it_resumes_bit_for_bit_even_on_other_cuts_and_from_its_folder(run, command, tmp_path):
     settings = ["train.eval_every=1", "train.checkpoint_every=4", "peft.dropout=0.1"]
     (plan := tmp_path / "plan.json").write_text(json.dumps({"format": 1, "cuts": ["layer.1"]}))

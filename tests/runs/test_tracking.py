@@ -92,6 +92,7 @@ def records(folder):
     return [json.loads(line) for line in inspect(folder).splitlines()]
 
 
+@pytest.mark.thorough
 def test_a_sweep_has_a_run_for_each_job_and_one_for_the_summary(command, job, tmp_path):
     settings = ["wandb.mode=offline", "wandb.artifacts=true", "study=mine", "budget=5%", "peft=lora,sam"]
     command("-m", *job, *settings)

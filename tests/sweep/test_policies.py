@@ -89,6 +89,7 @@ def test_choose_tunes_adds_seeds_and_names_commands_that_repeat_its_rows(sweep, 
     assert ", 0 to run.\n" in sweep(*settings).err
 
 
+@pytest.mark.thorough
 def test_a_time_limit_reports_the_complete_rounds_and_the_same_command_goes_on(sweep, study, monkeypatch):
     settings, ended = (
         ["peft=head,bitfit", "seed=0", "max_seeds=2", "time_limit=1h", IN_THIS_PROCESS],

@@ -20,6 +20,7 @@ def asked(command, monkeypatch):
     return configs
 
 
+@pytest.mark.thorough
 def test_fu2023_has_the_papers_recipe(asked):
     configs = {config.peft["name"]: config for config in asked("experiment=fu2023", "task=cb", "seed=0")}
     assert {*configs} == SPARSE | {"full", "mixout", "bitfit", "adapter", "lora"}
@@ -32,6 +33,7 @@ def test_fu2023_has_the_papers_recipe(asked):
     assert (train.batch_size, train.min_steps, train.eval_every, train.patience) == (16, 20_000, 500, 40)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("arguments", "count"),
     [

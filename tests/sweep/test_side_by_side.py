@@ -85,6 +85,7 @@ def test_a_forced_run_does_not_repeat_what_it_has_waited_for(run, monkeypatch):
     assert run("force=true").result["status"] == "finished"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("stop", "status"),
     [

@@ -125,6 +125,7 @@ def test_any_data_set_is_a_task_by_its_name(hub, tmp_path, model_folder):
     assert "choose one with task.source.subset" in done.stderr, "the cached subset must not stand in"
 
 
+@pytest.mark.thorough
 def test_a_download_gives_the_same_run_as_local_files_and_is_then_never_repeated(hub, tmp_path, model_folder):
     def plan_in_new_process():
         environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}

@@ -24,6 +24,7 @@ def test_a_job_in_a_process_of_its_own_finds_the_large_libraries_imported(job):
     assert len(isolated(partial(imported_by_a_job, job))) < 200  # With bitsandbytes, they are over 600.
 
 
+@pytest.mark.thorough
 def test_a_job_keeps_the_bounds_on_onednns_caches_though_its_parent_never_set_them(monkeypatch):
     monkeypatch.delenv("LRU_CACHE_CAPACITY", raising=False)
     monkeypatch.setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "5")

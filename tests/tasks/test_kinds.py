@@ -153,6 +153,7 @@ def test_a_choice_that_a_row_lacks_has_no_chance(trained):
     assert [row["scores"]["C"] > 0 for row in predictions] == [False, True, False, True]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("merge", [["--merge"], []])
 @pytest.mark.parametrize("kind", ["multilabel", "regression", "multiple_choice"])
 def test_the_code_in_an_exports_card_gives_pets_answer(run, command, model_folder, tmp_path, kind, merge):

@@ -162,6 +162,7 @@ def test_a_run_that_only_measures_perplexity_writes_nothing(run, writing, monkey
     assert [*finished.result["metrics"]["test"]] == ["perplexity", "loss"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("flags", [[], ["--merge"]])
 @pytest.mark.parametrize(
     ("architecture", "settings"),

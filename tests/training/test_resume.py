@@ -228,6 +228,7 @@ def test_a_repeat_resumes_too_and_the_old_result_stands_meanwhile(run, cut_off, 
     assert (run().result["resumes"], outputs(first.path)) == (1, before)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("force", ["false", pytest.param("true", marks=pytest.mark.thorough)])
 def test_a_kill_at_any_point_of_clearing_up_loses_nothing(run, monkeypatch, force):
     first, tidy = run(), attempts.tidy
