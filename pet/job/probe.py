@@ -20,22 +20,25 @@ from pet.data.splits import cap
 from pet.data.tokens import Tokens
 from pet.errors import Diverged
 from pet.hardware.allocator import give_back_memory
-from pet.job.linear_models import chosen_on_validation, simplest_by_loss
+from pet.job.linear_models import chosen_on_validation, metrics_of, simplest_by_loss
 from pet.job.preparation import Preparation
 from pet.methods import Method
 from pet.models.model import Model
-from pet.models.probing import giving_features, layers_of, pass_states_on
+from pet.models.probing import giving_features, layers_of, pass_states_on, set_probe
 from pet.system import signals
+from pet.system.logs import log
 from pet.tasks import Inference, Task
 from pet.terminal.progress import working_on
 from pet.training.evaluation import infer_all
 from pet.training.strategies import Strategy
 
 Probe = dict[str, Any]
-"""A probe has the last layer's `weight` and `bias`, and the fields of a `Baseline` under `baseline`."""
+"""A probe has the last layer's `weight` and `bias`, the fields of a `Baseline` under `baseline`, and under
+`explains` the share of the validation loss that it saves over not reading the text."""
 
 _MOST_ROWS = 10_000
 _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of the penalty.
+_LEAST_EXPLAINED = 0.1  # From a weaker probe, minilm learns MRPC more slowly than from a fresh head.
 
 
 @dataclass
@@ -69,6 +72,15 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
     return probes
 
 
+def start_heads(model: Model, probes: Sequence[Probe | None], trains: bool) -> None:
+    """Set each head to its probe, unless that is too weak to train from."""
+    for index, probe in enumerate(probes):
+        if probe and trains and probe["explains"] < _LEAST_EXPLAINED:
+            log.info("The frozen embeddings say little about the labels, so the head starts fresh.")
+        elif probe:
+            set_probe(model, index, probe["weight"], probe["bias"])
+
+
 def _fit_all(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
     recipe = ModelRecipe(prepared.recipe.loader, _NoMethod("frozen", 1.0), seed=0, packing=False)
     model = build_model(recipe, strategy)
@@ -100,7 +112,7 @@ def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
     pass_states_on(model, index)
     with giving_features(model, index):
         own, features = features_of(train), {name: features_of(prepared.examples[name]) for name in held}
-    probe = None
+    probe: Probe | None = None
     if group.is_main:
         labels, has_bias = rows.labels, layers_of(model, index)[-1].bias is not None
         layers = (_fitted_layer(task, own, labels, strength, has_bias) for strength in _STRENGTHS)
@@ -109,6 +121,10 @@ def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
             name = task.baseline_names[1].replace("TF-IDF", "frozen embeddings")
             probe = {key: values.tolist() for key, values in vars(found[0]).items()}
             probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}
+            validation = plan.tasks.splits("validation")[index]
+            blind = np.tile(np.asarray(task.blind_logits(labels)), (len(held[validation]), 1))
+            most = metrics_of(task, held[validation], blind)["loss"]
+            probe["explains"] = 1 - found[1][validation]["loss"] / most if most else 0.0
     return group.broadcast(probe)
 
 

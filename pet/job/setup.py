@@ -14,8 +14,7 @@ from pet.hardware.allocator import sparing_memory
 from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from pet.job.plan import Plan
 from pet.job.preparation import STRATEGIES, Preparation
-from pet.job.probe import Probe, fit_probes
-from pet.models.probing import set_probe
+from pet.job.probe import Probe, fit_probes, start_heads
 from pet.pipeline.batching import rows_per_micro_batch
 from pet.pipeline.planning import Planner, Workload
 from pet.system.logs import log
@@ -48,9 +47,7 @@ def load_model(
         strategy = STRATEGIES[plan.hardware.strategy](micro_batches, device)
     probes = [] if finished else fit_probes(prepared, strategy)
     model = build_model(recipe, strategy, prepared.of_each_task("train"))
-    for task_index, probe in enumerate(probes):
-        if probe:
-            set_probe(model, task_index, probe["weight"], probe["bias"])
+    start_heads(model, probes, trains=plan.schedule.steps > 0)
     return strategy, probes
 
 

@@ -34,7 +34,9 @@ from tests.tables import of_kind
 # 16 rows make two batches of 7 and one of 2.
 SMALL = ["model.dropout=0", "train.batch_size=7", "data.max_train_rows=16", "train.max_steps=4"]
 DDP, FSDP = (["hardware.device=cpu", f"hardware={kind}"] for kind in ("ddp", "fsdp"))
-UNSHARDABLE = "child_tuning child_tuning_free diff_pruning l2sp magnitude mixout random sam".split()
+UNSHARDABLE = (
+    "child_tuning child_tuning_free diff_pruning eva l2sp lora_ga magnitude mixout random sam".split()
+)
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(2, 9))

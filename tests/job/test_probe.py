@@ -9,10 +9,16 @@ import torch
 
 import pet
 from pet.job import probe
-from tests.samples import assert_alike, outputs, quickly, read_jsonl, validations, weights
-from tests.tables import KINDS, of_kind
+from tests.samples import assert_alike, losses, outputs, quickly, read_jsonl, validations, weights
+from tests.tables import KINDS, of_kind, write_csv
 
 PROBE = "model.head_init=auto"
+
+
+@pytest.fixture
+def any_probe_starts(monkeypatch):
+    """The embeddings of these random models may say nothing about the labels."""
+    monkeypatch.setattr(probe, "_LEAST_EXPLAINED", -np.inf)
 
 
 def baseline(run, split="test"):
@@ -50,6 +56,7 @@ def test_a_run_without_steps_ships_the_baseline(run, model_folder, architecture,
 
 
 @pytest.mark.parametrize("kind", sorted({*KINDS} - {"multiple_choice"}))
+@pytest.mark.usefixtures("any_probe_starts")
 def test_every_kind_starts_at_its_probe_and_reloads(run, command, tmp_path, kind):
     finished = run(PROBE, *of_kind(kind, tmp_path), "train.max_steps=2")
     start = validations(finished)[0]
@@ -59,6 +66,7 @@ def test_every_kind_starts_at_its_probe_and_reloads(run, command, tmp_path, kind
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.usefixtures("any_probe_starts")
 def test_on_a_gpu_a_run_starts_at_its_probe(run, precision):
     on_gpu = ["hardware=gpu", f"hardware.precision={precision}", "data.max_train_rows=16"]
     finished = run(PROBE, *on_gpu, "model.pooling=mean", "train.max_steps=1")
@@ -74,6 +82,7 @@ def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, mon
         torch.testing.assert_close(weights(other, "head"), weights(first, "head"), atol=0, rtol=0)
 
 
+@pytest.mark.usefixtures("any_probe_starts")
 def test_training_that_only_harms_ends_with_the_probe(run, command):
     ruined = run(PROBE, "peft=full", "optimizer.lr=0.3", "model.pooling=mean", "task.metric=loss")
     assert (validations(ruined)[0]["step"], ruined.result["best_step"]) == (0, 0)
@@ -81,6 +90,21 @@ def test_training_that_only_harms_ends_with_the_probe(run, command):
     printed = " ".join(command("report", ruined.path.parent).split())
     assert "frozen embeddings + logistic regression" in printed
     assert "never did better on validation than before" in printed
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_a_probe_starts_the_head_only_if_the_embeddings_tell_the_label(run, tmp_path, tells):
+    rows = [
+        {
+            "text": f"w{n % 2} w{n % 2} w{2 + n // 2 % 12} w{15 + n // 24}",
+            "label": "ab"[n % 2 if tells else n * n % 7 % 2],
+        }
+        for n in range(200)
+    ]
+    settings = ["task=custom", f"task.train={write_csv(tmp_path / 'rows.csv', rows)}", "model.pooling=mean"]
+    probed, fresh = run(*settings, PROBE), run(*settings)
+    assert (losses(probed) == losses(fresh)) != tells
+    assert "probe" in probed.result["baselines"]
 
 
 def test_each_task_of_a_mixture_has_its_probe(run):
@@ -102,7 +126,7 @@ def test_a_cold_cache_gives_the_same_run_as_a_warm_one(run, tmp_path):
 @pytest.mark.thorough
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "pipeline"])
 def test_several_processes_fit_the_same_probe(run, tmp_path, strategy):
-    shared = [PROBE, "model.pooling=mean", "model.dropout=0", "peft=pissa"]
+    shared = [PROBE, "model.pooling=mean", "model.dropout=0", "peft=pissa", "task=stsb"]
     split = ["hardware.processes=2", f"hardware.strategy={strategy}", "study=many"]
     assert_alike(
         run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}"),

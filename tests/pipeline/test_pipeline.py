@@ -31,7 +31,7 @@ SMALL = ["model.dropout=0", "data.max_train_rows=16", "train.batch_size=7", "tra
 # Adam would hide a gradient of the wrong size.
 SGD = ["optimizer=sgd", "optimizer.lr=0.05", "optimizer.head_lr=0.05", "train.max_grad_norm=0.3"]
 PIPELINE = ["hardware=pipeline", "hardware.device=cpu"]
-REFUSED = "adalora child_tuning_free compacter diff_pruning eva l2sp mixout prefix reft".split()
+REFUSED = "adalora child_tuning_free compacter diff_pruning eva l2sp lora_ga mixout prefix reft".split()
 thorough = partial(pytest.param, marks=pytest.mark.thorough)
 
 
