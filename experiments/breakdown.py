@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 from tables import markdown
-from workload import RANK, WARM_UP_STEPS
+from workload import PLAIN_HEAD, RANK, WARM_UP_STEPS
 
 import pet
 from pet.runs.events import Event, Stepped
@@ -38,7 +38,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("overrides", nargs="*", help="pet's keys")
-    overrides = ["task=rte", *parser.parse_args().overrides]
+    overrides = ["task=rte", *PLAIN_HEAD, *parser.parse_args().overrides]
     profile, times = torch.profiler.profile(record_shapes=True), []
 
     def notify(_: TrainingProgress, event: Event) -> None:

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from tables import markdown, ratios
 from turns import Clock, in_turns
-from workload import chunks, plan_of
+from workload import PLAIN_HEAD, chunks, plan_of
 
 from pet.system.files import json_line
 
@@ -55,7 +55,7 @@ def job(folder: Path, overrides: list[str], clock: Clock) -> list[int]:
     # The peak is to include reading and splitting the rows.
     with patch.object(TrainingProgress, "notify", notify), patch("pet.job.run.reset_peak_memory"):
         clock.start()
-        pet.run(*settings, *places, "wandb.mode=disabled", *overrides)
+        pet.run(*settings, *PLAIN_HEAD, *places, "wandb.mode=disabled", *overrides)
     return tokens
 
 

@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tables import markdown, ratios, summary
+from workload import PLAIN_HEAD
 
 JOB = ["task=mrpc", "model=bert-base", "peft=lora", "hardware.device=cpu", "hardware.threads=1"]
 QUIET = ["data.max_eval_rows=8", "train.checkpoint_seconds=null", "wandb.mode=disabled"]
@@ -38,7 +39,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("overrides", nargs="*", help="pet's keys")
     arguments = parser.parse_args()
-    job = [*JOB, *QUIET, f"train.max_steps={arguments.steps}", *arguments.overrides]
+    job = [*JOB, *PLAIN_HEAD, *QUIET, f"train.max_steps={arguments.steps}", *arguments.overrides]
     # The single process takes the whole batch at once, which is its fastest way.
     alone = [key for key in job if not key.startswith(("train.micro_batch_size", "hardware.schedule"))]
     plans, chance = [], random.Random(0)

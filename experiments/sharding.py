@@ -11,6 +11,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 from tables import markdown
+from workload import PLAIN_HEAD
 
 import pet
 from pet.system.processes import isolated
@@ -24,7 +25,7 @@ METHODS = ["lora", "full"]
 
 def peak_mb(overrides: list[str]) -> str:
     with TemporaryDirectory() as scratch:
-        run = pet.run(*JOB, *SAME_ACTIVATIONS, f"output_dir={scratch}", *overrides)
+        run = pet.run(*JOB, *PLAIN_HEAD, *SAME_ACTIVATIONS, f"output_dir={scratch}", *overrides)
     return f"{run.result['cost']['peak_memory_mb']:,}"
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tables import markdown, ratios, summary
-from workload import plan_of
+from workload import PLAIN_HEAD, plan_of
 
 RANKS, SEEDS = (4, 8, 16), (0, 1, 2)
 
 
 def compare_sweeps(overrides: list[str]) -> str:
     """The whole sweep runs after every third script. Each of its runs starts with an empty token cache."""
-    scripts, sweeps = [], []
+    overrides, scripts, sweeps = [*PLAIN_HEAD, *overrides], [], []
     grid = [f"peft.r={','.join(map(str, RANKS))}", f"seed={','.join(map(str, SEEDS))}"]
     for seed in SEEDS:
         with TemporaryDirectory() as scratch:
@@ -33,7 +33,7 @@ def _write_job(overrides: list[str], folder: Path) -> Path:
     job = {
         "model": str(plan.model.pretrained.folder),
         "output_dir": str(folder / plan.identity),
-        "head": plan.tasks[0].head(),
+        "head": dict(plan.tasks.heads[0].settings),
         "rank": plan.method.options()["r"],
         "gpu": plan.hardware.gpu,
         "precision": plan.hardware.precision,
@@ -41,8 +41,11 @@ def _write_job(overrides: list[str], folder: Path) -> Path:
         "epochs": plan.schedule.epochs,
         "batch_size": plan.schedule.sampling.batch_size,
         "lr": plan.schedule.optimizer.lr,
-        "max_length": plan.config.data.max_length,
-        "rows": {name: [row[1:] for row in split.rows] for name, split in plan.dataset.splits.items()},
+        "max_length": plan.config.data.length,
+        "rows": {
+            name: [(row.text, row.text_pair, row.label) for row in split.rows]
+            for name, split in plan.dataset.splits.items()
+        },
     }
     path = folder / f"{plan.identity}.json"
     path.write_text(json.dumps(job))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Row = tuple[str, str | None, Any]  # Text, second text and label.
 
 RANK = 16
+# With these keys pet has the Trainer's head, and so does the same work.
+PLAIN_HEAD = ["model.head_init=null", "model.pooling=null"]
 WARM_UP_STEPS = 3
 TURNS_PER_ROUND = 4
 # A GPU's step takes milliseconds, and each turn begins and ends by waiting for it.
@@ -88,6 +90,7 @@ def workload_of(
 
     from pet.job.preparation import prepare
 
+    overrides = [*PLAIN_HEAD, *overrides]
     plan = plan_of(overrides)
     steps_per_turn = steps_per_turn or (_STEPS_PER_TURN_ON_A_GPU if plan.hardware.gpu else steps_on_a_cpu)
     train, size = prepare(plan).examples["train"], plan.schedule.sampling.batch_size

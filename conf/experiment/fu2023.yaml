@@ -20,6 +20,8 @@ hydra:
 study: fu2023
 budget: 0.5%
 method_lrs: {random: 1.0e-4, magnitude: 1.0e-4, diff_pruning: 1.0e-4, child_tuning: 1.0e-4, sam: 1.0e-4}
+model:
+  head_init: null  # The paper's heads start from random weights.
 data:
   max_length: 256
 train:

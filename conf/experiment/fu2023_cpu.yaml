@@ -15,5 +15,7 @@ hydra:
 study: fu2023_cpu
 budget: 0.5%
 method_lrs: {sam: 1.0e-4}  # This is the paper's learning rate. The other methods use pet's defaults.
+model:
+  head_init: null  # The paper's heads start from random weights.
 train:
   epochs: 3

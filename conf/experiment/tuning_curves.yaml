@@ -13,6 +13,8 @@ hydra:
       seed: 0,1,2
 
 study: tuning_curves
+model:
+  head_init: null  # From a random head the curves are steep, so that cutting them short is a hard test.
 data:
   max_eval_rows: 400
 train:
