@@ -73,14 +73,10 @@ def test_every_method_steps_without_waiting_and_reloads_exactly(
     run, data_folder, during_second_step, method, precision
 ):
     phases = during_second_step(waits_forbidden)
-    # A step in which AdaLoRA prunes has to read the ranks' importance. Here the third is the first such.
-    finished = run(
-        GPU,
-        precision,
-        f"peft={method}",
-        *THREE_STEPS,
-        *(["peft.prune_until=0.9"] if method == "adalora" else []),
-    )
+    # Two kinds of step have to wait: one in which AdaLoRA prunes by the ranks' importance, and one of EVA's
+    # burn-in, whose SVD checks that it converged. With these keys, the watched step is neither.
+    own = {"adalora": ["peft.prune_until=0.9"], "eva": ["peft.burn_in=1"]}.get(method, [])
+    finished = run(GPU, precision, f"peft={method}", *THREE_STEPS, *own)
     assert phases[-1] == "training"
     assert {tensor.dtype for tensor in weights(finished, "delta").values()} <= {torch.float32, torch.int32}
     saved, rows = (

@@ -40,7 +40,9 @@ def folder(study):
         *(
             pytest.param([f"peft={method}"], marks=[] if method in QUICK else pytest.mark.thorough)
             for method in METHODS
+            if method != "eva"
         ),
+        pytest.param(["peft=eva", "peft.burn_in=5"], marks=pytest.mark.thorough),
         ["peft=adalora", "peft.prune_every=1", "peft.prune_until=0.6"],
         ["peft=sam", "peft.quota=global", "train.micro_batch_size=3", "hardware.precision=bf16"],
         ["optimizer=adafactor"],
