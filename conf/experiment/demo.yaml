@@ -12,8 +12,6 @@ hydra:
       seed: 0,1,2
 
 study: demo
-optimizer:
-  lr: 3.0e-3  # So short a run needs a higher learning rate than the methods' defaults.
 train:
   batch_size: 8
   max_steps: 120

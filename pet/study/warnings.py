@@ -125,10 +125,16 @@ def _runs(table: ResultsTable) -> Iterator[str]:
         scores = run.curve[:, 1] * (1 if run.result.scale_of(run.result.watched).higher_is_better else -1)
         return bool(scores[-1] > scores[:-1].max())
 
+    def never_improved(run: RunRecord) -> bool:
+        """Leave out a probe that trains alone, since it is already fitted at its start."""
+        result = run.result
+        is_probe_alone = "probe" in result.baselines and not result.parameters["trainable"]
+        return result.best_step == 0 and bool(result.steps) and not is_probe_alone
+
     if each := _among_runs(table, lambda run: run.test.collapsed):
         hint = "more steps" if all(len(by_lr(entry.records)) > 1 for entry in table.entries) else "tune=3"
         yield f"Some runs collapsed to one class or value for every test row: {each}. Try {hint}."
-    if each := _among_runs(table, lambda run: run.result.best_step == 0 and bool(run.result.steps)):
+    if each := _among_runs(table, never_improved):
         yield f"Some runs never did better on validation than before their first step: {each}. Try tune=3."
     if each := _among_runs(table, still_improving):
         yield f"Some runs were still improving at their last step: {each}. Train for longer."

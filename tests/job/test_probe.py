@@ -92,6 +92,13 @@ def test_training_that_only_harms_ends_with_the_probe(run, command):
     assert "never did better on validation than before" in printed
 
 
+@pytest.mark.usefixtures("any_probe_starts")
+def test_a_head_that_trains_alone_is_not_faulted_for_ending_as_the_probe(run, command):
+    alone = run(PROBE, "peft=head", "optimizer.lr=30", "model.pooling=mean", "task.metric=loss")
+    assert alone.result["best_step"] == 0
+    assert "never did better" not in " ".join(command("report", alone.path.parent).split())
+
+
 @pytest.mark.parametrize("tells", [True, False])
 def test_a_probe_starts_the_head_only_if_the_embeddings_tell_the_label(run, tmp_path, tells):
     rows = [
