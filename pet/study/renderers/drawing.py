@@ -21,7 +21,7 @@ _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 GREY = "#8a919c"
 _WIDTH, _HEIGHT = 4.6, 3.0  # These are in inches.
-_LONGEST_LABEL, _LONGEST_LINE = 28, 18
+_LONGEST_LABEL, _LONGEST_LINE = 39, 19
 _SETTINGS: Any = {
     **{"font.size": 9.5, "font.family": "sans-serif", "text.parse_math": False, "svg.fonttype": "none"},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": GREY, "axes.axisbelow": True},

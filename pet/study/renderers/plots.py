@@ -98,7 +98,8 @@ def _draw_baselines(axes: Axes, table: ResultsTable, split: str) -> None:
             far.append(f"{baseline.name}: {table.shown(score)}")
         else:
             axes.axhline(score, color=GREY, lw=1, linestyle=":")
-            axes.text(0.01, score, baseline.name, transform=axes.get_yaxis_transform(), va="bottom", **_NOTE)
+            along = axes.get_yaxis_transform()
+            axes.text(0.99, score, baseline.name, transform=along, ha="right", va="bottom", **_NOTE)
     if far:
         place, side = (0.01, "bottom") if table.sign > 0 else (0.99, "top")
         axes.text(0.99, place, "\n".join(far), transform=axes.transAxes, ha="right", va=side, **_NOTE)
