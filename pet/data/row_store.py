@@ -1,6 +1,7 @@
 """Rows in Arrow, memory-mapped from a temporary file, so that a large data set takes little memory."""
 
 import mmap
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ from pet.errors import PetError, UserError
 from pet.system.files import fingerprint
 
 _ROWS_PER_BATCH = 1024
+
+# Arrow's own allocator would keep the memory that reading the rows frees. Arrow reads this at its import.
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 @dataclass(frozen=True, eq=False)
