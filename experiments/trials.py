@@ -1,0 +1,69 @@
+"""Short runs whose validation scores are kept in a table, so that a study can stop and go on later."""
+
+import csv
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import pet
+from pet.runs.folder import read_history
+
+RECORD = Path(__file__).with_name("defaults") / "runs.csv"
+_BANKING = "task=custom task.train={data}/banking77/train.csv task.test={data}/banking77/test.csv"
+_TASKS = {
+    "banking77": _BANKING,
+    "multi30k": "task=multi30k task.kind=causal task.metric=perplexity task.metrics=[]",
+}
+
+
+class Trial(NamedTuple):
+    model: str
+    task: str
+    keys: str
+
+
+class Outcome(NamedTuple):
+    """These are validation scores in points, or perplexities. A run that diverges scores 0."""
+
+    probe: float | None
+    best: float
+    last: float
+
+
+def outcome_of(trial: Trial) -> Outcome:
+    """Read the trial's scores from the record, after running it if it is not there."""
+    if trial not in _recorded():
+        row = [*trial, *_run(trial)]
+        with RECORD.open("a", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(row)
+    return _recorded()[trial]
+
+
+def _recorded() -> dict[Trial, Outcome]:
+    rows = [*csv.reader(RECORD.read_text().splitlines())][1:]
+    return {
+        Trial(model, task, keys): Outcome(float(probe) if probe else None, float(best), float(last))
+        for model, task, keys, probe, best, last in rows
+    }
+
+
+def _run(trial: Trial) -> Outcome:
+    task = _TASKS.get(trial.task, f"task={trial.task}").split()
+    keys = [key.format(data=os.environ["PET_DATA_DIR"]) for key in task] + trial.keys.split()
+    with TemporaryDirectory() as folder:
+        try:
+            run = pet.run(
+                f"model={trial.model}",
+                *keys,
+                f"output_dir={folder}",
+                "hardware.threads=1",
+                "wandb.mode=disabled",
+            )
+        except pet.Diverged:
+            return Outcome(None, 0, 0)
+        metric, probe = run.result["metric"], run.result["baselines"].get("probe")
+        last = [line for line in read_history(run.path) if f"validation/{metric}" in line][-1]
+    scores = probe and probe["metrics"]["validation"][metric], run.result["metrics"]["validation"][metric]
+    points = 1 if metric == "perplexity" else 100
+    return Outcome(*(score and round(points * score, 2) for score in (*scores, last[f"validation/{metric}"])))
