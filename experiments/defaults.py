@@ -8,14 +8,15 @@ repeated, so delete its rows after changing a default on which they depend.
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from math import log
 from multiprocessing import get_context
 from statistics import fmean
 
 import yaml
-from trials import Outcome, Trial, outcome_of
+from tables import markdown
+from trials import Scores, Trial, scores_of
 
 from pet.config.command import CONF
 
@@ -38,8 +39,8 @@ def trial(model: str, task: str, keys: str) -> Trial:
     return Trial(model, task, f"{SIZES[model]} {keys}")
 
 
-def at_rung(model: str, task: str, method: str, rung: int) -> Outcome:
-    return outcome_of(trial(model, task, f"peft={method} peft.default_lr={LADDER[rung]:g}"))
+def at_rung(model: str, task: str, method: str, rung: int) -> Scores:
+    return scores_of(trial(model, task, f"peft={method} peft.default_lr={LADDER[rung]:g}"))
 
 
 def choose_rate(method: str) -> list[str]:
@@ -81,7 +82,7 @@ def choose_rate(method: str) -> list[str]:
 def rates(pool: Executor) -> None:
     methods = sorted(path.stem for path in (CONF / "peft_method").glob("*.yaml"))
     columns = ["method", "best for tiny", "default", *TASKS, "minilm", "minilm at three times the rate"]
-    print_table(columns, pool.map(choose_rate, methods))
+    print(markdown(columns, pool.map(choose_rate, methods)), end="\n\n")
 
 
 def head(pool: Executor) -> None:
@@ -102,15 +103,10 @@ def targets(pool: Executor) -> None:
 
 def compare(pool: Executor, rows: Sequence[tuple[str, str]], columns: Mapping[str, str]) -> None:
     """Print the last validation score of each model and task under each column's keys."""
-    pending = [[pool.submit(outcome_of, trial(*row, keys)) for keys in columns.values()] for row in rows]
+    pending = [[pool.submit(scores_of, trial(*row, keys)) for keys in columns.values()] for row in rows]
     scores = ([f"{cell.result().last:.1f}" for cell in cells] for cells in pending)
-    print_table(["model", "task", *columns], ([*row, *own] for row, own in zip(rows, scores, strict=True)))
-
-
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (columns, ["---"] * len(columns), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
+    lines = ([*row, *own] for row, own in zip(rows, scores, strict=True))
+    print(markdown(["model", "task", *columns], lines), end="\n\n")
 
 
 STUDIES: dict[str, Callable[[Executor], None]] = {study.__name__: study for study in (head, targets, rates)}

@@ -23,7 +23,7 @@ class Trial(NamedTuple):
     keys: str
 
 
-class Outcome(NamedTuple):
+class Scores(NamedTuple):
     """These are validation scores in points, or perplexities. A run that diverges scores 0."""
 
     probe: float | None
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     last: float
 
 
-def outcome_of(trial: Trial) -> Outcome:
+def scores_of(trial: Trial) -> Scores:
     """Read the trial's scores from the record, after running it if it is not there."""
     if trial not in _recorded():
         row = [*trial, *_run(trial)]
@@ -40,15 +40,15 @@ def outcome_of(trial: Trial) -> Outcome:
     return _recorded()[trial]
 
 
-def _recorded() -> dict[Trial, Outcome]:
+def _recorded() -> dict[Trial, Scores]:
     rows = [*csv.reader(RECORD.read_text().splitlines())][1:]
     return {
-        Trial(model, task, keys): Outcome(float(probe) if probe else None, float(best), float(last))
+        Trial(model, task, keys): Scores(float(probe) if probe else None, float(best), float(last))
         for model, task, keys, probe, best, last in rows
     }
 
 
-def _run(trial: Trial) -> Outcome:
+def _run(trial: Trial) -> Scores:
     task = _TASKS.get(trial.task, f"task={trial.task}").split()
     keys = [key.format(data=os.environ["PET_DATA_DIR"]) for key in task] + trial.keys.split()
     with TemporaryDirectory() as folder:
@@ -61,9 +61,9 @@ def _run(trial: Trial) -> Outcome:
                 "wandb.mode=disabled",
             )
         except pet.Diverged:
-            return Outcome(None, 0, 0)
+            return Scores(None, 0, 0)
         metric, probe = run.result["metric"], run.result["baselines"].get("probe")
         last = [line for line in read_history(run.path) if f"validation/{metric}" in line][-1]
     scores = probe and probe["metrics"]["validation"][metric], run.result["metrics"]["validation"][metric]
     points = 1 if metric == "perplexity" else 100
-    return Outcome(*(score and round(points * score, 2) for score in (*scores, last[f"validation/{metric}"])))
+    return Scores(*(score and round(points * score, 2) for score in (*scores, last[f"validation/{metric}"])))
