@@ -2,6 +2,7 @@
 
 import csv
 import os
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class Trial(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """These are validation scores in points, or perplexities. A run that diverges scores 0."""
+    """These are validation scores in points, or perplexities. A run that diverges scores 0, or infinity."""
 
     probe: float | None
     best: float
@@ -61,7 +62,8 @@ def _run(trial: Trial) -> Scores:
                 "wandb.mode=disabled",
             )
         except pet.Diverged:
-            return Scores(None, 0, 0)
+            worst = inf if "task.metric=perplexity" in keys else 0
+            return Scores(None, worst, worst)
         metric, probe = run.result["metric"], run.result["baselines"].get("probe")
         last = [line for line in read_history(run.path) if f"validation/{metric}" in line][-1]
     scores = probe and probe["metrics"]["validation"][metric], run.result["metrics"]["validation"][metric]
