@@ -17,7 +17,7 @@ from limit import necessary_operations, product_rates
 from tables import markdown, ratios, summary
 from turns import Contender, Record, in_turns
 from whole_sweep import compare_sweeps
-from workload import RANK, Workload, round_seconds, workload_of
+from workload import PEERS_LORA, RANK, Workload, round_seconds, workload_of
 
 # About a second of pet's on two cores, or one step.
 STEPS_PER_TURN = {
@@ -27,11 +27,11 @@ STEPS_PER_TURN = {
     ("minilm", "cola"): 8,
 }
 METHODS = {
-    "lora": ["peft=lora", f"peft.r={RANK}"],
+    "lora": [*PEERS_LORA, f"peft.r={RANK}"],
     "sam": ["peft=sam", "budget=0.5%", "peft.burn_in=2"],
     "full": ["peft=full"],
 }
-SWEEP = ["task=rte", "model=minilm", "peft=lora", "train.epochs=1", "wandb.mode=disabled"]
+SWEEP = ["task=rte", "model=minilm", *PEERS_LORA, "train.epochs=1", "wandb.mode=disabled"]
 DECODER = ["model=smollm2", "task=multi30k", "task.kind=causal", "task.prompt=English: {text}\nGerman:\n"]
 PARTS = ["lora", "full", "decoder", "sweep"]
 LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"

@@ -77,6 +77,33 @@ def whole_job(job: dict[str, Any]) -> None:
     trainer.save_model()
 
 
+def last_accuracy(job: dict[str, Any]) -> float:
+    """Train as the usual script does, with batches grouped by length, and test the last weights."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    transformers.set_seed(job["seed"])  # The Trainer seeds too late for the head's initial weights.
+    trainer = _trainer(
+        job["model"],
+        job["head"],
+        job["rank"],
+        **_hardware(job["gpu"], job["precision"]),
+        output_dir=job["output_dir"],
+        seed=job["seed"],
+        num_train_epochs=job["epochs"],
+        per_device_train_batch_size=job["batch_size"],
+        learning_rate=job["lr"],
+        warmup_steps=0.06,
+        train_sampling_strategy="group_by_length",
+        save_strategy="no",
+    )
+    trainer.train_dataset = _encoded(trainer, job["rows"]["train"], job["max_length"])
+    trainer.train()
+    tested = trainer.predict(_encoded(trainer, job["rows"]["test"], job["max_length"]))
+    return float((tested.predictions.argmax(-1) == tested.label_ids).mean())
+
+
 def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **arguments: Any) -> Any:
     """Without a head, for a decoder that writes."""
     import peft

@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tables import markdown, ratios, summary
-from workload import PLAIN_HEAD
+from workload import PEERS_LORA, PLAIN_HEAD
 
-JOB = ["task=mrpc", "model=bert-base", "peft=lora", "hardware.device=cpu", "hardware.threads=1"]
+JOB = ["task=mrpc", "model=bert-base", *PEERS_LORA, "hardware.device=cpu", "hardware.threads=1"]
 QUIET = ["data.max_eval_rows=8", "train.checkpoint_seconds=null", "wandb.mode=disabled"]
 
 

@@ -2,10 +2,11 @@
 
 import csv
 import os
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pet
 from pet.runs.folder import read_history
@@ -33,20 +34,22 @@ class Scores(NamedTuple):
 
 
 def scores_of(trial: Trial) -> Scores:
-    """Read the trial's scores from the record, after running it if it is not there."""
-    if trial not in _recorded():
-        row = [*trial, *_run(trial)]
-        with RECORD.open("a", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerow(row)
-    return _recorded()[trial]
+    return Scores(*recorded(RECORD, trial, lambda: _run(trial)))
 
 
-def _recorded() -> dict[Trial, Scores]:
-    rows = [*csv.reader(RECORD.read_text().splitlines())][1:]
-    return {
-        Trial(model, task, keys): Scores(float(probe) if probe else None, float(best), float(last))
-        for model, task, keys, probe, best, last in rows
-    }
+def recorded(path: Path, key: Sequence[str], measure: Callable[[], Iterable[float | None]]) -> list[Any]:
+    """Return the numbers in the table's row for `key`, after measuring them if there is no such row."""
+    for row in csv.reader(path.read_text().splitlines()):
+        if row[: len(key)] == [*key]:
+            return [float(cell) if cell else None for cell in row[len(key) :]]
+    numbers = [*measure()]
+    with path.open("a", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerow([*key, *numbers])
+    return numbers
+
+
+def run_on_one_core(*keys: str, folder: str) -> pet.Run:
+    return pet.run(*keys, f"output_dir={folder}", "hardware.threads=1", "wandb.mode=disabled")
 
 
 def _run(trial: Trial) -> Scores:
@@ -54,13 +57,7 @@ def _run(trial: Trial) -> Scores:
     keys = [key.format(data=os.environ["PET_DATA_DIR"]) for key in task] + trial.keys.split()
     with TemporaryDirectory() as folder:
         try:
-            run = pet.run(
-                f"model={trial.model}",
-                *keys,
-                f"output_dir={folder}",
-                "hardware.threads=1",
-                "wandb.mode=disabled",
-            )
+            run = run_on_one_core(f"model={trial.model}", *keys, folder=folder)
         except pet.Diverged:
             worst = inf if "task.metric=perplexity" in keys else 0
             return Scores(None, worst, worst)

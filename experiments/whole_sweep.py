@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tables import markdown, ratios, summary
-from workload import PLAIN_HEAD, plan_of
+from workload import PLAIN_HEAD, peers_job, plan_of
 
 RANKS, SEEDS = (4, 8, 16), (0, 1, 2)
 
@@ -30,25 +30,8 @@ def compare_sweeps(overrides: list[str]) -> str:
 
 def _write_job(overrides: list[str], folder: Path) -> Path:
     plan = plan_of(overrides)
-    job = {
-        "model": str(plan.model.pretrained.folder),
-        "output_dir": str(folder / plan.identity),
-        "head": dict(plan.tasks.heads[0].settings),
-        "rank": plan.method.options()["r"],
-        "gpu": plan.hardware.gpu,
-        "precision": plan.hardware.precision,
-        "seed": plan.config.seed,
-        "epochs": plan.schedule.epochs,
-        "batch_size": plan.schedule.sampling.batch_size,
-        "lr": plan.schedule.optimizer.lr,
-        "max_length": plan.config.data.length,
-        "rows": {
-            name: [(row.text, row.text_pair, row.label) for row in split.rows]
-            for name, split in plan.dataset.splits.items()
-        },
-    }
     path = folder / f"{plan.identity}.json"
-    path.write_text(json.dumps(job))
+    path.write_text(json.dumps(peers_job(plan, folder / plan.identity)))
     return path
 
 

@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -21,6 +22,8 @@ Row = tuple[str, str | None, Any]  # Text, second text and label.
 RANK = 16
 # With these keys pet has the Trainer's head, and so does the same work.
 PLAIN_HEAD = ["model.head_init=null", "model.pooling=null"]
+# peft's own default is to adapt query and value, and so is that of the peers.
+PEERS_LORA = ["peft=lora", "peft.targets=[query,value]"]
 WARM_UP_STEPS = 3
 TURNS_PER_ROUND = 4
 # A GPU's step takes milliseconds, and each turn begins and ends by waiting for it.
@@ -144,6 +147,27 @@ def plan_of(overrides: list[str]) -> Plan:
         return plan_job(compose(tidy(overrides)))
     except UserError as error:
         raise SystemExit(str(error)) from None
+
+
+def peers_job(plan: Plan, folder: Path) -> dict[str, Any]:
+    """Describe a plan in plain values, from which a peer trains the same model on the same rows."""
+    return {
+        "model": str(plan.model.pretrained.folder),
+        "output_dir": str(folder),
+        "head": dict(plan.tasks.heads[0].settings),
+        "rank": plan.method.options().get("r"),
+        "gpu": plan.hardware.gpu,
+        "precision": plan.hardware.precision,
+        "seed": plan.config.seed,
+        "epochs": plan.schedule.epochs,
+        "batch_size": plan.schedule.sampling.batch_size,
+        "lr": plan.schedule.optimizer.lr,
+        "max_length": plan.config.data.length,
+        "rows": {
+            name: [(row.text, row.text_pair, row.label) for row in split.rows]
+            for name, split in plan.dataset.splits.items()
+        },
+    }
 
 
 def round_seconds(record: Record) -> list[float]:

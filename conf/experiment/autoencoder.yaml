@@ -6,7 +6,6 @@ defaults:
 
 study: autoencoder
 peft:
-  targets: [all]
   r: 16
 optimizer:
   lr: 1.0e-3

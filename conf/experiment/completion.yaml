@@ -17,8 +17,6 @@ task:
   prompt: "Translate to German: {text}"
   metric: perplexity
   metrics: [token_accuracy]
-peft:
-  targets: [all]
 data:
   max_train_rows: 800
   max_eval_rows: 200

@@ -11,7 +11,6 @@ hydra:
       peft: full,random,mixout,bitfit,magnitude,adapter,lora,diff_pruning,child_tuning,sam
       seed: range(10)
       # In a sweep's params, each method key goes only to the methods that have it.
-      peft.targets: all
       peft.embeddings: true
       peft.burn_in: 600
       peft.dense_steps: 500

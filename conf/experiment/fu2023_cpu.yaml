@@ -9,7 +9,6 @@ hydra:
   sweeper:
     params:
       peft: lora,bitfit,sam
-      peft.targets: all
       peft.embeddings: true
 
 study: fu2023_cpu

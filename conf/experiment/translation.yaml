@@ -11,8 +11,6 @@ hydra:
       train.epochs: 0,1
 
 study: translation
-peft:
-  targets: [all]
 data:
   max_train_rows: 4000
 train:

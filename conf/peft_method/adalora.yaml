@@ -11,4 +11,4 @@ prune_from: 0.1  # Rank pruning starts after this share of the steps.
 prune_until: 0.6  # The ranks are final after this share of the steps.
 prune_every: 10  # Ranks are pruned at intervals of this many steps.
 orthogonality: 0.1  # This weights the penalty that keeps the low-rank factors orthogonal.
-targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
+targets: all  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

@@ -7,4 +7,4 @@ default_r: 16  # This rank is used when neither peft.r nor budget is set.
 alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.
 dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
 rslora: false  # If true, updates are scaled by alpha / sqrt(r) in place of alpha / r.
-targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
+targets: all  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

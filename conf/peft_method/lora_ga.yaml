@@ -7,6 +7,6 @@ default_r: 8  # This rank is used when neither peft.r nor budget is set.
 alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.
 dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
 rslora: true  # If true, updates are scaled by alpha / sqrt(r) in place of alpha / r.
-targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
+targets: all  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
 burn_in: 8  # The weights' gradients are summed over this many steps, which update nothing.
 gamma: 16.0  # A and B start with vectors whose length is the fourth root of the layer's output size over sqrt(gamma).

@@ -6,4 +6,4 @@ r: null  # The shared random matrices have this rank; null derives it from budge
 default_r: 256  # This rank is used when neither peft.r nor budget is set.
 d_initial: 0.1  # The trainable vector between the two shared matrices starts at this value.
 dropout: 0.0  # This dropout probability applies to the input of each low-rank update.
-targets: [query, value]  # The method adapts these linear layers: attention, all, or a list of roles and layer names.
+targets: all  # The method adapts these linear layers: attention, all, or a list of roles and layer names.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -129,8 +130,12 @@ class AdaLoRA(PeftLayers):
         vars(self._wrapper.base_model.rankallocator).update(kinds)
 
     def size(self, model: Model) -> Size:
-        """Count the remaining ranks. If the targets differ in shape, that is exact only after pruning."""
-        final = count({name: tensor for name, tensor in self.delta(model).items() if ".lora_" in name})
+        """Count the remaining ranks. Before pruning, take the largest layers', so that a budget holds."""
+        if self._config.rank_pattern:
+            final = count({name: tensor for name, tensor in self.delta(model).items() if ".lora_" in name})
+        else:
+            ranks = [sum(model.sides(layer)) + 1 for layer in self._layers] * self._config.init_r
+            final = sum(nlargest(self.r * len(self._layers), ranks))
         return Size(final, count(self.parameters(model)), final)
 
     def delta(self, model: Model) -> dict[str, Tensor]:

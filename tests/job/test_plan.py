@@ -9,7 +9,7 @@ from tests import glue
 from tests.samples import plan_of
 
 INSIDE = """
-    seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=all
+    seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=[query,value]
     optimizer=adam optimizer.lr=0.1 optimizer.head_lr=0.1 optimizer.weight_decay=0 optimizer.eps=0.1
     train.epochs=2 train.batch_size=4 train.schedule=cosine train.warmup=0 train.max_grad_norm=null
     train.eval_every=2 train.patience=3 train.min_steps=4 train.select=last hardware.precision=bf16
@@ -24,7 +24,7 @@ OUTSIDE = """
     data.skip_invalid=true
 """
 DEFAULTS_SPELLED_OUT = """
-    peft.alpha=16 peft.targets=[value,query] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6
+    peft.alpha=16 peft.targets=[all] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6
     hardware.precision=fp32
 """
 

@@ -228,10 +228,12 @@ def test_adaloras_ranks_fall_to_the_budget_and_no_earlier_checkpoint_is_chosen(r
 
 
 def test_adalora_reports_the_size_that_its_ranks_came_to(run):
-    finished = run("peft=adalora", "peft.targets=all", "budget=20%")
+    finished = run("peft=adalora", "budget=20%")
     shipped = sum(tensor.numel() for name, tensor in weights(finished, "delta").items() if ".lora_" in name)
     assert finished.result["parameters"]["trainable"] == shipped
-    assert finished.result["budgets"][0]["share_used"] == shipped / finished.result["budgets"][0]["limit"]
+    assert (
+        finished.result["budgets"][0]["share_used"] == shipped / finished.result["budgets"][0]["limit"] <= 1
+    )
 
 
 def test_under_a_prompt_the_head_reads_the_real_start_token(job):
