@@ -32,7 +32,7 @@ write_submission: false  # If true, the run also predicts the unlabelled officia
 task:
   name: ???  # This name appears in the run's name, and is the task's subfolder of data.dir.
   about: null  # This line describes the task.
-  # The generative kinds are seq2seq, causal, autoencoder and facts.
+  # Words are marked by token_classification and question_answering. The generative kinds are seq2seq, causal, autoencoder and facts.
   kind: classification  # The kind is classification, multilabel, regression, multiple_choice, aspect, spans or auto (inferred)
   _target_: null  # This import path names a Task class of your own, which replaces task.kind.
   options: {}  # These options go to the class in task._target_, as in task.options.margin=2.
@@ -54,6 +54,10 @@ task:
   standardize: false  # If true, a regression head trains on labels scaled to mean 0 and standard deviation 1.
   prompt: null  # In seq2seq and causal tasks, this template wraps each {text}; null uses T5's task prefix, or no template.
   chat: auto  # If true, a causal task uses the model's chat template; auto does for chats, and for prompts if the model has one.
+  # A decoder answers a multiple choice by writing its letter under choice, or without generating under likelihood.
+  answer: null  # The final answer of a generated text is its last number, its choice, or this regular expression's last match
+  retain: null  # A generative run records the rise in its loss on this file of general text or chats.
+  teacher_forcing: 1.0  # In training, model=lstm gets this share of the true target tokens, and its own choices for the rest.
   label_smoothing: 0.0  # In generative tasks, the training loss spreads this share of each label over the vocabulary.
   beams: 1  # Generation uses beam search with this many beams; 1 is greedy decoding.
   length_penalty: 1.0  # Beam search divides a beam's log-probability by its length to this power.

@@ -25,7 +25,7 @@ def predict(arguments: Sequence[str]) -> None:
     task = run.tasks[task_index]
     with (
         rows_in(parsed, task, need_labels=False) as (rows, columns),
-        output_to(parsed.output, columns, task.config.labels or []) as write,
+        output_to(parsed.output, columns, task) as write,
     ):
         from pet.shipping.trained import TrainedModel
 

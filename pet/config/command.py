@@ -26,6 +26,7 @@ _TEXT_KEYS = {
     *("task.name", "task.train", "task.validation", "task.test", "task.source.hub", "task.source.folder"),
     *("task.text", "task.text_pair", "task.label", "task.choices", "task.group", "task.source.subset"),
     *("task.sheet", "task.separator", "task.delimiter", "task.prompt", "model.revision"),
+    *("task.answer", "task.retain"),
 }
 # No YAML file lists every key under these: a method may pass keys on, and the user names the others.
 _OPEN_KEYS = ("peft.", "task.options", "task.spellings", "task.connectives", "model.config", "method_lrs")
@@ -39,6 +40,9 @@ _LIST_KEYS = {
 SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", "jobs", "jobs_per_gpu"}
 # The config.yaml of a run of 0.1.0 lacks these. These values keep its behaviour.
 LATER_KEYS = {"max_seeds": None, "time_limit": None}
+_LATER_INNER_KEYS = [
+    *("model.pooling", "task.time", "task.split_by", "task.answer", "task.retain", "task.teacher_forcing")
+]
 _FOLDER_FLAGS = {"--config-dir": "YOUR_CODE", "--config-path": "RUN"}  # The values are placeholders.
 
 
@@ -166,9 +170,7 @@ def _tidy_override(text: str, multirun: bool) -> str:
         sign = ""
     if value is None:
         return sign + key
-    if (
-        key.startswith(_OPEN_KEYS) or key in (*LATER_KEYS, "task.time", "task.split_by", "model.pooling")
-    ) and not sign:
+    if (key.startswith(_OPEN_KEYS) or key in (*LATER_KEYS, *_LATER_INNER_KEYS)) and not sign:
         sign = "++"
     if key == "model" and re.search(r"[/\\]", value):
         key, value = "model.name", ",".join(map(_model_name, value.split(",")))

@@ -33,7 +33,16 @@ PAIR_SPELLINGS = [
     ("sentence", "aspect"),
     ("#1 String", "#2 String"),
 ]
-_LABEL_SPELLINGS = ["label", "gold_label", "Quality", "is_duplicate", "score", "polarity", "answer"]
+_LABEL_SPELLINGS = [
+    "label",
+    "gold_label",
+    "Quality",
+    "is_duplicate",
+    "score",
+    "polarity",
+    "answer",
+    "answerKey",
+]
 
 
 class MissingColumn(ValueError):
@@ -114,11 +123,14 @@ class Cells:
         first, second = self._columns.texts[0]
         raise self._missing([*first, *second], "task.text and task.text_pair" if second else "task.text")
 
+    def first_text(self) -> Any:
+        """Return the value of the text column as the source has it, or None if there is no such column."""
+        columns = (self.find(first[0]) for first, _ in self._columns.texts if first)
+        return self._values.get(next(filter(None, columns), ""))
+
     def chat(self) -> list[Any] | None:
         """Return the value of the text column, if it is a list of messages."""
-        columns = (self.find(first[0]) for first, _ in self._columns.texts if first)
-        value = self._values.get(next(filter(None, columns), ""))
-        return value if is_chat(value) else None
+        return value if is_chat(value := self.first_text()) else None
 
     @property
     def is_new(self) -> bool:

@@ -1,5 +1,6 @@
 """The ways in which people write one and the same column name, label or number."""
 
+import ast
 import json
 import math
 import re
@@ -76,6 +77,17 @@ def as_list(value: Any) -> list[Any] | None:
         return list(parsed)
     items = re.findall(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""", text[1:-1])
     return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in items]
+
+
+def structured(value: Any) -> Any:
+    """Return the lists or objects that a CSV cell holds as JSON or as Python prints them, or the value."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[\[{].*[\]}]\s*", value, re.DOTALL):
+        # pandas prints the lists within an object as NumPy's arrays.
+        plain = re.sub(r"array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", value.strip(), flags=re.DOTALL)
+        for parse, text in ((json.loads, value), (ast.literal_eval, plain)):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(text)
+    return value
 
 
 def readings(value: Any) -> dict[Mark, float]:

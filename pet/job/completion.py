@@ -41,7 +41,9 @@ def _look(plan: Plan, result_to_replace: str | None) -> Completion:
         budgets = [*found.budgets, plan.fit.record(found.parameters["trainable"])]
         return Completion(found.changed(budgets=budgets), False)
     is_lacking = splits_to_score(plan, found) or submissions_to_write(plan) or is_untidy(plan.folder)
-    return Completion(found, not is_lacking)
+    measured = found.forgetting and found.forgetting.fingerprint
+    lacks_forgetting = plan.retained and plan.retained.split.fingerprint != measured
+    return Completion(found, not (is_lacking or lacks_forgetting))
 
 
 def splits_to_score(plan: Plan, result: Result) -> list[str]:

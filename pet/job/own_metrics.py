@@ -15,12 +15,13 @@ def own_scales(plan: Plan) -> dict[str, Scale]:
     for task, split in zip(plan.tasks, plan.tasks.splits("validation"), strict=True):
         if not (names := [*filter(is_own, task.metrics)]):
             continue
-        labels = plan.dataset.splits[split].rows.labels
-        if (blind := task.blind_logits(labels)) is None:
-            rows = [{"label": label, "prediction": label} for label in labels]
+        own = plan.dataset.splits[split].rows
+        sample = own[:: 1 + len(own) // _MOST_ROWS]
+        if (blind := task.blind_logits(own.labels)) is None:
+            rows = [*map(task.perfect_prediction, sample)]
         else:
-            rows = [task.prediction(torch.tensor(np.asarray(blind)), label) for label in labels]
-        rows = [{**row, "prediction": row["label"]} for row in rows[:: 1 + len(rows) // _MOST_ROWS]]
+            rows = [task.prediction(torch.tensor(np.asarray(blind)), row.label) for row in sample]
+            rows = [{**row, "prediction": row["label"]} for row in rows]
         if is_own(task.config.metric):
             task.scales[task.config.metric] = find_scale(task.config.metric, rows)
         score(names, rows)

@@ -13,6 +13,7 @@ from pet.config.budget import Budget
 from pet.config.schema import Config, ModelConfig
 from pet.data.cache import cached, key_of_call
 from pet.data.dataset import Dataset
+from pet.errors import UserError
 from pet.hardware.devices import Hardware, choose_hardware
 from pet.job.head_start import with_head_resolved
 from pet.job.identity import identity_of, spec_of
@@ -23,7 +24,7 @@ from pet.models.options import ModelOptions, ModelSource, train_bpe
 from pet.models.pretrained import PretrainedSource, find_pretrained, is_downloaded
 from pet.pipeline.cuts import given_stages
 from pet.runs.folder import find_folder, study_folder
-from pet.tasks import Tasks, read_task_data
+from pet.tasks import Retained, Tasks, read_retained, read_task_data
 from pet.training.schedule import TrainingSchedule, make_schedule
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Plan:
     initial: InitialWeights | None
     tasks: Tasks
     dataset: Dataset
+    retained: Retained | None
     columns: Sequence[str]  # These sentences say how the user's own tables are read.
     model: ModelSource
     hardware: Hardware
@@ -69,12 +71,17 @@ def plan_job(
     options = ModelOptions.of(config)
     options.check_libraries()
     finder = _ModelFinder(config.model, config.dry_run and not config.init_from)
-    may_chat = options.pretrained and config.task.train and config.task.kind in ("auto", "causal")
+    own_prompts = config.task.train and config.task.kind in ("auto", "causal")
+    may_chat = options.pretrained and (own_prompts or config.task.settings.get("answer"))
     asked = config.task, replace(config.data, fold=None), config.write_submission
     task_data = memo(read_task_data, *asked, finder if may_chat else None)
     pretrained = memo(_ModelFinder.find, finder)
     task_data = task_data.for_model(pretrained.settings if options.pretrained else {})
     config = replace(config, task=task_data.config)
+
+    if config.task.settings.get("retain") and not options.pretrained:
+        raise UserError("A model from scratch has nothing to forget. Drop task.retain.")
+    retained = memo(read_retained, config.task, asked[1], finder)
 
     config_dir = dict(pairwise(arguments)).get("--config-dir")
     if initial := find_initial_weights(config, pretrained, trusted=config_dir is not None):
@@ -104,7 +111,7 @@ def plan_job(
     identity, fold = identity_of(spec), [f"fold{config.data.fold}"] if config.data.folds else []
     name = [config.task.name, Path(pretrained.name).name, method.name, f"seed{config.seed}", *fold]
     folder = find_folder(study_folder(config), name, identity)
-    found = method, fit, initial, tasks, dataset, task_data.columns, model, hardware, schedule
+    found = method, fit, initial, tasks, dataset, retained, task_data.columns, model, hardware, schedule
     return Plan(config, arguments, config_dir, *found, spec, identity, folder)
 
 

@@ -31,6 +31,7 @@ class Preparation:
     plan: Plan
     recipe: ModelRecipe
     examples: Mapping[str, Examples]
+    retained: Examples | None  # These are the rows of task.retain.
     planned: Result
     shortage: Shortage | None  # This is set if the job lacks memory on this machine as it is now.
 
@@ -57,13 +58,16 @@ def prepare(plan: Plan) -> Preparation:
     recipe = replace(recipe, initial=checked_initial_weights(plan, loader, meta_model))
 
     examples = {name: tokenize_split(plan, loader, split) for name, split in plan.dataset.splits.items()}
+    retained = (
+        tokenize_split(plan, loader, plan.retained.split, plan.retained.task) if plan.retained else None
+    )
     train = [examples[name] for name in plan.tasks.splits("train")]
     planned = planned_result(plan, examples, [*job_warnings(plan, loader, train)])
     planned = with_sizes(planned, plan, meta_model, method)
     if scales := own_scales(plan):
         planned = planned.changed(scales=scales)
     if hardware.strategy == "pipeline":  # `pet partition` measures a pipeline's memory.
-        return Preparation(plan, recipe, examples, planned, None)
+        return Preparation(plan, recipe, examples, retained, planned, None)
 
     device = torch.device(hardware.device if hardware.present else "cpu")
     meta_model.passes.configure(packs, device, DTYPES[hardware.precision])
@@ -79,4 +83,4 @@ def prepare(plan: Plan) -> Preparation:
         (recipe.initial and recipe.initial.merges) or changes_linear_layers(meta_model, method)
     )
     lack = shortage(estimate, config, as_stored, can_quantize) if hardware.present else None
-    return Preparation(plan, recipe, examples, planned, lack)
+    return Preparation(plan, recipe, examples, retained, planned, lack)

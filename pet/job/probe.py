@@ -4,31 +4,25 @@ A head that starts fitted sends the backbone no gradients of random errors, whic
 features (Kumar et al. 2022). The probe is the same for all methods and seeds, so a study fits it once.
 """
 
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pet.artifacts.building import ModelRecipe, build_model
 from pet.data.batches import Examples
-from pet.data.cache import key_of_call, read_cached, write_cached
 from pet.data.splits import cap
 from pet.data.tokens import Tokens
 from pet.errors import Diverged
-from pet.hardware.allocator import give_back_memory
+from pet.job.frozen import once_for_all_runs, stop_if_asked
 from pet.job.linear_models import chosen_on_validation, metrics_of, simplest_by_loss
 from pet.job.preparation import Preparation
-from pet.methods import Method
 from pet.models.model import Model
 from pet.models.probing import giving_features, layers_of, pass_states_on, set_probe
-from pet.system import signals
 from pet.system.logs import log
-from pet.tasks import Inference, Task
-from pet.terminal.progress import working_on
+from pet.tasks import Inference, Task, Tasks
 from pet.training.evaluation import infer_all
 from pet.training.strategies import Strategy
 
@@ -41,12 +35,6 @@ _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of th
 _LEAST_EXPLAINED = 0.1  # From a weaker probe, minilm learns MRPC more slowly than from a fresh head.
 
 
-@dataclass
-class _NoMethod(Method):
-    def parameters(self, model: Model) -> dict[str, Any]:
-        return {}
-
-
 @dataclass(frozen=True)
 class _Layer:
     weight: NDArray[Any]
@@ -57,19 +45,12 @@ class _Layer:
 
 
 def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
-    """Return each task's probe, if it has one. The strategy is copied, and so stays free for the run."""
-    plan, group, loader = prepared.plan, strategy.group, prepared.recipe.loader
-    if loader.head_init != "probe":
+    """Return each task's probe, if it has one."""
+    plan = prepared.plan
+    if prepared.recipe.loader.head_init != "probe":
         return [None for _ in plan.tasks]
-    cache_dir = plan.config.data.cache_dir
-    key = key_of_call(fit_probes, loader, plan.tasks, prepared.examples, plan.hardware.device)
-    if (probes := group.broadcast(read_cached(cache_dir, key) if group.is_main else None)) is None:
-        with working_on("Fitting a linear probe to the frozen embeddings"):
-            probes = _fit_all(prepared, replace(strategy, micro_batches=copy(strategy.micro_batches)))
-        give_back_memory()
-        if group.is_main:
-            write_cached(cache_dir, key, probes)
-    return probes
+    doing = "Fitting a linear probe to the frozen embeddings"
+    return once_for_all_runs(prepared, strategy, doing, _fit_all, plan.tasks, prepared.examples)
 
 
 def start_heads(model: Model, probes: Sequence[Probe | None], trains: bool) -> None:
@@ -81,37 +62,33 @@ def start_heads(model: Model, probes: Sequence[Probe | None], trains: bool) -> N
             set_probe(model, index, probe["weight"], probe["bias"])
 
 
-def _fit_all(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
-    recipe = ModelRecipe(prepared.recipe.loader, _NoMethod("frozen", 1.0), seed=0, packing=False)
-    model = build_model(recipe, strategy)
-    return [_fit(prepared, strategy, n) if head.has_probe else None for n, head in enumerate(model.heads)]
+def _fit_all(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples]) -> list[Probe | None]:
+    heads = strategy.model.heads
+    return [_fit(strategy, tasks, examples, n) if head.has_probe else None for n, head in enumerate(heads)]
 
 
-def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
-    plan, model, group = prepared.plan, strategy.model, strategy.group
-    held = {name: split.rows for name, split in plan.dataset.splits.items() if split.task_index == index}
-    task, rows = plan.tasks[index].before_training(), held.pop(plan.tasks.splits("train")[index])
-    task.fit(rows.labels)
-    train = prepared.of_each_task("train")[index]
+def _fit(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], index: int) -> Probe | None:
+    model, group = strategy.model, strategy.group
+    held: dict[str, Any] = {name: own.rows for name, own in examples.items() if own.task_index == index}
+    task, train = tasks[index].before_training(), examples[name := tasks.splits("train")[index]]
+    task.fit((rows := held.pop(name)).labels)
     if len(rows) > _MOST_ROWS:
         rows = cap(rows, _MOST_ROWS)
         train = Examples(
             rows, Tokens.of(task.encode(model.passes.tokenizer, [*rows], model.max_length)), index
         )
 
-    def pause() -> None:
-        if stop := group.all_max(signals.requested())[0]:
-            raise signals.Interrupted(stop)
-
     def features_of(examples: Examples) -> NDArray[np.float64]:
-        vectors, _ = infer_all(strategy, lambda batch: Inference(model(batch)), examples, pause)
+        vectors, _ = infer_all(
+            strategy, lambda batch: Inference(model(batch)), examples, stop_if_asked(group)
+        )
         if not (features := torch.stack(vectors).double()).isfinite().all():
             raise Diverged(0)
         return features.numpy()
 
     pass_states_on(model, index)
     with giving_features(model, index):
-        own, features = features_of(train), {name: features_of(prepared.examples[name]) for name in held}
+        own, features = features_of(train), {name: features_of(examples[name]) for name in held}
     probe: Probe | None = None
     if group.is_main:
         labels, has_bias = rows.labels, layers_of(model, index)[-1].bias is not None
@@ -121,7 +98,7 @@ def _fit(prepared: Preparation, strategy: Strategy, index: int) -> Probe | None:
             name = task.baseline_names[1].replace("TF-IDF", "frozen embeddings")
             probe = {key: values.tolist() for key, values in vars(found[0]).items()}
             probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}
-            validation = plan.tasks.splits("validation")[index]
+            validation = tasks.splits("validation")[index]
             blind = np.tile(np.asarray(task.blind_logits(labels)), (len(held[validation]), 1))
             most = metrics_of(task, held[validation], blind)["loss"]
             probe["explains"] = 1 - found[1][validation]["loss"] / most if most else 0.0

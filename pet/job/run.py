@@ -19,6 +19,7 @@ from pet.job.scoring import score_splits, write_submissions
 from pet.job.setup import load_model, memory_policy
 from pet.job.summary import show_summary
 from pet.job.training import train_model
+from pet.job.untuned import with_forgetting
 from pet.runs import folder as run_folder
 from pet.runs.result import Result, write_result
 from pet.system.logs import RunLog, log, quiet
@@ -42,22 +43,24 @@ def run_job(
             log.info("This run has already finished.")
             return result
         stack.enter_context(memory_policy(plan))
-        strategy, probes = load_model(prepared, accelerator.device, group, finished=result is not None)
+        strategy, probes, untuned = load_model(prepared, accelerator.device, group, result is not None)
         if group.is_main:
             stack.enter_context(run_log.writing_to(plan.folder / run_folder.LOG))
 
         if result:
             log.info("This run has already finished. Making the new outputs from its artifact.")
             result = score_splits(prepared, strategy, result, plan.folder)
+            result = with_forgetting(result, prepared, strategy, untuned)
         else:
             with attempting(plan, strategy, prepared.planned) as attempt:
                 trainer = train_model(prepared, strategy, accelerator, attempt, brief=in_sweep)
                 if not attempt.result.is_trial:
                     result = score_splits(prepared, strategy, attempt.result, attempt.folder, trainer.pause)
+                    result = with_forgetting(result, prepared, strategy, untuned)
                     artifact_bytes = save_artifact(prepared, strategy, attempt.folder)
                     result = as_finished(result, plan, trainer, artifact_bytes)
                     baselines = fit_baselines(plan, probes) if group.is_main else {}
-                    attempt.result = result.changed(baselines=baselines)
+                    attempt.result = result.changed(baselines=baselines | untuned.baselines)
             result = attempt.result
 
         if result.finished:  # Submissions can take long, and can be made up for later.

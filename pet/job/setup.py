@@ -15,6 +15,7 @@ from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from pet.job.plan import Plan
 from pet.job.preparation import STRATEGIES, Preparation
 from pet.job.probe import Probe, fit_probes, start_heads
+from pet.job.untuned import Untuned, score_untuned
 from pet.pipeline.batching import rows_per_micro_batch
 from pet.pipeline.planning import Planner, Workload
 from pet.system.logs import log
@@ -24,8 +25,8 @@ from pet.training.strategies import Strategy
 
 def load_model(
     prepared: Preparation, device: torch.device, group: ProcessGroup = SINGLE_PROCESS, finished: bool = False
-) -> tuple[Strategy, list[Probe | None]]:
-    """Return the strategy that holds the model, and the probes that its heads start from.
+) -> tuple[Strategy, list[Probe | None], Untuned]:
+    """Return the strategy that holds the model, the probes that its heads start from, and its untuned scores.
 
     If the run has `finished`, the model is the trained one.
     """
@@ -46,9 +47,10 @@ def load_model(
     else:
         strategy = STRATEGIES[plan.hardware.strategy](micro_batches, device)
     probes = [] if finished else fit_probes(prepared, strategy)
+    untuned = score_untuned(prepared, strategy, finished)
     model = build_model(recipe, strategy, prepared.of_each_task("train"))
     start_heads(model, probes, trains=plan.schedule.steps > 0)
-    return strategy, probes
+    return strategy, probes, untuned
 
 
 def pipeline_planner(prepared: Preparation, device: torch.device) -> Planner:

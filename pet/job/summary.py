@@ -71,9 +71,8 @@ def _first_row(prepared: Preparation) -> list[str]:
     row, lines = prepared.of_each_task("train")[0].tokens.row(0), []
     if prepared.planned.parameters["head"]:
         return []
-    for is_target, pairs in groupby(
-        zip(row["is_target"], row["input_ids"].tolist(), strict=True), itemgetter(0)
-    ):
+    flags = row["is_target"] if "is_target" in row else row["is_answer"]
+    for is_target, pairs in groupby(zip(flags, row["input_ids"].tolist(), strict=True), itemgetter(0)):
         text = prepared.recipe.loader.tokenizer.decode([token for _, token in pairs])
         shown = text if len(text) < 160 else f"{text[:70]} ... {text[-80:]}"
         lines.append(f"{'target' if is_target else 'input '} {shown!r}")

@@ -15,8 +15,8 @@ from pet.tasks import Task
 _ROWS_AT_ONCE = 2048
 
 
-def tokenize_split(plan: Plan, loader: ModelLoader, split: Split) -> Examples:
-    task, data = plan.tasks[split.task_index], plan.config.data
+def tokenize_split(plan: Plan, loader: ModelLoader, split: Split, task: Task | None = None) -> Examples:
+    task, data = task or plan.tasks[split.task_index], plan.config.data
     tokens = cached_tokens(data.cache_dir, _chunks, task, split.rows, loader.tokenizer_loader, data.length)
     return Examples(split.rows, tokens, split.task_index)
 

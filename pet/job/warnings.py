@@ -18,6 +18,7 @@ _NOTABLE, _MOSTLY = 0.01, 0.5
 
 def job_warnings(plan: Plan, loader: ModelLoader, train: Sequence[Examples]) -> Iterator[str]:
     yield from plan.dataset.warnings
+    yield from plan.retained.warnings if plan.retained else ()
     yield from _idle_keys(plan, loader)
     for task, examples in zip(plan.tasks, train, strict=True):
         yield from task.warnings()

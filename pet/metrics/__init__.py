@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from math import exp, inf, isfinite, log
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from pet.errors import UserError
-from pet.metrics import own, ranking, texts, totals
+from pet.metrics import answers, own, ranking, tags, texts, totals
 
 Prediction = Mapping[str, Any]
 """A prediction is a line of `predictions/<split>.jsonl`."""
@@ -112,10 +111,6 @@ def _classes(rows: Sequence[Prediction]) -> tuple[Any, Any]:
     return flags[: len(rows)], flags[len(rows) :]
 
 
-def _exact_match(rows: Sequence[Prediction]) -> float:
-    return fmean(row["label"] == row["prediction"] for row in rows)
-
-
 def _pearson(rows: Sequence[Prediction]) -> float:
     from scipy.stats import pearsonr
 
@@ -128,24 +123,35 @@ def _spearman(rows: Sequence[Prediction]) -> float:
     return spearmanr(*_columns(rows)).statistic
 
 
+def _from_totals(own: totals.Totals, scale: Scale = FRACTION) -> Metric:
+    return Metric(own.of, own, scale)
+
+
 METRICS = {
     "accuracy": Metric(partial(_sklearn, "accuracy_score"), totals.ACCURACY),
     "f1": Metric(_f1, totals.F1),
     "macro_f1": Metric(_macro_f1, totals.MACRO_F1),
     "micro_f1": Metric(_micro_f1, totals.MICRO_F1),
-    "exact_match": Metric(_exact_match, totals.ACCURACY),
+    "exact_match": _from_totals(answers.EXACT_MATCH),
     "matthews": Metric(partial(_sklearn, "matthews_corrcoef"), totals.MATTHEWS),
-    "roc_auc": Metric(ranking.ROC_AUC.of, ranking.ROC_AUC),
-    "average_precision": Metric(ranking.AVERAGE_PRECISION.of, ranking.AVERAGE_PRECISION),
+    "roc_auc": _from_totals(ranking.ROC_AUC),
+    "average_precision": _from_totals(ranking.AVERAGE_PRECISION),
     "pearson": Metric(_pearson, totals.PEARSON),
     "spearman": Metric(_spearman, totals.SPEARMAN),
     "rmse": Metric(partial(_sklearn, "root_mean_squared_error"), totals.RMSE, ERROR),
     "mae": Metric(partial(_sklearn, "mean_absolute_error"), totals.MAE, ERROR),
     "perplexity": Metric(texts.perplexity, texts.PERPLEXITY, PERPLEXITY),
     "token_accuracy": Metric(texts.token_accuracy, texts.TOKEN_ACCURACY),
-    "rouge_l": Metric(texts.ROUGE_L.of, texts.ROUGE_L),
+    "rouge_l": _from_totals(texts.ROUGE_L),
     "bleu": Metric(partial(texts.corpus_score, "bleu"), texts.BLEU, PERCENT),
     "chrf": Metric(partial(texts.corpus_score, "chrf"), texts.CHRF, PERCENT),
+    "entity_f1": _from_totals(tags.ENTITY_F1),
+    "entity_precision": _from_totals(tags.ENTITY_PRECISION),
+    "entity_recall": _from_totals(tags.ENTITY_RECALL),
+    "word_accuracy": _from_totals(tags.WORD_ACCURACY),
+    "answer_f1": _from_totals(answers.ANSWER_F1),
+    "answer_accuracy": _from_totals(answers.ANSWER_ACCURACY),
+    "unanswered": _from_totals(answers.UNANSWERED, LOSS),
 }
 
 
@@ -174,8 +180,11 @@ def reads_scores(name: str) -> bool:
 
 def is_collapsed(rows: Sequence[Prediction]) -> bool:
     """Say whether rows with different labels have all got the same prediction."""
-    answers, labels = ({str(row[key]) for row in rows} for key in ("prediction", "label"))
-    return len(answers) == 1 < len(labels) and rows[0]["prediction"] is not None
+    has_tags, keys = tags.has_tags(rows[0]), ("prediction", "label")
+    given, labels = (
+        {str(one) for row in rows for one in (row[key] if has_tags else [row[key]])} for key in keys
+    )
+    return len(given) == 1 < len(labels) and rows[0]["prediction"] is not None
 
 
 def find_scale(name: str, rows: Sequence[Prediction]) -> Scale:
@@ -204,7 +213,7 @@ def bounds_of(name: str) -> tuple[float, float]:
 def totals_of(name: str, row: Prediction) -> totals.Totals:
     """Return the metric as sums over rows, for rows of the same kind as `row`."""
     if name == "loss":
-        return texts.LOSS if "tokens" in row else totals.LOSS
+        return texts.LOSS if "loss" in row else totals.LOSS
     return METRICS[name].totals
 
 

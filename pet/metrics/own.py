@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
+from itertools import cycle, islice
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pet.errors import UserError, first_line
+from pet.metrics.tags import has_tags
 from pet.metrics.totals import Array, Predictions
 from pet.system.files import file_fingerprint
 
@@ -66,18 +68,20 @@ def own_score(name: str, rows: Predictions) -> float:
 
 
 def best_and_worse(name: str, rows: Predictions) -> tuple[float, float]:
-    """Score the right answers, and the same answers given to the wrong rows."""
+    """Score these rows, whose answers are right, and the same answers given to the wrong rows."""
 
-    def answering(labels: Sequence[Any]) -> float:
-        lines = [{**row, "prediction": label} for row, label in zip(rows, labels, strict=True)]
+    def answering(answers: Sequence[Any]) -> float:
+        lines = [{**row, "prediction": answer} for row, answer in zip(rows, answers, strict=True)]
+        for line in filter(has_tags, lines):
+            line["prediction"] = [*islice(cycle(line["prediction"]), len(line["label"]))]
         for line in (line for line in lines if "scores" in line):
             named = line["prediction"] if isinstance(line["prediction"], list) else [line["prediction"]]
             line["scores"] = {key: float(key in named) for key in line["scores"]}
         return own_score(name, lines)
 
     rows = sorted(rows, key=lambda row: str(row["label"]))
-    labels, half = [row["label"] for row in rows], len(rows) // 2
-    best, worse = answering(labels), answering(labels[half:] + labels[:half])
+    right, half = [row["prediction"] for row in rows], len(rows) // 2
+    best, worse = answering(right), answering(right[half:] + right[:half])
     if not isfinite(best) or not (best > worse or best < worse):
         raise UserError(
             f"The metric {name} gives {best:g} for right answers and {worse:g} for shuffled ones, "

@@ -14,7 +14,7 @@ from pet.metrics.totals import Array, Predictions, Totals, ratio_of_sums
 _LARGEST_LOSS = 700.0
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff]")
 # A word is a character of such a script, or a run of other letters and digits, with their combining marks.
-_WORD = re.compile(
+WORD = re.compile(
     rf"(?=\w){_UNSPACED.pattern}|(?:(?!{_UNSPACED.pattern})[^\W_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
 )
 
@@ -53,7 +53,7 @@ def signature(name: str, rows: Predictions) -> str:
 
 def _rouge_l(row: Mapping[str, Any]) -> float:
     """Return the F1 of the longest common subsequence of words, in lower case and without stemming."""
-    label, prediction = (_WORD.findall(row[key].lower()) for key in ("label", "prediction"))
+    label, prediction = (WORD.findall(row[key].lower()) for key in ("label", "prediction"))
     lengths = np.zeros(len(label) + 1, int)
     for word in prediction:
         lengths[1:] = np.maximum(lengths[1:], lengths[:-1] + [word == other for other in label])
@@ -101,5 +101,5 @@ BLEU = Totals(_bleu_counts, partial(np.apply_along_axis, _bleu_of, -1))
 CHRF = Totals(_chrf_counts, partial(np.apply_along_axis, _chrf_of, -1))
 ROUGE_L = ratio_of_sums(lambda row: (_rouge_l(row), 1))
 TOKEN_ACCURACY = ratio_of_sums(lambda row: (row["correct"], row["tokens"]))
-LOSS = ratio_of_sums(lambda row: (row["loss"], row["tokens"]))
+LOSS = ratio_of_sums(lambda row: (row["loss"], row.get("tokens", 1)))
 PERPLEXITY = Totals(LOSS.terms, lambda sums: np.exp(np.minimum(LOSS.value(sums), _LARGEST_LOSS)))

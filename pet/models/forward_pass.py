@@ -32,7 +32,7 @@ class ForwardPass:
         opening = tokenizer("a", return_special_tokens_mask=True)
         # GPT-2 takes types that its tokenizer does not give, and adds a word's embedding for each.
         accepted = signature(type(self.network).forward).parameters
-        self._takes_types = "token_type_ids" in opening and "token_type_ids" in accepted
+        self.takes_types = "token_type_ids" in opening and "token_type_ids" in accepted
         self.start_token: int | None = opening["input_ids"][0] if opening["special_tokens_mask"][0] else None
         # A method may set these five.
         self.prompt: Callable[[], Tensor] | None = None  # It gives [tokens, width] to stand before each row.
@@ -148,7 +148,7 @@ class ForwardPass:
 
     def padded_inputs(self, batch: Batch) -> dict[str, Tensor]:
         ids, mask = batch.layout.pad(batch.ids, self.network.config.pad_token_id), batch.layout.mask.long()
-        types = {"token_type_ids": batch.layout.pad(batch.types)} if self._takes_types else {}
+        types = {"token_type_ids": batch.layout.pad(batch.types)} if self.takes_types else {}
         return {"input_ids": ids, "attention_mask": mask, **types}
 
     def sample_batch(self) -> Batch:

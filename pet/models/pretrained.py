@@ -27,6 +27,7 @@ _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json",
 _CHAT_TEMPLATE, _CODE = "chat_template.jinja", "*.py"
 GENERATION = "generation_config.json"
 _LARGE_FILE_BYTES = 2**26
+_BUILT_IN = {"lstm": Path(__file__).with_name("lstm")}  # These have a config, and no weights.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class PretrainedSource:
     # By file, the special tokens in which the side files differ from those that the fingerprints cover.
     overrides: Mapping[str, Any]
     runs_code: bool = False  # If so, the user lets its own Python files run.
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in _BUILT_IN
 
     def require_tokenizer(self) -> None:
         if lack := _lacks(self.folder, needs_weights=False):
@@ -73,7 +78,11 @@ def find_pretrained(
     architecture and its tokenizer.
     """
     folder = Path(name).expanduser()
-    if folder.is_dir():
+    if name in _BUILT_IN:
+        if weights or revision:
+            raise UserError(f"pet's {name} has no weights and no revisions. Use model={name} as it is.")
+        folder = _BUILT_IN[name]
+    elif folder.is_dir():
         if revision:
             raise UserError(f"model.revision={revision} is for the hub, and {name} is a folder. Drop it.")
         name = os.path.abspath(folder)  # noqa: PTH100  # Without following links, which would rename the run.

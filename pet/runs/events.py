@@ -24,13 +24,23 @@ class Logged:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """This event has what a generative model makes of one of the first validation rows."""
+
+    step: int
+    text: str
+    label: str
+    generated: str
+
+
+@dataclass(frozen=True)
 class Validated:
     step: int
     metrics: Mapping[str, float]
     best: bool
 
 
-Event = Stepped | Logged | Validated
+Event = Stepped | Logged | Sampled | Validated
 
 
 def history_line(event: Event) -> dict[str, float] | None:

@@ -49,6 +49,13 @@ class Baseline(_Part):
     metrics: Scores
 
 
+class Forgetting(_Part):
+    rise: float  # The loss for each token of task.retain has risen by this over the untuned model's.
+    untuned_loss: float
+    rows: int
+    fingerprint: str  # Only runs that were measured on the same rows are compared.
+
+
 class Repeat(NamedTuple):
     """A repeat tells the runs of one setting apart, and pairs them with those of another."""
 
@@ -116,6 +123,7 @@ class Result(_Part):
     resumes: int = 0
     cost: dict[str, int | float] = {}
     baselines: dict[str, Baseline] = {}
+    forgetting: Forgetting | None = None
     error: str = ""
     diverged: bool = False
 

@@ -49,6 +49,7 @@ class Tracker:
         sections: dict[str, Any] = {**result.metrics, "parameters": result.parameters, "cost": result.cost}
         for section, values in sections.items():
             summary |= {f"{section}/{name}": value for name, value in values.items()}
+        summary |= {"forgetting": result.forgetting.rise} if result.forgetting else {}
         self.flush()  # Otherwise the last validation would overwrite the chosen one in the summary.
         self._safely(lambda run: run.summary.update(summary))
 

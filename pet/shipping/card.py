@@ -14,7 +14,7 @@ from pet.terminal.settings import method_options, option_facts
 _MERGED = """\
 from transformers import pipeline
 
-classify = pipeline("text-classification", model={folder!r}, truncation=True{trust})
+classify = pipeline("{tag}", model={folder!r}, {options}{trust})
 print(classify({row!r}))
 """
 _SENTENCES = """\
@@ -42,6 +42,7 @@ backbone = {auto_class}.from_pretrained(  # the adapter has any tensor that this
 {search}model = PeftModel.from_pretrained(backbone, {folder!r}).eval()
 """
 _SEARCH = "backbone.generation_config = GenerationConfig.from_pretrained({folder!r})\n"
+_OUTPUTS: dict[str | None, str] = {"text-generation": "text", "question-answering": "a span of the context"}
 _QUANTIZED = {
     "4bit": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True',
     "8bit": "load_in_8bit=True, llm_int8_threshold=0.0",
@@ -61,7 +62,7 @@ def model_card(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
 
     facts = {
         "Task": task.name + (f": {task.about}" if task.about else ""),
-        "Output": "text" if head.generates else ", ".join(task.labels) if task.labels else "one number",
+        "Output": ", ".join(task.labels) if task.labels else _OUTPUTS.get(head.pipeline_tag, "one number"),
         "Backbone": backbone.name + (f" at revision {backbone.revision}" if backbone.revision else ""),
         "Method": " ".join([method.name, *method_options(method)]),
         "Longest row": f"{manifest.max_length} tokens",
@@ -89,14 +90,13 @@ def model_card(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
 
 def _usage(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
     head, options = run.tasks.heads[0], run.artifact.manifest.build
-    trust = ", trust_remote_code=True" if run.pretrained.runs_code else ""
+    trust = ", trust_remote_code=True" if run.pretrained.runs_code or run.pretrained.is_built_in else ""
     if form == "sentence-transformers":
         row = repr(["A first text.", "A second text."] if head.pairs else "A text.")
         return _SENTENCES.format(folder=folder, trust=trust, row=row, answer=answer_code(head.settings))
     merged = form == "transformers"
-    if merged and head.settings.get("problem_type") in ("single_label_classification", "regression"):
-        pair = {"text": "A first text.", "text_pair": "A second text."}
-        return _MERGED.format(folder=folder, trust=trust, row=pair if head.pairs else "A text.")
+    if merged and (call := head.pipeline_call()):
+        return _MERGED.format(tag=head.pipeline_tag, folder=folder, options=call[0], trust=trust, row=call[1])
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[options.storage("fp32")]
     imports, storage = [auto_class], f'{trust}, dtype="{dtype}"'
     if options.quantize and not merged:
@@ -104,7 +104,7 @@ def _usage(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
         skipped = (
             ""
             if head.generates
-            else ', llm_int8_skip_modules=["pooler", "pre_classifier", "classifier", "score"]'
+            else ', llm_int8_skip_modules=["pooler", "pre_classifier", "classifier", "score", "qa_outputs"]'
         )
         storage += f",\n    quantization_config=BitsAndBytesConfig({_QUANTIZED[options.quantize]}{skipped})"
     if head.generates and not merged:
@@ -119,7 +119,7 @@ def _usage(run: OpenedRun, auto_class: str, form: Form, folder: str) -> str:
         storage=storage,
         search=_SEARCH.format(folder=folder) if head.generates else "",
     )
-    return f"{loading}tokenizer = AutoTokenizer.from_pretrained({folder!r})\n{head.usage(auto_class)}"
+    return f"{loading}tokenizer = AutoTokenizer.from_pretrained({folder!r}{trust})\n{head.usage(auto_class)}"
 
 
 def _training(run: OpenedRun) -> list[str]:

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
@@ -20,6 +21,7 @@ from pet.data.dataset import Dataset
 from pet.data.rows import Row, Tally, new_row
 from pet.data.sources.finding import folder_tables
 from pet.data.sources.formats import FORMATS, Dialect, open_table, parallel
+from pet.data.sources.formats.dialect import tagged_columns
 from pet.data.sources.formats.json_text import is_row, line_records
 from pet.data.sources.formats.text import LONGEST_LINE, decoded
 from pet.data.sources.tables import Record, Table
@@ -55,7 +57,8 @@ def dialect_for(kind: Task, need_labels: bool) -> Dialect:
     task, labels = kind.config, column_names(kind.config.label)[:1] if need_labels else ()
     plain = ["text", *(["text_pair"] if task.text_pair else []), *("label" for _ in labels)]
     expected = dict.fromkeys([*column_names(task.text), *column_names(task.text_pair), *labels, *plain])
-    return Dialect(expected=[*expected], plain=plain, generates=bool(kind.plain_columns), new=True)
+    dialect = Dialect(expected=[*expected], plain=plain, generates=bool(kind.plain_columns), new=True)
+    return replace(dialect, tagged=tagged_columns(task))
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from pet.errors import UserError
 from pet.formatting.spreadsheets import inert
 from pet.shipping.destination import SHEET, drafted
 from pet.system.files import json_line
+from pet.tasks import Task
 
 Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
 """This takes a row as the user gave it, and its prediction."""
@@ -25,7 +26,7 @@ _MOST_SCORE_COLUMNS = 100
 
 
 @contextmanager
-def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iterator[Write]:
+def output_to(name: str, columns: Sequence[str], task: Task) -> Iterator[Write]:
     """Open the output. `columns` are the user's as far as they are known, and the first row may add more."""
     if name == "-":
         yield lambda _, prediction: print(json_line(prediction), end="", file=sys.stdout, flush=True)
@@ -39,15 +40,15 @@ def output_to(name: str, columns: Sequence[str], classes: Sequence[str]) -> Iter
     with drafted(path) as file:
         if suffix == ".xlsx":
             with _sheet(file) as append:
-                yield _TableWriter(append, columns, classes)
+                yield _TableWriter(append, columns, task)
             return
         text = TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
         try:
             if suffix in (".csv", ".tsv"):
                 table = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
-                yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, classes)
+                yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, task)
             elif suffix == ".txt":  # A scorer of translations takes them so.
-                yield lambda _, line: print(*_lines(_answer(line)), file=text, flush=True)
+                yield lambda _, line: print(*_lines(task.as_text(line)), file=text, flush=True)
             elif suffix == ".json":
                 with _json_list(text) as write:
                     yield write
@@ -77,10 +78,8 @@ def _json_list(text: IO[str]) -> Iterator[Write]:
 
 
 class _TableWriter:
-    def __init__(
-        self, append: Callable[[list[Any]], Any], columns: Sequence[str], classes: Sequence[str]
-    ) -> None:
-        self._append = append
+    def __init__(self, append: Callable[[list[Any]], Any], columns: Sequence[str], task: Task) -> None:
+        self._append, self._task, classes = append, task, task.scored_classes
         self._columns = list(columns)
         self._classes = classes if len(classes) <= _MOST_SCORE_COLUMNS else []
         self._has_confidence = len(classes) > _MOST_SCORE_COLUMNS
@@ -94,21 +93,21 @@ class _TableWriter:
                 f"A later row has the column '{lost[0]}', which the first lacks. Give a file, not a pipe."
             )
         scores = prediction.get("scores", {})
-        own = [_answer(prediction), *map(scores.get, self._classes)]
+        own = [
+            self._task.as_text(prediction),
+            *(_cell(prediction.get(key)) for key in self._task.table_columns),
+        ]
+        own += [*map(scores.get, self._classes)]
         own += [max(scores.values(), default=None)] if self._has_confidence else []
         self._append([*(_cell(given.get(name)) for name in self._columns), *own])
 
     def _begin(self, first: Mapping[str, Any]) -> None:
         self._columns, self._begun = list(dict.fromkeys([*self._columns, *first])), True
-        own = ["prediction", *(["score"] if self._has_confidence else map("score_{}".format, self._classes))]
+        own = ["prediction", *self._task.table_columns]
+        own += [*(["score"] if self._has_confidence else map("score_{}".format, self._classes))]
         while {*map(column_key, own)} & {*map(column_key, self._columns)}:
             own = [f"pet_{name}" for name in own]
         self._append([*self._columns, *own])
-
-
-def _answer(prediction: Mapping[str, Any]) -> Any:
-    answer = prediction["prediction"]
-    return "; ".join(answer) if isinstance(answer, list) else answer
 
 
 def _lines(answer: Any) -> list[str]:

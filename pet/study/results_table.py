@@ -22,7 +22,7 @@ _LIKE_LOAD = 0.15
 
 
 class BaselineRow(NamedTuple):
-    """This holds the scores of the majority class or of TF-IDF, which are shown but not judged."""
+    """This holds the scores of a model such as TF-IDF or the untuned one, which are shown but not judged."""
 
     name: str
     rows: int  # It was fitted to so many training rows.
@@ -118,6 +118,15 @@ class ResultsTable:
                 scores = (partial(_baseline_score, key, split) for split in ("validation", "test"))
                 found.append(BaselineRow(baseline.name, baseline.rows, *map(entry.spread_of, scores)))
         return found
+
+    @cached_property
+    def forgetting(self) -> dict[ResultRow, float]:
+        """Return the mean rise in loss of each row whose runs were all measured on the usual rows."""
+        measured = {run: found for run in self.runs if (found := run.result.forgetting)}
+        usual = {key for key, _ in Counter(found.fingerprint for found in measured.values()).most_common(1)}
+        rises = {run: found.rise for run, found in measured.items() if found.fingerprint in usual}
+        whole = (entry for entry in self.entries if {*entry.runs.values()} <= rises.keys())
+        return {entry: fmean(rises[run] for run in entry.runs.values()) for entry in whole}
 
     @property
     def best_baseline(self) -> BaselineRow | None:

@@ -9,6 +9,7 @@ from pet.data.rows import Row
 from pet.models.heads import ModuleHead
 from pet.tasks.kinds import load_task
 from pet.tasks.mixture import Tasks
+from pet.tasks.retention import Retained, read_retained
 from pet.tasks.task import Inference, Task
 from pet.tasks.task_data import TaskData, read_task_data
 from pet.tasks.writing import WritingTask
@@ -17,11 +18,13 @@ __all__ = [
     "Inference",
     "ModuleHead",
     "Options",
+    "Retained",
     "Row",
     "Task",
     "TaskData",
     "Tasks",
     "WritingTask",
     "load_task",
+    "read_retained",
     "read_task_data",
 ]

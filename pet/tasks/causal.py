@@ -9,6 +9,7 @@ from pet.data.rows import Row
 from pet.data.spelling import is_chat
 from pet.data.tokenizing import without_frame
 from pet.data.tokens import Encoding, as_columns
+from pet.errors import UserError
 from pet.models.heads import CausalHead, TaskHead
 from pet.tasks.chat import (
     ASSISTANT,
@@ -19,6 +20,7 @@ from pet.tasks.chat import (
     refuse_bad_replies,
     with_row_settings,
 )
+from pet.tasks.task import KindOptions
 from pet.tasks.writing import PromptOptions, WritingTask
 
 # Of a row that is too long, a prompt gets no more than this share, so that there is room for what follows.
@@ -31,7 +33,7 @@ class CausalOptions(PromptOptions):
 
 
 class Causal(WritingTask):
-    settings_class = CausalOptions
+    settings_class: ClassVar[type[KindOptions]] = CausalOptions
     usual_metrics: ClassVar[Sequence[str]] = ["perplexity", "token_accuracy", "exact_match", "bleu"]
     plain_columns: ClassVar[Sequence[str]] = ["text"]
 
@@ -44,6 +46,10 @@ class Causal(WritingTask):
 
     def possible_metrics(self) -> list[str]:
         """Leave out the metrics of generated text where there is no label to compare it with."""
+        if self.is_plain_text and self.extract:
+            raise UserError(
+                "task.answer needs a label to compare with, and plain text has none. Set task.label."
+            )
         return super().possible_metrics()[: 2 if self.is_plain_text else None]
 
     def read_inputs(self, cells: Cells) -> Row:
@@ -61,6 +67,11 @@ class Causal(WritingTask):
         return Row(
             {"messages": [{"role": "user", "content": text}]} if self.settings.chat else {"text": text}, other
         )
+
+    def quote(self, row: Row) -> dict[str, Any]:
+        """Quote a chat by its last message, since chats often begin alike."""
+        messages = row.inputs.get("messages")
+        return super().quote(row) | ({"text": messages[-1]["content"]} if messages else {})
 
     def find_label(self, cells: Cells) -> str | None:
         if self.is_plain_text:
@@ -93,25 +104,26 @@ class Causal(WritingTask):
         if self.settings.chat:
             chats = (encode_chat(tokenizer, row.label or "", **row.inputs) for row in rows)
             return as_columns([_joined(*chat, max_length) for chat in chats])
-        # The first token of a row is never predicted.
-        start = _opening(tokenizer)
         prompts = [self.prompted(row.text) for row in rows]
-        texts = _ids(tokenizer, without_frame(tokenizer, prompts) if self.is_plain_text else prompts)
-        if self.is_plain_text:
-            return as_columns(
-                [_plain([*(start or _boundary(tokenizer)), *text], end, max_length) for text in texts]
-            )
-        texts = [
-            (text if text[: len(start)] == start else [*start, *text]) or _boundary(tokenizer)
-            for text in texts
-        ]
-        answers = _ids(tokenizer, without_frame(tokenizer, [row.label or "" for row in rows]))
-        return as_columns(
-            [
-                _joined(prompt, [False] * len(prompt), [*answer, *end], max_length)
-                for prompt, answer in zip(texts, answers, strict=True)
-            ]
-        )
+        if not self.is_plain_text:
+            return encode_completions(tokenizer, prompts, [row.label or "" for row in rows], end, max_length)
+        # The first token of a row is never predicted.
+        start, texts = _opening(tokenizer) or _boundary(tokenizer), without_frame(tokenizer, prompts)
+        return as_columns([_plain([*start, *text], end, max_length) for text in _ids(tokenizer, texts)])
+
+
+def encode_completions(
+    tokenizer: Any, prompts: list[str], answers: list[str], end: list[int], max_length: int
+) -> Encoding:
+    start = _opening(tokenizer)
+    texts = [
+        (text if text[: len(start)] == start else [*start, *text]) or _boundary(tokenizer)
+        for text in _ids(tokenizer, prompts)
+    ]
+    pairs = zip(texts, _ids(tokenizer, without_frame(tokenizer, answers)), strict=True)
+    return as_columns(
+        [_joined(text, [False] * len(text), [*answer, *end], max_length) for text, answer in pairs]
+    )
 
 
 def _joined(prompt: list[int], own: list[bool], answer: list[int], max_length: int) -> dict[str, Any]:

@@ -14,13 +14,17 @@ from pet.tasks.aspect import Aspect
 from pet.tasks.autoencoder import Autoencoder
 from pet.tasks.causal import Causal
 from pet.tasks.classification import Classification
+from pet.tasks.decoder_choices import ChoiceByLetter, ChoiceByLikelihood
 from pet.tasks.facts import Facts
+from pet.tasks.final_answers import LIKELIHOOD
 from pet.tasks.multilabel import MultiLabel
 from pet.tasks.multiple_choice import MultipleChoice
+from pet.tasks.question_answering import QuestionAnswering
 from pet.tasks.regression import Regression
 from pet.tasks.seq2seq import Seq2Seq
 from pet.tasks.spans import Spans
 from pet.tasks.task import KindOptions, Task
+from pet.tasks.token_classification import TokenClassification
 
 _KINDS: dict[str, type[Task]] = {
     "classification": Classification,
@@ -29,11 +33,15 @@ _KINDS: dict[str, type[Task]] = {
     "multiple_choice": MultipleChoice,
     "aspect": Aspect,
     "spans": Spans,
+    "token_classification": TokenClassification,
+    "question_answering": QuestionAnswering,
     "seq2seq": Seq2Seq,
     "causal": Causal,
     "autoencoder": Autoencoder,
     "facts": Facts,
 }
+# Under these values of task.answer, a multiple choice needs no new head.
+_CHOICE_BY: dict[str, type[Task]] = {"choice": ChoiceByLetter, LIKELIHOOD: ChoiceByLikelihood}
 # The presets set these values before the kind is known.
 _BEFORE_THE_KIND = {"standardize": True, "chat": "auto"}
 
@@ -62,6 +70,12 @@ def kind_of(config: TaskConfig) -> type[Task]:
             f"Unknown task.kind '{config.kind}'.{did_you_mean(config.kind, _KINDS)} "
             f"The choices are {', '.join(_KINDS)}."
         )
+    if config.kind == "multiple_choice" and (answer := config.settings.get("answer")):
+        if answer not in [*_CHOICE_BY]:
+            raise UserError(
+                f"A multiple choice takes task.answer=choice, likelihood or null, not {answer!r}."
+            )
+        return _CHOICE_BY[answer]
     return _KINDS[config.kind]
 
 

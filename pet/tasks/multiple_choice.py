@@ -1,6 +1,7 @@
 """One of several texts for each question. The model scores each beside the question, on its own."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, pairwise, starmap
 from typing import Any, ClassVar
@@ -18,20 +19,22 @@ from pet.models.heads import ChoiceHead, TaskHead
 from pet.tasks.classification import Classification
 from pet.tasks.task import KindOptions
 
+_PROMPT = re.compile(r"[^:]*: (.*\sAnswer1: .*)\sAnswer format: .*", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class ChoiceOptions(KindOptions):
     choices: Columns = None
     connectives: dict[str, str] = field(default_factory=dict)
 
-    in_identity = False
+    outside_identity: ClassVar[Collection[str]] = ["choices", "connectives"]
 
 
 class MultipleChoice(Classification):
     """Its classes are the places of the choices."""
 
     usual_metrics: ClassVar[Sequence[str]] = ["accuracy"]
-    settings_class = ChoiceOptions
+    settings_class: ClassVar[type[KindOptions]] = ChoiceOptions
 
     def __init__(self, config: TaskConfig) -> None:
         if not (columns := choice_columns(config)):
@@ -40,8 +43,11 @@ class MultipleChoice(Classification):
         if len(columns) not in (1, len(self.names)):
             raise UserError(f"task.labels must have a name for each of the {len(columns)} task.choices.")
 
+    def possible_metrics(self) -> list[str]:
+        return [*super().possible_metrics(), "answer_accuracy"]
+
     def read_inputs(self, cells: Cells) -> Row:
-        text, pair = cells.texts()
+        text, pair = (listed[0], None) if (listed := _listed_in_prompt(cells)) else cells.texts()
         if pair and (words := {label_key(key): word for key, word in self.settings.connectives.items()}):
             if label_key(pair) not in words:
                 raise ValueError(
@@ -72,16 +78,7 @@ class MultipleChoice(Classification):
         texts, choices = zip(
             *((row.text, choice) for row in rows for choice in row.inputs["choices"]), strict=True
         )
-        each = tokenize(tokenizer, texts, choices, max_length)
-        truncated = each.pop("truncated")
-        spans = [
-            *starmap(slice, pairwise(accumulate((len(row.inputs["choices"]) for row in rows), initial=0)))
-        ]
-        each["starts_sequence"] = [np.arange(len(ids)) == 0 for ids in each["input_ids"]]
-        for span in spans:
-            each["starts_sequence"][span.start][0] = False
-        joined = {name: [[*chain(*column[span])] for span in spans] for name, column in each.items()}
-        return joined | {"truncated": [any(truncated[span]) for span in spans]}
+        return joined_by_row(tokenize(tokenizer, texts, choices, max_length), rows)
 
     def head(self) -> TaskHead:
         settings = {"id2label": {0: "score"}, "label2id": {"score": 0}}
@@ -94,12 +91,32 @@ class MultipleChoice(Classification):
         """Fit none, since a question's words say nothing about the place of its answer."""
 
 
+def joined_by_row(each: Encoding, rows: Sequence[Row]) -> Encoding:
+    """Turn an encoding of each choice into one of each row."""
+    truncated = each.pop("truncated")
+    spans = [*starmap(slice, pairwise(accumulate((len(row.inputs["choices"]) for row in rows), initial=0)))]
+    each["starts_sequence"] = [np.arange(len(ids)) == 0 for ids in each["input_ids"]]
+    for span in spans:
+        each["starts_sequence"][span.start][0] = False
+    joined = {name: [[*chain(*column[span])] for span in spans] for name, column in each.items()}
+    return joined | {"truncated": [any(truncated[span]) for span in spans]}
+
+
 def choice_columns(config: TaskConfig) -> tuple[str, ...]:
     return column_names(ChoiceOptions.of(config).choices)
 
 
+def _listed_in_prompt(cells: Cells) -> list[str]:
+    """Return the question and its choices, if the row has only a prompt in the form of Hu et al. 2023."""
+    column = cells.first_text() is None and cells.find("instruction")
+    found = column and _PROMPT.fullmatch(cells.text(cells.value(column, "task.text"), column))
+    return [part.strip() for part in re.split(r"\s+Answer\d: ", found[1])] if found else []
+
+
 def choices_in(cells: Cells, columns: Sequence[str]) -> list[str]:
     """Read them from a column each, of which the last may be empty, or from one column with a list."""
+    if listed := _listed_in_prompt(cells):
+        return listed[1:]
     values = [
         cells.value(name, "task.choices") if cells.find(name) or n < 2 else None
         for n, name in enumerate(columns)

@@ -1,9 +1,11 @@
 """An encoder-decoder generates a text for each text: a translation, a summary, an answer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from pet.config.task import TaskConfig
 from pet.data.rows import Row
@@ -11,10 +13,17 @@ from pet.data.tokenizing import without_frame
 from pet.data.tokens import Encoding, as_columns
 from pet.errors import UserError
 from pet.models.heads import Seq2SeqHead, TaskHead
+from pet.tasks.task import KindOptions
 from pet.tasks.writing import PROMPT_SLOT, PromptOptions, WritingTask
 
 
+@dataclass(frozen=True)
+class Seq2SeqOptions(PromptOptions):
+    teacher_forcing: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+
 class Seq2Seq(WritingTask):
+    settings_class: ClassVar[type[KindOptions]] = Seq2SeqOptions
     usual_metrics: ClassVar[Sequence[str]] = ["bleu", "chrf", "exact_match", "perplexity", "token_accuracy"]
     plain_columns: ClassVar[Sequence[str]] = ["source", "target"]
 
@@ -28,7 +37,7 @@ class Seq2Seq(WritingTask):
         return config
 
     def head(self) -> TaskHead:
-        return Seq2SeqHead(example=self.prompted("A text."))
+        return Seq2SeqHead(example=self.prompted("A text."), teacher_forcing=self.settings.teacher_forcing)
 
     def encode(self, tokenizer: Any, rows: Sequence[Row], max_length: int) -> Encoding:
         """Give the source and the target `max_length` each, and a row without a label an empty target."""

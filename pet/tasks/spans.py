@@ -40,7 +40,7 @@ class SpanConfig(Options):
 class SpanOptions(KindOptions):
     spans: Annotated[list[SpanConfig], Field(max_length=6)] = field(default_factory=list)
 
-    in_identity = False
+    outside_identity = ("spans",)
 
 
 class Spans(Classification):

@@ -35,8 +35,9 @@ LinearModel = Callable[[Any], ArrayLike]
 class KindOptions(Options):
     """These are the flat `task.*` keys of one kind. At its default, each does nothing."""
 
-    # Keys that only shape the rows stay out of a run's identity, which has the rows' fingerprints.
-    in_identity: ClassVar[bool] = True
+    # Keys that only shape the rows stay out of a run's identity, which has the rows' fingerprints. So do
+    # those that change neither the training nor a score.
+    outside_identity: ClassVar[Collection[str]] = ()
 
     @classmethod
     def of(cls, config: TaskConfig) -> Self:
@@ -45,10 +46,9 @@ class KindOptions(Options):
 
     def spec(self) -> dict[str, Any]:
         """Return its part of a run's identity."""
-        idle = as_plain(type(self)())
-        return {
-            key: value for key, value in as_plain(self).items() if self.in_identity and value != idle[key]
-        }
+        outside = {key for cls in type(self).mro() for key in vars(cls).get("outside_identity", ())}
+        idle, own = as_plain(type(self)()), as_plain(self)
+        return {key: value for key, value in own.items() if key not in outside and value != idle[key]}
 
 
 class Inference(NamedTuple):
@@ -81,6 +81,7 @@ class Task(ABC):
     # If it can be read from text without a header, these name the tab-separated parts of a line.
     plain_columns: ClassVar[Sequence[str]] = []
     takes_label_columns: ClassVar[bool] = False
+    table_columns: Sequence[str] = ()  # A table of predictions gets these keys of a line too.
 
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
@@ -123,6 +124,16 @@ class Task(ABC):
     @abstractmethod
     def possible_metrics(self) -> list[str]:
         """List the names in `pet.metrics` that suit this task's predictions."""
+
+    @classmethod
+    def metrics_for(cls, config: TaskConfig) -> Sequence[str]:
+        """Return the usual metrics, where they depend on the config."""
+        return cls.usual_metrics
+
+    @property
+    def scored_classes(self) -> Sequence[str]:
+        """List the classes of which a prediction has `scores`."""
+        return self.config.labels or []
 
     @classmethod
     def for_model(cls, config: TaskConfig, model_config: Mapping[str, Any]) -> TaskConfig:
@@ -193,6 +204,19 @@ class Task(ABC):
     @abstractmethod
     def prediction(self, logits: Any, label: Any, /) -> dict[str, Any]:
         """Turn a row's output into its line in the predictions file, which has `prediction` and `label`."""
+
+    def prediction_for(self, row: Row, output: Any) -> dict[str, Any]:
+        """Call `prediction` with the row's label. Override this for a line that needs the row's text."""
+        return self.prediction(output, row.label)
+
+    def perfect_prediction(self, row: Row) -> dict[str, Any]:
+        """Make up the line of a model that gets the row right, on which a user's metric is tried."""
+        return {"prediction": row.label, "label": row.label}
+
+    def as_text(self, prediction: Mapping[str, Any]) -> Any:
+        """Return a line's answer as a cell of a table has it."""
+        answer = prediction["prediction"]
+        return "; ".join(answer) if isinstance(answer, list) else answer
 
     def submitted(self, prediction: Any) -> str | int:
         """Spell a prediction as the benchmark's server wants it."""

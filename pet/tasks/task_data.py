@@ -12,6 +12,7 @@ from pet.data.dataset import Dataset, Split, in_fold, joined, load_dataset, thin
 from pet.data.row_store import Rows
 from pet.data.sources.finding import find_source
 from pet.tasks.detection import inferred
+from pet.tasks.detection.texts import with_framing
 from pet.tasks.kinds import kind_of, load_task
 from pet.tasks.mixture import Tasks, check_task_keys
 
@@ -83,6 +84,10 @@ def read_task_data(
             part = part.with_places(_full_path)
             part, sentence = inferred(part, source.tables["train"], has_template or bool)
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
+        elif part.settings.get("answer"):
+            part = with_framing(part, source.tables["train"], has_template or bool)
+        if isinstance(retain := part.settings.get("retain"), str):
+            part = part.with_settings(retain=_full_path(retain))
         parts.append(_with_metrics(_settled(part)))
         wholes.append(load_dataset(source, load_task(parts[-1]), data, submission))
     return TaskData(_settled(config).with_parts(parts), wholes, columns)
@@ -100,7 +105,7 @@ def _full_path(place: str) -> str:
 
 def _with_metrics(task: TaskConfig) -> TaskConfig:
     """Fill in the kind's usual metrics, where the task leaves them open."""
-    main, *further = kind_of(task).usual_metrics
+    main, *further = kind_of(task).metrics_for(task)
     if task.metric == "auto":
         return replace(task, metric=main, metrics=task.metrics or further)
     return replace(task, metrics=[main, *further]) if task.train and not task.metrics else task

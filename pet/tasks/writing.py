@@ -13,7 +13,9 @@ from pet.config.values import Probability, Text
 from pet.data.cells import Cells
 from pet.data.rows import Row
 from pet.errors import UserError
+from pet.metrics.answers import is_right
 from pet.metrics.own import is_own
+from pet.tasks.final_answers import extractor
 from pet.tasks.task import Inference, KindOptions, Task
 
 if TYPE_CHECKING:
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 PROMPT_SLOT = "{text}"
 # These metrics need generated text, which takes a pass for each token. The others take one in all.
 _OF_TEXTS = ["bleu", "chrf", "rouge_l", "exact_match"]
+_OF_ANSWERS = ["answer_accuracy", "unanswered"]
 _TOKENS_AT_ONCE = 128
+_SAMPLE_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,24 @@ class GenerationOptions(KindOptions):
 
 
 @dataclass(frozen=True)
-class PromptOptions(GenerationOptions):
+class AnswerOptions(KindOptions):
+    """These are the keys of a pretrained language model that answers a prompt."""
+
     prompt: Text | None = None
+    answer: Text | None = None
+    retain: Text | None = None
+
+    outside_identity: ClassVar[Collection[str]] = ["retain"]
 
     def __post_init__(self) -> None:
         if self.prompt is not None and PROMPT_SLOT not in self.prompt:
             raise UserError(
                 f"task.prompt={self.prompt!r} has no place for the text. Put {PROMPT_SLOT} where it goes."
             )
+
+
+@dataclass(frozen=True)
+class PromptOptions(GenerationOptions, AnswerOptions): ...
 
 
 class RowOutput(NamedTuple):
@@ -62,11 +76,20 @@ class WritingTask(Task):
     """This is the base of the kinds that generate text."""
 
     settings_class: ClassVar[type[KindOptions]] = PromptOptions
+    # These keys are refused, each with its hint.
+    unread_keys: ClassVar[dict[str, str]] = {
+        "labels": "Drop it",
+        "text_pair": "Join columns with task.text=[a,b]",
+    }
 
     def __init__(self, config: TaskConfig) -> None:
+        answer = getattr(self.settings_class.of(config), "answer", None)
+        self.extract = extractor(answer) if answer else None
         super().__init__(config)
+        self.metrics = [*dict.fromkeys([*self.metrics, *(_OF_ANSWERS if answer else [])])]
+        self.table_columns = ["answer"] if answer else []
         self.prompt: str = getattr(self.settings, "prompt", None) or PROMPT_SLOT
-        for key, hint in {"labels": "Drop it", "text_pair": "Join columns with task.text=[a,b]"}.items():
+        for key, hint in self.unread_keys.items():
             if getattr(config, key):
                 raise UserError(f"task.{key} means nothing to task.kind={config.kind}. {hint}.")
 
@@ -76,8 +99,12 @@ class WritingTask(Task):
         beams = {"num_beams": own.beams, "length_penalty": own.length_penalty} if own.beams > 1 else {}
         return beams | {"max_new_tokens": own.max_new_tokens or max_length}
 
+    @classmethod
+    def metrics_for(cls, config: TaskConfig) -> Sequence[str]:
+        return [*_OF_ANSWERS, "perplexity"] if config.settings.get("answer") else cls.usual_metrics
+
     def possible_metrics(self) -> list[str]:
-        return ["perplexity", "token_accuracy", *_OF_TEXTS]
+        return ["perplexity", "token_accuracy", *_OF_TEXTS, *(_OF_ANSWERS if self.extract else [])]
 
     def warnings(self) -> Iterator[str]:
         if "\\n" in self.prompt:
@@ -87,6 +114,11 @@ class WritingTask(Task):
         return None if (value := cells.label()) is None else cells.text(value, cells.label_column)
 
     def read_label(self, value: str) -> str:
+        if self.extract and self.extract(value) is None:
+            raise ValueError(
+                f"task.answer={self.settings.answer!r} finds nothing in the label that ends {value[-60:]!r}. "
+                "Fix the label, or set that key to number, choice or a pattern that matches."
+            )
         return value
 
     def prompted(self, text: str) -> str:
@@ -122,6 +154,12 @@ class WritingTask(Task):
         ]
         return Inference(rows, sum(row.loss for row in rows))
 
+    def sample(self, model: Model, batch: Batch) -> Inference:
+        """Generate the beginning of each row's text, for a person to follow the training by."""
+        search = self.search(model.max_length)
+        search["max_new_tokens"] = min(search["max_new_tokens"], _SAMPLE_TOKENS)
+        return Inference([text + "…" * (not ended) for text, ended in model.generate(batch, **search)])
+
     def metrics_while_training(self, chosen_by: str) -> list[str]:
         return [name for name in self.metrics if _needs_texts(chosen_by) or not _needs_texts(name)]
 
@@ -132,15 +170,16 @@ class WritingTask(Task):
         line: dict[str, Any] = {"prediction": generated and generated.text, "label": label and label.strip()}
         if label is not None:
             line |= {"tokens": output.tokens, "correct": output.correct, "loss": output.loss}
+        if self.extract and generated:
+            line |= {"answer": self.extract(generated.text), "right_answer": label and self.extract(label)}
         return line | ({"cut_off": True} if generated and not generated.ended else {})
 
     def example_row(self, text: str, other: str) -> Row:
         return Row({"text": text}, other)
 
     def wrongness(self, prediction: Mapping[str, Any]) -> float | None:
-        is_right = prediction["prediction"] == prediction["label"]
-        return None if is_right else prediction["loss"] / prediction["tokens"]
+        return None if is_right(prediction) else prediction["loss"] / prediction["tokens"]
 
 
 def _needs_texts(metric: str) -> bool:
-    return metric in _OF_TEXTS or is_own(metric)
+    return metric in (*_OF_TEXTS, *_OF_ANSWERS) or is_own(metric)

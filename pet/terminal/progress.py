@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from pet.formatting.wording import duration
-from pet.runs.events import Event, Stepped, Validated
+from pet.runs.events import Event, Sampled, Stepped, Validated
 from pet.system.logs import log
 from pet.terminal.console import err, may_draw, say
 
@@ -38,6 +38,10 @@ class TrainingProgress:
         elif isinstance(event, Validated) and not self._brief:
             scores = "  ".join(f"{name} {value:.4f}" for name, value in event.metrics.items())
             err.print(f"step {event.step:>5}  validation  {scores}{'  (best)' if event.best else ''}")
+        elif isinstance(event, Sampled):
+            log.debug(f"Step {event.step}: {event.text!r} gives {event.generated!r}, for {event.label!r}.")
+            if not self._brief:
+                err.print(f"{'':<12}{_shortened(event.text, 40)} -> {_shortened(event.generated, 100)}")
 
     def _step(self, event: Stepped) -> None:
         if self._first is None or event.step == 1:
@@ -59,6 +63,10 @@ class TrainingProgress:
             hint = f"For a quicker run, try model={self._smaller}."
             log.info(f"The {event.phase} will take about {duration(left)} here. {hint}")
             self._smaller = None
+
+
+def _shortened(text: str, most: int) -> str:
+    return repr(text if len(text) <= most else f"{text[: most - 1]}…")
 
 
 @contextmanager

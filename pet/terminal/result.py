@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from pet.formatting.wording import duration
+from pet.formatting.wording import counted, duration
 from pet.hardware.process_group import group_from_environment
 from pet.runs.result import Result
 from pet.terminal.console import out, table
@@ -31,6 +31,11 @@ def show_result(result: Result, folder: Path) -> None:
     if result.baselines:
         scores = [f"{b.name} {b.metrics['test'][result.metric]:.4f}" for b in result.baselines.values()]
         out.print(f"For context, test {result.metric}: {', '.join(scores)}.")
+    if lost := result.forgetting:
+        out.print(
+            f"Forgetting: {lost.rise:+.4f} in the loss on the {counted(lost.rows, 'row')} of task.retain, "
+            f"where the untuned model has {lost.untuned_loss:.4f}."
+        )
     for name, signature in result.signatures.items():
         out.print(f"{name} by sacrebleu: {signature}")
     cost = result.cost

@@ -1,6 +1,7 @@
 """Predictions and metrics for one split."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -11,9 +12,12 @@ from pet import metrics
 from pet.data.batches import Batch, Examples, chunks
 from pet.data.rows import Row
 from pet.hardware.allocator import reusing_memory
-from pet.tasks import Inference, Task
+from pet.runs.events import Sampled
+from pet.tasks import Inference, Task, WritingTask
 from pet.training.batching import WINDOW
 from pet.training.strategies import Strategy
+
+_SAMPLES = 3
 
 
 class Evaluation(NamedTuple):
@@ -52,8 +56,20 @@ def evaluate(
     outputs, loss = infer_all(strategy, partial(task.infer, strategy.model, metrics=names), examples, pause)
     if names is None:
         return Evaluation(prediction_rows(task, examples.rows, outputs), {})
-    calibrates = calibrates and not examples.tokens.has_targets
+    calibrates = calibrates and isinstance(outputs[0], torch.Tensor) and not examples.tokens.has_targets
     return scored(task, examples.rows, outputs, loss / examples.tokens.count_labels(), names, calibrates)
+
+
+def samples(strategy: Strategy, task: Task, examples: Examples, step: int) -> list[Sampled]:
+    """Generate for the first few rows, if the task generates."""
+    if not isinstance(task, WritingTask):
+        return []
+    first = replace(examples, rows=examples.rows[:_SAMPLES])
+    texts, _ = infer_all(strategy, partial(task.sample, strategy.model), first)
+    return [
+        Sampled(step, task.quote(row)["text"], row.label, text)
+        for row, text in zip(first.rows, texts, strict=True)
+    ]
 
 
 def scored(
@@ -73,6 +89,6 @@ def scored(
 
 def prediction_rows(task: Task, rows: Sequence[Row], outputs: Sequence[Any]) -> list[dict[str, Any]]:
     return [
-        {"index": row.index, **task.prediction(output, row.label)}
+        {"index": row.index, **task.prediction_for(row, output)}
         for row, output in zip(rows, outputs, strict=True)
     ]

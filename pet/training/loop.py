@@ -28,7 +28,7 @@ from pet.tasks import Tasks
 from pet.training import gradients
 from pet.training.batching import RankBatch, steps_of
 from pet.training.checkpoints import Checkpoints, Snapshot
-from pet.training.evaluation import evaluate
+from pet.training.evaluation import evaluate, samples
 from pet.training.optimizers import make_optimizer
 from pet.training.phase_state import PhaseState, prefixed, under
 from pet.training.schedule import TrainingSchedule
@@ -86,10 +86,14 @@ class Trainer:
                     self.accelerator.free_memory()
                     give_back_memory()
 
-    def validate(self) -> Iterator[Validated]:
+    def validate(self) -> Iterator[Event]:
         """Validate the present weights, unless that has been done."""
         if self._state.selection.validated < self._state.step:
             yield self._validate(self._state)
+            if self.schedule.cut is None:
+                yield from samples(self.strategy, self.tasks[0], self.validation[0], self._state.step)
+                self.model.train()
+                self._clock = time.perf_counter()
 
     def pause(self) -> None:
         """Save a checkpoint if one is due, and stop if asked to. Call this between steps, or after `run`."""

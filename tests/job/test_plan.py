@@ -9,7 +9,7 @@ from tests import glue
 from tests.samples import plan_of
 
 INSIDE = """
-    seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=[query,value]
+    seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=value
     optimizer=adam optimizer.lr=0.1 optimizer.head_lr=0.1 optimizer.weight_decay=0 optimizer.eps=0.1
     train.epochs=2 train.batch_size=4 train.schedule=cosine train.warmup=0 train.max_grad_norm=null
     train.eval_every=2 train.patience=3 train.min_steps=4 train.select=last hardware.precision=bf16

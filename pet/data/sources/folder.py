@@ -7,14 +7,19 @@ from itertools import product
 from pathlib import Path
 
 from pet.config.task import TaskConfig
-from pet.data.sources.formats import Dialect, open_table, parallel, suffix_of
+from pet.data.sources.formats import Dialect, conll, open_table, parallel, suffix_of
 from pet.data.sources.formats.delimited import glue_table
+from pet.data.sources.formats.dialect import tagged_columns
 from pet.data.sources.formats.text import TextFile
 from pet.data.sources.hub import parquet_source
 from pet.data.sources.tables import Source, Table, split_name
 from pet.errors import UserError
 
 _LAYOUTS = {".jsonl": "JSON Lines", ".tsv": "TSV", ".seg": "three lines a row"}
+_LAYOUTS_OF_KINDS = {
+    "token_classification": dict.fromkeys([*conll.SUFFIXES, ".txt"], "CoNLL"),
+    "question_answering": {".json": "JSON"},
+}
 
 
 def folder_source(root: Path, task: TaskConfig) -> Source:
@@ -27,7 +32,7 @@ def folder_source(root: Path, task: TaskConfig) -> Source:
             return Source(str(paths[0]), {"train": open_table(paths[0], dialect)}, False, is_one_file=True)
         if tables:
             return Source(f"{folder} (facts)", tables, official=False)
-    for suffix, layout in _LAYOUTS.items():
+    for suffix, layout in (_LAYOUTS | _LAYOUTS_OF_KINDS.get(task.kind, {})).items():
         if tables := tables_in(folder, [suffix], partial(_table, task=task)):
             tables |= _diagnostic(folder, task)
             return Source(f"{folder} ({layout})", tables, suffix == ".tsv", folder.name == task.source.folder)
@@ -43,6 +48,10 @@ def expected_files(task: TaskConfig) -> str:
         return f"{task.name}/train.tsv, dev.tsv and test.tsv, or one such file"
     if task.kind == "seq2seq":
         return f"{task.name}/train.{task.text} and train.{task.label} with val and test alike, or {files}"
+    if task.kind == "token_classification":
+        return f"{task.name}/train.conll, validation.conll and test.conll, or {files}"
+    if task.kind == "question_answering":
+        return f"{task.name}/train-v1.1.json and dev-v1.1.json, or {files}"
     if task.kind == "aspect":
         return f"{task.name}/train.seg and test.seg, or {files}"
     if any(file.endswith(".jsonl") for file in task.submission.files.values()):
@@ -82,6 +91,7 @@ def parallel_tables(folder: Path, task: TaskConfig) -> dict[str, Table]:
 
 def _split_of(path: Path) -> str:
     stem = path.name.partition(".")[0].removesuffix("_2016_flickr")  # This is Multi30k's usual test set.
+    stem = re.sub(r"-v\d$|^.*-ud-", "", stem)  # SQuAD has train-v1.1, and a treebank en_ewt-ud-train.
     # SemEval's files are often named Restaurants_Train.xml.seg and Restaurants_Test_Gold.xml.seg.
     return split_name(re.sub("(?i)^restaurants_|_gold$", "", stem) if suffix_of(path) == ".seg" else stem)
 
@@ -101,7 +111,7 @@ def _table(path: Path, task: TaskConfig) -> Table:
     encoding = task.encoding or "utf-8"
     if suffix_of(path) == ".tsv":
         return glue_table(TextFile.open(path, str(path), encoding), task.source.header)
-    return open_table(path, Dialect(encoding))
+    return open_table(path, Dialect(encoding, tagged=tagged_columns(task)))
 
 
 def _diagnostic(folder: Path, task: TaskConfig) -> dict[str, Table]:

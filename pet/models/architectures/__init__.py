@@ -9,6 +9,7 @@ from pet.models.architectures.encoder_decoders import T5, Bart
 from pet.models.architectures.gemma import Gemma2, Gemma3
 from pet.models.architectures.gpt2 import Gpt2
 from pet.models.architectures.llama import Llama, Olmo2, Phi3
+from pet.models.architectures.lstm import Lstm
 from pet.models.architectures.modernbert import ModernBert
 from pet.models.architectures.mpnet import MpNet
 
@@ -30,6 +31,7 @@ _BY_MODEL_TYPE: dict[str, type[Architecture]] = {
     "gemma3_text": Gemma3,
     **dict.fromkeys(["t5", "mt5"], T5),
     **dict.fromkeys(["bart", "mbart", "marian"], Bart),
+    "pet_lstm": Lstm,
 }
 
 

@@ -36,6 +36,7 @@ class Architecture:
     rectifies_head = False  # If true, the activation within the classifier is ReLU or GELU, and not tanh.
     # If true, each row's first position stands for the row, so that pet's own heads read only that.
     reads_first_token = False
+    is_recurrent = False  # If true, it has `with_own_choices`.
     # Each role lists the endings of the names of its linear layers, as shell patterns.
     roles: ClassVar[Mapping[str, Sequence[str]]] = {
         "query": ["query", "query_proj", "q_proj", "q_lin", "q", *_FUSED],
@@ -142,6 +143,10 @@ class Architecture:
     def word_logits(self, hidden: Tensor) -> Tensor:
         """Project a generative model's last states to [tokens, vocabulary]."""
         return self.output_layer(hidden)
+
+    def with_own_choices(self, ids: Tensor, is_forced: Tensor, source: Tensor, mask: Tensor) -> Tensor:
+        """Replace each of the decoder's inputs that is not forced by its choice after the inputs so far."""
+        raise NotImplementedError
 
     @property
     def key_shape(self) -> tuple[int, int, int]:

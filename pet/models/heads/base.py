@@ -59,7 +59,7 @@ class TaskHead(ABC):
 
     @abstractmethod
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
-        """Return a row of logits for each row of the batch, or for each target token if it has those."""
+        """Return a row of logits for each row of the batch, for each target token, or for all tokens."""
 
     def sample_outputs(self, passes: ForwardPass) -> Tensor:
         """Return outputs for made-up rows, to compare two forms of one model."""
@@ -72,6 +72,10 @@ class TaskHead(ABC):
     def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
         """Compute `logits` with an exported model, as its model card says to."""
         raise NotImplementedError
+
+    def pipeline_call(self) -> tuple[str, Any] | None:
+        """Return the options and an input for transformers' pipeline, if that can run a merged export."""
+        return None
 
     def usage(self, auto_class: str) -> str:
         """Return the model card's code that uses `model`, `config` and `tokenizer`."""

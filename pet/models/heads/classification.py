@@ -65,6 +65,14 @@ class ClassificationHead(TaskHead):
         )
         return torch.cat([_plain_logits(model, network, each) for each in inputs])
 
+    def pipeline_call(self) -> tuple[str, Any] | None:
+        if self.settings.get("problem_type") not in ("single_label_classification", "regression"):
+            return None
+        return "truncation=True", {
+            "text": "A first text.",
+            "text_pair": "A second text.",
+        } if self.pairs else "A text."
+
     def usage(self, auto_class: str) -> str:
         texts = "'A first text.', 'A second text.'" if self.pairs else "'A text.'"
         call = f'model(**tokenizer({texts}, truncation=True, return_tensors="pt"))'

@@ -109,13 +109,18 @@ class CausalHead(GenerativeHead):
         return passes.embed(_questions(batch))
 
     def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
+        return self._plain_logits_of(model, examples.batch(range(len(examples)), model.device))
+
+    def _plain_logits_of(self, model: Any, batch: Batch) -> Tensor:
         import torch
 
         logits = []
-        for row in (examples.batch([position], model.device) for position in range(len(examples))):
-            output = model(input_ids=row.ids[None], attention_mask=torch.ones_like(row.ids[None]))
+        for ids, flags in zip(
+            *(batch.per_token[n].split(batch.lengths) for n in ("input_ids", "is_target")), strict=True
+        ):
+            output = model(input_ids=ids[None], attention_mask=torch.ones_like(ids[None]))
             # This counts from the end, because peft leaves the logits of a prompt in front.
-            logits.append(output.logits[0, row.target_places - 1 - len(row.ids)])
+            logits.append(output.logits[0, flags.nonzero()[:, 0] - 1 - len(ids)])
         return torch.cat(logits)
 
     def usage(self, auto_class: str) -> str:

@@ -26,6 +26,7 @@ inputs["encoder_outputs"].last_hidden_state = vector[:, None]"""
 class Seq2SeqHead(GenerativeHead):
     bottleneck: bool = False  # If so, the decoder sees only the encoder's first state.
     noise: float = 0.0  # Training hides this share of the encoder's tokens.
+    teacher_forcing: float = 1.0  # In training, the decoder gets its own choices for the other tokens.
 
     peft_task_type = "SEQ_2_SEQ_LM"
 
@@ -40,12 +41,24 @@ class Seq2SeqHead(GenerativeHead):
             f"Use model=t5-small or model=bart-base{other}."
         )
 
+    def attach(self, network: Any, tokenizer: Any) -> None:
+        from pet.models.architectures import describe
+
+        if self.teacher_forcing < 1 and not describe(network).is_recurrent:
+            raise UserError("task.teacher_forcing below 1 is for model=lstm. Drop or change one.")
+        super().attach(network, tokenizer)
+
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
-        places, layout = batch.read_targets()
-        before = _decoder_inputs(
-            passes.network, layout.pad(batch.ids[places], passes.network.config.pad_token_id)
-        )
-        return passes.logits_at(layout.slots, decoder_input_ids=before, **self.prompts(passes, batch))
+        import torch
+
+        (places, layout), network = batch.read_targets(), passes.network
+        before = _decoder_inputs(network, layout.pad(batch.ids[places], network.config.pad_token_id))
+        source = self.prompts(passes, batch)
+        if network.training and self.teacher_forcing < 1:
+            is_forced = torch.rand(before.shape, device=before.device) < self.teacher_forcing
+            states, mask = source["encoder_outputs"].last_hidden_state, source["attention_mask"]
+            before = passes.architecture.with_own_choices(before, is_forced, states, mask)
+        return passes.logits_at(layout.slots, decoder_input_ids=before, **source)
 
     def sample_outputs(self, passes: ForwardPass) -> Tensor:
         batch = passes.sample_batch()

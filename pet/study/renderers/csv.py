@@ -40,6 +40,7 @@ def _row(comparison: Comparison, run: RunRecord, reported: bool, metric_names: l
         "metric": result.metric,
         **{split: metrics.get(f"{split}/{result.metric}") for split in ("validation", "test")},
         **{name: metrics.get(name) for name in metric_names},
+        "forgetting": result.forgetting and result.forgetting.rise,
         "trainable": result.parameters.get("trainable"),
         "backbone": result.parameters.get("backbone"),
         "budget": result.budgets[0].asked if result.budgets else None,

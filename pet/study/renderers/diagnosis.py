@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pet.metrics.tags import has_tags
 from pet.metrics.totals import Predictions, classes_in
 from pet.runs.mistakes import read_mistakes
 from pet.study.records import FAULTS, read_predictions
 from pet.study.renderers.tables import NONE, ReportTable
+from pet.study.renderers.tag_diagnosis import in_context, units_in
 from pet.study.results_table import ResultsTable
 
 # With more classes, a matrix is too wide to read, and a list of its largest cells takes its place.
@@ -35,7 +37,9 @@ def diagnoses(table: ResultsTable, texts: bool = True) -> Iterator[Diagnosis]:
         # A user's own kind may have other lines, and a run may have been copied in part.
         with suppress(*FAULTS):
             rows = read_predictions(run.folder, part.split)
-            if "scores" in rows[0]:
+            if has_tags(rows[0]):
+                classes = _types(rows, subject)
+            elif "scores" in rows[0]:
                 classes = _classes(rows, subject)
                 confusions = None if isinstance(rows[0]["label"], list) else _confusions(rows, subject)
         with suppress(*FAULTS):
@@ -51,6 +55,29 @@ def _classes(rows: Predictions, subject: str) -> ReportTable:
         answers.update(answer)
         hits.update(label & answer)
     names = [name for name in classes_in(rows) if labels[name] or answers[name]]
+    return _scores_of(names, labels, answers, hits, subject, ("class", "rows"))
+
+
+def _types(rows: Predictions, subject: str) -> ReportTable:
+    labels, answers, hits = Counter[str](), Counter[str](), Counter[str]()
+    has_entities = "entities" in rows[0]
+    for row in rows:
+        label, answer = (units_in(row[key], has_entities) for key in ("label", "prediction"))
+        for counts, units in ((labels, label), (answers, answer), (hits, label & answer)):
+            counts.update(unit.type for unit in units)
+    words = ("type", "entities") if has_entities else ("tag", "words")
+    return _scores_of(sorted(labels + answers), labels, answers, hits, subject, words)
+
+
+def _scores_of(
+    names: list[str],
+    labels: Counter[str],
+    answers: Counter[str],
+    hits: Counter[str],
+    subject: str,
+    words: tuple[str, str],
+) -> ReportTable:
+    """Tabulate precision and recall. `words` say what has a name, and what is counted."""
     note = "The scores are on its test rows, in points."
     if len(names) > _MOST_ROWS:
         note += f" These are the {_MOST_ROWS} of {len(names):,} classes with the most errors."
@@ -60,7 +87,9 @@ def _classes(rows: Predictions, subject: str) -> ReportTable:
         precision, recall = _share(hits[name], answers[name]), _share(hits[name], labels[name])
         f1 = _share(2 * hits[name], labels[name] + answers[name])
         cells.append([name, precision, recall, f1, f"{labels[name]:,}"])
-    return ReportTable(f"Each class: {subject}", note, ["class", "precision", "recall", "F1", "rows"], cells)
+    return ReportTable(
+        f"Each {words[0]}: {subject}", note, [words[0], "precision", "recall", "F1", words[1]], cells
+    )
 
 
 def _confusions(rows: Predictions, subject: str) -> ReportTable | None:
@@ -80,6 +109,11 @@ def _confusions(rows: Predictions, subject: str) -> ReportTable | None:
 def _mistakes(mistakes: Predictions, subject: str) -> ReportTable | None:
     if not mistakes:
         return None
+    if has_tags(mistakes[0]):
+        found = [[_texts({"text": cell}) for cell in cells] for row in mistakes for cells in in_context(row)]
+        note = "These are from the test rows with the highest loss. Some may be mistakes in the labels."
+        header = ["label", "prediction", "in context"]
+        return ReportTable(f"Mistakes: {subject}", note, header, found[: 2 * _MOST_MISTAKES], "lll")
     if "tokens" in mistakes[0]:
         return _hardest(mistakes, subject)
     is_number = isinstance(mistakes[0]["label"], int | float)
@@ -114,7 +148,7 @@ def _texts(mistake: Mapping[str, Any]) -> str:
 def _answer(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(value) or "(none)"
-    return value if isinstance(value, str) else f"{value:.4g}"
+    return (value or "(none)") if isinstance(value, str) else f"{value:.4g}"
 
 
 def _share(part: int, whole: int) -> str:

@@ -36,7 +36,15 @@ def plots_of(comparison: Comparison) -> Plots:
             best, score = table.best_baseline, table.recommended.test.mean
             gaps = {best.name: merit(best.test.mean) - merit(score)} if best else {}
             plots[verdict.title] = [*_differences(verdict, gaps, own)]
-            for draw in (_seeds, _curves, _against_size, _against_time, _learning_rates, _densities):
+            for draw in (
+                _seeds,
+                _curves,
+                _against_size,
+                _against_time,
+                _forgetting,
+                _learning_rates,
+                _densities,
+            ):
                 plots[verdict.title] += draw(table, own)
     return plots
 
@@ -147,6 +155,16 @@ def _against_time(table: ResultsTable, styles: Styles) -> Iterator[Plot]:
         axes.set_xlim(0, 1.1 * max(costs.values()) or 1)
         caption = "The dashed line is the Pareto front: no faster method scored better. Any burn-in counts."
         yield Plot("time", "Score against time", caption, figure, {e.label: styles[e.label] for e in costs})
+
+
+def _forgetting(table: ResultsTable, styles: Styles) -> Iterator[Plot]:
+    if costs := table.forgetting:
+        figure, axes = new_axes("rise in the loss on retained text", f"test {table.result.metric}")
+        axes.axvline(0, color=GREY, lw=1)
+        _with_front(axes, table, costs, styles)
+        caption = "The dashed line is the Pareto front: no method that forgot less scored better."
+        legend = {entry.label: styles[entry.label] for entry in costs}
+        yield Plot("forgetting", "Score against forgetting", caption, figure, legend)
 
 
 def _with_front(axes: Axes, table: ResultsTable, costs: Mapping[ResultRow, float], styles: Styles) -> None:

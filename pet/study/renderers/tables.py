@@ -77,6 +77,7 @@ def scores(table: ResultsTable) -> ReportTable:
         "test": lambda e: table.shown(e.test.mean),
         "sd": lambda e: NONE if e.test.sd is None else table.shown(e.test.sd),
         "95% interval": lambda e: " to ".join(map(table.shown, e.interval)) if e.interval else TOO_LITTLE,
+        "forgetting": lambda e: f"{table.forgetting[e]:+.3f}" if e in table.forgetting else NONE,
         "trainable": lambda e: f"{e.trainable:,}",
         "of budget": lambda e: f"{e.result.budgets[0].share_used:,.0%}" if e.result.budgets else NONE,
         "learning rate": _learning_rate,
@@ -86,6 +87,8 @@ def scores(table: ResultsTable) -> ReportTable:
     }
     if not any(entry.result.budgets for entry in entries):
         del columns["of budget"]
+    if not table.forgetting:
+        del columns["forgetting"]
     rows = [[entry.label, *(cell(entry) for cell in columns.values())] for entry in entries]
     rows += [[entry.label, f"0 of {len(entry.failures)}", NONE, "failed"] for entry in table.failed]
     for baseline in table.baseline_rows:
@@ -95,6 +98,8 @@ def scores(table: ResultsTable) -> ReportTable:
     header = ["method", *columns]
     rows = [row + [NONE] * (len(header) - len(row)) for row in rows]
     note = f"{_what_is_scored(table)} An interval counts {noise_of(table)}."
+    if table.forgetting:
+        note += " Forgetting is the rise in the loss per token on task.retain, over the untuned model."
     note += f" Times are from {table.hardware}."
     if untimed := len(table.untimed):
         note += f" They leave out {counted(untimed, 'run')} on other hardware or under other load."

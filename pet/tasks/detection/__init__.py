@@ -14,6 +14,8 @@ from pet.tasks.detection.columns import named_columns, with_columns
 from pet.tasks.detection.kind import check_quantity, kind_of_labels
 from pet.tasks.detection.labels import Labels, labelled_cells
 from pet.tasks.detection.misreadings import refuse_a_second_header, refuse_missing_values, refuse_structures
+from pet.tasks.detection.questions import has_questions, with_questions
+from pet.tasks.detection.tags import is_tagged, with_tags
 from pet.tasks.detection.texts import generative_kind, with_framing, with_texts
 from pet.tasks.multiple_choice import choice_columns
 
@@ -22,10 +24,14 @@ def inferred(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -
     """Return the task with its columns, kind and classes filled in, and a summary of how it is read."""
     if kind := generative_kind(task, table):
         task, unused = with_texts(replace(task, kind=kind), table)
-        task = with_framing(task, table, has_template)
+    elif not task.target and has_questions(task, table):
+        task, unused = with_questions(task, table)
+    elif not task.target and is_tagged(task, table):
+        task, unused = with_tags(task, table)
     else:
         task, unused = with_columns(task, table)
         task = task if task.target else _with_labels(task, table)
+    task = with_framing(task, table, has_template)
     summary = [task.kind_name]
     summary += [f"{key} {quoted(names)}" for key, names in named_columns(task).items() if names]
     if separator := task.settings.get("separator"):
@@ -42,7 +48,7 @@ def _with_labels(task: TaskConfig, table: Table) -> TaskConfig:
     if more:
         return replace(_of_kind(task, "multilabel"), labels=task.labels or [column, *more])
     if choice_columns(task) and task.kind in ("auto", "multiple_choice"):
-        return with_places(task, table)
+        return task if task.source.is_published else with_places(task, table)
     cells = (value for _, value in labelled_cells(task, table))
     counts = Counter(tuple(map(str, cell)) if isinstance(cell, list) else str(cell).strip() for cell in cells)
     if not counts:  # Reading the rows will say what is wrong with the first.

@@ -39,7 +39,7 @@ def with_columns(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]
     # Where the user has named the text and the label, no other column changes the kind.
     guessed = [] if task.text and task.label else ["auto"]
     if not choice_columns(task) and task.kind in (*guessed, "multiple_choice"):
-        task = task.with_settings(choices=_choices(free_columns(task, profiles)))
+        task = task.with_settings(choices=choices_among(free_columns(task, profiles)))
         if task.kind == "auto":
             _ask_about_options(task, profiles, table)
     if not task.text_pair and not choice_columns(task) and task.kind in (*guessed, "aspect"):
@@ -105,7 +105,7 @@ def first_named(profiles: Profiles, names: Sequence[str]) -> str | None:
     return next((name if name in profiles else by_key[name] for name in names if name in by_key), None)
 
 
-def _choices(free: Profiles) -> str | list[str] | None:
+def choices_among(free: Profiles) -> str | list[str] | None:
     if (listed := first_named(free, _CHOICE_LISTS)) and (free[listed].is_list or free[listed].words):
         return listed
     series: dict[str | None, list[str]] = {}

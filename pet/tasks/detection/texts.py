@@ -14,9 +14,18 @@ from pet.metrics.texts import is_unspaced
 from pet.tasks.autoencoder import Autoencoder
 from pet.tasks.causal import Causal, CausalOptions
 from pet.tasks.chat import SYSTEM_COLUMNS
-from pet.tasks.detection.columns import Profiles, as_spelled, first_named, free_columns, unclear
+from pet.tasks.detection.columns import (
+    Profiles,
+    as_spelled,
+    choices_among,
+    first_named,
+    free_columns,
+    unclear,
+)
 from pet.tasks.detection.profiles import profiles_of
+from pet.tasks.final_answers import LIKELIHOOD
 from pet.tasks.kinds import kind_of
+from pet.tasks.multiple_choice import choice_columns
 from pet.tasks.writing import PROMPT_SLOT, WritingTask
 
 _INPUT_NAMES = ["prompt", "instruction", "source", "src", "input", "question", "article", "document", "text"]
@@ -28,9 +37,14 @@ _TEMPLATE_TOKEN = re.compile(r"<\|(im_start|start_header_id|user|system)\|>|\[IN
 def generative_kind(task: TaskConfig, table: Table) -> str | None:
     """Return the task's kind if it is generative. Under `auto`, return one if the rows leave no doubt."""
     if task.kind != "auto" or task.target:
-        return task.kind if issubclass(kind_of(task), WritingTask) else None
+        return (
+            task.kind if issubclass(kind_of(task), WritingTask) and task.kind != "multiple_choice" else None
+        )
     if isinstance(task.train, list):
         return "seq2seq"
+    if answer := task.settings.get("answer"):
+        may_choose = answer == "choice" and (choice_columns(task) or choices_among(profiles_of(table)))
+        return None if may_choose or answer == LIKELIHOOD else "causal"
     names = {*map(column_key, map(str, _first_values(table)))}
     is_causal = names & {"messages", "conversations"} or {"prompt", "completion"} <= names
     return "causal" if is_causal and not (task.text or task.label) else None
@@ -74,7 +88,7 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
     target = profiles.get(str(task.label))
     # BLEU counts runs of up to four words.
     lacks_words = target and (target.words < 4 * target.filled or is_unspaced(target.values))
-    if task.metric == "auto" and kind.usual_metrics[0] == "bleu" and lacks_words:
+    if task.metric == "auto" and kind.metrics_for(task)[0] == "bleu" and lacks_words:
         task = replace(task, metric="chrf")
     system = SYSTEM_COLUMNS if task.settings.get("chat") else ()
     return task, [name for name in free_columns(task, profiles) if column_key(name) not in system]
@@ -82,8 +96,10 @@ def with_texts(task: TaskConfig, table: Table) -> tuple[TaskConfig, list[str]]:
 
 def with_framing(task: TaskConfig, table: Table, has_template: Callable[[], bool]) -> TaskConfig:
     """Resolve task.chat=auto: a prompt goes through the model's template, unless it has been through one."""
-    own = CausalOptions.of(task)
-    if own.chat != "auto" or not (issubclass(kind_of(task), Causal) and task.label):
+    if (
+        not (issubclass(kind_of(task), Causal) and task.label)
+        or (own := CausalOptions.of(task)).chat != "auto"
+    ):
         return task
     first = flat(_first_values(table))
     columns = column_names(task.text)

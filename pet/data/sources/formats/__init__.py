@@ -4,7 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from pet.data.sources.formats import aspects, delimited, facts, json_text, parquet, workbook
+from pet.data.sources.formats import aspects, conll, delimited, facts, json_text, parquet, workbook
 from pet.data.sources.formats.dialect import Dialect
 from pet.data.sources.formats.text import TextFile, first_bytes
 from pet.data.sources.tables import Table
@@ -13,7 +13,19 @@ from pet.errors import UserError
 __all__ = ["FORMATS", "SUFFIXES", "Dialect", "open_table", "suffix_of"]
 
 FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".seg", ".raw", ".txt")
+SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
+    ".xlsx",
+    ".seg",
+    ".raw",
+    ".txt",
+    *conll.SUFFIXES,
+)
 
 _OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "an old or password-protected Office file", b"%PDF-": "a PDF"}
 
@@ -30,11 +42,10 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
         if start.startswith(signature):
             raise UserError(f"{name} is {what}. Save it as {FORMATS}.")
 
-    if suffix in (".conll", ".conllu", ".iob", ".bio"):
-        raise UserError(f"{name} has a tag for each word, and no kind of task reads those.")
-
     file = TextFile.open(path, name, dialect.encoding, dialect.is_second)
     opening = file.opening()
+    if suffix in conll.SUFFIXES:
+        return conll.table(file, dialect)
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)):
         records = partial(json_text.records, file)
     elif opening and all(line.startswith("__label__") for line in opening) and not dialect.generates:
@@ -46,6 +57,8 @@ def open_table(path: Path, dialect: Dialect, name: str | None = None) -> Table:
         return facts.table(file)
     elif aspects.fits(opening):
         records = partial(aspects.records, file)
+    elif not dialect.generates and conll.fits(file, dialect):
+        return conll.table(file, dialect)
     else:
         return delimited.table(file, dialect, suffix)
     return Table(name, records, notes=file.notes)

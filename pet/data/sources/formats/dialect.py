@@ -22,6 +22,7 @@ class Dialect:
     new: bool = False  # These are rows to predict for.
     # One setting serves all of a task's files. It must fit the first, but later ones may be saved otherwise.
     is_second: bool = False
+    tagged: Sequence[str] = ()  # If the task is known to tag words, these name its two columns.
 
     def __post_init__(self) -> None:
         try:
@@ -40,5 +41,10 @@ class Dialect:
     @classmethod
     def of(cls, task: TaskConfig, plain: Sequence[str] = ()) -> Self:
         expected = [name for key in (task.text, task.text_pair, task.label) for name in column_names(key)]
-        header = task.source.header
-        return cls(task.encoding, task.delimiter, task.sheet, header, expected, plain, generates=bool(plain))
+        known = task.encoding, task.delimiter, task.sheet, task.source.header, expected, plain
+        return cls(*known, generates=bool(plain), tagged=tagged_columns(task))
+
+
+def tagged_columns(task: TaskConfig) -> list[str]:
+    is_tagged = task.kind == "token_classification"
+    return [str(task.text or "tokens"), str(task.label or "tags")] if is_tagged else []

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pet.data.sources.formats import squad
 from pet.data.sources.formats.text import TextFile
 from pet.data.sources.tables import Record
 from pet.data.spelling import column_key, is_chat, quoted
@@ -18,11 +19,14 @@ _NO_OBJECT = 'each row must be one JSON object, such as {"text": "..."}.'
 def records(file: TextFile) -> Iterator[Record]:
     first, *more = [line.strip() for line in file.opening()] or [""]
     # A document's first line leaves a bracket open, or is the only one.
-    is_open = first.startswith("[") or first.endswith(("{", "[", ","))
+    is_open = (first.startswith("[") and not (more and first.endswith("]"))) or first.endswith(
+        ("{", "[", ",")
+    )
     one_line = not more and not file.path.name.lower().removesuffix(".gz").endswith("l")
-    if is_open or one_line:
-        return _document(file.read(), file.name)
-    return line_records(file.lines(), file.name)
+    found = (
+        _document(file.read(), file.name) if is_open or one_line else line_records(file.lines(), file.name)
+    )
+    return squad.flattened(found, file)
 
 
 def is_row(line: bytes, expected: Iterable[str]) -> bool:
@@ -90,6 +94,9 @@ def _unwrapped(document: Any, name: str) -> list[Any] | None:
 
 
 def _record(where: str, value: Any) -> Record:
+    match value:
+        case [str(text), {"entities": entities}]:  # spaCy's training data has such pairs.
+            return Record(where, {"text": text, "entities": entities})
     return Record(where, value) if isinstance(value, dict) else Record(where, {}, _NO_OBJECT)
 
 

@@ -106,10 +106,10 @@ class TextFile:
         """Return the number of the last line, ignoring the blank lines that editors leave at the end."""
         return max((number for number, line in enumerate(self.lines(), start=1) if line.strip()), default=0)
 
-    def opening(self) -> list[str]:
-        """Return the first three lines that are not blank. A very long line is cut short."""
+    def opening(self, count: int = 3) -> list[str]:
+        """Return the first lines that are not blank. A very long line is cut short."""
         text = first_bytes(self.path, self.name).decode(self.encoding, "replace").lstrip("\ufeff")
-        return list(islice(filter(str.strip, text.split(self.newline)), 3))
+        return list(islice(filter(str.strip, text.split(self.newline)), count))
 
     def read(self) -> str:
         if unpacked_size(self.path, self.name) > MOST_IN_MEMORY:

@@ -1,0 +1,1 @@
+"""pet's own recurrent encoder-decoder. This folder is its checkpoint, which has a config and no weights."""
