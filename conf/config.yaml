@@ -2,8 +2,8 @@
 defaults:
   - _self_
   - task: demo
-  - model: roberta-base
   - peft_method: lora
+  - model: roberta-base
   - optimizer: adamw
   - hardware: auto
   - experiment: null

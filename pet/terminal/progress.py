@@ -39,7 +39,7 @@ class TrainingProgress:
             scores = "  ".join(f"{name} {value:.4f}" for name, value in event.metrics.items())
             err.print(f"step {event.step:>5}  validation  {scores}{'  (best)' if event.best else ''}")
         elif isinstance(event, Sampled):
-            log.debug(f"Step {event.step}: {event.text!r} gives {event.generated!r}, for {event.label!r}.")
+            log.debug(f"Step {event.step} generates {event.generated!r} for the label {event.label!r}.")
             if not self._brief:
                 err.print(f"{'':<12}{_shortened(event.text, 40)} -> {_shortened(event.generated, 100)}")
 

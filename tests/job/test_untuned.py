@@ -35,8 +35,8 @@ def test_the_baseline_is_what_a_run_without_steps_scores(run, writing, capsys):
         )
     assert untuned["baselines"] == {}
     # Each of the two validations has samples of the first three rows.
-    for row in pairs("val", 3):
-        assert (printed.count(f"{row['en']!r} -> "), logged.count(f"{row['en']!r} gives ")) == (2, 2)
+    assert [printed.count(f"{row['en']!r} -> ") for row in pairs("val", 4)] == [2, 2, 2, 0]
+    assert [logged.count(f"Step {step} generates ") for step in (3, 6)] == [3, 3]
 
 
 def test_forgetting_is_the_rise_in_loss_and_needs_no_new_training(

@@ -24,7 +24,7 @@ def network():
 
 @pytest.fixture
 def lstm(job):
-    own = ["task=multi30k", "model=lstm", "peft=full", "model.config.hidden_size=32", "task.max_new_tokens=6"]
+    own = ["task=multi30k", "model=lstm", "model.config.hidden_size=32", "task.max_new_tokens=6"]
     return [*(key for key in job if not key.startswith("model.name")), *own, "optimizer.lr=0.02"]
 
 
