@@ -1,4 +1,4 @@
-"""Made-up rows in which words are tagged, or an answer is marked."""
+"""Made-up rows in which words are tagged, or an answer is marked or chosen."""
 
 import random
 
@@ -31,6 +31,22 @@ def questions(split, count):
         starts = [context.index("yes w0")] if "yes" in row["tokens"] else []
         answers = {"text": ["yes w0"] * len(starts), "answer_start": starts}
         rows.append({"question": f"w{1 + number % 5}", "context": context, "answers": answers})
+    return rows
+
+
+def choices(split, count):
+    """The right choice is the one that says yes."""
+    generator, rows = random.Random(split), []
+    for number in range(count):
+        options = [*generator.sample(WORDS[2:], 2)]
+        options.insert(number % 3, "yes w0")
+        rows.append(
+            {
+                "question": " ".join(generator.choices(WORDS[2:], k=4)),
+                "choices": options,
+                "answer": "ABC"[number % 3],
+            }
+        )
     return rows
 
 

@@ -15,6 +15,7 @@ from pet.tasks.task_data import read_task_data
 
 WORDS = ["yes", "no", *(f"w{number}" for number in range(40))]
 METHODS = sorted(path.stem for path in CONF.glob("peft_method/*.yaml"))
+QUERY_AND_VALUE = "peft.targets=[query,value]"  # These layers are square, so their sizes are easy to count.
 PACKABLE = ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert", "electra", "mpnet"]
 
 _SIZES = {"vocab_size": 50, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 66}

@@ -1,5 +1,6 @@
 """Work on the pretrained model as it is, which the runs of a study share through the cache."""
 
+import gc
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ def once_for_all_runs(
             build_model(ModelRecipe(loader, _NoMethod("frozen", 1.0), seed=0, packing=False), own)
             found = work(own, *arguments)
             del own
+        gc.collect()  # A model refers to itself by way of its hooks.
         give_back_memory()
         if group.is_main:
             write_cached(cache_dir, key, found)

@@ -64,9 +64,7 @@ def sentence_in(cells: Cells) -> Sentence:
 def tags_in(cells: Cells) -> list[Any] | None:
     """Return a tag for each word, or None if the row has no label. Spans become BIO tags."""
     sentence, label = sentence_in(cells), _label(cells)
-    if (verdict := cells.find("_task_hash") and cells.find("answer")) and cells.value(
-        verdict, ""
-    ) != "accept":
+    if cells.find("_task_hash") and cells.find("answer") and cells.value("answer", "task.label") != "accept":
         raise ValueError("the row's annotation was not accepted. Remove the row.")
     if label is None:
         return None

@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import pet
-from tests.samples import quickly, read_jsonl, saved_scores, scores, weights
+from tests.samples import QUERY_AND_VALUE, quickly, read_jsonl, saved_scores, scores, weights
 
 IDS = torch.tensor([[0, 4, 9, 2, 7, 2]])
 FAST = "optimizer.lr=0.02"
@@ -107,7 +107,7 @@ def test_an_adapter_that_plain_peft_saved(run, model_folder, tmp_path, with_head
             parameter.detach().normal_(std=0.2)
     theirs.save_pretrained(tmp_path / "adapter")
 
-    start = [f"init_from={tmp_path / 'adapter'}", "train.epochs=0"]
+    start = [f"init_from={tmp_path / 'adapter'}", "train.epochs=0", QUERY_AND_VALUE]
     finished = run(*start)
     assert has_init(finished) == (rank != 8)
     expected = hidden(base) if with_head else base(IDS).last_hidden_state

@@ -98,8 +98,8 @@ def test_a_dry_run_shows_the_plan_and_reads_no_weights(job, tmp_path, capsys, mo
     monkeypatch.delattr("pet.models.loading.ModelLoader.load")
     assert main([*job, "dry_run=true", "peft.r=4", "data.max_length=8", "data.max_eval_rows=5"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    # Each of two blocks has four layers of 32 by 32, and two of 32 by 64.
-    assert any(line.startswith(f"trainable {4 * 2 * (4 * (32 + 32) + 2 * (32 + 64)):,} ") for line in lines)
+    # Each of two blocks has four layers of 32 by 32, and two of 32 by 48.
+    assert any(line.startswith(f"trainable {4 * 2 * (4 * (32 + 32) + 2 * (32 + 48)):,} ") for line in lines)
     assert any(line.startswith("train 44 ") and line.split()[3] == "8" for line in lines)
     assert any(line.startswith("test 5 of 10 ") for line in lines)
     assert not (tmp_path / "runs").exists()

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from pet.pipeline.profiler import Profiler
-from tests.samples import model_of, results
+from tests.samples import QUERY_AND_VALUE, model_of, results
 
 # Every row is cut to 6 tokens, so a step has 48, of 32 values each.
 EVEN = ["data.max_length=6", "data.max_train_rows=40"]
@@ -73,7 +73,12 @@ def test_a_frozen_layer_keeps_less_and_one_that_is_recomputed_only_its_input(pla
     def kept(*settings):
         return column(planned(*EVEN, "train.micro_batch_size=8", *settings), "activation_bytes")[1]
 
-    assert STATES == kept("peft=full", "train.activation_checkpointing=true") < kept() < kept("peft=full")
+    assert (
+        STATES
+        == kept("peft=full", "train.activation_checkpointing=true")
+        < kept(QUERY_AND_VALUE)
+        < kept("peft=full")
+    )
 
 
 def test_an_encoders_states_go_on_through_the_decoder_and_tied_weights_count_once(planned, writing):

@@ -26,7 +26,7 @@ def test_every_choice_composes_and_is_valid(choice):
         "experiment": f"{config.study}_perturbation" if "perturbation" in choice else config.study,
     }
     group, value = choice.split("=")
-    assert names[group] == value if group in names else "/" in config.model.name
+    assert names[group] == value if group in names else "/" in config.model.name or value == "lstm"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ class Ledger(TorchDispatchMode):
 
 def bytes_per_frozen(*overrides):
     """At the peak of loading, and held between the forward and the backward pass without the activations."""
-    group, prepared = init_process_group(), prepare(plan_of(*overrides, "hardware.packing=false"))
+    # Without steps, the untuned model is not scored first.
+    group = init_process_group()
+    prepared = prepare(plan_of(*overrides, "hardware.packing=false", "train.max_steps=0"))
     with accelerate(prepared.plan.hardware) as accelerator:
         with Ledger() as ledger:
             model = load_model(prepared, accelerator.device, group)[0].model

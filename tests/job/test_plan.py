@@ -6,7 +6,7 @@ import pytest
 from pet import UserError
 from pet.models.pretrained import find_pretrained
 from tests import glue
-from tests.samples import plan_of
+from tests.samples import QUERY_AND_VALUE, plan_of
 
 INSIDE = """
     seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=value
@@ -74,7 +74,7 @@ def test_identities_never_change_between_releases(tmp_path):
         "data.max_length=256",
     ]
     settings += ["train.epochs=2", "optimizer.lr=1e-3", "optimizer.head_lr=1e-3", "model.head_init=null"]
-    assert plan_of(*settings).identity == "b9dd7bef385d"
+    assert plan_of(*settings, QUERY_AND_VALUE).identity == "b9dd7bef385d"
 
 
 def test_a_model_with_a_shard_missing_is_refused(tmp_path):

@@ -77,7 +77,7 @@ def test_on_a_gpu_a_run_starts_at_its_probe(run, precision):
 def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
     shared = [PROBE, f"data.cache_dir={tmp_path}", "train.epochs=0"]
     first = run(*shared, "peft=lora")
-    monkeypatch.setattr(probe, "_fit_all", None)
+    monkeypatch.setattr(probe, "_fit", None)
     for other in (run(*shared, "peft=prompt"), run(*shared, "peft=sam", "seed=1")):
         torch.testing.assert_close(weights(other, "head"), weights(first, "head"), atol=0, rtol=0)
 

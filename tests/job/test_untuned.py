@@ -1,10 +1,19 @@
 import csv
+import weakref
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.samples import results, write_jsonl
+from pet.hardware.accelerator import accelerate
+from pet.hardware.process_group import init_process_group
+from pet.hardware.workers import in_workers
+from pet.job.preparation import prepare
+from pet.job.setup import load_model
+from pet.models.loading import ModelLoader
+from tests.samples import plan_of, results, write_jsonl
 from tests.texts import END, pairs
 
 TEXTS = [row["en"] for row in pairs("general", 6)]
@@ -23,6 +32,20 @@ def loss_of(folder):
     return sum(n * model(ids, labels=ids).loss.item() for n, ids in zip(counts, rows, strict=True)) / sum(
         counts
     )
+
+
+def weights_alive_at_each_load(*keys):
+    alive, counts, load = weakref.WeakSet(), [], ModelLoader.load
+
+    def watched(*arguments):
+        counts.append(len(alive))
+        alive.update((model := load(*arguments)).network.modules())
+        return model
+
+    group, prepared = init_process_group(), prepare(plan_of(*keys))
+    with accelerate(prepared.plan.hardware) as accelerator, patch.object(ModelLoader, "load", watched):
+        load_model(prepared, accelerator.device, group)
+    return counts
 
 
 def test_the_baseline_is_what_a_run_without_steps_scores(run, writing, capsys):
@@ -82,3 +105,12 @@ def test_what_can_not_be_retained_is_refused(refusal, writing, retain):
         refusal(*writing("llama"), "task.retain=nowhere.txt").split()
     )
     assert "nothing to forget" in refusal(*writing("llama"), retain, "model.pretrained=false", "peft=full")
+
+
+@pytest.mark.parametrize(
+    "hardware", [[], pytest.param(["hardware=fsdp", "hardware.device=cpu"], marks=pytest.mark.thorough)]
+)
+def test_the_untuned_model_is_gone_before_the_runs_own_is_loaded(job, writing, tmp_path, hardware):
+    keys = [*job, *writing("llama"), f"data.cache_dir={tmp_path}", *hardware]
+    count = partial(weights_alive_at_each_load, *keys)
+    assert (in_workers(count, 2) if hardware else count()) == [0, 0]

@@ -2,7 +2,7 @@ import pytest
 
 import pet
 from pet.methods import load_method
-from tests.samples import METHODS, config_of, plan_of, quickly
+from tests.samples import METHODS, QUERY_AND_VALUE, config_of, plan_of, quickly
 
 WITH_KNOB = [name for name in METHODS if load_method(config_of(f"peft={name}").peft).knob]
 
@@ -33,9 +33,9 @@ def test_the_knob_is_the_largest_that_fits(run, job, method):
     [
         ("peft=bitfit budget=1%", "no_knob", {}),
         ("peft=lora budget=10", "over", {"r": 1, "alpha": 2}),
-        ("peft=lora budget=100%", "at_ceiling", {"r": 32, "alpha": 64}),
-        ("peft=lora budget=1024 peft.alpha=8", "fits", {"r": 4, "alpha": 4}),
-        ("peft=lora budget=1024 peft.rslora=true", "fits", {"r": 4, "alpha": 16}),
+        ("peft=lora budget=100% peft.targets=value", "at_ceiling", {"r": 32, "alpha": 64}),
+        ("peft=lora budget=3328 peft.alpha=8", "fits", {"r": 4, "alpha": 4}),
+        ("peft=lora budget=3328 peft.rslora=true", "fits", {"r": 4, "alpha": 16}),
         ("peft=vera budget=100%", "at_ceiling", {"r": 1024}),
         ("peft=adapter budget=100%", "at_ceiling", {"width": 32}),
         ("peft=random budget=100%", "at_ceiling", {"density": 1}),
@@ -64,8 +64,8 @@ def test_a_share_is_of_the_backbone_without_the_head(run, capsys):
 
 
 def test_budgets_that_lead_to_one_size_share_a_run_that_records_each(run):
-    first = run("peft.r=4")
-    finished = [run(f"budget={budget}") for budget in ("1024", "6%", "6.0%")]
+    first = run("peft.r=4", QUERY_AND_VALUE)
+    finished = [run(f"budget={budget}", QUERY_AND_VALUE) for budget in ("1024", "6%", "6.0%")]
     assert {again.path for again in finished} == {first.path}
     assert [record["asked"] for record in finished[-1].result["budgets"]] == ["1024", "6%"]
     assert finished[-1].result["cost"] == first.result["cost"]

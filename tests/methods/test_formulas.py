@@ -220,7 +220,7 @@ def test_adaloras_ranks_fall_to_the_budget_and_no_earlier_checkpoint_is_chosen(r
         "peft=adalora", "peft.r=4", "peft.prune_every=1", "train.max_steps=20", "train.eval_every=1"
     )
     totals = [sum(step) for step in ranks]
-    assert (totals[0], totals[11:]) == (4 * 6, [4 * 4] * 9)
+    assert (totals[0], totals[11:]) == (12 * 6, [12 * 4] * 9)
     assert totals == sorted(totals, reverse=True)
     assert len(set(totals)) > 3
     assert len(set(ranks[-1])) > 1
@@ -284,7 +284,7 @@ def test_other_takes_a_peft_type_with_its_own_options(run, data_folder, choice):
     if choice.startswith("LOKR"):
         assert finished.result["spec"]["method"] == {
             "name": "other",
-            "targets": ["query", "value"],
+            "targets": ["all"],
             "type": "LOKR",
             "alpha_ratio": 2,
             "r": 2,

@@ -10,7 +10,9 @@ WIDE, INNER, LAYERS = 32, 48, 2
 EMBEDDINGS = (50 + 66 + 2 + 2) * WIDE
 BACKBONE = EMBEDDINGS + LAYERS * (4 * (WIDE + 1) * WIDE + 2 * WIDE * INNER + INNER + 5 * WIDE)
 ELIGIBLE = BACKBONE - 50 * WIDE
-LORA = LAYERS * 2 * 8 * 2 * WIDE
+# These sum the sizes of the inputs of all linear layers, which are also those of their outputs.
+SIDES = LAYERS * (5 * WIDE + INNER)
+LORA = 8 * 2 * SIDES
 ENCODER = (WIDE + 1) * 128 + 129 * 128 + 129 * WIDE
 TRAINS_EVERYTHING = ["child_tuning_free", "full", "l2sp", "mixout"]
 SIZES = {
@@ -24,17 +26,18 @@ SIZES = {
     "embeddings": EMBEDDINGS,
     **dict.fromkeys(["lora", "eva", "lora_plus"], LORA),
     **dict.fromkeys(["pissa", "olora", "lora_ga"], (LORA, LORA, 2 * LORA)),
-    "lora_fa": (LAYERS * 2 * 16 * WIDE, LAYERS * 2 * 16 * WIDE, 2 * LORA),
-    "miss": LAYERS * 2 * 16 * WIDE,
-    "oft": LAYERS * 2 * WIDE * (16 - 1) // 2,
+    "lora_fa": (16 * SIDES, 16 * SIDES, 2 * LORA),
+    "miss": 16 * SIDES,
+    "oft": SIDES * (16 - 1) // 2,
     "reft": LAYERS * 8 * (2 * WIDE + 1),
     "parallel_adapter": LAYERS * (2 * 32 * WIDE + 32 + WIDE),
     "compacter": LAYERS * 2 * 3 * (WIDE + 24) + 4**3,
-    "dora": LAYERS * 2 * (8 * 2 * WIDE + WIDE),
-    "adalora": tuple(LAYERS * 2 * rank * (2 * WIDE + 1) for rank in (8, 12, 8)),
-    "vera": LAYERS * 2 * (256 + WIDE),
+    "dora": LORA + SIDES,
+    # The 96 ranks that stay might be all 48 of the feed-forward layers, and 48 of the others.
+    "adalora": (most := 48 * (WIDE + INNER + 1) + 48 * (2 * WIDE + 1), 12 * (2 * SIDES + 6 * LAYERS), most),
+    "vera": LAYERS * 6 * 256 + SIDES,
     "ia3": LAYERS * (2 * WIDE + INNER),
-    "other": LAYERS * 2 * 2 * 8 * 2 * WIDE,
+    "other": 2 * LORA,
     "adapter": LAYERS * 2 * (2 * 16 * WIDE + 16 + WIDE),
     "adapter peft.placement=pfeiffer": LAYERS * (2 * 16 * WIDE + 16 + WIDE),
     "prompt": 20 * WIDE,

@@ -11,7 +11,7 @@ import pet
 from pet.methods.lora import factors
 from pet.methods.other import RANKED
 from pet.training.loop import Trainer
-from tests.samples import logits_of, losses, model_of, plan_of, quickly, weights
+from tests.samples import QUERY_AND_VALUE, logits_of, losses, model_of, plan_of, quickly, weights
 
 CPU = torch.device("cpu")
 LAYER = "bert.encoder.layer.0.attention.self.value"
@@ -183,7 +183,7 @@ def test_reft_edits_a_subspace_at_the_first_and_last_positions(job):
 
 @pytest.mark.parametrize("kind", quickly(sorted(RANKED), quick=["LOHA", "RANDLORA"]))
 def test_other_takes_a_budget_wherever_its_type_has_a_rank(job, run, kind):
-    other = ["peft=other", f"peft.type={kind}"]
+    other = ["peft=other", f"peft.type={kind}", QUERY_AND_VALUE]
     if kind == "VBLORA":
         other += ["peft.vector_length=8", "peft.num_vectors=4"]
     small, large = (plan_of(*job, *other, f"budget={budget}").method.settings["r"] for budget in (1, 10**6))
@@ -194,7 +194,7 @@ def test_other_takes_a_budget_wherever_its_type_has_a_rank(job, run, kind):
 
 def test_other_scales_as_lora_does(run, refusal):
     ours, theirs = (
-        run(*choice.split(), "budget=1100", "optimizer.lr=0.01")
+        run(*choice.split(), "budget=3400", "optimizer.lr=0.01")
         for choice in ("peft=lora", "peft=other peft.type=LORA")
     )
     assert ours.result["parameters"] == theirs.result["parameters"]
@@ -206,7 +206,7 @@ def test_other_scales_as_lora_does(run, refusal):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("peft=oft peft.block_size=5", "Use one of 2, 4, 8, 16, 32."),
+        ("peft=oft peft.block_size=5", "Use one of 2, 4, 8, 16."),
         ("peft=lora_ga peft.r=17", "a rank of at most 16"),
         ("peft=compacter peft.width=6", "must divide both"),
     ],

@@ -18,6 +18,13 @@ def rows_for(metric, count=60):
         return [{"label": float(y), "prediction": y + random.normal(0, 1.5)} for y in labels]
     if metric in ("bleu", "chrf", "rouge_l", "perplexity", "token_accuracy"):
         return written_rows(random, count, 0.7)
+    if metric.startswith(("entity_", "word_")):
+        tags = random.choice(["O", "B-a", "I-a"], (count, 2, 4)).tolist()
+        return [{"label": label, "prediction": prediction} for label, prediction in tags]
+    if metric == "answer_f1":
+        return [row | {"label": [row["label"]]} for row in written_rows(random, count, 0.7)]
+    if metric in ("answer_accuracy", "unanswered"):
+        return [{"answer": answer, "right_answer": "1"} for answer in random.choice([None, "1", "2"], count)]
     # One class of the four never occurs, and one is never predicted.
     names, used = (["a", "b"], 2) if metric == "f1" else (["a", "b", "c", "d"], 3)
     rows = []

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, T5Tokenizer
 
 import pet
 from pet.models.added_rows import add_tokens
-from tests.samples import METHODS, model_of, quickly, read_jsonl, weights, write_jsonl
+from tests.samples import METHODS, QUERY_AND_VALUE, model_of, quickly, read_jsonl, weights, write_jsonl
 from tests.texts import VOCABULARY, pairs
 
 ADDED = "model.added_tokens=[<a>,<w3_w4>]"
@@ -98,7 +98,7 @@ def test_they_get_their_spaces_back_from_a_tokenizer_like_t5s(job, writing):
 
 
 def test_a_classifier_can_have_them_and_pays_for_them_from_its_budget(run, command, tmp_path):
-    finished = run("model.added_tokens=[w3,<new>]", "budget=600")
+    finished = run("model.added_tokens=[w3,<new>]", "budget=600", QUERY_AND_VALUE)
     assert finished.result["parameters"]["trainable"] == 2 * 32 + 2 * 4 * 64
     command("export", finished.path, tmp_path / "adapter")
     assert any(

@@ -8,7 +8,7 @@ import torch
 
 import pet
 from pet.models.quantization import import_bitsandbytes, in_full_precision, quantization
-from tests.samples import METHODS, losses, model_of, quickly, read_jsonl, weights
+from tests.samples import METHODS, QUERY_AND_VALUE, losses, model_of, quickly, read_jsonl, weights
 from tests.texts import ENCODER_DECODERS, pairs
 
 CPU = torch.device("cpu")
@@ -25,7 +25,7 @@ def bytes_of(model):
 @pytest.mark.parametrize("architecture", quickly(["t5", "bart", "gpt2", "llama"], quick=["t5", "gpt2"]))
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_sixteen_bits_halve_the_weights_and_compute_what_those_stand_for(job, writing, architecture, dtype):
-    settings = [*job, *writing(architecture), "peft.r=1"]
+    settings = [*job, *writing(architecture), "peft.r=1", QUERY_AND_VALUE]
     (prepared, narrow), (_, wide) = model_of(*settings, f"model.dtype={dtype}"), model_of(*settings)
     assert bytes_of(narrow) < 0.66 * bytes_of(wide)
     wide.load_state_dict(narrow.state_dict())
@@ -152,7 +152,7 @@ def test_importing_bitsandbytes_asks_the_hub_for_no_kernel(tmp_path, monkeypatch
 
 def test_quantized_layers_compute_in_the_runs_precision_and_keep_outliers_apart_on_cuda(job, writing):
     _, model = model_of(*job, *writing("llama"), "model.quantize=4bit", "hardware.precision=bf16")
-    layer = model.network.get_submodule(model.find_layers(["key"])[0])
+    layer = model.network.get_submodule(model.find_layers(["key"])[0]).base_layer
     assert layer.compute_dtype == layer.weight.quant_state.dtype == torch.bfloat16
     thresholds = [
         quantization("8bit", model.architecture, torch.device(device), torch.float16).llm_int8_threshold

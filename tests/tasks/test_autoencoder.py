@@ -7,7 +7,16 @@ from pet.data.rows import Row
 from pet.errors import UserError
 from pet.models.options import train_bpe
 from pet.models.tokenizer import TokenizerLoader
-from tests.samples import WORDS, config_of, dataset_of, losses, model_of, quick_job, read_jsonl
+from tests.samples import (
+    QUERY_AND_VALUE,
+    WORDS,
+    config_of,
+    dataset_of,
+    losses,
+    model_of,
+    quick_job,
+    read_jsonl,
+)
 
 CPU = torch.device("cpu")
 TEXTS = [f"{first} {second}" for first in WORDS[:6] for second in WORDS[6:12]]
@@ -149,7 +158,9 @@ def test_each_marker_is_one_token_and_comes_back_as_it_was(tmp_path):
 def test_a_run_on_facts_predicts_for_columns_and_for_whole_texts(run, writing, tmp_path, monkeypatch):
     facts_of(tmp_path, FACTS)
     monkeypatch.setattr("pet.job.warnings._MOSTLY", 1)  # This model knows few of the facts' words.
-    finished = run(*writing("bart"), "task=atomic2020", f"data.dir={tmp_path}", "train.max_steps=1")
+    finished = run(
+        *writing("bart"), "task=atomic2020", f"data.dir={tmp_path}", "train.max_steps=1", QUERY_AND_VALUE
+    )
     assert finished.result["parameters"]["trainable"] == 26 * 32 + 12 * 8 * 64
     rows = [{"head": "PersonX waters ___", "relation": "xNeed", "tail": "to fill a can"}]
     rows.append("PersonX waters ___ <xNeed> to fill a can")

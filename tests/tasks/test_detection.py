@@ -176,7 +176,7 @@ def test_an_answer_may_be_a_place_a_letter_or_a_text(inferred, choices, answer):
         ({"text": prose, "tags": cycle(["B-PER", "O", "O"], ["O", "B-LOC"])}, [], "a tag for each word"),
         ({"text": prose, "label": cycle("B-PER O O", "O B-LOC")}, [], "a tag for each word"),
         ({"text": prose, "label": lambda n: [f"answer {n}"]}, [], "60 different values in 60 rows"),
-        ({"text": prose, "label": cycle([[0, 3, "PER"]], [[0, 2, "LOC"]])}, [], "holds nested objects"),
+        ({"text": prose, "label": cycle([[0, "PER"]], [[2, "LOC"]])}, [], "holds nested objects"),
         ({"text": prose, "label": cycle([{"result": 1}])}, [], "holds nested objects"),
         ({"text": prose, "price": lambda n: f"9.1{n:02}" if n else "189"}, [], "Set task.decimal=comma"),
         ({"text": prose, "category_id": FLAG, "lang": TEAM}, [], "any of 'category_id', 'lang'"),

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import pet
 from pet.tasks.final_answers import extractor
-from tests.marked import job_of
+from tests.marked import choices, job_of
 from tests.samples import WORDS, dataset_of, plan_of, read_jsonl, write_jsonl
 
 
@@ -42,22 +42,6 @@ def sums(split, count):
     generator = random.Random(split)
     texts = ([WORDS[number % 2], *generator.choices(WORDS[2:], k=4)] for number in range(count))
     return [{"question": " ".join(words), "answer": f"w1 {words[0]}"} for words in texts]
-
-
-def choices(split, count):
-    """The right choice is the one that says yes."""
-    generator, rows = random.Random(split), []
-    for number in range(count):
-        options = [*generator.sample(WORDS[2:], 2)]
-        options.insert(number % 3, "yes w0")
-        rows.append(
-            {
-                "question": " ".join(generator.choices(WORDS[2:], k=4)),
-                "choices": options,
-                "answer": "ABC"[number % 3],
-            }
-        )
-    return rows
 
 
 @pytest.fixture

@@ -150,13 +150,14 @@ def test_choosing_by_loss_writes_only_at_the_end(run, writing, monkeypatch, sele
         Model, "generate", lambda *a, **k: written.extend(texts := generate(*a, **k)) or texts
     )
     finished = run(*writing("t5"), "train.eval_every=2", f"train.select={select}")
-    assert len(written) == rows
+    assert len(written) == rows + 3 * 3  # Each validation has three samples.
     if select == "loss":
         best = min(validations(finished), key=lambda line: line["validation/loss"])
         assert finished.result["best_step"] == best["step"]
 
 
-def test_a_run_that_only_measures_perplexity_writes_nothing(run, writing, monkeypatch):
+def test_a_run_that_only_measures_perplexity_writes_only_samples(run, writing, monkeypatch):
+    monkeypatch.setattr("pet.training.loop.samples", lambda *_: [])
     monkeypatch.setattr(Model, "generate", None)
     finished = run(*writing("t5"), "task.metric=perplexity", "task.metrics=[]")
     assert [*finished.result["metrics"]["test"]] == ["perplexity", "loss"]

@@ -212,6 +212,16 @@ def test_raw_text_of_any_length_gives_entities_with_offsets(tagger, command, tmp
         assert next(csv.DictReader(file))["prediction"] == "no (bad); yes w0 (good)"
 
 
+def test_a_text_with_windows_has_one_vector(tagger):
+    assert pet.load(tagger.path).embed(["w3 " * 40, "w4"]).shape == (2, 32)
+
+
+def test_a_metric_of_ones_own_gets_the_lists_of_tags(run, tmp_path):
+    keys = ["task.metric=seqeval.metrics.f1_score", "train.epochs=0"]
+    metrics = run(*job_of(sentences, tmp_path / "rows"), *keys).result["metrics"]["test"]
+    assert metrics["seqeval.metrics.f1_score"] == pytest.approx(metrics["entity_f1"])
+
+
 def test_a_file_in_another_format_can_be_evaluated(tagger, command, tmp_path):
     (tmp_path / "a.conll").write_text(as_conll(sentences("test", 12)))
     metrics = json.loads(command("evaluate", tagger.path, tmp_path / "a.conll"))

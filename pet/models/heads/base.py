@@ -66,8 +66,11 @@ class TaskHead(ABC):
         return self.logits(passes, passes.sample_batch())
 
     def embed(self, passes: ForwardPass, batch: Batch) -> Tensor:
-        """Return a vector for each row."""
-        return passes.embed(batch)
+        """Return a vector for each row, which is the mean over any windows."""
+        from pet.data.layout import Layout
+
+        vectors = passes.embed(batch)
+        return Layout(batch.counts, vectors.device).mean(vectors) if max(batch.counts) > 1 else vectors
 
     def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
         """Compute `logits` with an exported model, as its model card says to."""

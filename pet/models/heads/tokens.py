@@ -39,18 +39,20 @@ print(context[inputs.token_to_chars(inside[first]).start : inputs.token_to_chars
 class TokenHead(TaskHead):
     """Its logits are [tokens, outputs], for all tokens of the batch."""
 
-    auto_name: ClassVar[str]  # This is the end of the name of transformers' class.
+    # These name transformers' auto class, and its table of the configs that it serves.
+    auto_name: ClassVar[str]
+    mapping_name: ClassVar[str]
 
     def auto_class(self, config: Any, pretrained: PretrainedSource) -> Any:
         import transformers
 
-        found = getattr(transformers, f"AutoModelFor{self.auto_name}")
-        if config.is_encoder_decoder or not (type(config) in found._model_mapping or pretrained.runs_code):
+        known = getattr(transformers, self.mapping_name)
+        if config.is_encoder_decoder or not (type(config) in known or pretrained.runs_code):
             raise UserError(
                 f"pet has no head for {self.pipeline_tag} on {pretrained.name}. "
                 "Use an encoder, such as model=roberta-base."
             )
-        return found
+        return getattr(transformers, self.auto_name)
 
     def in_mixture(self) -> TaskHead:
         return _TokenLayer(settings=self.settings, pairs=self.pairs)
@@ -91,7 +93,7 @@ class TokenHead(TaskHead):
 
 @dataclass(frozen=True, kw_only=True)
 class TaggingHead(TokenHead):
-    auto_name = "TokenClassification"
+    auto_name, mapping_name = "AutoModelForTokenClassification", "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"
     pipeline_tag = "token-classification"
     peft_task_type = "TOKEN_CLS"
 
@@ -106,7 +108,7 @@ class TaggingHead(TokenHead):
 class AnswerHead(TokenHead):
     """It has a logit for an answer's start, and one for its end."""
 
-    auto_name = "QuestionAnswering"
+    auto_name, mapping_name = "AutoModelForQuestionAnswering", "MODEL_FOR_QUESTION_ANSWERING_MAPPING"
     pipeline_tag = "question-answering"
     peft_task_type = "QUESTION_ANS"
 

@@ -105,8 +105,9 @@ def scores(table: ResultsTable) -> ReportTable:
         note += f" They leave out {counted(untimed, 'run')} on other hardware or under other load."
     if signature := result.signatures.get(result.metric):
         note += f" sacrebleu's signature is {signature}."
-    if len({row.rows for row in table.baseline_rows}) > 1:
-        note += f" TF-IDF saw a sample of {table.baseline_rows[-1].rows:,} training rows."
+    for row in table.baseline_rows:
+        if 0 < row.rows < table.baseline_rows[0].rows:
+            note += f" The baseline of {row.name} saw a sample of {row.rows:,} training rows."
     return ReportTable(table.title, note, header, rows, marked=entries.index(table.recommended))
 
 

@@ -43,8 +43,8 @@ def refuse_structures(labels: Labels) -> None:
         tagged += count * (repeats or (len(items) > 1 and all(map(_TAG.fullmatch, items))))
     if tagged > labels.rows / 2:
         raise UserError(
-            f"{labels.where} holds sequences, such as a tag for each word or a question's answers, "
-            "and no kind of task reads those. Set task.label to a column with the classes of the whole row."
+            f"{labels.where} holds sequences, such as a tag for each word or a question's answers. Set "
+            "task.kind=token_classification or question_answering, or task.label to a column of classes."
         )
 
 

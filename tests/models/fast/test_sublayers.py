@@ -4,7 +4,7 @@ from torch import nn
 from transformers.activations import GELUActivation
 
 from pet.models.fast import fused, sublayers
-from tests.samples import model_of
+from tests.samples import QUERY_AND_VALUE, model_of
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_any_one_parameter_that_trains_gets_its_gradient(parts, number):
 
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "distilbert"])
 def test_under_lora_every_block_takes_the_fast_path(parts, job, model_folder, architecture, monkeypatch):
-    prepared, model = model_of(*job, f"model={model_folder(architecture)}")
+    prepared, model = model_of(*job, f"model={model_folder(architecture)}", QUERY_AND_VALUE)
     calls, call = [], fused.Kernels.call
     monkeypatch.setattr(
         fused.Kernels, "call", lambda *arguments: calls.append(arguments[1]) or call(*arguments)
