@@ -37,7 +37,9 @@ def test_the_same_method_trains_its_values_on(run, method):
     assert not has_init(second)
     further = run(f"peft={method}", f"init_from={first.path}", "seed=1")
     assert not torch.allclose(saved_scores(further), saved_scores(first))
-    assert further.result["parameters"] == first.result["parameters"]
+    # AdaLoRA's ranks may move to layers of another size.
+    sizes = ["trained"] if method == "adalora" else first.result["parameters"]
+    assert all(further.result["parameters"][size] == first.result["parameters"][size] for size in sizes)
 
 
 def test_p_tuning_starts_from_the_prompt_that_was_shipped(run):

@@ -15,7 +15,16 @@ from pet.models import flash
 from pet.training.loop import Trainer
 from tests.pretend_gpu import CAPABILITY
 from tests.published import save_published, shrunk
-from tests.samples import METHODS, learnable_rows, losses, model_of, quickly, read_jsonl, weights
+from tests.samples import (
+    METHODS,
+    QUERY_AND_VALUE,
+    learnable_rows,
+    losses,
+    model_of,
+    quickly,
+    read_jsonl,
+    weights,
+)
 from tests.texts import pairs
 
 pytestmark = pytest.mark.gpu
@@ -164,7 +173,7 @@ def test_a_lora_step_of_roberta_dispatches_at_most_seven_tenths_of_the_peers_ope
         Counting(),
     )
     during_second_step(lambda: ours)
-    run(GPU, f"model.name={folder}", *THREE_STEPS)
+    run(GPU, f"model.name={folder}", *THREE_STEPS, QUERY_AND_VALUE)  # The peer adapts those.
 
     class Counts(transformers.TrainerCallback):
         def on_step_end(self, args, state, *_, **__):

@@ -19,6 +19,7 @@ from pet.training.batching import balance
 from tests.processes import are_gone, let_go, notes, started, waiting
 from tests.samples import (
     METHODS,
+    QUERY_AND_VALUE,
     assert_alike,
     losses,
     outputs,
@@ -49,9 +50,11 @@ def test_each_row_is_dealt_once_and_the_tokens_balance_to_within_a_row(lengths, 
 
 @pytest.mark.parametrize("method", quickly(METHODS, quick=["adalora", "sam", "child_tuning_free"]))
 def test_three_processes_train_as_one_does(run, method):
-    many = run(*DDP, "hardware.processes=3", *SMALL, f"peft={method}")
+    # The last block's other layers see one token of each row, which are too few to settle EVA's directions.
+    keys = [*SMALL, f"peft={method}", *([QUERY_AND_VALUE] if method == "eva" else [])]
+    many = run(*DDP, "hardware.processes=3", *keys)
     assert many.result["environment"]["processes"] == 3
-    assert_alike(many, run(*SMALL, f"peft={method}", "study=one"))
+    assert_alike(many, run(*keys, "study=one"))
 
 
 @pytest.mark.thorough

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import pretend_gpu
 from tests.marked import choices, job_of, questions, sentences
 from tests.samples import losses, outputs
 from tests.texts import pairs
@@ -44,6 +45,8 @@ def test_the_run_is_that_of_one_process(run, refusal, kind, layout, tmp_path):
     if "model=lstm" in kind and layout[0] == "hardware=pipeline":
         assert "can't be cut" in refusal(*kind, *layout)
         return
+    if "model=lstm" in kind and pretend_gpu.is_on():
+        pytest.skip("needs a real card's LSTM kernel")
     # With a cache of its own, the run has to score the untuned model too.
     other = run(*kind, *SMALL, *layout, "study=other", f"data.cache_dir={tmp_path / 'cache'}")
     one = run(*kind, *SMALL)

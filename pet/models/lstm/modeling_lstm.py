@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
@@ -29,22 +28,16 @@ class LstmConfig(PreTrainedConfig):
     decoder_start_token_id: int | None = 2
 
 
+def _lstm(config: LstmConfig, outputs: int) -> nn.LSTM:
+    between = config.dropout if config.num_hidden_layers > 1 else 0.0
+    return nn.LSTM(config.hidden_size, outputs, config.num_hidden_layers, batch_first=True, dropout=between)
+
+
 class _Stack(nn.Module):
-    def __init__(self, config: LstmConfig, directions: int) -> None:
+    def __init__(self, config: LstmConfig) -> None:
         super().__init__()
-        width, layers = config.hidden_size, config.num_hidden_layers
-        if width % 2:
-            raise ValueError("hidden_size must be even, since the encoder has two directions")
-        self.words, self.dropout = nn.Embedding(config.vocab_size, width), nn.Dropout(config.dropout)
-        between = config.dropout if layers > 1 else 0.0
-        self.lstm = nn.LSTM(
-            width,
-            width // directions,
-            layers,
-            batch_first=True,
-            dropout=between,
-            bidirectional=directions == 2,
-        )
+        self.words = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.dropout = nn.Dropout(config.dropout)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.words
@@ -57,17 +50,26 @@ class _Stack(nn.Module):
 class LstmEncoder(_Stack):
     main_input_name = "input_ids"
 
+    def __init__(self, config: LstmConfig) -> None:
+        super().__init__(config)
+        half = config.hidden_size // 2
+        self.rightward, self.leftward = _lstm(config, half), _lstm(config, config.hidden_size - half)
+
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> BaseModelOutput:
-        lengths = (torch.ones_like(input_ids) if attention_mask is None else attention_mask).sum(1).cpu()
-        packed = pack_padded_sequence(self.embed(input_ids), lengths, batch_first=True, enforce_sorted=False)
-        states, _lengths = pad_packed_sequence(self.lstm(packed)[0], True, total_length=input_ids.shape[1])
-        return BaseModelOutput(last_hidden_state=states)
+        """Reverse each row within its own length, so that its padding comes last in both directions."""
+        lengths = (torch.ones_like(input_ids) if attention_mask is None else attention_mask).sum(1)
+        places = torch.arange(input_ids.shape[1], device=input_ids.device)
+        flipped = ((lengths[:, None] - 1 - places) % len(places))[..., None]
+        words = self.embed(input_ids)
+        leftward = self.leftward(words.take_along_dim(flipped, 1))[0].take_along_dim(flipped, 1)
+        return BaseModelOutput(last_hidden_state=torch.cat([self.rightward(words)[0], leftward], dim=-1))
 
 
 class LstmDecoder(_Stack):
     def __init__(self, config: LstmConfig) -> None:
-        super().__init__(config, directions=1)
+        super().__init__(config)
         width = config.hidden_size
+        self.lstm = _lstm(config, width)
         self.bridge = nn.Linear(width, config.num_hidden_layers * width)
         self.query, self.mix = nn.Linear(width, width, bias=False), nn.Linear(2 * width, width)
 
@@ -93,7 +95,7 @@ class LstmForConditionalGeneration(PreTrainedModel, GenerationMixin):
 
     def __init__(self, config: LstmConfig) -> None:
         super().__init__(config)
-        self.encoder, self.decoder = LstmEncoder(config, directions=2), LstmDecoder(config)
+        self.encoder, self.decoder = LstmEncoder(config), LstmDecoder(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size)
         self.post_init()
 
