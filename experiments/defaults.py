@@ -1,6 +1,6 @@
 """The evidence for pet's defaults, from validation scores alone.
 
-    python experiments/defaults.py targets head rates lengths
+    python experiments/defaults.py targets head rates spots lengths
 
 PET_DATA_DIR must hold stsb, semeval14, banking77 and multi30k. A run that `defaults/runs.csv` has is not
 repeated, so delete its rows after changing a default on which they depend.
@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import partial
 from math import log
 from multiprocessing import get_context
 from statistics import fmean
@@ -29,10 +30,11 @@ SIZES = {
     "roberta-base": _SAMPLE(800, 1, 200),
     "smollm2": _SAMPLE(256, 1, 48),
 }
-# These learning rates are for a hidden size of 768. Two rungs make a factor of about 3.
-LADDER = [float(f"{digit}e{power}") for power in range(-7, 1) for digit in (1, 2, 3, 5)]
+# These learning rates are for a hidden size of 768.
+LADDER = [float(f"{digit}e{power}") for power in range(-7, 1) for digit in (1, 3)]
 _LORA = "peft.default_lr=0.0005"
-_TIE = 0.5  # The lowest learning rate within this many points of the best is preferred to it.
+_FAMILIES = ["lora", "full", "adapter", "sam", "ia3"]
+_TIE = 0.5  # Two learning rates tie if their scores are within this many points.
 _RUIN = 5.0  # A run is ruined if it ends this many points below one with a third of its learning rate.
 
 
@@ -40,51 +42,50 @@ def trial(model: str, task: str, keys: str) -> Trial:
     return Trial(model, task, f"{SIZES[model]} {keys}")
 
 
+def default_of(method: str) -> float:
+    return yaml.safe_load((CONF / "peft_method" / f"{method}.yaml").read_text())["default_lr"]
+
+
 def at_rung(model: str, task: str, method: str, rung: int) -> Scores:
     return scores_of(trial(model, task, f"peft={method} peft.default_lr={LADDER[rung]:g}"))
 
 
+def on_tiny(method: str, rung: int) -> float:
+    """Judge runs by their last step, since the choice of a checkpoint would hide a ruin."""
+    return fmean(at_rung("tiny", task, method, rung).last for task in TASKS)
+
+
+def on_minilm(method: str, rung: int) -> float:
+    return at_rung("minilm", "stsb", method, rung).last
+
+
 def best_rung(method: str) -> int:
-    """Find the lowest learning rate that ties with the best for tiny.
-
-    Runs are judged by their last step, since the choice of a checkpoint would hide a ruin.
-    """
-
-    def mean(rung: int) -> float:
-        return fmean(at_rung("tiny", task, method, rung).last for task in TASKS)
-
-    default = yaml.safe_load((CONF / "peft_method" / f"{method}.yaml").read_text())["default_lr"]
-    best = min(range(0, len(LADDER), 2), key=lambda rung: abs(log(LADDER[rung] / default)))
-    lowest = best - 4  # A method that gains nothing would tie at any lower rate.
-    while best > lowest and mean(best - 2) > mean(best) + _TIE:
-        best -= 2
-    while mean(best + 2) > mean(best) + _TIE:
-        best += 2
-    top = max(mean(best), mean(best + 2))
-    while best > lowest and mean(best - 2) >= top - _TIE:
-        best, top = best - 2, max(top, mean(best - 2))
+    """Find the highest learning rate that ties with the best for tiny."""
+    mean = partial(on_tiny, method)
+    best = min(range(len(LADDER)), key=lambda rung: abs(log(LADDER[rung] / default_of(method))))
+    while mean(best - 1) > mean(best) + _TIE:
+        best -= 1
+    top = max(mean(best - 1), mean(best))
+    while mean(best + 1) >= top - _TIE:
+        best, top = best + 1, max(top, mean(best + 1))
     return best
 
 
 def choose_rate(method: str) -> list[str]:
-    """Lower tiny's best learning rate until tripling it does not ruin minilm."""
+    """Lower tiny's best learning rate until tripling it ruins neither tiny nor minilm."""
 
-    def on_minilm(rung: int) -> float:
-        return at_rung("minilm", "stsb", method, rung).last
-
-    def is_ruined(rung: int) -> bool:
-        """Compare with a third of the rate, and with a ninth if a third ends below the probe too."""
-        lower = at_rung("minilm", "stsb", method, rung - 2)
-        is_low = lower.probe is None or lower.last < lower.probe
-        return on_minilm(rung) < max(lower.last, on_minilm(rung - 4) if is_low else 0) - _RUIN
+    def is_safe(rung: int) -> bool:
+        if on_tiny(method, rung + 1) < on_tiny(method, rung) - _RUIN:
+            return False
+        # Against the probe too, since a rate may be ruined already before it is tripled.
+        own = at_rung("minilm", "stsb", method, rung)
+        return on_minilm(method, rung + 1) >= max(own.last, own.probe or 0) - _RUIN
 
     safe = best = best_rung(method)
-    while is_ruined(safe + 2):
+    while not is_safe(safe):
         safe -= 1
-    scores = [at_rung("tiny", task, method, safe).last for task in TASKS] + [
-        on_minilm(safe),
-        on_minilm(safe + 2),
-    ]
+    scores = [at_rung("tiny", task, method, safe).last for task in TASKS]
+    scores += [on_minilm(method, safe), on_minilm(method, safe + 1)]
     return [f"`{method}`", f"{LADDER[best]:g}", f"{LADDER[safe]:g}", *(f"{score:.1f}" for score in scores)]
 
 
@@ -92,6 +93,24 @@ def rates(pool: Executor) -> None:
     methods = sorted(path.stem for path in (CONF / "peft_method").glob("*.yaml"))
     columns = ["method", "best for tiny", "default", *TASKS, "minilm", "minilm at three times the rate"]
     print(markdown(columns, pool.map(choose_rate, methods)), end="\n\n")
+
+
+def spots(pool: Executor) -> None:
+    """Try each family's default learning rate on two larger models, and three times that."""
+    for model, task in [("roberta-base", "stsb"), ("smollm2", "multi30k")]:
+        trials = [
+            [
+                trial(model, task, f"peft={method} peft.default_lr={times * default_of(method):g}")
+                for times in (1, 3)
+            ]
+            for method in _FAMILIES
+        ]
+        scores = [pool.map(scores_of, own) for own in trials]
+        rows = (
+            [f"`{name}`", *(f"{each.last:.1f}" for each in own)]
+            for name, own in zip(_FAMILIES, scores, strict=True)
+        )
+        print(markdown([f"{model} on {task}", "default", "three times the rate"], rows), end="\n\n")
 
 
 def head(pool: Executor) -> None:
@@ -133,7 +152,7 @@ def compare(pool: Executor, rows: Sequence[Trial], columns: Mapping[str, str]) -
 
 
 STUDIES: dict[str, Callable[[Executor], None]] = {
-    study.__name__: study for study in (targets, head, rates, lengths)
+    study.__name__: study for study in (targets, head, rates, spots, lengths)
 }
 
 if __name__ == "__main__":

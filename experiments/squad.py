@@ -40,7 +40,7 @@ def windows_of(tokenizer: Any, row: Row) -> list[dict[str, Any]]:
         own = inside[start : start + room]
         places = [*range(inside[0]), *own, *range(inside[-1] + 1, len(offsets))]
         ends = [places.index(marked[0]), places.index(marked[-1])] if {*marked} <= {*own} else [0, 0]
-        inputs = {name: [column[place] for place in places] for name, column in whole.items()}
+        inputs: dict[str, Any] = {name: [column[place] for place in places] for name, column in whole.items()}
         inputs |= {"start_positions": ends[0], "end_positions": ends[1]}
         found.append({"inputs": inputs, "first": inside[0], "offsets": [offsets[place] for place in own]})
     return found
@@ -71,11 +71,11 @@ def peer(job: dict[str, Any], train: list[Row], test: list[Row]) -> dict[str, fl
     rank, layers = job.pop("rank"), r".*\.layer\..*(query|key|value|dense)"
     lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers, modules_to_save=["qa_outputs"])
     with TemporaryDirectory() as scratch:
-        settings = {"warmup_steps": 0.06, "train_sampling_strategy": "group_by_length", "save_strategy": "no"}
-        quiet = {"report_to": "none", "disable_tqdm": True, "remove_unused_columns": False}
-        trainer = transformers.Trainer(
+        job |= {"warmup_steps": 0.06, "train_sampling_strategy": "group_by_length", "save_strategy": "no"}
+        job |= {"report_to": "none", "disable_tqdm": True, "remove_unused_columns": False}
+        trainer: Any = transformers.Trainer(
             peft.get_peft_model(model, lora),
-            transformers.TrainingArguments(scratch, use_cpu=True, **job, **settings, **quiet),
+            transformers.TrainingArguments(scratch, use_cpu=True, **job),
             train_dataset=[window["inputs"] for row in train for window in windows_of(tokenizer, row)],
             processing_class=tokenizer,
         )

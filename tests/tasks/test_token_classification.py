@@ -45,7 +45,7 @@ FILES = {
     "a.conll": as_conll(ROWS),
     "tab_between.conll": as_conll(ROWS, gap="\t\n").replace("\n", "\r\n").rstrip(),
     "eng.train": "-DOCSTART- -X- -X- O\n\n" + as_conll(ROWS, " NN B-NP "),
-    "a.tsv": as_conll(ROWS),
+    "header.tsv": "Token\tNER_tag\n" + as_conll(ROWS),
     "nested.tsv": numbered("{}\t{}\t{}\tO\n"),
     "a.conllu": numbered("{0}\t{1}\t_\t{2}\t_\t_\t0\troot\t_\t_\n").replace(
         "\n1\t", "\n1-2\tab" + "\t_" * 8 + "\n1\t"
@@ -111,6 +111,12 @@ def test_a_hash_sign_is_a_word_and_other_tags_are_scored_by_word(tmp_path):
     task, splits = read(tmp_path / "pos.txt", "task.kind=token_classification")
     assert (task.names, task.metrics) == (["N", "SYM", "X"], ["word_accuracy"])
     assert all(row.text.startswith("# #a ") for row in splits["train"])
+
+
+def test_a_list_of_classes_beside_the_words_is_no_list_of_tags(tmp_path):
+    rows = [{"text": " ".join(row["tokens"]), "tokens": row["tokens"]} for row in ROWS]
+    write_jsonl(tmp_path / "a.jsonl", [row | {"labels": ["ab"[n % 2]]} for n, row in enumerate(rows)])
+    assert read(tmp_path / "a.jsonl")[0].config.kind == "multilabel"
 
 
 def test_numbered_tags_need_their_names(tmp_path, refusal):

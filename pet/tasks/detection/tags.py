@@ -77,15 +77,12 @@ def _has_spans(value: Any) -> bool:
 
 
 def _has_tags(words: Any, tags: Any) -> bool:
-    """Take two lists for words and tags. Beside a text, only tags such as O and B-PER leave no doubt."""
-    if as_list(words) and as_list(tags):
-        return True
+    """Take two lists of one length for words and tags. Beside a text, only tags such as B-PER are sure."""
     found = as_list(tags) or str(tags).split()
-    return (
-        isinstance(words, str)
-        and len(found) == len(words.split()) > 2
-        and all(map(fits_entities, map(str, found)))
-    )
+    if (listed := as_list(words)) and as_list(tags):
+        return len(listed) == len(found)
+    is_aligned = isinstance(words, str) and len(found) == len(words.split()) > 2
+    return is_aligned and all(fits_entities(str(tag)) for tag in found)
 
 
 def _with_names(task: TaskConfig, table: Table) -> TaskConfig:

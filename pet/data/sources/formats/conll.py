@@ -17,6 +17,7 @@ SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _CONLL_U = ["id", "tokens", "lemma", "tags", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _SAMPLE_LINES = 500
 _NEARLY_ALL = 0.9  # A few faulty lines must not hide the format, so that their error can name them.
+_HEADER = re.compile(r"(token|word)s?\s.*(tag|label|ner)s?", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+([-.]\d+)?")
 
 
@@ -98,14 +99,15 @@ def _records(file: TextFile, fields: _Fields, dialect: Dialect) -> Iterator[Reco
 
 def _sentences(lines: Iterable[str], separator: str, width: int) -> Iterator[list[tuple[int, list[str]]]]:
     """Yield each sentence's lines with their numbers, less the comments before it. A word may be a `#`."""
-    for is_gap, block in groupby(enumerate(lines, start=1), lambda pair: _is_gap(pair[1])):
+    for is_gap, block in groupby(enumerate(lines, start=1), lambda pair: _is_gap(*pair)):
         for number, line in () if is_gap else block:
             if not line.startswith("#") or (" = " not in line and len(_split(line, separator)) == width):
                 yield [(own, _split(text, separator)) for own, text in chain([(number, line)], block)]
 
 
-def _is_gap(line: str) -> bool:
-    return not line.strip() or line.startswith("-DOCSTART-")
+def _is_gap(number: int, line: str) -> bool:
+    is_header = number == 1 and bool(_HEADER.fullmatch(line.strip()))
+    return is_header or not line.strip() or line.startswith("-DOCSTART-")
 
 
 def _split(line: str, separator: str) -> list[str]:
