@@ -82,6 +82,7 @@ def test_forgetting_is_the_rise_in_loss_and_needs_no_new_training(
     assert abs(found["rise"]) > 0.01
 
 
+@pytest.mark.thorough
 def test_the_report_plots_forgetting_on_chats_against_the_score(sweep, writing, study, tmp_path):
     turns = ([("user", row["en"]), ("assistant", row["de"])] for row in pairs("general"))
     write_jsonl(

@@ -246,6 +246,7 @@ def test_the_export_runs_in_transformers_pipeline(tagger, command, tmp_path, cap
     assert capsys.readouterr().out.startswith("[")
 
 
+@pytest.mark.thorough
 def test_the_report_has_each_type_and_mistakes_in_context(sweep, study, tmp_path):
     sweep(*job_of(sentences, tmp_path / "rows"), "seed=0,1", "task.metric=loss")
     report = (study / "report.md").read_text()
