@@ -56,16 +56,8 @@ def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, com
 
 def whole_job(job: dict[str, Any]) -> None:
     """What a job of pet does: train, validate after each epoch, test the best checkpoint, and save it."""
-    trainer = _trainer(
-        job["model"],
-        job["head"],
-        job["rank"],
-        **_hardware(job["gpu"], job["precision"]),
-        output_dir=job["output_dir"],
-        seed=job["seed"],
-        num_train_epochs=job["epochs"],
-        per_device_train_batch_size=job["batch_size"],
-        learning_rate=job["lr"],
+    trainer = _trainer_of(
+        job,
         eval_strategy="epoch",
         save_strategy="epoch",
         load_best_model_at_end=True,
@@ -84,7 +76,20 @@ def last_accuracy(job: dict[str, Any]) -> float:
 
     torch.set_num_threads(1)
     transformers.set_seed(job["seed"])  # The Trainer seeds too late for the head's initial weights.
-    trainer = _trainer(
+    trainer = _trainer_of(
+        job,
+        warmup_steps=0.06,
+        train_sampling_strategy="group_by_length",
+        save_strategy="no",
+    )
+    trainer.train_dataset = _encoded(trainer, job["rows"]["train"], job["max_length"])
+    trainer.train()
+    tested = trainer.predict(_encoded(trainer, job["rows"]["test"], job["max_length"]))
+    return float((tested.predictions.argmax(-1) == tested.label_ids).mean())
+
+
+def _trainer_of(job: dict[str, Any], **arguments: Any) -> Any:
+    return _trainer(
         job["model"],
         job["head"],
         job["rank"],
@@ -94,14 +99,8 @@ def last_accuracy(job: dict[str, Any]) -> float:
         num_train_epochs=job["epochs"],
         per_device_train_batch_size=job["batch_size"],
         learning_rate=job["lr"],
-        warmup_steps=0.06,
-        train_sampling_strategy="group_by_length",
-        save_strategy="no",
+        **arguments,
     )
-    trainer.train_dataset = _encoded(trainer, job["rows"]["train"], job["max_length"])
-    trainer.train()
-    tested = trainer.predict(_encoded(trainer, job["rows"]["test"], job["max_length"]))
-    return float((tested.predictions.argmax(-1) == tested.label_ids).mean())
 
 
 def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **arguments: Any) -> Any:

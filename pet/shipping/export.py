@@ -102,9 +102,8 @@ def _write_adapter(trained: TrainedModel, folder: Path, averaging_block: str | N
     config: Any = adapter.config
     config.task_type, config.inference_mode = head.peft_task_type, True
     if config.task_type == "QUESTION_ANS" and model.passes.takes_types and not config.is_prompt_learning:
-        config.task_type = (
-            None  # peft's class for that task drops the token types, and its plain one does not.
-        )
+        # peft's class for that task drops the token types, and its plain one does not.
+        config.task_type = None
     config.base_model_name_or_path, config.revision = pretrained.name, pretrained.revision
     whole = model.head_parameters()
     if model.added_rows:

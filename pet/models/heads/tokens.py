@@ -148,8 +148,9 @@ def _prompted(passes: ForwardPass, batch: Batch) -> Iterator[tuple[Batch, Tensor
     """Give the batch with any soft prompt, and the places of its own tokens in that."""
     import torch
 
-    marked = replace(batch, per_token={**batch.per_token, "is_own": torch.ones_like(batch.ids)})
-    with passes.prompted(marked if passes.prompt else batch) as longer:
+    if passes.prompt:
+        batch = replace(batch, per_token={**batch.per_token, "is_own": torch.ones_like(batch.ids)})
+    with passes.prompted(batch) as longer:
         if longer is batch:
             yield batch, slice(None)
         else:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 
 from pet.data.sources.formats.dialect import Dialect
@@ -42,7 +42,7 @@ class _Fields:
     def is_numbered(self) -> bool:
         return len(self.columns) > 2 and all(map(_NUMBER.fullmatch, self.columns[0]))
 
-    @property
+    @cached_property
     def is_conll_u(self) -> bool:
         return self.is_numbered and len(self.columns) == len(_CONLL_U)
 
