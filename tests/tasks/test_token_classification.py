@@ -119,6 +119,13 @@ def test_a_list_of_classes_beside_the_words_is_no_list_of_tags(tmp_path):
     assert read(tmp_path / "a.jsonl")[0].config.kind == "multilabel"
 
 
+def test_spans_beside_a_column_of_classes_are_not_the_labels(tmp_path):
+    rows = [{"text": text, "entities": spans} for text, spans in map(with_spans, ROWS)]
+    write_jsonl(path := tmp_path / "a.jsonl", [row | {"label": "ab"[n % 2]} for n, row in enumerate(rows)])
+    assert read(path)[0].config.kind == "classification"
+    assert read(path, "task.label=entities")[0].config.kind == "token_classification"
+
+
 def test_numbered_tags_need_their_names(tmp_path, refusal):
     names = ["O", "B-bad", "I-bad", "B-good", "I-good"]
     write_jsonl(tmp_path / "a.jsonl", [row | {"tags": [*map(names.index, row["tags"])]} for row in ROWS])

@@ -11,7 +11,7 @@ from typing import Any
 from pet.config.task import TaskConfig
 from pet.data.cells import Cells, Columns, flat
 from pet.data.sources.tables import Table
-from pet.data.spelling import as_list, label_key, spelled, structured
+from pet.data.spelling import as_list, is_blank, label_key, spelled, structured
 from pet.errors import UserError
 from pet.metrics.tags import OUTSIDE, fits_entities, parts_of
 from pet.tasks.detection.columns import as_spelled, first_named, free_columns, unclear
@@ -56,7 +56,10 @@ def _columns(task: TaskConfig, table: Table) -> tuple[str, str] | None:
         wanted = [label_key(given)] if isinstance(given, str) else [] if given else usual
         return filter(None, (first_named(names, [name]) for name in wanted))
 
-    for label in among(task.label, _SPAN_NAMES):
+    # Beside a column of plain labels, spans only describe the text, unless the user asks for them.
+    plain = (structured(row.get(label)) for label in among(None, ["label", "class"]) for row in rows)
+    has_classes = task.kind == "auto" and any(not (is_blank(v) or isinstance(v, list)) for v in plain)
+    for label in among(task.label, [] if has_classes else _SPAN_NAMES):
         if any(_has_spans(row.get(label)) for row in rows):
             return next(((text, label) for text in among(task.text, _TEXT_NAMES)), None)
     for text in among(task.text, _WORD_NAMES + _TEXT_NAMES):
