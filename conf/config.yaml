@@ -28,6 +28,7 @@ output_dir: multirun  # Runs and reports are saved under this folder.
 dry_run: false  # If true, pet prints the plan (rows, token lengths and parameter counts) and trains nothing.
 force: false  # If true, a run that has already finished is trained again.
 write_submission: false  # If true, the run also predicts the unlabelled official test set, in the benchmark's format.
+tracker: null  # Runs are also logged to tensorboard or mlflow, beside wandb.
 
 task:
   name: ???  # This name appears in the run's name, and is the task's subfolder of data.dir.

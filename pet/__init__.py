@@ -7,9 +7,9 @@ if sys.platform == "win32":
         "pet runs on Linux and macOS. On Windows, use it in WSL: https://learn.microsoft.com/windows/wsl"
     )
 
-from pet.api import compare, load, run
+from pet.api import compare, load, run, run_sweep
 from pet.errors import Diverged, PetError, UserError
 from pet.runs.result import Run
 
 __version__ = "0.1.0"
-__all__ = ["Diverged", "PetError", "Run", "UserError", "compare", "load", "run"]
+__all__ = ["Diverged", "PetError", "Run", "UserError", "compare", "load", "run", "run_sweep"]

@@ -4,6 +4,8 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
+from http.server import ThreadingHTTPServer
 
 # Set before the libraries read them: no test may reach a real service, or use or change the user's caches.
 _HOME = tempfile.TemporaryDirectory(prefix="pet-tests-")
@@ -39,7 +41,8 @@ from hypothesis import settings  # noqa: E402
 
 import pet  # noqa: E402
 from pet.cli.main import main  # noqa: E402
-from tests import pretend_gpu, samples, texts  # noqa: E402
+from tests import glue, pretend_gpu, samples, texts  # noqa: E402
+from tests.hub import StandInHub  # noqa: E402
 
 # OmegaConf builds on this class. With PyYAML's parser in Python, conf/ takes a seventh of a small job's time.
 yaml.SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -196,3 +199,23 @@ def odd(tmp_path, monkeypatch):
     (tmp_path / "mine" / "peft_method" / "odd.yaml").write_text(options)
     monkeypatch.setenv("ODD_NOTES", str(tmp_path / "notes"))
     return ["--config-dir", str(tmp_path / "mine")]
+
+
+@pytest.fixture
+def hub(tmp_path, model_folder, monkeypatch):
+    from huggingface_hub import constants
+
+    models = ["bert", "pinned", "gated", "large", "mirrored", "broken-off"]
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
+        server.repositories = {
+            "nyu-mll/glue": glue.write_hub(tmp_path / "glue", "rte"),
+            **{f"org/{name}": model_folder() for name in models},
+        }
+        server.requests, server.withheld, server.busy = [], [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -67,7 +67,7 @@ def test_the_guide_from_a_csv_to_predictions(command, model_folder, tmp_path, mo
     assert "Confusion matrix" in Path("multirun/tickets/report.html").read_text()
     assert '"macro_f1"' in printed[2]
     header, *rows = Path("routed.csv").read_text().splitlines()
-    assert header == "id,message,prediction,score_billing,score_delivery"
+    assert header == "id,message,prediction,confidence,score_billing,score_delivery"
     assert [re.match(r"(\d),.*,(billing|delivery),", row)[1] for row in rows] == ["7", "8"]
 
 

@@ -12,9 +12,10 @@ from tests.samples import config_of, learnable_rows, write_jsonl
 from tests.tables import write_csv, write_xlsx
 
 ROOT = Path(__file__).parents[1]
-# test_docs.py follows these from top to bottom.
+# Other tests follow these from top to bottom.
 PAGES = sorted(
-    {ROOT / "README.md", *ROOT.glob("*/*.md")} - {ROOT / "docs/guide.md", ROOT / "docs/extending.md"}
+    {ROOT / "README.md", *ROOT.glob("*/*.md")}
+    - {ROOT / "docs" / f"{name}.md" for name in ("guide", "extending", "routing", "serving")}
 )
 
 

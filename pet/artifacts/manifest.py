@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from pet.config.schema import Precision
 from pet.config.task import TaskConfig, with_nested_settings
-from pet.config.typed import Options, as_plain, build, check_class, untrusted
+from pet.config.typed import Options, as_plain, build, check_class, given_here, untrusted
 from pet.config.values import Text
 from pet.data.copies import Keys
 from pet.errors import UserError, first_line
@@ -123,7 +123,7 @@ class Artifact:
             return np.concatenate([np.zeros(0, np.uint64), *(arrays[part] for part in parts if arrays)])
 
     def check_metrics(self, task: Task) -> None:
-        for name in filter(needs_trust, [] if self.trusted else task.metrics):
+        for name in filter(needs_trust, [] if self.trusted else {*task.metrics} - given_here):
             raise untrusted(f"the metric {name}", self.folder)
 
     def tasks(self) -> Tasks:

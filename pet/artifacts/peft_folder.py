@@ -73,7 +73,7 @@ class PeftFolder(SavedWeights):
             )
         if not options.pretrained:
             raise UserError(f"{self.folder} adapts pretrained weights. Drop model.pretrained=false.")
-        base = str(self._values.get("base_model_name_or_path") or "")
+        base = str(self._notes.get("backbone") or self._values.get("base_model_name_or_path") or "")
         if "backbone_fingerprint" in self._notes:
             if self._notes["backbone_fingerprint"] != pretrained.fingerprint:
                 raise UserError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pet.cli.train import train
+from pet.sweep.launching import train
 from pet.terminal.console import out
 
 

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pet import __version__
+from pet.cli.chat import chat
+from pet.cli.clean import clean
+from pet.cli.completion import ASKING, complete, completion
 from pet.cli.dashboard import dashboard
 from pet.cli.embed import embed
 from pet.cli.evaluate import evaluate
@@ -18,18 +21,24 @@ from pet.cli.predict import predict
 from pet.cli.report import report
 from pet.cli.resume import resume
 from pet.cli.status import status
-from pet.cli.train import train
 from pet.errors import PetError, UserError, describe, did_you_mean, is_disk_full
+from pet.sweep.launching import train
 from pet.system.logs import job_log
 from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
 
-_FUNCTIONS = report, predict, evaluate, export, embed, methods, dashboard, status, resume, fetch, partition
+_FUNCTIONS = (
+    *(report, predict, chat, evaluate, export, embed, methods, dashboard),
+    *(status, clean, resume, fetch, partition, completion),
+)
 COMMANDS = {function.__name__: function for function in _FUNCTIONS}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] == [ASKING]:
+        complete(arguments[1:], COMMANDS)
+        return 0
     if "--version" in arguments:
         out.print(f"pet {__version__}")
         return 0

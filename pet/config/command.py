@@ -39,7 +39,7 @@ _LIST_KEYS = {
 # These hold for a whole sweep, and are no part of the command that repeats one of its jobs.
 SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", "jobs", "jobs_per_gpu"}
 # The config.yaml of a run of 0.1.0 lacks these. These values keep its behaviour.
-LATER_KEYS = {"max_seeds": None, "time_limit": None}
+LATER_KEYS = {"max_seeds": None, "time_limit": None, "tracker": None}
 _LATER_INNER_KEYS = [
     *("model.pooling", "task.time", "task.split_by", "task.answer", "task.retain", "task.teacher_forcing")
 ]

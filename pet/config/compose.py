@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import safe_load
 
-from pet.config.command import CONF, LATER_KEYS, Command, left_to_preset
+from pet.config.command import CONF, LATER_KEYS, Command, key_of, left_to_preset
 from pet.config.diagnosis import explained, unknown_choice
 from pet.config.loader import choices, composed
 from pet.config.schema import Config
@@ -29,6 +29,14 @@ def compose(command: Command, refusal: str | None = None) -> Config:
     if refusal and left_to_preset(params, command.overrides):
         raise UserError(refusal)
     return to_config(node, command)
+
+
+def output_dir_of(command: Command) -> Path:
+    """Return the output_dir of a command that need not be complete yet."""
+    deciding = [text for text in command.overrides if key_of(text) in ("output_dir", "experiment")]
+    check_config_path(command)
+    with explained(command):
+        return Path(composed(command, deciding).node.output_dir).expanduser()
 
 
 def optimizer_defaults(name: str) -> dict[str, Any]:

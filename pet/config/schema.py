@@ -246,6 +246,7 @@ class Config(Options):
     dry_run: bool
     force: bool
     write_submission: bool
+    tracker: Literal["tensorboard", "mlflow"] | None
     task: TaskConfig
     model: ModelConfig
     peft: dict[str, Any]  # This is checked against the method's own dataclass.

@@ -35,6 +35,23 @@ def read_literal(path: Path, key: str) -> Any:
     return _unescaped(value)
 
 
+def read_literals(path: Path) -> dict[str, Any]:
+    """Return all values of such a file by their dotted keys, or none if it can't be read."""
+    try:
+        return flattened(_unescaped(dict(safe_load(path.read_bytes()))))
+    except (OSError, YAMLError, TypeError, ValueError):
+        return {}
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
 def read_config(path: Path, changes: Command, changed: Config) -> Config:
     """Read a file that `to_yaml` wrote, and set the keys of `changes` to their values in `changed`.
 

@@ -23,6 +23,9 @@ _DEMANDS = {
 }
 
 
+# These import paths name the objects that the caller has handed to pet, so a stored run may use them.
+given_here: set[str] = set()
+
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -71,7 +74,7 @@ def locate(target: str, base: type[T], key: str) -> type[T]:
 
 def check_class(target: str, package: str, folder: Path) -> None:
     """Refuse a stored run's class unless it is in that package of pet's."""
-    if not re.fullmatch(rf"pet\.{package}\.\w+\.\w+", target):
+    if target not in given_here and not re.fullmatch(rf"pet\.{package}\.\w+\.\w+", target):
         raise untrusted(f"the class {target}", folder)
 
 

@@ -194,7 +194,11 @@ class Cells:
         return "\n".join(filter(None, texts))
 
     def _missing(self, wanted: Sequence[str], keys: str) -> MissingColumn:
-        hint = "Rename or add them." if self._columns.new else f"Fix the line, or set {keys}."
+        hint = (
+            "Rename or add them, or name them with --text."
+            if self._columns.new
+            else f"Fix the line, or set {keys}."
+        )
         names = " and ".join(map(repr, wanted))
         return MissingColumn(f"expected {names} as columns, found {quoted(self._values) or 'none'}. {hint}")
 

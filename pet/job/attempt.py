@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pet.errors import PetError, is_disk_full
 from pet.hardware.process_group import ProcessGroup
+from pet.job.boards import Board, board_of
 from pet.job.plan import Plan
 from pet.job.resolved import resolved_config
 from pet.runs import attempts
@@ -26,6 +27,7 @@ class Attempt:
     folder: Path | None  # Only the main process has one.
     checkpoints: Checkpoints
     tracker: Tracker
+    board: Board
     result: Result  # This is written as it stands when the attempt ends or fails.
 
 
@@ -59,7 +61,7 @@ def attempting(plan: Plan, strategy: Strategy, planned: Result) -> Iterator[Atte
     config, group = resolved_config(plan), strategy.group
     with signals.deferred(), attempts.attempt(plan.folder) if group.is_main else nullcontext() as folder:
         checkpoints = Checkpoints(folder, config.train, plan.hardware, strategy)
-        attempt = Attempt(folder, checkpoints, Tracker(None), planned)
+        attempt = Attempt(folder, checkpoints, Tracker(None), Board(), planned)
         if not folder:
             yield attempt
             return
@@ -67,11 +69,15 @@ def attempting(plan: Plan, strategy: Strategy, planned: Result) -> Iterator[Atte
             if attempts.read_attempt(plan.folder) and not checkpoints.source:
                 log.info("An earlier attempt at this run left no checkpoint. Starting from the first step.")
             attempts.begin(folder, config, planned, checkpoints.source)
-            with tracked(config, planned, plan.folder.name, folder) as attempt.tracker:
+            with (
+                tracked(config, planned, plan.folder.name, folder) as attempt.tracker,
+                board_of(config, planned, plan.folder.name, folder) as attempt.board,
+            ):
                 attempt.tracker.catch_up(run_folder.read_history(folder))
                 yield attempt
                 if attempt.result.finished:
                     attempt.tracker.summarise(attempt.result)
+                    attempt.board.summarise(attempt.result)
                     if config.wandb.artifacts:
                         attempt.tracker.upload(folder / "artifact", plan.identity)
             write_result(folder, attempt.result)

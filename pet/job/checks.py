@@ -1,6 +1,7 @@
 """What can't work together, found on a meta model before any weights are loaded."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 from pet.artifacts.initial_weights import InitialWeights
 from pet.errors import UserError
@@ -9,6 +10,8 @@ from pet.methods import Method
 from pet.models.compiling import require_compiler
 from pet.models.loading import ModelLoader
 from pet.models.model import Model
+
+_TRACKERS = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny sqlalchemy alembic"}
 
 
 def check_job(plan: Plan, meta_model: Model, method: Method) -> None:
@@ -33,6 +36,8 @@ def check_job(plan: Plan, meta_model: Model, method: Method) -> None:
             f"peft={method.name} changes the linear layers themselves, which model.quantize freezes. "
             "Use a method that adds parameters, such as peft=lora, or model.dtype=bf16."
         )
+    if (tracker := plan.config.tracker) and not find_spec(tracker):
+        raise UserError(f"tracker={tracker} needs its library. Run `pip install {_TRACKERS[tracker]}`.")
     if plan.config.hardware.compile and plan.hardware.present:
         require_compiler(plan.hardware.device == "cuda")
 

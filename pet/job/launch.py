@@ -38,7 +38,7 @@ def refuse_sweeps(config: Config) -> None:
     if config.data.all_folds:
         raise SeveralFolds(
             f"data.folds={config.data.folds} takes a run for each fold. Choose one with data.fold=0, "
-            "or use the command line with pet's own sweeper."
+            "or use pet.run_sweep or the command line, with pet's own sweeper."
         )
     for key in config.policies:
         raise UserError(f"{key}={getattr(config, key)} is for sweeps. Add -m to the command, or drop it.")

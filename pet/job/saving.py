@@ -10,7 +10,7 @@ from pet.artifacts.manifest import ADDED, BPE, DELTA, HEAD, INIT, SEEN, Backbone
 from pet.config.typed import as_plain
 from pet.data.copies import keys_of
 from pet.job.preparation import Preparation
-from pet.system.files import write_atomically
+from pet.system.files import size_of, write_atomically
 from pet.system.tensors import write_tensors
 from pet.training.strategies import Strategy
 
@@ -52,4 +52,4 @@ def save_artifact(prepared: Preparation, strategy: Strategy, run: Path | None) -
         ),
         sources=plan.spec["sources"],
     ).write(folder)
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return size_of(folder)

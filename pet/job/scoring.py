@@ -32,12 +32,13 @@ def score_splits(
 ) -> Result:
     """Add the metrics that the result lacks. The main process writes the predictions to `folder`."""
     plan, metrics = prepared.plan, dict(result.metrics)
-    # Validation comes first, because it sets any thresholds for the others.
+    # Validation comes first, because it sets any temperature and thresholds for the others.
     for split in sorted(splits_to_score(plan, result), key=lambda name: role_of(name) != "validation"):
         examples, role = prepared.examples[split], role_of(split)
         task = plan.tasks[examples.task_index]
+        calibrates = role == "validation" and not result.finished  # An artifact keeps what it has.
         with working_on(f"Predicting {split}"):
-            predictions, found = evaluate(strategy, task, examples, task.metrics, pause, role == "validation")
+            predictions, found = evaluate(strategy, task, examples, task.metrics, pause, calibrates)
         if folder and strategy.group.is_main:
             run_folder.write_predictions(folder, split, predictions)
             groups = run_folder.write_groups(folder, split, (row.group for row in examples.rows))

@@ -31,6 +31,7 @@ def train_model(
             if attempt.folder:
                 append_history(attempt.folder, event)
             attempt.tracker.notify(event)
+            attempt.board.notify(event)
             progress.notify(event)
     attempt.result = after_training(attempt.result, plan, trainer, load.read())
     return trainer

@@ -62,7 +62,10 @@ def _orthonormal(rows: Tensor) -> Tensor:
 
 
 def _edit(own: nn.ParameterDict, hidden: Tensor) -> Tensor:
+    import torch
     from torch.nn.functional import linear
 
     subspace = _orthonormal(own["subspace"])
+    if torch.jit.is_tracing():  # ONNX has no QR, so a graph gets its result as a constant.
+        subspace = torch.tensor(subspace.tolist())
     return linear(hidden, own["weight"] - subspace, own["bias"]) @ subspace

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pet.data.batches import Batch
+from pet.data.layout import Layout
 from pet.models.architectures import Architecture
 
 Edit = Callable[[Tensor], Tensor]
@@ -27,14 +28,23 @@ class PositionEdits:
 
     def locate(self, batch: Batch) -> None:
         """Find the positions in the batch that is about to go through."""
-        self._layout = layout = batch.layout
+        layout = batch.layout
+        self._layout: Layout | None = layout
         ends = layout.sizes
         if "is_answer" in batch.per_token:
             ends = ends - layout.pad(batch.per_token["is_answer"]).sum(1)
-        to_end = ends[layout.rows] - layout.positions
-        is_near = (layout.positions < self._positions) | (to_end <= self._positions)
-        self._chosen = (is_near & (to_end > 0))[:, None]
+        self._chosen = self._near_an_end(layout.positions, ends[layout.rows])
         self._prefilled: set[nn.Module] | None = None
+
+    def locate_by_mask(self, mask: Tensor) -> None:
+        """Find the positions in rows that are padded on the right, by operations that a trace can follow."""
+        positions = mask.new_ones(mask.shape).cumsum(1) - 1
+        self._chosen = self._near_an_end(positions, mask.sum(1, keepdim=True))
+        self._layout = self._prefilled = None
+
+    def _near_an_end(self, positions: Tensor, ends: Tensor) -> Tensor:
+        is_near = (positions < self._positions) | (ends - positions <= self._positions)
+        return (is_near & (positions < ends))[..., None]
 
     def expect_generation(self) -> None:
         """Note that the rows will be padded in front, and that only a block's first pass is over them."""
@@ -47,7 +57,9 @@ class PositionEdits:
 
     def _padded(self, block: nn.Module, _: Any, output: Any) -> Any:
         hidden = output if isinstance(output, Tensor) else output[0]
-        if self._prefilled is None:
+        if self._layout is None:
+            chosen = self._chosen
+        elif self._prefilled is None:
             chosen = self._layout.pad(self._chosen)
         elif block in self._prefilled:
             return output

@@ -36,7 +36,7 @@ class TextGenerator:
     def config(self, **search: Any) -> GenerationConfig:
         """Combine `search` with the model's special tokens. Its other settings may sample, or ban repeats."""
         tokens = {key: getattr(self.passes.network.generation_config, key) for key in _TOKEN_KEYS}
-        return GenerationConfig(**tokens, **search, do_sample=False, use_cache=True)
+        return GenerationConfig(**tokens, **{"do_sample": False, **search}, use_cache=True)
 
     @torch.no_grad()
     def __call__(self, prompts: Mapping[str, Any], **search: Any) -> list[Generated]:

@@ -46,7 +46,7 @@ def add_prefix(model: Model, prefix: Callable[[], Tensor], tokens: int) -> None:
 
     def extend(_: Any, args: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         given = (*args[:1], inputs.get("input_ids"), inputs.get("inputs_embeds"))
-        rows = len(next(tensor for tensor in given if tensor is not None))
+        rows = next(each for each in given if each is not None).shape[0]  # A trace would fix a `len`.
         if name is None:
             return args, inputs | {"prefixes": iter(layers(rows))}
         # In generation, the cache comes back with each token, and has the prefix from the first.

@@ -13,6 +13,7 @@ from pet.system.files import json_line, write_atomically
 
 CONFIG, HISTORY, LOG = "config.yaml", "history.jsonl", "run.log"
 ATTEMPT, LOCK = "attempt.json", ".lock"
+TENSORBOARD = "tensorboard"
 REPEAT = ".repeat"  # A finished run is trained again here.
 INCOMING = ".incoming"  # The repeat gets this name once it has finished and the old files are gone.
 

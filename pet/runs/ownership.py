@@ -1,6 +1,7 @@
 """Which files of a run's folder are pet's. People keep notes, exports and data there too, and those stay."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 from pet.config.stored import read_literal
 from pet.errors import UserError
 from pet.runs.checkpoints import CHECKPOINTS, DRAFT, checkpoints_of
-from pet.runs.folder import ATTEMPT, CONFIG, HISTORY, INCOMING, LOCK, LOG, REPEAT
+from pet.runs.folder import ATTEMPT, CONFIG, HISTORY, INCOMING, LOCK, LOG, REPEAT, TENSORBOARD
 from pet.runs.queue import TICKET
 from pet.runs.result import RESULT
 
@@ -18,7 +19,7 @@ ARTIFACT_FILES = [
     *("tokenizer.json", "seen.safetensors", "init"),
 ]
 _BY_SPLIT = ["predictions", "mistakes", "groups", "influence"]
-_FOLDERS = [*_BY_SPLIT, "artifact", "submission", CHECKPOINTS, "wandb"]
+_FOLDERS = [*_BY_SPLIT, "artifact", "submission", CHECKPOINTS, "wandb", TENSORBOARD]
 _FILES = [RESULT, ATTEMPT, CONFIG, HISTORY, LOG, LOCK, TICKET]
 _WANDB = ["run-*", "offline-run-*", "latest-run", "debug*.log"]
 
@@ -39,7 +40,13 @@ def outputs_of(folder: Path) -> list[Path]:
 def progress_of(folder: Path) -> list[Path]:
     """List what an attempt takes over from the one before."""
     logs = (path for pattern in _WANDB for path in folder.glob(f"wandb/{pattern}"))
-    return [*checkpoint_files(folder), *logs, folder / ATTEMPT, folder / CONFIG]
+    return [*checkpoint_files(folder), *logs, *tensorboard_files(folder), folder / ATTEMPT, folder / CONFIG]
+
+
+def tensorboard_files(folder: Path) -> list[Path]:
+    """List the logs, and the subfolders with the settings, which are named by the time."""
+    own = r"events\.out\.tfevents\..*|\d{10}\.\d+"
+    return [path for path in folder.glob(f"{TENSORBOARD}/*") if re.fullmatch(own, path.name)]
 
 
 def checkpoint_files(folder: Path) -> list[Path]:

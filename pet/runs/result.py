@@ -217,6 +217,15 @@ class Run:
     result: dict[str, Any]  # This is as in result.json. After a dry run, its status is "planned".
     path: Path
 
+    def __repr__(self) -> str:
+        metric, metrics = self.result.get("metric"), self.result.get("metrics", {})
+        scores = (
+            f"{split} {metric} {metrics[split][metric]:.4f}"
+            for split in ("validation", "test")
+            if split in metrics
+        )
+        return f"<Run in {self.path}: {', '.join(scores) or self.result.get('status')}>"
+
 
 def write_result(folder: Path, result: Result, name: str = RESULT) -> None:
     write_json(folder / name, result.as_dict())

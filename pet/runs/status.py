@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from pet.errors import UserError
 from pet.runs.attempts import place_of, read_attempt
 from pet.runs.checkpoints import checkpoints_of
 from pet.runs.folder import ATTEMPT, HISTORY, LOCK, LOG, read_history, run_folders
+from pet.runs.keys import RunKeys
 from pet.runs.locks import is_claimed
 from pet.runs.queue import TICKET, Queue
 from pet.runs.result import RESULT, read_result
@@ -22,6 +24,8 @@ class Status(NamedTuple):
     state: str
     detail: str
     logs: list[Path]
+    keys: RunKeys
+    date: datetime  # The run was last worked on then.
 
 
 def statuses(root: Path) -> list[Status]:
@@ -36,7 +40,7 @@ def _status(folder: Path, queue: Queue) -> Status | None:
     slurm = f"Slurm job {ticket.job}" if ticket else ""
 
     def status(state: str, *details: str) -> Status:
-        return Status(folder, state, "; ".join(filter(None, details)), logs)
+        return Status(folder, state, "; ".join(filter(None, details)), logs, _keys(folder), _date(folder))
 
     if is_claimed(folder):
         return status("running", _progress(folder), slurm)
@@ -59,6 +63,20 @@ def _status(folder: Path, queue: Queue) -> Status | None:
     if not any((folder / file).exists() for file in (ATTEMPT, HISTORY, TICKET)):
         return None  # This job was refused before it began.
     return status("interrupted", _progress(folder), _checkpoint(folder) or "no checkpoint")
+
+
+def _keys(folder: Path) -> RunKeys:
+    with suppress(UserError):
+        return RunKeys(folder, read_result(folder) or read_attempt(folder))
+    return RunKeys(folder, None)
+
+
+def _date(folder: Path) -> datetime:
+    times = []
+    for path in (place_of(folder) / name for name in _SIGNS_OF_A_RUN - {LOCK}):
+        with suppress(OSError):
+            times.append(path.stat().st_mtime)
+    return datetime.fromtimestamp(max(times, default=0) or folder.stat().st_mtime).astimezone()
 
 
 def _progress(folder: Path) -> str:

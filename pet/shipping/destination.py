@@ -1,4 +1,4 @@
-"""The file that `--output` names: what it may not be, and how it comes to be whole or left as it was."""
+"""The file or folder that a command writes: what it may not be, and how it is whole or left as it was."""
 
 import os
 import re
@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
+from uuid import uuid4
 
 from pet.config.stored import read_literal
 from pet.config.task import column_names
 from pet.data.sources.formats.workbook import sheet_titles
 from pet.data.spelling import quoted
-from pet.errors import UserError
+from pet.errors import UserError, first_line
 from pet.runs.folder import CONFIG
 from pet.runs.ownership import is_part_of_a_run
 from pet.shipping.opening import OpenedRun
@@ -88,3 +89,23 @@ def drafted(path: Path) -> Iterator[IO[bytes]]:
         raise
     draft.replace(target)
     log.info(f"Wrote {path}.")
+
+
+@contextmanager
+def drafted_folder(folder: Path) -> Iterator[Path]:
+    """Give a folder that replaces `folder`, which is absent or empty, once it is whole."""
+    draft = folder.resolve().with_name(f".pet-export-{uuid4().hex}")
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        if folder.is_dir():  # It may be someone's working directory, and so must stay the same one.
+            for path in draft.iterdir():
+                shutil.move(path, folder)
+        else:
+            draft.rename(folder)
+    except OSError as error:
+        raise UserError(
+            f"Can't write {folder}: {error.strerror or first_line(error)}. Choose another folder."
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, time
 from io import TextIOWrapper
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from pet.data.spelling import column_key, is_blank
 from pet.errors import UserError
 from pet.formatting.spreadsheets import inert
+from pet.metrics.confidence import confidence_of
+from pet.shipping.decisions import likeliest
 from pet.shipping.destination import SHEET, drafted
 from pet.system.files import json_line
 from pet.tasks import Task
@@ -21,12 +24,11 @@ Write = Callable[[Mapping[str, Any], Mapping[str, Any]], None]
 """This takes a row as the user gave it, and its prediction."""
 
 _MOST_SHEET_ROWS = 1_048_575
-# With more classes, a table gets the score of the predicted one alone.
-_MOST_SCORE_COLUMNS = 100
+_MOST_SCORE_COLUMNS = 10  # With more classes, a column for each would bury the user's own.
 
 
 @contextmanager
-def output_to(name: str, columns: Sequence[str], task: Task) -> Iterator[Write]:
+def output_to(name: str, columns: Sequence[str], task: Task, top_k: int | None) -> Iterator[Write]:
     """Open the output. `columns` are the user's as far as they are known, and the first row may add more."""
     if name == "-":
         yield lambda _, prediction: print(json_line(prediction), end="", file=sys.stdout, flush=True)
@@ -40,13 +42,13 @@ def output_to(name: str, columns: Sequence[str], task: Task) -> Iterator[Write]:
     with drafted(path) as file:
         if suffix == ".xlsx":
             with _sheet(file) as append:
-                yield _TableWriter(append, columns, task)
+                yield _TableWriter(append, columns, task, top_k)
             return
         text = TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
         try:
             if suffix in (".csv", ".tsv"):
                 table = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
-                yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, task)
+                yield _TableWriter(lambda cells: table.writerow(map(inert, cells)), columns, task, top_k)
             elif suffix == ".txt":  # A scorer of translations takes them so.
                 yield lambda _, line: print(*_lines(task.as_text(line)), file=text, flush=True)
             elif suffix == ".json":
@@ -78,11 +80,13 @@ def _json_list(text: IO[str]) -> Iterator[Write]:
 
 
 class _TableWriter:
-    def __init__(self, append: Callable[[list[Any]], Any], columns: Sequence[str], task: Task) -> None:
+    def __init__(
+        self, append: Callable[[list[Any]], Any], columns: Sequence[str], task: Task, top_k: int | None
+    ) -> None:
         self._append, self._task, classes = append, task, task.scored_classes
         self._columns = list(columns)
-        self._classes = classes if len(classes) <= _MOST_SCORE_COLUMNS else []
-        self._has_confidence = len(classes) > _MOST_SCORE_COLUMNS
+        has_all = len(classes) <= (top_k or _MOST_SCORE_COLUMNS)
+        self._classes, self._ranks = (classes, 0) if has_all else ([], top_k or 0)
         self._begun = False
 
     def __call__(self, given: Mapping[str, Any], prediction: Mapping[str, Any]) -> None:
@@ -92,19 +96,26 @@ class _TableWriter:
             raise UserError(
                 f"A later row has the column '{lost[0]}', which the first lacks. Give a file, not a pipe."
             )
-        scores = prediction.get("scores", {})
         own = [
             self._task.as_text(prediction),
             *(_cell(prediction.get(key)) for key in self._task.table_columns),
+            *(self._score_cells(prediction) if self._task.scored_classes else []),
         ]
-        own += [*map(scores.get, self._classes)]
-        own += [max(scores.values(), default=None)] if self._has_confidence else []
         self._append([*(_cell(given.get(name)) for name in self._columns), *own])
+
+    def _score_cells(self, prediction: Mapping[str, Any]) -> list[Any]:
+        scores, confidence = prediction.get("scores", {}), prediction.get("confidence")
+        if scores and confidence is None:
+            confidence = confidence_of(prediction)
+        ranked = [*chain(*likeliest(scores, self._ranks).items()), *[None] * 2 * self._ranks]
+        cells = [confidence, *map(scores.get, self._classes), *ranked[: 2 * self._ranks]]
+        return [float(f"{cell:.4g}") if isinstance(cell, float) else cell for cell in cells]
 
     def _begin(self, first: Mapping[str, Any]) -> None:
         self._columns, self._begun = list(dict.fromkeys([*self._columns, *first])), True
         own = ["prediction", *self._task.table_columns]
-        own += [*(["score"] if self._has_confidence else map("score_{}".format, self._classes))]
+        own += ["confidence", *map("score_{}".format, self._classes)] if self._task.scored_classes else []
+        own += [f"top_{rank + 1}{suffix}" for rank in range(self._ranks) for suffix in ("", "_score")]
         while {*map(column_key, own)} & {*map(column_key, self._columns)}:
             own = [f"pet_{name}" for name in own]
         self._append([*self._columns, *own])

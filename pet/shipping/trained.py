@@ -1,10 +1,10 @@
 """A run's model, rebuilt from its artifact."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 import numpy as np
 import torch
@@ -26,11 +26,13 @@ from pet.hardware.process_group import SINGLE_PROCESS
 from pet.models.heads.seq2seq import for_decoder
 from pet.models.loading import ModelLoader
 from pet.models.options import ModelSource
+from pet.shipping.decisions import Decisions
 from pet.shipping.inputs import new_rows, python_table, unseen
 from pet.shipping.opening import OpenedRun
 from pet.shipping.vectors import checked_vectors
 from pet.system.logs import log, quiet
-from pet.tasks import Inference
+from pet.system.randomness import stream_seed
+from pet.tasks import Inference, WritingTask
 from pet.training.batching import WINDOW
 from pet.training.evaluation import infer_all, prediction_rows
 from pet.training.micro_batches import MicroBatches
@@ -41,6 +43,7 @@ T = TypeVar("T")
 Device = Literal["auto", "cpu", "gpu", "mps"]
 _WAY_TO_CPU = "the device cpu"
 _VECTORS_AT_ONCE = 64
+_LONGEST_REPLY, _LONGEST_CHAT = 512, 8192  # These are in tokens.
 
 
 class _Window(NamedTuple):
@@ -71,26 +74,29 @@ class TrainedModel:
             precision = "fp16"
         limits = MicroBatches(before.batch_size, False, gpu, SINGLE_PROCESS, before.max_tokens)
         self._strategy = DataParallel(limits, torch.device(kind))
-        # The caller's random numbers are not ours to reseed.
-        with torch.random.fork_rng(None if kind == "cuda" else []), _computing():
+        with self._own_randomness(), _computing():
             source = ModelSource(run.pretrained, manifest.build, run.artifact.bpe())
             self.loader = ModelLoader(source, run.tasks.heads, manifest.max_length, precision)
             own = self.method, manifest.seed, InitialWeights(RunWeights(run.artifact))
             recipe = ModelRecipe(self.loader, *own, "auto" if before.packed else False, exact=exact)
             self.model = build_model(recipe, self._strategy).eval().requires_grad_(False)
 
-    def predict(self, rows: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
+    def predict(self, rows: Iterable[Any], task: str | None = None, **options: Any) -> list[dict[str, Any]]:
         """Predict for each row, which is a dict with the task's columns, a text, a pair of texts, or a chat.
 
-        Here and below, `task` names one of those of a multi-task run.
+        Here and below, `task` names one of those of a multi-task run. The options are `min_confidence` and
+        `top_k` for classes, and `temperature`, `top_p` and `seed` for generated text.
         """
-        return list(self.stream(rows, task))
+        return list(self.stream(rows, task, **options))
 
-    def stream(self, rows: Iterable[Any], task: str | None = None) -> Iterator[dict[str, Any]]:
+    def stream(
+        self, rows: Iterable[Any], task: str | None = None, **options: Any
+    ) -> Iterator[dict[str, Any]]:
         """Predict lazily, for more rows than fit in memory."""
-        task_index = self.run.tasks.index_of(task)
+        task_index, decisions = self.run.tasks.index_of(task), Decisions(**options)
+        decisions.check(self.run.tasks[task_index])
         read = new_rows(python_table(rows), self.run.tasks[task_index], need_labels=False)
-        return (prediction for _, prediction in self.predictions(read, task_index))
+        return (prediction for _, prediction in self.predictions(read, task_index, decisions))
 
     def evaluate(self, rows: Iterable[Any], task: str | None = None) -> dict[str, float]:
         """Return the task's metrics and the mean loss, on labelled rows that it was not trained on."""
@@ -117,20 +123,41 @@ class TrainedModel:
         return texts
 
     def predictions(
-        self, read: Iterable[tuple[Record, Row | None]], task_index: int
+        self, read: Iterable[tuple[Record, Row | None]], task_index: int, decisions: Decisions
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
         """Yield each record with its prediction, which is null for a record that has no row."""
-        task, index = self.run.tasks[task_index], count()
-        for window in self._windows(read, task_index, partial(task.infer, self.model, metrics=None)):
-            made = iter(prediction_rows(task, window.rows, window.outputs))
+        task, index, batches = self.run.tasks[task_index], count(), count()
+
+        def infer(batch: Batch) -> Inference:
+            if not decisions.sampling:
+                return task.infer(self.model, batch, None)
+            with self._own_randomness():
+                torch.manual_seed(stream_seed(decisions.seed or 0, "sampling", next(batches)))
+                return cast(WritingTask, task).infer(self.model, batch, None, **decisions.sampling)
+
+        for window in self._windows(read, task_index, infer):
+            made = map(decisions.applied_to, prediction_rows(task, window.rows, window.outputs))
             for record, row in window.given:
                 gap = {"index": next(index), "prediction": None, "label": None}
                 yield record, next(made) if row else gap
 
-    def metrics(self, rows: Iterable[Row], task_index: int) -> dict[str, float]:
+    @property
+    def longest_reply(self) -> int:
+        """Return a limit on new tokens for open use, where the run's may suit only its own short labels."""
+        own = self.run.tasks[0].settings.max_new_tokens or 0
+        return max(own, min(_LONGEST_REPLY, (self.model.architecture.max_length or 2 * _LONGEST_REPLY) // 2))
+
+    def take_longer_rows(self) -> None:
+        """Let a row fill the model's positions, as a chat does that goes on for longer than the run's did."""
+        model, passes = self.model, self.model.passes
+        positions = min(model.architecture.max_length or _LONGEST_CHAT, _LONGEST_CHAT)
+        model.max_length = max(model.max_length, positions - passes.prompt_length - passes.prefix_length)
+
+    def metrics(self, rows: Iterable[Row], task_index: int, stand_in: Any = None) -> dict[str, float]:
+        """Score the rows, with the logits of the model or of a function of batches that stands in for it."""
         task, loss, labels, kept = self.run.tasks[task_index], 0.0, 0, []
         self.run.artifact.check_metrics(task)
-        infer = partial(task.infer, self.model, metrics=task.metrics)
+        infer = partial(task.infer, stand_in or self.model, metrics=task.metrics)
         # Most metrics read no scores, and none an index, so rows that agree in the rest share a dict.
         unread = {"index": 0} if any(map(metrics.reads_scores, task.metrics)) else {"index": 0, "scores": 0}
         alike: dict[str, dict[str, Any]] = {}
@@ -154,6 +181,10 @@ class TrainedModel:
     def encode(self, rows: Sequence[Row], task_index: int = 0) -> Examples:
         encoding = self.run.tasks[task_index].encode(self.loader.tokenizer, rows, self.model.max_length)
         return Examples(rows, Tokens.of(encoding), task_index)
+
+    def _own_randomness(self) -> AbstractContextManager[None]:
+        """Restore the caller's random numbers afterwards, since they are not ours to reseed."""
+        return torch.random.fork_rng(None if self._strategy.device.type == "cuda" else [])
 
     def _windows(
         self, read: Iterable[tuple[Any, Row | None]], task_index: int, infer: Callable[[Batch], Inference]

@@ -18,7 +18,7 @@ from pet.study.warnings import warnings_of
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`pet.compare` returns this. Scores and differences are in points, a hundred to the unit."""
+    """This has all that a report shows. Scores and differences are in points, a hundred to the unit."""
 
     folder: Path
     baseline: str | None

@@ -3,9 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from pet.config.stored import flattened
 from pet.runs.result import Result
 from pet.system.files import fingerprint
 
@@ -49,7 +50,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def setting_of(result: Result) -> Setting:
-    setting = dict(_flat(result.spec)) | {"method.name": result.method}
+    setting = flattened(result.spec) | {"method.name": result.method}
     for key in ("seed", "data.fold", "train.cut", "optimizer.lr"):
         setting.pop(key, None)
     if result.head_follows_lr:
@@ -139,14 +140,6 @@ def _follows(key: str, causes: Sequence[str], settings: Sequence[Setting]) -> bo
     given = [json.dumps([setting.get(cause) for cause in causes]) for setting in settings]
     found = [json.dumps(setting.get(key)) for setting in settings]
     return len({*zip(given, found, strict=True)}) == len({*given})
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _name(key: str) -> str:

@@ -29,12 +29,11 @@ from pet.sweep.launcher import Local
 from pet.sweep.requests import Request, requests_of
 from pet.sweep.runner import AnyLauncher, Runner
 from pet.sweep.schedule import Schedule
-from pet.sweep.task_function import TaskFunction
+from pet.sweep.task_function import OnReport, TaskFunction
 from pet.system.logs import job_log
 from pet.system.signals import limited_to
 from pet.terminal.console import MessageHandler, err, out
 from pet.terminal.progress import working_on
-from pet.terminal.report import show_report
 
 # Of a time limit, this much is kept for the running jobs to save, and for the report.
 _SECONDS_TO_END = 30
@@ -58,7 +57,7 @@ def sweep(
         _check_baseline(requests)
         side_by_side, time_limit = requests[0].config.jobs, requests[0].config.time_limit
         view: dict[Path, str] = {}
-        runner, gpus = _runner(context, replace(task_function, sweep=view), node, side_by_side)
+        runner, gpus = _runner(context, TaskFunction(task_function.command, sweep=view), node, side_by_side)
         err.print("Checking the jobs.")
         schedule = Schedule(checked([replace(request, cluster_gpus=gpus) for request in requests]))
         dry_run = any(request.config.dry_run for request in requests)
@@ -72,7 +71,7 @@ def sweep(
         if rounds.are_over or any(is_complete for _, is_complete in schedule.rounds()):
             early = {folder for own, is_complete in schedule.rounds() if not is_complete for folder in own}
             for folder, config in {job.folder.parent: job.request.config for job in schedule.jobs}.items():
-                _report(folder, config, early, is_new=bool(schedule.errors))
+                _report(folder, config, early, bool(schedule.errors), task_function.on_report)
         if not rounds.are_over:
             show_time_is_up(schedule, time_limit)
     if failures := what_failed(schedule):
@@ -151,7 +150,7 @@ def _check_baseline(requests: Sequence[Request]) -> None:
         raise UserError(f"baseline={config.baseline} is not a method of this study.{hint}")
 
 
-def _report(folder: Path, config: Config, early: set[Path], is_new: bool) -> None:
+def _report(folder: Path, config: Config, early: set[Path], is_new: bool, on_report: OnReport) -> None:
     """Report on the whole study, so that a sweep's methods are compared with those of earlier sweeps."""
     with working_on("Writing the report"):
         if not folder.is_dir():  # Every job failed to make it.
@@ -163,8 +162,8 @@ def _report(folder: Path, config: Config, early: set[Path], is_new: bool) -> Non
                 err.print(f"There is no report. {error}", style="yellow")
                 return
             err.print(f"The report compares all pairs. {error}", style="yellow")
-            return _report(folder, replace(config, baseline=None), early, is_new)
+            return _report(folder, replace(config, baseline=None), early, is_new, on_report)
         page = write_report(comparison)
         if is_new or not (folder / "wandb").exists():
             track_summary(comparison, config)
-    show_report(comparison, page)
+    on_report(comparison, page)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -20,6 +21,15 @@ def fingerprint(values: Iterable[Any]) -> str:
 def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def size_of(path: Path) -> int:
+    """Count the bytes of a file, or of all files under a folder, without following links."""
+    total = 0
+    for each in [path] if path.is_symlink() or not path.is_dir() else path.rglob("*"):
+        with suppress(OSError):  # A job that is running may have removed it meanwhile.
+            total += 0 if each.is_dir() else each.lstat().st_size
+    return total
 
 
 def cache_folder() -> Path:

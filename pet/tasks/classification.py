@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pet.config.task import TaskConfig
 from pet.models.heads import ClassificationHead, TaskHead
+from pet.tasks.calibration import calibrate_layer, calibrated, fit_temperature
 from pet.tasks.classes import Classes
 from pet.tasks.task import LinearModel, Task
 
@@ -44,6 +45,14 @@ class Classification(Task):
         settings = self.classes.head_settings("single_label_classification")
         return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
+    def calibrate(self, logits: Tensor, labels: Sequence[int]) -> None:
+        rows, own = range(len(labels)), [*labels]
+        temperature = fit_temperature(logits, lambda scaled: -scaled.log_softmax(-1)[rows, own].sum())
+        self.fitted = self.fitted | {"temperature": temperature}
+
+    def in_label_units(self, weight: Tensor, bias: Tensor | None) -> None:
+        calibrate_layer(weight, bias, self.fitted)
+
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
@@ -54,7 +63,7 @@ class Classification(Task):
             "prediction": self.names[int(logits.argmax())],
             "label": None if label is None else self.names[label],
             "scores": self.classes.scores(
-                logits.double().softmax(-1).tolist(), [] if label is None else [label]
+                calibrated(logits, self.fitted).softmax(-1).tolist(), [] if label is None else [label]
             ),
         }
 

@@ -116,7 +116,7 @@ def check_task_keys(config: TaskConfig) -> None:
     if own.temperature and own.mixing != "temperature":
         raise UserError(
             f"task.temperature={own.temperature:g} needs task.mixing=temperature. Add that. "
-            "It is for several tasks: pet never samples the text that it generates."
+            "It is for several tasks: to sample text, use `pet predict --temperature`."
         )
     if config.kind != "multi":
         if names or own.weights or own.mixing != "proportional":

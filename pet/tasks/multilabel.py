@@ -17,6 +17,7 @@ from pet.data.cells import Cells
 from pet.data.spelling import as_list, is_blank, is_formula_error, label_key, readings
 from pet.errors import UserError
 from pet.models.heads import ClassificationHead, TaskHead
+from pet.tasks.calibration import calibrate_layer, calibrated, fit_temperature
 from pet.tasks.classes import Classes
 from pet.tasks.task import KindOptions, LinearModel, Task
 
@@ -85,8 +86,18 @@ class MultiLabel(Task):
         return ClassificationHead(settings=settings, pairs=bool(self.config.text_pair))
 
     def calibrate(self, logits: Tensor, labels: Sequence[tuple[int, ...]]) -> None:
-        columns = zip(self.names, logits.double().sigmoid().numpy().T, self._flags(labels).T, strict=True)
-        self.fitted = {"thresholds": {name: best_threshold(scores, truth) for name, scores, truth in columns}}
+        from torch.nn.functional import logsigmoid
+
+        flags = self._flags(labels)
+        signs = logits.new_tensor(2.0 * flags - 1)
+        self.fitted = {
+            "temperature": fit_temperature(logits, lambda scaled: -logsigmoid(signs * scaled).sum())
+        }
+        columns = zip(self.names, calibrated(logits, self.fitted).sigmoid().numpy().T, flags.T, strict=True)
+        self.fitted["thresholds"] = {name: best_threshold(scores, truth) for name, scores, truth in columns}
+
+    def in_label_units(self, weight: Tensor, bias: Tensor | None) -> None:
+        calibrate_layer(weight, bias, self.fitted)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Take a row's loss as the mean over the classes, as transformers does."""
@@ -96,7 +107,8 @@ class MultiLabel(Task):
         return binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(self.names)
 
     def prediction(self, logits: Tensor, label: tuple[int, ...] | None) -> dict[str, Any]:
-        chances, thresholds = logits.double().sigmoid().tolist(), self.fitted.get("thresholds", {})
+        chances = calibrated(logits, self.fitted).sigmoid().tolist()
+        thresholds = self.fitted.get("thresholds", {})
         said = tuple(n for n, name in enumerate(self.names) if chances[n] > thresholds.get(name, 0.5))
         return {
             "prediction": self.classes_of(said),

@@ -92,6 +92,11 @@ class Spans(Classification):
         plain = super().head()
         return PooledHead(settings=plain.settings, pairs=plain.pairs, spans=len(self.settings.spans))
 
+    def example_row(self, text: str, other: str) -> Row:
+        texts = [text, other if self.config.text_pair else None]
+        sides = (int(span.inside == "text_pair") for span in self.settings.spans)
+        return Row.of(text, texts[1], spans=[[side, 0, 2] for side in sides])
+
     def quote(self, row: Row) -> dict[str, Any]:
         return super().quote(row) | {
             "spans": [row.texts[side][start:end] for side, start, end in row.inputs["spans"]]

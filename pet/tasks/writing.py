@@ -132,7 +132,9 @@ class WritingTask(Task):
     def batch_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.loss(logits, batch.ids[batch.target_places])
 
-    def infer(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Inference:
+    def infer(
+        self, model: Model, batch: Batch, metrics: Collection[str] | None, **sampling: Any
+    ) -> Inference:
         import torch
         from torch.nn.functional import cross_entropy
 
@@ -145,7 +147,8 @@ class WritingTask(Task):
         hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
         generates = metrics is None or any(map(_needs_texts, metrics))
-        texts = model.generate(batch, **self.search(model.max_length)) if generates else [None] * len(hits)
+        search = self.search(model.max_length) | sampling
+        texts = model.generate(batch, **search) if generates else [None] * len(hits)
         rows = [
             RowOutput(
                 len(hit), int(hit.sum()), float(loss.double().sum()), text, model.generator.special_tokens

@@ -4,12 +4,14 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 
 # Markup, emoji codes and wrapping are off, so that paths and labels print as they are and can be copied.
-out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+# In Jupyter, rich would make each line a display of its own.
+_console = partial(Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
+out, err = _console(), _console(stderr=True)
 
 # This environment variable names a job that runs beside others. The job's own workers inherit it.
 JOB_NAME = "PET_JOB_NAME"

@@ -80,7 +80,7 @@ def scored(
     names: Sequence[str],
     calibrates: bool,
 ) -> Evaluation:
-    """Score the outputs. With `calibrates`, the task may first choose thresholds on them."""
+    """Score the outputs. With `calibrates`, the task may first fit a temperature to them."""
     if calibrates:
         task.calibrate(torch.stack([*outputs]), [row.label for row in rows])
     predictions = prediction_rows(task, rows, outputs)

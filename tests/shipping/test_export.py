@@ -44,7 +44,8 @@ def test_the_card_has_the_metrics_and_a_command_that_repeats_the_run(command, lo
     assert header["library_name"] == "peft"
     assert f"| test | 10 | {lora_run.result['metrics']['test']['accuracy']:.4f} |" in text
     program, *arguments = shlex.split(code[""])
-    assert (program, pet.run(*arguments).path) == ("pet", lora_run.path)
+    places = [word for word in lora_run.result["command"] if "=/" in word]
+    assert (program, pet.run(*arguments, *places).path) == ("pet", lora_run.path)
 
 
 def test_the_users_text_stays_text_in_the_card(command, run, tmp_path):
@@ -87,11 +88,12 @@ def test_other_heads_and_layers_are_exported_too(
     command("export", finished.path, tmp_path / "merged", "--merge")
     ids = torch.tensor([[0, 4, 9, 2, 7, 2]])
     plain = AutoModelForSequenceClassification.from_pretrained(tmp_path / "merged")
-    torch.testing.assert_close(plain(ids).logits, pet.load(finished).model.network(ids).logits)
+    calibrated = pet.load(finished).model.network(ids).logits / finished.result["fitted"][0]["temperature"]
+    torch.testing.assert_close(plain(ids).logits, calibrated)
 
 
 @pytest.mark.parametrize("flags", [[], ["--merge"]])
 def test_whoever_may_read_the_other_files_may_read_the_weights(command, lora_run, tmp_path, flags):
     command("export", lora_run.path, tmp_path / "out", *flags)
-    files = [*(tmp_path / "out").iterdir(), *(lora_run.path / "artifact").iterdir()]
-    assert len({path.stat().st_mode for path in files}) == 1
+    files = [*(tmp_path / "out").rglob("*"), *(lora_run.path / "artifact").iterdir()]
+    assert len({path.stat().st_mode for path in files if path.is_file()}) == 1

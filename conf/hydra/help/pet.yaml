@@ -6,15 +6,18 @@ template: |
          pet -m [KEY=A,B ...]                 train every combination, and compare them
          pet report DIR                       compare the runs under a folder
          pet dashboard DIR                    save wandb workspaces for the runs under a folder
-         pet status DIR                       list runs as finished, running, queued, interrupted or failed
+         pet status [DIR] [KEY=VALUE ...]     list runs, with their state, date, size and settings
+         pet clean [DIR] [--yes]              list failed runs, losing trials' weights and caches; --yes deletes
          pet resume RUN [KEY=VALUE ...]       resume an unfinished run
          pet fetch [KEY=A,B ...]              download a sweep's models and data, for nodes with no network
          pet partition [KEY=VALUE ...]        profile a model, and plan its stages for hardware=pipeline
          pet methods [KEY=VALUE ...]          list the methods, with their sizes on a model
          pet predict RUN [FILE]               predict labels or generate text for new rows
+         pet chat RUN                         talk to a run that generates text
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
          pet embed RUN FILE -o F.npy          save an embedding per row; --decode turns embeddings into text
-         pet export RUN DIR [--merge]         save a peft adapter or a plain transformers model
+         pet export RUN DIR [--merge|--onnx]  save a peft adapter, a plain transformers model or an ONNX graph
+         pet completion bash|zsh              print the line that sets up completion in a shell
 
   Examples:
     pet experiment=demo                                 a small study that needs no data

@@ -26,6 +26,8 @@ class TaskHead(ABC):
     # These are the task's names on the hub and in peft. A head without them has no export.
     pipeline_tag: ClassVar[str | None] = None
     peft_task_type: ClassVar[str | None] = None
+    is_traceable: ClassVar[bool] = False  # If true, it has `traced_logits`, and so an export to ONNX.
+    scores_tokens: ClassVar[bool] = False  # If true, it has logits at every token.
 
     def auto_class(self, config: Any, pretrained: PretrainedSource) -> Any:
         """Return the transformers class that loads a model with this config."""
@@ -75,6 +77,21 @@ class TaskHead(ABC):
     def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
         """Compute `logits` with an exported model, as its model card says to."""
         raise NotImplementedError
+
+    @property
+    def further_inputs(self) -> list[str]:
+        """Name the arrays with a value for each token that it reads."""
+        return []
+
+    def traced_logits(
+        self, passes: ForwardPass, output: Any, inputs: Mapping[str, Tensor], task_index: int
+    ) -> Tensor:
+        """Return each sequence's logits from the network's output for padded inputs, by tensors alone."""
+        raise NotImplementedError
+
+    def from_traced(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Arrange such logits as `logits` has them."""
+        return batch.layout.unpad(logits) if self.scores_tokens else logits
 
     def pipeline_call(self) -> tuple[str, Any] | None:
         """Return the options and an input for transformers' pipeline, if that can run a merged export."""

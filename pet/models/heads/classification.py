@@ -35,6 +35,7 @@ print(max(scores, key=scores.get))"""
 class ClassificationHead(TaskHead):
     pipeline_tag = "text-classification"
     peft_task_type = "SEQ_CLS"
+    is_traceable = True
 
     def in_mixture(self) -> TaskHead:
         return PooledHead(settings=self.settings, pairs=self.pairs)
@@ -49,7 +50,7 @@ class ClassificationHead(TaskHead):
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         with passes.prompted(batch) as batch:
             if not passes.packed:
-                return _plain_logits(passes.call_network, passes.network, passes.padded_inputs(batch))
+                return passes.call_network(**for_class(passes.network, passes.padded_inputs(batch))).logits
             stack = passes.packed_pass.stack
             read = stack.read_by_head(batch, batch.layout)
             return stack.finish(passes.hidden_states(batch, read), read.layout if read else batch.layout)
@@ -57,13 +58,18 @@ class ClassificationHead(TaskHead):
     def plain_logits(self, model: Any, tokenizer: Any, examples: Examples) -> Tensor:
         import torch
 
-        network = model.get_base_model() if hasattr(model, "peft_config") else model
+        network = model.get_base_model() if hasattr(model, "get_base_model") else model
         inputs = (
             tokenizer(row.text, pair, truncation=True, return_tensors="pt")
             for row in examples.rows
             for pair in row.inputs.get("choices") or [row.text_pair]
         )
-        return torch.cat([_plain_logits(model, network, each) for each in inputs])
+        return torch.cat([model(**for_class(network, each)).logits for each in inputs])
+
+    def traced_logits(
+        self, passes: ForwardPass, output: Any, inputs: Mapping[str, Tensor], task_index: int
+    ) -> Tensor:
+        return output.logits
 
     def pipeline_call(self) -> tuple[str, Any] | None:
         if self.settings.get("problem_type") not in ("single_label_classification", "regression"):
@@ -109,6 +115,9 @@ class ChoiceHead(ClassificationHead):
         logits = super().plain_logits(model, tokenizer, examples)
         return by_choice(logits, examples.batch(range(len(examples)), logits.device), self.choices)
 
+    def from_traced(self, logits: Tensor, batch: Batch) -> Tensor:
+        return by_choice(logits, batch, self.choices)
+
     def usage(self, auto_class: str) -> str:
         nested = "{name: ids[None] for name, ids in inputs.items()}"
         return _CHOOSING.format(inputs=nested if "Choice" in auto_class else "inputs")
@@ -120,8 +129,7 @@ def answer_code(settings: Mapping[str, Any]) -> str:
     return _ANSWERS.get(problem, "config.id2label[logits.argmax().item()]")
 
 
-def _plain_logits(call: Any, network: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+def for_class(network: Any, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """Give a multiple-choice class rows of one choice each, since rows may differ in how many they have."""
-    if type(network).__name__.endswith("ForMultipleChoice"):
-        inputs = {name: tensor[:, None] for name, tensor in inputs.items()}
-    return call(**inputs).logits
+    has_choices = type(network).__name__.endswith("ForMultipleChoice") and not hasattr(network, "heads")
+    return {name: tensor[:, None] for name, tensor in inputs.items()} if has_choices else inputs

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pet.config.schema import Pooling
 from pet.errors import UserError
 from pet.models.heads.base import TaskHead
 from pet.models.pretrained import PretrainedSource
@@ -67,6 +69,8 @@ class PooledHead(ModuleHead):
     spans: int = 0
     choices: int = 0
 
+    is_traceable = True
+
     @property
     def has_probe(self) -> bool:
         return not self.choices
@@ -87,15 +91,37 @@ class PooledHead(ModuleHead):
     def _features(self, passes: ForwardPass, batch: Batch) -> Tensor:
         import torch
 
-        pooling = passes.pooling or ("first" if passes.architecture.reads_first_token else "mean")
+        pooling = _pooling(passes)
         if not self.spans:
             return passes.pooled_states(batch, pooling)
         layout, hidden = batch.layout, passes.hidden_states(batch)
         features = [layout.pool(hidden, pooling)]
-        for number in range(self.spans):
-            inside = batch.per_token[f"in_span_{number}"][:, None]
+        for name in self.further_inputs:
+            inside = batch.per_token[name][:, None]
             features.append(layout.pad(hidden * inside).sum(1) / layout.pad(inside).sum(1))
         return torch.cat(features, dim=-1)
+
+    @property
+    def further_inputs(self) -> list[str]:
+        return [f"in_span_{number}" for number in range(self.spans)]
+
+    def traced_logits(
+        self, passes: ForwardPass, output: Any, inputs: Mapping[str, Tensor], task_index: int
+    ) -> Tensor:
+        import torch
+
+        mask = inputs["attention_mask"]
+        counts = mask.cumsum(1)
+        read = {"mean": mask, "first": mask * (counts == 1), "last": mask * (counts == counts[:, -1:])}
+        flags = (
+            each[..., None].float()
+            for each in [read[_pooling(passes)], *(inputs[name] for name in self.further_inputs)]
+        )
+        features = [(output.last_hidden_state * each).sum(1) / each.sum(1) for each in flags]
+        return passes.network.heads[task_index](torch.cat(features, dim=-1))
+
+    def from_traced(self, logits: Tensor, batch: Batch) -> Tensor:
+        return by_choice(logits, batch, self.choices) if self.choices else logits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +141,10 @@ class LinearHead(PooledHead):
             nn.Linear(width, len(self.settings["id2label"])),
         )
         return nn.Sequential(OrderedDict(norm=norm, dropout=nn.Dropout(0.1), classifier=classifier))
+
+
+def _pooling(passes: ForwardPass) -> Pooling:
+    return passes.pooling or ("first" if passes.architecture.reads_first_token else "mean")
 
 
 def by_choice(logits: Tensor, batch: Batch, choices: int) -> Tensor:

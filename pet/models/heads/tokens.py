@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -42,6 +42,7 @@ class TokenHead(TaskHead):
     # These name transformers' auto class, and its table of the configs that it serves.
     auto_name: ClassVar[str]
     mapping_name: ClassVar[str]
+    is_traceable = scores_tokens = True
 
     def auto_class(self, config: Any, pretrained: PretrainedSource) -> Any:
         import transformers
@@ -86,6 +87,11 @@ class TokenHead(TaskHead):
             output = model(**inputs, attention_mask=torch.ones_like(inputs["input_ids"]))
             logits.append(self._of(output)[0, -len(window[0]) :])  # peft leaves those of a prompt in front.
         return torch.cat(logits)
+
+    def traced_logits(
+        self, passes: ForwardPass, output: Any, inputs: Mapping[str, Tensor], task_index: int
+    ) -> Tensor:
+        return self._of(output)[:, passes.prompt_length :]
 
     def _of(self, output: Any) -> Tensor:
         return output.logits
@@ -133,6 +139,8 @@ class AnswerHead(TokenHead):
 class _TokenLayer(ModuleHead):
     """This stands in for a token head in a multi-task run."""
 
+    is_traceable = scores_tokens = True
+
     def module(self, width: int) -> nn.Module:
         from torch import nn
 
@@ -141,6 +149,11 @@ class _TokenLayer(ModuleHead):
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         with _prompted(passes, batch) as (batch, own):
             return passes.network.heads[batch.task_index](passes.hidden_states(batch)[own])
+
+    def traced_logits(
+        self, passes: ForwardPass, output: Any, inputs: Mapping[str, Tensor], task_index: int
+    ) -> Tensor:
+        return passes.network.heads[task_index](output.last_hidden_state[:, passes.prompt_length :])
 
 
 @contextmanager

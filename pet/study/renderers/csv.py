@@ -15,10 +15,14 @@ from pet.study.settings import setting_of
 _COSTS = ["train_seconds", "tokens_per_second", "peak_memory_mb", "artifact_bytes"]
 
 
-def render(comparison: Comparison) -> str:
+def rows_of(comparison: Comparison) -> list[dict[str, Any]]:
     reported = {run for table in comparison.contests for run in table.runs}
     names = sorted({name for run in comparison.labels for name in _metrics(run)})
-    rows = [_row(comparison, run, run in reported, names) for run in comparison.labels]
+    return [_row(comparison, run, run in reported, names) for run in comparison.labels]
+
+
+def render(comparison: Comparison) -> str:
+    rows = rows_of(comparison)
     output = StringIO()
     writer = csv.DictWriter(output, [*rows[0]], lineterminator="\n")
     writer.writeheader()

@@ -9,6 +9,7 @@ from pet.metrics.tags import has_tags
 from pet.metrics.totals import Predictions, classes_in
 from pet.runs.mistakes import read_mistakes
 from pet.study.records import FAULTS, read_predictions
+from pet.study.renderers.confidence import abstention_table
 from pet.study.renderers.tables import NONE, ReportTable
 from pet.study.renderers.tag_diagnosis import in_context, units_in
 from pet.study.results_table import ResultsTable
@@ -25,6 +26,7 @@ class Diagnosis(NamedTuple):
 
     classes: ReportTable | None
     confusions: ReportTable | None
+    abstention: ReportTable | None
     mistakes: ReportTable | None
 
 
@@ -44,7 +46,7 @@ def diagnoses(table: ResultsTable, texts: bool = True) -> Iterator[Diagnosis]:
                 confusions = None if isinstance(rows[0]["label"], list) else _confusions(rows, subject)
         with suppress(*FAULTS):
             mistakes = _mistakes(read_mistakes(run.folder, part.split), subject) if texts else None
-        yield Diagnosis(classes, confusions, mistakes)
+        yield Diagnosis(classes, confusions, abstention_table(run, part, subject), mistakes)
 
 
 def _classes(rows: Predictions, subject: str) -> ReportTable:

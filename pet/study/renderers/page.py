@@ -3,7 +3,7 @@
 import re
 from io import StringIO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -17,13 +17,24 @@ from pet.study.renderers.plots import Plots
 
 def render(comparison: Comparison, plots: Plots, texts: bool = True) -> str:
     """Render the page. Without `texts`, it quotes no row of the data."""
+    template = _template("page.html")
+    return template.render(comparison=comparison, styles=styles_of(comparison), plots=plots, texts=texts)
+
+
+def render_for_a_notebook(comparison: Comparison) -> str:
+    """Render the verdicts and the scores, with no style sheet that could reach the rest of a notebook."""
+    shown = [*map(tables.scores, comparison.contests), *filter(None, [tables.failures(comparison)])]
+    sides = {"l": "left", "r": "right"}
+    return _template("notebook.html").render(comparison=comparison, shown=shown, sides=sides)
+
+
+def _template(name: str) -> Template:
     loader = PackageLoader("pet.study.renderers", "")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.globals.update(tables=tables, wording=wording, diagnoses=diagnoses, svg=_svg)
-    template = environment.get_template("page.html")
-    return template.render(comparison=comparison, styles=styles_of(comparison), plots=plots, texts=texts)
+    return environment.get_template(name)
 
 
 def _svg(figure: Figure) -> Markup:

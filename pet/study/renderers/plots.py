@@ -14,6 +14,7 @@ from pet.study.choice import shared_seeds
 from pet.study.comparison import Comparison
 from pet.study.records import RunRecord
 from pet.study.renderers import drawing
+from pet.study.renderers.confidence import confidence_plots
 from pet.study.renderers.drawing import GREY, Plot, Styles, axes_with_rows, log_x, look, new_axes
 from pet.study.renderers.tables import density
 from pet.study.result_row import ResultRow, by_lr
@@ -44,6 +45,7 @@ def plots_of(comparison: Comparison) -> Plots:
                 _forgetting,
                 _learning_rates,
                 _densities,
+                confidence_plots,
             ):
                 plots[verdict.title] += draw(table, own)
     return plots

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import hydra
 
-from pet.config.command import CONF, Command, tidy
+from pet.config.command import CONF, tidy
 from pet.config.diagnosis import explained
 from pet.config.loader import HYDRA_VERSION
 from pet.config.stored import check_config_path
 from pet.job.launch import SeveralFolds
-from pet.sweep.task_function import TaskFunction
+from pet.sweep.task_function import OnReport, TaskFunction
+from pet.terminal.report import show_report
 
 # pet makes its own folders and logs. These are overrides, so that they also hold for a run's config.yaml.
 _HYDRA_SETTINGS = [
@@ -26,18 +27,20 @@ _HYDRA_SETTINGS = [
 ]
 
 
-def train(arguments: Sequence[str], fetching: bool = False) -> None:
+def train(arguments: Sequence[str], fetching: bool = False, on_report: OnReport = show_report) -> None:
     command = tidy(arguments)
     check_config_path(command)
     try:
-        _launch(command, fetching)
+        _launch(TaskFunction(command, fetching, on_report))
     except SeveralFolds:
         if command.multirun:
             raise
-        _launch(replace(command, multirun=True, flags=[*command.flags, "--multirun"]), fetching)
+        command = replace(command, multirun=True, flags=[*command.flags, "--multirun"])
+        _launch(TaskFunction(command, fetching, on_report))
 
 
-def _launch(command: Command, fetching: bool) -> None:
+def _launch(task_function: TaskFunction) -> None:
+    command = task_function.command
     # A run's config.yaml has no defaults list to choose these.
     plugins = [] if command.config_path == CONF else ["hydra/sweeper=pet", "hydra/launcher=pet"]
     # The overrides come first, or a flag with an optional value would take one as its value.
@@ -45,7 +48,7 @@ def _launch(command: Command, fetching: bool) -> None:
         explained(command),
         _hydra_arguments([*_HYDRA_SETTINGS, *plugins, *command.overrides, *command.flags]),
     ):
-        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(TaskFunction(command, fetching))()
+        hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(task_function)()
 
 
 @contextmanager

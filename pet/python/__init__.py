@@ -1,0 +1,1 @@
+"""What lets a notebook or a script give pet its own objects, and show the answer."""
