@@ -76,7 +76,7 @@ task:
   weights: null  # A multi-task run selects its checkpoint by the tasks' mean score under these weights; null weights them equally.
   metric: accuracy  # This is the main metric, which selects the best checkpoint; auto takes the default for task.kind.
   metrics: []  # These metrics are reported besides the main one.
-  epochs: 3  # The task trains for this many epochs, unless train.epochs or train.max_steps is set.
+  epochs: 3  # The task trains for this many epochs, unless train.epochs or train.max_steps is set; auto is 6 to 24.
   variants: []  # These further evaluation sets are scored too, each as test_<variant>.
   source:
     hub: null  # This is the data set's name on the Hugging Face hub.

@@ -27,7 +27,7 @@ _AT_THE_END = "train.eval_every=10000"
 SIZES = {
     "tiny": f"{_SAMPLE(1600, 2, 1000)} {_AT_THE_END}",
     "minilm": _SAMPLE(1000, 1, 300),
-    "roberta-base": _SAMPLE(800, 1, 200),
+    "roberta-base": _SAMPLE(640, 1, 150),
     "smollm2": _SAMPLE(256, 1, 48),
 }
 # These learning rates are for a hidden size of 768.
@@ -71,7 +71,7 @@ def best_rung(method: str) -> int:
     return best
 
 
-def choose_rate(method: str) -> list[str]:
+def safe_rung(method: str) -> int:
     """Lower tiny's best learning rate until tripling it ruins neither tiny nor minilm."""
 
     def is_safe(rung: int) -> bool:
@@ -81,36 +81,30 @@ def choose_rate(method: str) -> list[str]:
         own = at_rung("minilm", "stsb", method, rung)
         return on_minilm(method, rung + 1) >= max(own.last, own.probe or 0) - _RUIN
 
-    safe = best = best_rung(method)
+    safe = best_rung(method)
     while not is_safe(safe):
         safe -= 1
-    scores = [at_rung("tiny", task, method, safe).last for task in TASKS]
-    scores += [on_minilm(method, safe), on_minilm(method, safe + 1)]
-    return [f"`{method}`", f"{LADDER[best]:g}", f"{LADDER[safe]:g}", *(f"{score:.1f}" for score in scores)]
+    return safe
+
+
+def rate_row(method: str) -> list[str]:
+    safe, keys = LADDER[safe_rung(method)], f"peft={method} peft.default_lr={default_of(method):g}"
+    trials = [*(trial("tiny", task, keys) for task in TASKS), trial("minilm", "stsb", keys)]
+    scores = (f"{scores_of(each).last:.1f}" for each in trials)
+    return [f"`{method}`", f"{safe:g}", f"{default_of(method):g}", *scores]
 
 
 def rates(pool: Executor) -> None:
     methods = sorted(path.stem for path in (CONF / "peft_method").glob("*.yaml"))
-    columns = ["method", "best for tiny", "default", *TASKS, "minilm", "minilm at three times the rate"]
-    print(markdown(columns, pool.map(choose_rate, methods)), end="\n\n")
+    columns = ["method", "safe", "default", *TASKS, "minilm"]
+    print(markdown(columns, pool.map(rate_row, methods)), end="\n\n")
 
 
 def spots(pool: Executor) -> None:
-    """Try each family's default learning rate on two larger models, and three times that."""
-    for model, task in [("roberta-base", "stsb"), ("smollm2", "multi30k")]:
-        trials = [
-            [
-                trial(model, task, f"peft={method} peft.default_lr={times * default_of(method):g}")
-                for times in (1, 3)
-            ]
-            for method in _FAMILIES
-        ]
-        scores = [pool.map(scores_of, own) for own in trials]
-        rows = (
-            [f"`{name}`", *(f"{each.last:.1f}" for each in own)]
-            for name, own in zip(_FAMILIES, scores, strict=True)
-        )
-        print(markdown([f"{model} on {task}", "default", "three times the rate"], rows), end="\n\n")
+    """Try each family's default learning rate on two larger models."""
+    columns = {f"`{method}`": f"peft={method} peft.default_lr={default_of(method):g}" for method in _FAMILIES}
+    rows = [trial("roberta-base", "stsb", ""), trial("smollm2", "multi30k", "")]
+    compare(pool, rows, {"untrained": "train.epochs=0", **columns})
 
 
 def head(pool: Executor) -> None:
@@ -133,8 +127,9 @@ def targets(pool: Executor) -> None:
 def lengths(pool: Executor) -> None:
     """Compare numbers of epochs, under LoRA at its default learning rate."""
     for model, rows, choices in [
-        ("minilm", 200, (6, 24, 48)),
-        ("minilm", 800, (6, 12)),
+        ("minilm", 200, (6, 24)),
+        ("tiny", 200, (6, 24, 48)),
+        ("tiny", 800, (6, 12)),
         ("tiny", 3200, (3, 6, 12)),
     ]:
         keys = f"data.max_train_rows={rows} data.max_eval_rows=1000 {_AT_THE_END}"

@@ -216,6 +216,7 @@ def hub(tmp_path, model_folder, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # It would keep an earlier address.
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

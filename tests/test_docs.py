@@ -168,7 +168,11 @@ def test_the_tables_list_every_task_model_and_method_as_configured():
         assert {row[0] for row in rows} == {path.stem for path in (ROOT / "conf" / group).iterdir()}
     for name, classes, metric, further, epochs in tasks:
         task = config_of(f"task={name}").task
-        assert (task.metric, "`, `".join(task.metrics), task.epochs) == (metric, further, int(epochs))
+        assert (task.metric, "`, `".join(task.metrics), task.epochs) == (
+            metric,
+            further,
+            epochs if epochs == "auto" else int(epochs),
+        )
         assert task.labels is None or "BIO" in classes or ", ".join(task.labels) == classes
     assert all(config_of(f"model={name}").model.name == hub for name, hub in models)
 

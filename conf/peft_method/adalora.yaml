@@ -1,7 +1,7 @@
 # @package peft
 _target_: pet.methods.adalora.AdaLoRA
 name: adalora
-default_lr: 2.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+default_lr: 1.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
 r: null  # This is the mean rank after pruning; null derives it from budget, or else uses peft.default_r.
 default_r: 8  # This rank is used when neither peft.r nor budget is set.
 start_ratio: 1.5  # Every layer starts with a rank of this many times peft.r.

@@ -1,7 +1,7 @@
 # @package peft
 _target_: pet.methods.lora_fa.LoRAFA
 name: lora_fa
-default_lr: 2.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+default_lr: 3.0e-4  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
 r: null  # Each low-rank update has this rank; null derives it from budget, or else uses peft.default_r.
 default_r: 16  # This rank is used when neither peft.r nor budget is set.
 alpha: null  # Updates are scaled by alpha / r; null is twice the rank, or 16 under peft.rslora.

@@ -5,4 +5,4 @@ text: null
 label: null
 metric: auto
 standardize: true
-epochs: 6
+epochs: auto

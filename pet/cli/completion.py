@@ -1,4 +1,4 @@
-"""Print the line that makes bash or zsh complete pet's commands, choices and keys."""
+"""Print the code that makes bash or zsh complete pet's commands, choices and keys."""
 
 import os
 import shlex
@@ -12,16 +12,28 @@ from pet.config.command import CONF
 from pet.config.stored import read_literals
 
 ASKING = "--complete"  # The shell calls pet with this flag.
+_ZSH = """\
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }
+_pet() {
+  local -a found=(${(f)"$(COMP_LINE=$LBUFFER ASK)"})
+  if (( $#found )); then compadd -Q -S '' -- $found; else compset -P '*='; _files; fi
+}
+compdef _pet pet"""
 _GROUPS = ["task", "model", "peft_method", "optimizer", "hardware", "experiment"]
 
 
 def completion(arguments: Sequence[str]) -> None:
     parser = Parser("completion", f'{__doc__} Put eval "$(pet completion bash)" into ~/.bashrc.')
     parser.add_argument("shell", choices=["bash", "zsh"])
-    if parser.parse_args(arguments).shell == "zsh":
-        print("autoload -Uz compinit bashcompinit; (( $+functions[compdef] )) || compinit; bashcompinit")
-    asking = shlex.join([sys.executable, "-P", "-m", "pet", ASKING])
-    print(f"complete -o default -o nospace -C {shlex.quote(asking)} pet")
+    shell, asking = (
+        parser.parse_args(arguments).shell,
+        shlex.join([sys.executable, "-P", "-m", "pet", ASKING]),
+    )
+    print(
+        _ZSH.replace("ASK", asking)
+        if shell == "zsh"
+        else f"complete -o default -o nospace -C {shlex.quote(asking)} pet"
+    )
 
 
 def complete(arguments: Sequence[str], commands: Collection[str]) -> None:

@@ -62,7 +62,7 @@ class TaskConfig(Options):
     tasks: "list[TaskConfig]"
     metric: Text
     metrics: list[Text]
-    epochs: PositiveFloat
+    epochs: PositiveFloat | Literal["auto"]
     variants: list[Annotated[str, Field(pattern=r"^\w+$")]]
     source: SourceConfig
     submission: SubmissionConfig

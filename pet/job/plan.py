@@ -25,7 +25,7 @@ from pet.models.pretrained import PretrainedSource, find_pretrained, is_download
 from pet.pipeline.cuts import given_stages
 from pet.runs.folder import find_folder, study_folder
 from pet.tasks import Retained, Tasks, read_retained, read_task_data
-from pet.training.schedule import TrainingSchedule, make_schedule
+from pet.training.schedule import TrainingSchedule, auto_epochs, make_schedule
 
 T = TypeVar("T")
 
@@ -90,6 +90,10 @@ def plan_job(
     config = with_head_resolved(config, pretrained, initial, tasks)
     options = ModelOptions.of(config)
     train = [dataset.splits[name].rows for name in tasks.splits("train")]
+    if config.task.epochs == "auto":  # The rows are counted before any fold, so that all folds agree.
+        rows = sum(len(whole.splits["train"].rows) for whole in task_data.wholes)
+        epochs = auto_epochs(rows, config.train.batch_size, tasks.heads[0].generates)
+        config = replace(config, task=replace(config.task, epochs=epochs))
     schedule = make_schedule(config, method, [*map(len, train)], pretrained.width(options.config))
     bpe = initial.saved.bpe if initial else None
     if options.bpe and not initial:

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pet.data.batches import Examples
+from pet.data.batches import Examples, label_tensor
 from pet.data.splits import cap
 from pet.data.tokens import Tokens
 from pet.errors import Diverged
 from pet.job.frozen import once_for_all_runs, stop_if_asked
-from pet.job.linear_models import chosen_on_validation, metrics_of, simplest_by_loss
+from pet.job.linear_models import chosen_on_validation, simplest_by_loss
 from pet.job.preparation import Preparation
 from pet.models.model import Model
 from pet.models.probing import giving_features, layers_of, pass_states_on, set_probe
@@ -99,10 +99,21 @@ def _fit(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], ind
             probe = {key: values.tolist() for key, values in vars(found[0]).items()}
             probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}
             validation = tasks.splits("validation")[index]
-            blind = np.tile(np.asarray(task.blind_logits(labels)), (len(held[validation]), 1))
-            most = metrics_of(task, held[validation], blind)["loss"]
-            probe["explains"] = 1 - found[1][validation]["loss"] / most if most else 0.0
+            logits = found[0](features[validation])
+            probe["explains"] = _explained(task, labels, held[validation].labels, logits)
     return group.broadcast(probe)
+
+
+def _explained(task: Task, trained_on: Sequence[Any], labels: Sequence[Any], logits: NDArray[Any]) -> float:
+    """Leave out the rows of classes that train lacks, whose loss would hide all that the probe knows."""
+    seen = {name for label in trained_on for name in task.classes_of(label)}
+    known = [place for place, label in enumerate(labels) if seen.issuperset(task.classes_of(label))]
+    if not known:
+        return 0.0
+    blind = np.tile(np.asarray(task.blind_logits(trained_on)), (len(known), 1))
+    right = label_tensor([labels[place] for place in known])
+    own, most = (task.loss(torch.tensor(each).float(), right).item() for each in (logits[known], blind))
+    return 1 - own / most if most else 0.0
 
 
 def _fitted_layer(

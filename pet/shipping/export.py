@@ -106,4 +106,4 @@ def _write_tokenizer(trained: TrainedModel, folder: Path) -> None:
     """Save it with the run's length, so that `truncation=True` cuts where pet does."""
     tokenizer = deepcopy(trained.loader.tokenizer)
     tokenizer.model_max_length = trained.model.max_length
-    tokenizer.save_pretrained(folder)
+    tokenizer.save_pretrained(folder, save_jinja_files=False)  # Ollama finds no chat template in such a file.

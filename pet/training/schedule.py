@@ -19,6 +19,8 @@ _REFERENCE_WIDTH = 768
 _NARROWEST = 128
 # The share of its steps that a tuning trial takes. `experiments/tuning.py` replays curves to judge it.
 _CUT = 1 / 3
+# `task.epochs=auto` takes the first of these that gives so many steps. See `experiments/defaults.py`.
+_AUTO_EPOCHS, _ENOUGH_STEPS = (6.0, 12.0, 24.0), 500
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,14 @@ class TrainingSchedule:
                 return 1.0
 
 
+def auto_epochs(rows: int, batch_size: int, generates: bool) -> float:
+    """Give few rows more epochs. A generative model learns from each token, and needs no more."""
+    enough = (
+        each for each in _AUTO_EPOCHS if generates or each * math.ceil(rows / batch_size) >= _ENOUGH_STEPS
+    )
+    return next(enough, _AUTO_EPOCHS[-1])
+
+
 def make_schedule(
     config: Config, method: Method, train_rows: Sequence[int], width: int | None
 ) -> TrainingSchedule:
@@ -92,6 +102,7 @@ def make_schedule(
     train = config.train
     steps_per_epoch = sum(math.ceil(rows / train.batch_size) for rows in train_rows)
     epochs = config.task.epochs if train.epochs is None else train.epochs
+    assert epochs != "auto"  # The plan has replaced that.
     steps = _round_up(epochs * steps_per_epoch) if train.max_steps is None else train.max_steps
     default_lr = method.default_lr if config.model.pretrained or config.init_from else _SCRATCH_LR
 

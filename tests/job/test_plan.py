@@ -7,6 +7,7 @@ from pet import UserError
 from pet.models.pretrained import find_pretrained
 from tests import glue
 from tests.samples import QUERY_AND_VALUE, plan_of
+from tests.tables import custom, tickets, write_csv
 
 INSIDE = """
     seed=1 task=stsb task.metric=f1 model.dropout=0 peft=bitfit peft.r=4 peft.alpha=4 peft.targets=value
@@ -84,3 +85,10 @@ def test_a_model_with_a_shard_missing_is_refused(tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     with pytest.raises(UserError, match=r"\(1 of 2 files\)"):
         find_pretrained(str(tmp_path))
+
+
+@pytest.mark.parametrize(("batch_size", "epochs"), [(1, 6), (2, 12), (8, 24)])
+def test_few_steps_of_ones_own_rows_get_more_epochs(job, tmp_path, batch_size, epochs):
+    keys = [*job, *custom(write_csv(tmp_path / "t.csv", tickets(140))), f"train.batch_size={batch_size}"]
+    assert plan_of(*keys, "train.epochs=null").schedule.epochs == epochs
+    assert plan_of(*keys).schedule.epochs == 1

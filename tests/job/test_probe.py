@@ -10,7 +10,7 @@ import torch
 import pet
 from pet.job import probe
 from tests.samples import assert_alike, losses, outputs, quickly, read_jsonl, validations, weights
-from tests.tables import KINDS, of_kind, write_csv
+from tests.tables import KINDS, of_kind, tickets, write_csv
 
 PROBE = "model.head_init=auto"
 
@@ -139,3 +139,12 @@ def test_several_processes_fit_the_same_probe(run, tmp_path, strategy):
         run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}"),
         run(*shared, f"data.cache_dir={tmp_path / 'b'}"),
     )
+
+
+def test_a_class_that_train_lacks_does_not_cost_the_head_its_probe(run, tmp_path):
+    splits = {"train": tickets(60), "validation": tickets(20, "validation")}
+    splits["validation"][:2] = [row | {"label": "rare"} for row in splits["validation"][:2]]
+    files = [f"task.{name}={write_csv(tmp_path / f'{name}.csv', rows)}" for name, rows in splits.items()]
+    finished = run(PROBE, "task=custom", *files, "task.labels=[calm,urgent,rare]", "model.pooling=mean")
+    start = validations(finished)[0]
+    assert start["validation/loss"] == pytest.approx(baseline(finished, "validation")["loss"], abs=1e-3)

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import pet
 from tests import samples, superglue, texts
 
@@ -77,19 +79,26 @@ def run_case(name, root, output, *further):
     return pet.run(*_SHARED.split(), *own, *places, *further)
 
 
+def before_calibration(row, fitted):
+    if "scores" not in row:
+        return [row.get("loss", row["prediction"])]
+    scores, temperature = np.array([*row["scores"].values()]), fitted.get("temperature", 1)
+    total = scores**temperature + (1 - scores) ** temperature if "thresholds" in fitted else sum(scores**temperature)
+    return (scores**temperature / total).tolist()
+
+
 def observed(run):
     """Return the run's curves, and each test row's prediction with its scores or its loss."""
-    rows = [row for file in sorted(run.path.glob("predictions/test*")) for row in samples.read_jsonl(file)]
+    names = [task["name"] for task in run.result["spec"]["task"].get("tasks", [])]
+    rows, numbers = [], []
+    for file in sorted(run.path.glob("predictions/test*")):
+        fitted = run.result["fitted"][names.index(file.stem.partition(".")[2]) if names else 0]
+        rows += (own := samples.read_jsonl(file))
+        numbers += [number for row in own for number in before_calibration(row, fitted)]
     return {
         "training_loss": samples.losses(run),
         "validation_loss": [line["validation/loss"] for line in samples.validations(run)],
-        "test_numbers": [
-            number
-            for row in rows
-            for number in (
-                row["scores"].values() if "scores" in row else [row.get("loss", row["prediction"])]
-            )
-        ],
+        "test_numbers": numbers,
         "test_predictions": [row["prediction"] for row in rows if not isinstance(row["prediction"], float)],
     }
 

@@ -1,5 +1,6 @@
 """An export loads in the ways that people try first, and says nothing of the machine that made it."""
 
+import json
 import shutil
 
 import peft
@@ -93,6 +94,9 @@ def test_a_decoder_from_the_hub_needs_no_copy_and_no_short_limit(
     assert not (tmp_path / "out" / "backbone").exists()
     assert peft.PeftConfig.from_pretrained("out").base_model_name_or_path == "org/writer"
     assert transformers.GenerationConfig.from_pretrained("out").max_new_tokens > 20
+    assert (
+        "<assistant>" in json.loads((tmp_path / "out" / "tokenizer_config.json").read_text())["chat_template"]
+    )
     ids = torch.tensor([[0, 9, 12, 8]])
     theirs = transformers.pipeline("text-generation", model="out").model(ids).logits
     torch.testing.assert_close(theirs, pet.load(finished).model.network(ids).logits)

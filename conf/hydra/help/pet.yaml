@@ -17,7 +17,7 @@ template: |
          pet evaluate RUN [FILE]              print the metrics, for the test split or a file
          pet embed RUN FILE -o F.npy          save an embedding per row; --decode turns embeddings into text
          pet export RUN DIR [--merge|--onnx]  save a peft adapter, a plain transformers model or an ONNX graph
-         pet completion bash|zsh              print the line that sets up completion in a shell
+         pet completion bash|zsh              print the code that sets up completion in a shell
 
   Examples:
     pet experiment=demo                                 a small study that needs no data
