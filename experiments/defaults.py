@@ -32,8 +32,17 @@ SIZES = {
 }
 # These learning rates are for a hidden size of 768.
 LADDER = [float(f"{digit}e{power}") for power in range(-7, 1) for digit in (1, 3)]
+# The search for each method starts at a guess, and that for a new method at its default.
+_GUESSES = {
+    3e-05: "child_tuning_free full l2sp lora_ga mixout",
+    0.0001: "lora_plus olora pissa",
+    0.0003: "child_tuning diff_pruning dora embeddings eva head lora miss oft parallel_adapter sam",
+    0.001: "adapter bitfit other p_tuning reft",
+    0.003: "adalora compacter ia3 layernorm lora_fa magnitude prefix prompt random",
+    0.01: "vera",
+}
 _LORA = "peft.default_lr=0.0005"
-_FAMILIES = ["lora", "full", "adapter", "sam", "ia3"]
+_FAMILIES = ["lora", "full", "adapter", "sam", "diff_pruning", "ia3"]
 _TIE = 0.5  # Two learning rates tie if their scores are within this many points.
 _RUIN = 5.0  # A run is ruined if it ends this many points below one with a third of its learning rate.
 
@@ -62,7 +71,8 @@ def on_minilm(method: str, rung: int) -> float:
 def best_rung(method: str) -> int:
     """Find the highest learning rate that ties with the best for tiny."""
     mean = partial(on_tiny, method)
-    best = min(range(len(LADDER)), key=lambda rung: abs(log(LADDER[rung] / default_of(method))))
+    guess = next((lr for lr, names in _GUESSES.items() if method in names.split()), default_of(method))
+    best = min(range(len(LADDER)), key=lambda rung: abs(log(LADDER[rung] / guess)))
     while mean(best - 1) > mean(best) + _TIE:
         best -= 1
     top = max(mean(best - 1), mean(best))

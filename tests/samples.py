@@ -103,6 +103,19 @@ def scores(predictions):
     )
 
 
+def temperature(run):
+    return run.result["fitted"][0]["temperature"]
+
+
+def plain_loss(run, split="test"):
+    """Return the mean cross-entropy that the saved scores had before they were calibrated."""
+    import torch
+
+    rows = read_jsonl(run.path / "predictions" / f"{split}.jsonl")
+    labels = torch.tensor([[*row["scores"]].index(row["label"]) for row in rows])
+    return torch.nn.functional.cross_entropy(scores(rows).log() * temperature(run), labels).item()
+
+
 def saved_scores(run):
     return scores(read_jsonl(run.path / "predictions" / "test.jsonl"))
 

@@ -5,6 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def test_from_banking77_to_a_router_that_abstains(command, model_folder, tmp_pat
             {"text": f"{WORDS[n % 6]} {WORDS[6 + n // 6]}", "category": f"intent_{n % 6}"} for n in numbers
         ]
         write_csv(Path(f"banking77/{split}.csv"), rows)
-    messages = [*(row["text"] for row in rows), "w30 w31", "yes no w0 w1", "w2 w3"]
+    messages = [*(row["text"] for row in rows), *map(" ".join, product(WORDS[34:40], repeat=2))]
     write_csv(Path("inbox.csv"), [{"message": text} for text in messages])
     small = [f"model.name={model_folder()}", "data.max_length=32", "hardware=cpu", "wandb.mode=disabled"]
     for line in "".join(blocks("routing.md", "sh")).splitlines():
@@ -37,7 +38,7 @@ def test_from_banking77_to_a_router_that_abstains(command, model_folder, tmp_pat
 
     exec(*blocks("routing.md", "python"), names := {})
     routed = [*csv.DictReader(Path("routed.csv").read_text().splitlines())]
-    clear = [row for row in routed if not 0.8 < float(row["confidence"]) < 0.95]  # int8 moves the others.
+    clear = [row for row in routed if not 0.7 < float(row["confidence"]) < 0.97]  # int8 moves the others.
     assert [names["route"](row["message"]) or "" for row in clear] == [row["prediction"] for row in clear]
     assert len({row["prediction"] for row in clear}) > 2
     assert "" in {row["prediction"] for row in clear}

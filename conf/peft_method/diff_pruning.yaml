@@ -1,7 +1,7 @@
 # @package peft
 _target_: pet.methods.diff_pruning.DiffPruning
 name: diff_pruning
-default_lr: 1.0e-3  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
+default_lr: 3.0e-4  # This is the default learning rate at hidden size 768; optimizer.lr overrides it.
 density: null  # This share of the eligible parameters trains; null derives it from budget, or else uses peft.default_density.
 default_density: 0.005  # This density is used when neither peft.density nor budget is set.
 quota: tensor  # With tensor, every tensor trains the same share of its entries; global ranks all tensors together.

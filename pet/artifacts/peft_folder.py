@@ -124,6 +124,12 @@ class PeftFolder(SavedWeights):
 
     def head(self, model: Model) -> dict[str, Tensor]:
         saved = self._tensors(model, head=True)
+        with (
+            self._reading()
+        ):  # Training goes on from the logits as they were before the export's calibration.
+            if calibration := self._notes.get("calibration"):
+                last = (name for name in [*saved] if name.rpartition(".")[0] == calibration["layer"])
+                saved |= {name: saved[name] * calibration["temperature"] for name in last}
         if not (averaging := self._notes.get("averaging")):
             return saved
         # The export's two layers, between which the activation is linear, were one.

@@ -87,6 +87,8 @@ def write_adapter(
     notes |= {"backbone": public_name(pretrained), "split_by": manifest.task.split_by}
     notes |= {"added_tokens": manifest.build.added_tokens} if model.added_rows else {}
     notes |= {"pooling": manifest.build.pooling} if manifest.build.pooling else {}
+    if (temperature := trained.run.tasks[0].fitted.get("temperature")) and not head.generates:
+        notes["calibration"] = {"temperature": temperature, "layer": [*model.head_layers()][-1]}
     if averaging_block:
         notes["averaging"] = {"block": averaging_block, "head": [*model.head_layers()]}
     write_json(folder / peft_folder.NOTES, {"format": peft_folder.NOTES_FORMAT, **notes})

@@ -25,7 +25,7 @@ OUTSIDE = """
     data.skip_invalid=true
 """
 DEFAULTS_SPELLED_OUT = """
-    peft.alpha=16 peft.targets=[all] optimizer.lr=0.003 train.max_steps=6 train.eval_every=6
+    peft.alpha=16 peft.targets=[all] optimizer.lr=0.0018 train.max_steps=6 train.eval_every=6
     hardware.precision=fp32
 """
 

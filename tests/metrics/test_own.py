@@ -1,5 +1,6 @@
 """A user's own metric, from selection to the report."""
 
+import math
 import sys
 
 import numpy as np
@@ -55,7 +56,10 @@ def test_a_metric_where_lower_is_better_selects_the_lowest(run, mine, command, d
     costs = {line["step"]: line["validation/mine.cost"] for line in validations(finished)}
     assert finished.result["best_step"] == min(costs, key=costs.get) != max(costs, key=costs.get)
     test = finished.result["metrics"]["test"]
-    assert test["mine.cost"] == pytest.approx(test["loss"], abs=1e-5)
+    saved = read_jsonl(finished.path / "predictions" / "test.jsonl")
+    assert test["mine.cost"] == pytest.approx(
+        -sum(math.log(row["scores"][row["label"]]) for row in saved) / 10
+    )
     rows = read_jsonl(data_folder / "rte" / "test.jsonl")
     assert pet.load(finished, config_dir=mine[1]).evaluate(rows) == pytest.approx(test)
 

@@ -10,7 +10,7 @@ from peft import AutoPeftModelForSequenceClassification
 from transformers import AutoModel, AutoTokenizer, pipeline
 
 import pet
-from tests.samples import plan_of, quickly, read_jsonl, saved_scores, weights
+from tests.samples import plan_of, quickly, read_jsonl, saved_scores, temperature, weights
 
 TRAINED = ["optimizer.lr=0.02", "optimizer.head_lr=0.02", "train.select=last"]
 
@@ -59,7 +59,7 @@ def test_the_head_and_the_embeddings_pool_the_backbones_states(
     torch.testing.assert_close(torch.from_numpy(pet.load(finished).embed(rows)), expected)
     head = {name.rpartition(".")[2]: tensor for name, tensor in weights(finished, "head").items()}
     logits = torch.nn.functional.linear(torch.nn.functional.layer_norm(expected, [32]), **head)
-    torch.testing.assert_close(saved_scores(finished), logits.softmax(-1))
+    torch.testing.assert_close(saved_scores(finished), (logits / temperature(finished)).softmax(-1))
 
 
 @pytest.mark.parametrize(

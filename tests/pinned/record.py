@@ -83,7 +83,11 @@ def before_calibration(row, fitted):
     if "scores" not in row:
         return [row.get("loss", row["prediction"])]
     scores, temperature = np.array([*row["scores"].values()]), fitted.get("temperature", 1)
-    total = scores**temperature + (1 - scores) ** temperature if "thresholds" in fitted else sum(scores**temperature)
+    total = (
+        scores**temperature + (1 - scores) ** temperature
+        if "thresholds" in fitted
+        else sum(scores**temperature)
+    )
     return (scores**temperature / total).tolist()
 
 

@@ -1,5 +1,4 @@
 import json
-import math
 import shutil
 
 import pytest
@@ -7,7 +6,7 @@ from omegaconf import OmegaConf
 
 from pet.cli.main import main
 from tests import glue
-from tests.samples import config_of, learnable_rows, read_jsonl
+from tests.samples import config_of, learnable_rows, plain_loss, read_jsonl
 
 
 def contents(folder):
@@ -73,7 +72,7 @@ def test_predictions_are_in_source_order_and_give_the_metrics(run):
     assert finished.result["metrics"]["test"] == pytest.approx(
         {
             "accuracy": sum(row["prediction"] == row["label"] for row in rows) / 6,
-            "loss": -sum(math.log(row["scores"][row["label"]]) for row in rows) / 6,
+            "loss": plain_loss(finished),
         },
         rel=1e-5,
     )

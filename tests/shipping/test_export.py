@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 import pet
 from pet.methods.lora import LoRA
-from tests.samples import learnable_rows, write_jsonl
+from tests.samples import learnable_rows, temperature, write_jsonl
 
 
 def card_of(folder):
@@ -88,7 +88,7 @@ def test_other_heads_and_layers_are_exported_too(
     command("export", finished.path, tmp_path / "merged", "--merge")
     ids = torch.tensor([[0, 4, 9, 2, 7, 2]])
     plain = AutoModelForSequenceClassification.from_pretrained(tmp_path / "merged")
-    calibrated = pet.load(finished).model.network(ids).logits / finished.result["fitted"][0]["temperature"]
+    calibrated = pet.load(finished).model.network(ids).logits / temperature(finished)
     torch.testing.assert_close(plain(ids).logits, calibrated)
 
 

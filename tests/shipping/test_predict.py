@@ -104,7 +104,7 @@ def test_a_json_output_is_one_document_even_when_cut_short(
 
 
 def test_no_predictions_are_an_empty_json_list(tmp_path):
-    with output_to(str(tmp_path / "none.json"), [], None):
+    with output_to(str(tmp_path / "none.json"), [], None, None):
         pass
     assert json.loads((tmp_path / "none.json").read_text()) == []
 

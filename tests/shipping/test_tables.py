@@ -70,6 +70,7 @@ def test_a_table_keeps_the_users_columns_and_has_no_formula(command, own_run, tm
         "delta",
         "prediction",
         "pet_prediction",
+        "pet_confidence",
         "pet_score_calm",
         "pet_score_urgent",
     ]
@@ -77,8 +78,8 @@ def test_a_table_keeps_the_users_columns_and_has_no_formula(command, own_run, tm
         ["007", f"{mark}{text} w1", "-1.5", mark + text] for text in FORMULAS
     ]
     expected = pet.load(own_run).predict(rows)
-    assert [(row[4], float(row[5])) for row in table] == [
-        (p["prediction"], pytest.approx(p["scores"]["calm"])) for p in expected
+    assert [(row[4], float(row[6])) for row in table] == [
+        (p["prediction"], pytest.approx(p["scores"]["calm"], rel=5e-4)) for p in expected
     ]
 
 

@@ -121,7 +121,8 @@ def test_figures_replace_only_pets_own_files_and_draw_the_baselines(command, tmp
     write_run(tmp_path, curve=[], baselines={"tfidf": {"name": "TF-IDF", "rows": 9, "metrics": scores}})
     command("report", tmp_path)
     pdf, svg = (tmp_path / "figures" / f"rte-with-base-seeds.{end}" for end in ("pdf", "svg"))
-    assert all("TF-IDF" in path.read_text() for path in tmp_path.glob("figures/*.svg"))
+    without = {path.stem for path in tmp_path.glob("figures/*.svg") if "TF-IDF" not in path.read_text()}
+    assert without == {"rte-with-base-calibration", "rte-with-base-coverage"}
     svg.write_text("mine")
     before = pdf.read_bytes()
     write_run(tmp_path, seed=1, curve=[])

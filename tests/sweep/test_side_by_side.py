@@ -125,13 +125,12 @@ def test_status_lists_failed_and_damaged_runs_with_their_logs(run, odd, study, c
         run(*odd, "peft=odd", "peft.does=raise")
     lines = [" ".join(line.split()) for line in command("status", study.parent).splitlines()]
     score = finished.result["metrics"]["validation"]["accuracy"]
-    assert lines[:2] == [
-        f"finished default/{finished.path.name} validation accuracy {score:.4f}",
-        str(finished.path / "run.log"),
-    ]
-    assert lines[2].endswith(" RuntimeError: out of luck")
-    assert "result.json is damaged" in lines[4]
-    assert lines[7] == "1 finished, 1 failed, 1 damaged."
+    assert lines[0].startswith("finished ")
+    assert lines[0].endswith(f"default/{finished.path.name} validation accuracy {score:.4f}")
+    assert lines[1].endswith(" peft.does=raise RuntimeError: out of luck")
+    assert lines[2].endswith("run.log")
+    assert "result.json is damaged" in lines[3]
+    assert lines[6] == "1 finished, 1 failed, 1 damaged."
     assert "There is no run under" in command("status", tmp_path / "mine", status=2)
 
 

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import pet
 from pet.tasks.final_answers import extractor
 from tests.marked import choices, job_of
-from tests.samples import WORDS, dataset_of, plan_of, read_jsonl, write_jsonl
+from tests.samples import WORDS, dataset_of, plan_of, read_jsonl, temperature, write_jsonl
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,8 @@ def test_a_choice_by_likelihood_is_the_mean_log_probability_of_its_tokens(
     run, writer_folder, decoder, tmp_path
 ):
     job = [*job_of(choices, tmp_path / "rows"), decoder, "task.answer=likelihood"]
-    first = read_jsonl(run(*job, "train.epochs=0").path / "predictions" / "test.jsonl")[0]
+    untuned = run(*job, "train.epochs=0")
+    first = read_jsonl(untuned.path / "predictions" / "test.jsonl")[0]
     model, tokenizer = (
         auto.from_pretrained(writer_folder("llama")) for auto in (AutoModelForCausalLM, AutoTokenizer)
     )
@@ -86,7 +87,9 @@ def test_a_choice_by_likelihood_is_the_mean_log_probability_of_its_tokens(
     for choice in row["choices"]:
         ids = tokenizer(f"{row['question']} {choice}", return_tensors="pt")["input_ids"]
         logs.append(-model(ids, labels=ids.masked_fill(torch.arange(ids.shape[1]) < 5, -100)).loss.item())
-    assert [*first["scores"].values()] == pytest.approx(torch.tensor(logs).softmax(0).tolist(), abs=1e-5)
+    assert [*first["scores"].values()] == pytest.approx(
+        (torch.tensor(logs) / temperature(untuned)).softmax(0).tolist(), abs=1e-5
+    )
 
     result = run(*job, "optimizer.lr=0.01", "train.epochs=3").result
     assert (result["packed"], result["parameters"]["head"], result["metrics"]["test"]["accuracy"]) == (

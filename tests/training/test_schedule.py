@@ -50,7 +50,7 @@ def test_the_length_comes_from_the_task_then_epochs_then_max_steps():
 )
 def test_default_rates_follow_the_width_and_given_ones_do_not(width, lr):
     optimizer = schedule("peft=lora", width=width).optimizer
-    assert (optimizer.lr, optimizer.head_lr) == pytest.approx((lr, lr), rel=2e-3)
+    assert (optimizer.lr, optimizer.head_lr) == pytest.approx((lr * 3e-4 / 5e-4, lr), rel=2e-3)
     assert schedule("optimizer.lr=0.1", width=width).optimizer.lr == 0.1
 
 
