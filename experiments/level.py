@@ -2,8 +2,7 @@
 
     python experiments/level.py
 
-Both train minilm for three epochs on the same rows, in bf16. A run that `defaults/level.csv` has is not
-repeated.
+Both train minilm for three epochs on the same rows. A run that `defaults/level.csv` has is not repeated.
 """
 
 import os
@@ -21,7 +20,7 @@ from trials import RECORD, recorded, run_on_one_core
 from workload import PLAIN_HEAD, peers_job, plan_of
 
 SEEDS = range(5)
-_JOB = ["task=mrpc", "model=minilm", "train.epochs=3", "hardware.precision=bf16"]
+_JOB = ["task=mrpc", "model=minilm", "train.epochs=3", "hardware=cpu"]
 _PEER = {"lora": ["peft.r=16", "optimizer.lr=1e-3"], "full": ["optimizer.lr=5e-5"]}
 
 
