@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -33,7 +33,7 @@ FLAGS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(
 class MultiLabelOptions(KindOptions):
     separator: Text | None = None
 
-    in_identity = False
+    outside_identity: ClassVar[Collection[str]] = ["separator"]
 
 
 class MultiLabel(Task):

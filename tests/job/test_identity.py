@@ -9,7 +9,7 @@ import pytest
 import pet
 from pet.sweep.sweeper import _Rounds
 from tests.samples import plan_of, read_jsonl
-from tests.tables import custom, tickets, write_csv
+from tests.tables import custom, tagged, tickets, write_csv
 
 SOURCE = """
 from pet.tasks.classification import Classification
@@ -70,3 +70,10 @@ def test_auto_keeps_the_identity_of_short_rows_and_fits_long_ones(job, model_fol
 def test_a_variant_that_would_be_plain_lora_is_refused(run, variant):
     with pytest.raises(pet.UserError, match="would be plain LORA under another name"):
         run("peft=other", "peft.type=LORA", f"peft.init_lora_weights={variant}")
+
+
+def test_a_separator_counts_only_through_the_labels_that_it_gives(job, tmp_path):
+    tables = [tagged(30), [row | {"tags": row["tags"].replace(";", "|")} for row in tagged(30)]]
+    first, second = (plan_of(*job, *custom(write_csv(tmp_path / "t.csv", rows))) for rows in tables)
+    assert first.config.task.settings["separator"] != second.config.task.settings["separator"]
+    assert first.identity == second.identity
