@@ -47,7 +47,11 @@ def methods(arguments: Sequence[str]) -> None:
     nodes = [config.peft] if one else [_method_node(command, n) for n in choices(command, "peft_method")]
     loaded = [load_method(node, budgeted=config.budget is not None) for node in nodes]
 
-    model = config.model
+    if (model := config.model).bpe:
+        raise UserError(
+            f"The size of {model.name} depends on the tokenizer that it trains on your data. "
+            "To see it, add dry_run=true to the command that trains it."
+        )
     try:
         pretrained = find_pretrained(model.name, model.revision, False, model.trust_remote_code)
     except UserError as error:

@@ -71,3 +71,7 @@ def test_its_export_runs_without_pet(lstm, command, tmp_path):
     command("export", pet.run(*lstm).path, tmp_path / "out", "--merge")
     usage = (tmp_path / "out" / "README.md").read_text().split("```")[1].removeprefix("python")
     subprocess.run([sys.executable, "-c", f"import sys; sys.modules['pet'] = None\n{usage}"], check=True)
+
+
+def test_its_size_needs_data(command):
+    assert "add dry_run=true" in command("methods", "model=lstm", status=2)
