@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from pet.models.pretrained import PretrainedSource
 
 if TYPE_CHECKING:
     from pet.models.model import Model
+    from pet.tasks import Tasks
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,32 @@ class InitialWeights:
     saved: SavedWeights
     keeps_head: bool = True
     continues: bool = True  # If not, they are merged into the backbone, and the method starts on top.
+    label_scale: tuple[float, float] | None = None  # The kept head is standardized by this mean and sd.
 
     @property
     def merges(self) -> bool:
         return self.saved.has_merged or not self.continues
 
     def spec(self) -> dict[str, Any]:
-        return {"weights": self.saved.fingerprint, "head": "kept" if self.keeps_head else "fresh"}
+        head = "standardized" if self.label_scale else "kept" if self.keeps_head else "fresh"
+        return {"weights": self.saved.fingerprint, "head": head}
+
+    def for_tasks(self, tasks: Tasks) -> InitialWeights:
+        """Note how to convert a head that predicts in the labels' units, if the task standardizes those."""
+        fitted = tasks[0].fitted
+        converts = self.keeps_head and self.saved.in_label_units and "sd" in fitted
+        return replace(self, label_scale=(fitted["mean"], fitted["sd"])) if converts else self
 
     def check_head(self, model: Model) -> None:
         if self.keeps_head and (ours := model.head_parameters()):
             saved = self.saved.head(model)
             if not saved or any(name not in ours or ours[name].shape != saved[name].shape for name in saved):
                 raise UserError(f"{self.saved.folder} has no head that fits this task. Set init_head=fresh.")
+        if self.label_scale and [*model.head_layers().values()][-1].bias is None:
+            raise UserError(
+                f"The head of {self.saved.folder} has no bias to give up the labels' mean. "
+                "Set task.standardize=false or init_head=fresh."
+            )
 
     def apply(self, model: Model, method: Method, seed: int) -> None:
         """Attach the method, with the saved values if it continues them, and else on top of them."""
@@ -49,6 +63,10 @@ class InitialWeights:
             with reading(self.saved.folder):
                 saved = self.saved.head(model)
                 copy_into({name: p for name, p in model.head_parameters().items() if name in saved}, saved)
+        if self.label_scale:
+            (mean, sd), last = self.label_scale, [*model.head_layers().values()][-1]
+            last.weight.detach().div_(sd)
+            last.bias.detach().sub_(mean).div_(sd)
 
 
 def find_initial_weights(

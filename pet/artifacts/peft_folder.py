@@ -41,6 +41,8 @@ _INCIDENTAL = {
 
 
 class PeftFolder(SavedWeights):
+    in_label_units = True
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not (folder / WEIGHTS).is_file():
@@ -124,9 +126,8 @@ class PeftFolder(SavedWeights):
 
     def head(self, model: Model) -> dict[str, Tensor]:
         saved = self._tensors(model, head=True)
-        with (
-            self._reading()
-        ):  # Training goes on from the logits as they were before the export's calibration.
+        # Training goes on from the logits as they were before the export's calibration.
+        with self._reading():
             if calibration := self._notes.get("calibration"):
                 last = (name for name in [*saved] if name.rpartition(".")[0] == calibration["layer"])
                 saved |= {name: saved[name] * calibration["temperature"] for name in last}

@@ -32,6 +32,7 @@ class SavedWeights(ABC):
 
     bpe: str | None = None  # This tokenizer was trained with them.
     pooling: Pooling | None = None  # Their head reads this.
+    in_label_units: bool = False  # If so, their head predicts a number as it is, and not standardized.
 
     @abstractmethod
     def check_backbone(self, pretrained: PretrainedSource, options: ModelOptions) -> None: ...

@@ -87,6 +87,7 @@ def plan_job(
     if initial := find_initial_weights(config, pretrained, trusted=config_dir is not None):
         task_data = task_data.without_seen(initial.saved.seen(), config.data)
     tasks, dataset = task_data.of_run(config.data, config.seed)
+    initial = initial and initial.for_tasks(tasks)
     config = with_head_resolved(config, pretrained, initial, tasks)
     options = ModelOptions.of(config)
     train = [dataset.splits[name].rows for name in tasks.splits("train")]

@@ -10,6 +10,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification
 
 import pet
 from tests.samples import QUERY_AND_VALUE, quickly, read_jsonl, saved_scores, scores, weights
+from tests.tables import custom, priced, write_csv
 
 IDS = torch.tensor([[0, 4, 9, 2, 7, 2]])
 FAST = "optimizer.lr=0.02"
@@ -136,3 +137,20 @@ def test_starts_that_cannot_work_are_refused(run, refusal, command, model_folder
     assert "Can't use the adapter" in refusal(f"init_from={exported}")
     (exported / "adapter_model.safetensors").rename(exported / "adapter_model.bin")
     assert "loads no pickles" in refusal(f"init_from={exported}")
+
+
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_an_exported_regression_head_starts_with_its_own_predictions(run, command, tmp_path, pooling):
+    prices = [
+        *custom(write_csv(tmp_path / "t.csv", priced(40))),
+        "task.label=price",
+        f"model.pooling={pooling}",
+    ]
+    first = run(*prices, FAST)
+    command("export", first.path, tmp_path / "adapter")
+    second = run(*prices, f"init_from={tmp_path / 'adapter'}", "train.epochs=0")
+    before, after = (
+        [row["prediction"] for row in pet.load(own).predict(["yes w11"])] for own in (first, second)
+    )
+    assert after == pytest.approx(before, rel=1e-4)
+    assert 4000 < after[0] < 10000
