@@ -129,8 +129,8 @@ class PeftFolder(SavedWeights):
         # Training goes on from the logits as they were before the export's calibration.
         with self._reading():
             if calibration := self._notes.get("calibration"):
-                last = (name for name in [*saved] if name.rpartition(".")[0] == calibration["layer"])
-                saved |= {name: saved[name] * calibration["temperature"] for name in last}
+                scaled = [name for name in saved if name.rpartition(".")[0] == calibration["layer"]]
+                saved |= {name: saved[name] * calibration["temperature"] for name in scaled}
         if not (averaging := self._notes.get("averaging")):
             return saved
         # The export's two layers, between which the activation is linear, were one.

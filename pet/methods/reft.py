@@ -66,6 +66,6 @@ def _edit(own: nn.ParameterDict, hidden: Tensor) -> Tensor:
     from torch.nn.functional import linear
 
     subspace = _orthonormal(own["subspace"])
-    if torch.jit.is_tracing():  # ONNX has no QR, so a graph gets its result as a constant.
+    if torch.onnx.is_in_onnx_export():  # ONNX has no QR, so a graph gets its result as a constant.
         subspace = torch.tensor(subspace.tolist())
     return linear(hidden, own["weight"] - subspace, own["bias"]) @ subspace
