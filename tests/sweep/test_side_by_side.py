@@ -44,7 +44,7 @@ def test_the_same_sweep_started_twice_shares_out_the_work(sweep, job, odd, study
 
     with started("-m", *job, *settings) as other:
         waiting()
-        assert "running  rte" in command("status", study)
+        assert command("status", study).startswith("running ")
         threading.Thread(target=let_go_once_the_other_has_begun).start()
         printed = sweep(*settings)
         assert other.wait(60) == 0

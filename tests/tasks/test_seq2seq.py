@@ -183,7 +183,9 @@ def test_the_cards_code_writes_what_the_run_does(
     command("export", finished.path, tmp_path / "out", *flags)
     printed = []
     exec(card_of(tmp_path / "out")[2]["python"], {"print": printed.append})
-    assert printed == [row["prediction"] for row in pet.load(finished).predict(["A text."])] != [""]
+    longest = json.loads((tmp_path / "out" / "generation_config.json").read_text())["max_new_tokens"]
+    [own] = pet.load(finished, max_new_tokens=longest).predict(["A text."])
+    assert printed == [own["prediction"]] != [""]
 
 
 @pytest.mark.parametrize(
