@@ -33,6 +33,7 @@ Probe = dict[str, Any]
 _MOST_ROWS = 10_000
 _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of the penalty.
 _LEAST_EXPLAINED = 0.1  # From a weaker probe, minilm learns MRPC more slowly than from a fresh head.
+_SHORT_RUN = 1000  # A run of up to so many steps starts from the probe as it was fitted.
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,18 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
     return once_for_all_runs(prepared, strategy, doing, _fit_all, plan.tasks, prepared.examples)
 
 
-def start_heads(model: Model, probes: Sequence[Probe | None], trains: bool) -> None:
-    """Set each head to its probe, unless that is too weak to train from."""
+def start_heads(model: Model, tasks: Tasks, probes: Sequence[Probe | None], steps: int) -> None:
+    """Set each head to its probe, unless that is too weak to train from.
+
+    A probe is surer of the rows that it was fitted to than of new ones, so most of them would send no
+    gradient. A run that has the steps to regain that confidence starts with less of it.
+    """
     for index, probe in enumerate(probes):
-        if probe and trains and probe["explains"] < _LEAST_EXPLAINED:
+        if probe and steps and probe["explains"] < _LEAST_EXPLAINED:
             log.info("The frozen embeddings say little about the labels, so the head starts fresh.")
         elif probe:
-            set_probe(model, index, probe["weight"], probe["bias"])
+            scale = max(tasks[index].least_probe_scale, _SHORT_RUN / max(steps, _SHORT_RUN))
+            set_probe(model, index, np.multiply(scale, probe["weight"]), np.multiply(scale, probe["bias"]))
 
 
 def _fit_all(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples]) -> list[Probe | None]:

@@ -49,7 +49,7 @@ def load_model(
     probes = [] if finished else fit_probes(prepared, strategy)
     untuned = score_untuned(prepared, strategy, finished)
     model = build_model(recipe, strategy, prepared.of_each_task("train"))
-    start_heads(model, probes, trains=plan.schedule.steps > 0)
+    start_heads(model, plan.tasks, probes, plan.schedule.steps)
     return strategy, probes, untuned
 
 

@@ -22,6 +22,7 @@ _NEVER = -30.0  # A class that train lacks gets this logit.
 
 class Classification(Task):
     usual_metrics: ClassVar[Sequence[str]] = ["macro_f1", "accuracy"]
+    least_probe_scale: ClassVar[float] = 1 / 3
 
     def __init__(self, config: TaskConfig) -> None:
         self.classes = Classes(config)

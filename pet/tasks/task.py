@@ -78,6 +78,8 @@ class Task(ABC):
     settings_class: ClassVar[type[KindOptions]] = KindOptions
     # A report shows `blind_logits` and `linear_model` under these names.
     baseline_names: ClassVar[Sequence[str]] = ["majority class", "TF-IDF + logistic regression"]
+    # A long run scales the logits of its probe down, as far as this. That must change no prediction.
+    least_probe_scale: ClassVar[float] = 1.0
     # If it can be read from text without a header, these name the tab-separated parts of a line.
     plain_columns: ClassVar[Sequence[str]] = []
     takes_label_columns: ClassVar[bool] = False

@@ -92,6 +92,19 @@ def test_training_that_only_harms_ends_with_the_probe(run, command):
     assert "never did better on validation than before" in printed
 
 
+@pytest.mark.parametrize(("task", "steps", "scale"), [("rte", 4, 1 / 2), ("rte", 8, 1 / 3), ("stsb", 8, 1)])
+@pytest.mark.usefixtures("any_probe_starts")
+def test_a_long_run_of_a_classifier_starts_less_sure_than_its_probe(run, monkeypatch, task, steps, scale):
+    monkeypatch.setattr(probe, "_SHORT_RUN", 2)
+    shared = [PROBE, f"task={task}", "peft=head", "model.pooling=mean"]
+    fitted = run(*shared, "train.epochs=0")
+    still = run(*shared, f"train.max_steps={steps}", "optimizer.lr=1e-12")
+    for name in ("heads.0.classifier.weight", "heads.0.classifier.bias"):
+        torch.testing.assert_close(weights(still, "head")[name], scale * weights(fitted, "head")[name])
+    metric = still.result["metric"]
+    assert still.result["metrics"]["test"][metric] == pytest.approx(baseline(still)[metric], abs=1e-4)
+
+
 @pytest.mark.usefixtures("any_probe_starts")
 def test_a_head_that_trains_alone_is_not_faulted_for_ending_as_the_probe(run, command):
     alone = run(PROBE, "peft=head", "optimizer.lr=30", "model.pooling=mean", "task.metric=loss")
