@@ -42,7 +42,17 @@ _GUESSES = {
     0.01: "vera",
 }
 _LORA = "peft.default_lr=0.0005"
-_FAMILIES = "lora full adapter parallel_adapter sam diff_pruning ia3 prefix p_tuning".split()
+_FAMILIES = [
+    "lora",
+    "full",
+    "adapter",
+    "parallel_adapter",
+    "sam",
+    "diff_pruning",
+    "ia3",
+    "prefix",
+    "p_tuning",
+]
 _TIE = 0.5  # Two learning rates tie if their scores are within this many points.
 _RUIN = 5.0  # A run is ruined if it ends this many points below one with a third of its learning rate.
 
