@@ -80,6 +80,7 @@ def peer(job: dict[str, Any], train: list[Row], test: list[Row]) -> dict[str, fl
             processing_class=tokenizer,
         )
         trainer.train()
+        trainer.args.train_sampling_strategy = "random"  # Grouping would reorder the predictions too.
         windows = [windows_of(tokenizer, row) for row in test]
         logits = zip(
             *trainer.predict([w["inputs"] for own in windows for w in own]).predictions[-2:], strict=True
