@@ -62,7 +62,8 @@ def _run(trial: Trial) -> Scores:
             worst = inf if "task.metric=perplexity" in keys else 0
             return Scores(None, worst, worst)
         metric, probe = run.result["metric"], run.result["baselines"].get("probe")
-        last = [line for line in read_history(run.path) if f"validation/{metric}" in line][-1]
-    scores = probe and probe["metrics"]["validation"][metric], run.result["metrics"]["validation"][metric]
+        curve = [line[key] for line in read_history(run.path) if (key := f"validation/{metric}") in line]
+    best = run.result["metrics"]["validation"][metric]
+    scores = probe and probe["metrics"]["validation"][metric], best, curve[-1] if curve else best
     points = 1 if metric == "perplexity" else 100
-    return Scores(*(score and round(points * score, 2) for score in (*scores, last[f"validation/{metric}"])))
+    return Scores(*(score and round(points * score, 2) for score in scores))
