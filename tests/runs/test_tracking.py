@@ -113,8 +113,9 @@ def test_a_sweep_has_a_run_for_each_job_and_one_for_the_summary(command, job, tm
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     expected = {entry.label: entry.test.mean for entry in pet.compare(study).contests[0].entries}
     assert {row["method"]: row["test"] for row in rows} == expected
-    drawn = {path.name.split("_")[0] for path in study.glob("wandb/offline-run-*/files/media/images/*/*.png")}
-    assert drawn == {"calibration", "coverage", "curves", "differences", "seeds", "size", "time"}
+    images = study.glob("wandb/offline-run-*/files/media/images/**/*.png")
+    drawn = sorted(path.name.split("_")[0] for path in images)
+    assert drawn == ["calibration", "coverage", "curves", "differences", "seeds", "size", "time"]
     command("-m", *job, *settings)
     assert len(list(study.glob("wandb/offline-run-*"))) == 1, "nothing new has run"
 

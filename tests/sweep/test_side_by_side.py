@@ -1,6 +1,7 @@
 """Sweeps that run several jobs at a time, that share their work, and that are stopped."""
 
 import os
+import re
 import signal
 import threading
 from types import SimpleNamespace
@@ -44,7 +45,7 @@ def test_the_same_sweep_started_twice_shares_out_the_work(sweep, job, odd, study
 
     with started("-m", *job, *settings) as other:
         waiting()
-        assert command("status", study).startswith("running ")
+        assert re.match(r"running .* MB  rte-", command("status", study))
         threading.Thread(target=let_go_once_the_other_has_begun).start()
         printed = sweep(*settings)
         assert other.wait(60) == 0
