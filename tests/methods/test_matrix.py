@@ -222,7 +222,10 @@ print(json.dumps(found))
 
 @pytest.mark.thorough
 @both_architectures
-def test_exports_give_the_runs_predictions_without_pet(trained, test_file, tmp_path, capsys, architecture):
+def test_exports_give_the_runs_predictions_without_pet(
+    trained, test_file, tmp_path, monkeypatch, capsys, architecture
+):
+    monkeypatch.chdir(tmp_path)  # peft finds an adapter's backbone from the folder in which the export ran.
     exports = {}
     for method in METHODS:
         run = trained(method, architecture).run
@@ -240,9 +243,7 @@ def test_exports_give_the_runs_predictions_without_pet(trained, test_file, tmp_p
                 assert ("Add --merge" in message) == (form == "adapter" and method in MERGEABLE)
     assert len(list(tmp_path.iterdir())) == len(exports)
 
-    found = json.loads(
-        subprocess.check_output([sys.executable, "-c", WITHOUT_PET, test_file, *exports], cwd=tmp_path)
-    )
+    found = json.loads(subprocess.check_output([sys.executable, "-c", WITHOUT_PET, test_file, *exports]))
     for folder, run in exports.items():
         saved = read_jsonl(run.path / "predictions" / "test.jsonl")
         assert found[folder] == [pytest.approx(row["scores"], abs=2e-5) for row in saved], folder
