@@ -36,7 +36,7 @@ def entries(path):
         elif key := re.fullmatch(r"( *)(\w+):( .*?)??(?:  # (.*))?", line):
             sections[len(key[1]) // 2 :] = [key[2]]
             if key[3] and key[4]:
-                meaning = ". ".join([key[4], *above[:1]]) + "".join(f" {more}" for more in above[1:])
+                meaning = " ".join([key[4].removesuffix(".") + ".", *above]) if above else key[4]
                 yield ".".join(sections), key[3].strip(), meaning
             above = []
 

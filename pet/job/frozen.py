@@ -28,18 +28,28 @@ class _NoMethod(Method):
 
 
 def once_for_all_runs(
-    prepared: Preparation, strategy: Strategy, doing: str, work: Callable[..., T], *arguments: Any
+    prepared: Preparation,
+    strategy: Strategy,
+    doing: str,
+    work: Callable[..., T],
+    *arguments: Any,
+    with_method: bool = False,
 ) -> T:
-    """Return `work(strategy, *arguments)`, where a copy of the strategy holds the frozen model."""
-    plan, group, loader = prepared.plan, strategy.group, prepared.recipe.loader
-    cache_dir, key = plan.config.data.cache_dir, key_of_call(work, loader, plan.hardware.device, *arguments)
+    """Return `work(strategy, *arguments)`, where a copy of the strategy holds the frozen model.
+
+    If that is `with_method`, as it stands before training, only runs of the same method and seed share this.
+    """
+    plan, group, job = prepared.plan, strategy.group, prepared.recipe
+    method, seed = (copy(job.method), job.seed) if with_method else (_NoMethod("frozen", 1.0), 0)
+    recipe = ModelRecipe(job.loader, method, seed, packing=False)
+    cache_dir, key = plan.config.data.cache_dir, key_of_call(work, recipe, plan.hardware.device, *arguments)
     if (found := group.broadcast(read_cached(cache_dir, key) if group.is_main else None)) is None:
         log.debug(f"{doing}.")
         with working_on(doing):
             own = replace(strategy, micro_batches=copy(strategy.micro_batches))
-            build_model(ModelRecipe(loader, _NoMethod("frozen", 1.0), seed=0, packing=False), own)
+            build_model(recipe, own)
             found = work(own, *arguments)
-            del own
+            del own, recipe, method
         gc.collect()  # A model refers to itself by way of its hooks.
         give_back_memory()
         if group.is_main:

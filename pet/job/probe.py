@@ -1,7 +1,8 @@
 """The linear probe of the frozen model's embeddings: a baseline, and the start of every method's head.
 
 A head that starts fitted sends the backbone no gradients of random errors, which would distort the pretrained
-features (Kumar et al. 2022). The probe is the same for all methods and seeds, so a study fits it once.
+features (Kumar et al. 2022). The probe is the same for all seeds, and for all methods that start as the
+pretrained model, so a study fits it once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -54,6 +55,23 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
     return once_for_all_runs(prepared, strategy, doing, _fit_all, plan.tasks, prepared.examples)
 
 
+def suited_to_method(
+    prepared: Preparation, strategy: Strategy, probes: list[Probe | None]
+) -> list[Probe | None]:
+    """Fit the probes anew if attaching the method changes the embeddings, as virtual tokens do.
+
+    A probe's large weights magnify such a change, and the first steps would spend the run on undoing that.
+    """
+    plan = prepared.plan
+    if prepared.recipe.method.starts_as_pretrained or not any(map(_is_strong, probes)):
+        return probes
+    names = [*plan.tasks.splits("train"), *plan.tasks.splits("validation")]
+    examples = {name: prepared.examples[name] for name in names}
+    doing = f"Fitting the probe anew to the embeddings that {prepared.recipe.method.name} starts with"
+    own = once_for_all_runs(prepared, strategy, doing, _fit_all, plan.tasks, examples, with_method=True)
+    return [new if _is_strong(shared) else shared for shared, new in zip(probes, own, strict=True)]
+
+
 def start_heads(model: Model, tasks: Tasks, probes: Sequence[Probe | None], steps: int) -> None:
     """Set each head to its probe, unless that is too weak to train from.
 
@@ -61,11 +79,15 @@ def start_heads(model: Model, tasks: Tasks, probes: Sequence[Probe | None], step
     gradient. A run that has the steps to regain that confidence starts with less of it.
     """
     for index, probe in enumerate(probes):
-        if probe and steps and probe["explains"] < _LEAST_EXPLAINED:
+        if probe and steps and not _is_strong(probe):
             log.info("The frozen embeddings say little about the labels, so the head starts fresh.")
         elif probe:
             scale = max(tasks[index].least_probe_scale, _SHORT_RUN / max(steps, _SHORT_RUN))
             set_probe(model, index, np.multiply(scale, probe["weight"]), np.multiply(scale, probe["bias"]))
+
+
+def _is_strong(probe: Probe | None) -> bool:
+    return probe is not None and probe["explains"] >= _LEAST_EXPLAINED
 
 
 def _fit_all(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples]) -> list[Probe | None]:

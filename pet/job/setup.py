@@ -14,7 +14,7 @@ from pet.hardware.allocator import sparing_memory
 from pet.hardware.process_group import SINGLE_PROCESS, ProcessGroup
 from pet.job.plan import Plan
 from pet.job.preparation import STRATEGIES, Preparation
-from pet.job.probe import Probe, fit_probes, start_heads
+from pet.job.probe import Probe, fit_probes, start_heads, suited_to_method
 from pet.job.untuned import Untuned, score_untuned
 from pet.pipeline.batching import rows_per_micro_batch
 from pet.pipeline.planning import Planner, Workload
@@ -26,7 +26,7 @@ from pet.training.strategies import Strategy
 def load_model(
     prepared: Preparation, device: torch.device, group: ProcessGroup = SINGLE_PROCESS, finished: bool = False
 ) -> tuple[Strategy, list[Probe | None], Untuned]:
-    """Return the strategy that holds the model, the probes that its heads start from, and its untuned scores.
+    """Return the strategy that holds the model, the frozen model's probes, and the untuned scores.
 
     If the run has `finished`, the model is the trained one.
     """
@@ -47,9 +47,10 @@ def load_model(
     else:
         strategy = STRATEGIES[plan.hardware.strategy](micro_batches, device)
     probes = [] if finished else fit_probes(prepared, strategy)
+    starts = suited_to_method(prepared, strategy, probes)
     untuned = score_untuned(prepared, strategy, finished)
     model = build_model(recipe, strategy, prepared.of_each_task("train"))
-    start_heads(model, plan.tasks, probes, plan.schedule.steps)
+    start_heads(model, plan.tasks, starts, plan.schedule.steps)
     return strategy, probes, untuned
 
 

@@ -90,6 +90,8 @@ class Method(Options, ABC):
     # If true, the head trains at `optimizer.lr`, and not at the learning rate that other methods give it.
     head_follows_lr: ClassVar[bool] = False
     rewrites_weights: ClassVar[bool] = False  # If true, `attach` may read or change the pretrained weights.
+    # If true, attaching it leaves the model's outputs as they were, so the frozen model's probe suits it.
+    starts_as_pretrained: ClassVar[bool] = True
     merges: ClassVar[bool] = True  # If true, `merge` leaves a plain transformers model.
     has_peft_adapter: ClassVar[bool] = False  # If true, `peft_adapter` returns an adapter.
     # If true, a phase computes its initial values, so it can't continue an adapter that peft saved.

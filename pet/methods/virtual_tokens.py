@@ -26,6 +26,7 @@ class VirtualTokens(Method):
 
     knob = "tokens"
     has_peft_adapter = True
+    starts_as_pretrained = False
 
     @abstractmethod
     def build_encoder(self, model: Model) -> Module:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pet
-from pet.job import probe
+from pet.job import probe, setup
 from tests.samples import assert_alike, losses, outputs, quickly, read_jsonl, validations, weights
 from tests.tables import KINDS, of_kind, tickets, write_csv
 
@@ -74,12 +74,25 @@ def test_on_a_gpu_a_run_starts_at_its_probe(run, precision):
     assert start["validation/loss"] == pytest.approx(baseline(finished, "validation")["loss"], abs=0.05)
 
 
-def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
+def test_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
     shared = [PROBE, f"data.cache_dir={tmp_path}", "train.epochs=0"]
     first = run(*shared, "peft=lora")
     monkeypatch.setattr(probe, "_fit", None)
-    for other in (run(*shared, "peft=prompt"), run(*shared, "peft=sam", "seed=1")):
+    for other in (run(*shared, "peft=adapter"), run(*shared, "peft=sam", "seed=1")):
         torch.testing.assert_close(weights(other, "head"), weights(first, "head"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["prompt", "p_tuning", "prefix"])
+@pytest.mark.usefixtures("any_probe_starts")
+def test_virtual_tokens_start_from_a_probe_of_their_own_embeddings(run, monkeypatch, method):
+    fitted, start_heads = [], setup.start_heads
+    monkeypatch.setattr(setup, "start_heads", lambda *given: (fitted.extend(given[2]), start_heads(*given)))
+    shared = [PROBE, "task=stsb", "model.pooling=mean", "train.max_steps=1", "seed=1"]
+    runs = run(*shared, "peft=head"), run(*shared, f"peft={method}")
+    frozen, own = (each["baseline"]["metrics"]["validation"]["loss"] for each in fitted)
+    assert own != pytest.approx(frozen, abs=1e-4)
+    assert [validations(each)[0]["validation/loss"] for each in runs] == pytest.approx([frozen, own], abs=1e-5)
+    assert baseline(runs[1]) == baseline(runs[0])
 
 
 @pytest.mark.usefixtures("any_probe_starts")
@@ -152,6 +165,17 @@ def test_several_processes_fit_the_same_probe(run, tmp_path, strategy):
         run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}"),
         run(*shared, f"data.cache_dir={tmp_path / 'b'}"),
     )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "pipeline"])
+def test_several_processes_fit_the_same_probe_for_a_prompt(run, tmp_path, strategy):
+    table = ["task=custom", f"task.train={write_csv(tmp_path / 'rows.csv', tickets(80))}"]
+    shared = [PROBE, *table, "model.pooling=mean", "model.dropout=0", "peft=prompt", "train.max_steps=2"]
+    split = ["hardware.processes=2", f"hardware.strategy={strategy}", "study=many"]
+    many = run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}")
+    assert "Fitting the probe anew" in (many.path / "run.log").read_text()
+    assert_alike(many, run(*shared, f"data.cache_dir={tmp_path / 'b'}"))
 
 
 def test_a_class_that_train_lacks_does_not_cost_the_head_its_probe(run, tmp_path):
