@@ -1,8 +1,7 @@
 """The linear probe of the frozen model's embeddings: a baseline, and the start of every method's head.
 
 A head that starts fitted sends the backbone no gradients of random errors, which would distort the pretrained
-features (Kumar et al. 2022). The probe is the same for all seeds, and for all methods that start as the
-pretrained model, so a study fits it once.
+features (Kumar et al. 2022). The probe is the same for all methods and seeds, so a study fits it once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,18 +57,20 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
 def suited_to_method(
     prepared: Preparation, strategy: Strategy, probes: list[Probe | None]
 ) -> list[Probe | None]:
-    """Fit the probes anew if attaching the method changes the embeddings, as virtual tokens do.
+    """Fit a probe anew if attaching the method changes the embeddings so much that it becomes too weak.
 
-    A probe's large weights magnify such a change, and the first steps would spend the run on undoing that.
+    A probe's large weights magnify what virtual tokens change, and a short run may never recover from that.
     """
     plan = prepared.plan
     if prepared.recipe.method.starts_as_pretrained or not any(map(_is_strong, probes)):
         return probes
     names = [*plan.tasks.splits("train"), *plan.tasks.splits("validation")]
-    examples = {name: prepared.examples[name] for name in names}
-    doing = f"Fitting the probe anew to the embeddings that {prepared.recipe.method.name} starts with"
-    own = once_for_all_runs(prepared, strategy, doing, _fit_all, plan.tasks, examples, with_method=True)
-    return [new if _is_strong(shared) else shared for shared, new in zip(probes, own, strict=True)]
+    arguments = plan.tasks, {name: prepared.examples[name] for name in names}, probes
+    doing = "Trying the probe on the embeddings that the method starts with"
+    suited = once_for_all_runs(prepared, strategy, doing, _refit_all, *arguments, with_method=True)
+    if suited != probes:
+        log.info("The method changes the embeddings too much for the probe, which is therefore fitted anew.")
+    return suited
 
 
 def start_heads(model: Model, tasks: Tasks, probes: Sequence[Probe | None], steps: int) -> None:
@@ -95,7 +96,16 @@ def _fit_all(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples])
     return [_fit(strategy, tasks, examples, n) if head.has_probe else None for n, head in enumerate(heads)]
 
 
-def _fit(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], index: int) -> Probe | None:
+def _refit_all(
+    strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], probes: Sequence[Probe | None]
+) -> list[Probe | None]:
+    return [_fit(strategy, tasks, examples, n, p) if _is_strong(p) else p for n, p in enumerate(probes)]
+
+
+def _fit(
+    strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], index: int, given: Probe | None = None
+) -> Probe | None:
+    """Fit a probe to this model's embeddings, unless the given one is strong on them."""
     model, group = strategy.model, strategy.group
     held: dict[str, Any] = {name: own.rows for name, own in examples.items() if own.task_index == index}
     task, train = tasks[index].before_training(), examples[name := tasks.splits("train")[index]]
@@ -114,9 +124,18 @@ def _fit(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], ind
             raise Diverged(0)
         return features.numpy()
 
+    def explained_by(layer: _Layer) -> float:
+        validation = tasks.splits("validation")[index]
+        return _explained(task, rows.labels, held[validation].labels, layer(features[validation]))
+
     pass_states_on(model, index)
     with giving_features(model, index):
-        own, features = features_of(train), {name: features_of(examples[name]) for name in held}
+        features = {name: features_of(examples[name]) for name in held}
+        if given:
+            explains = explained_by(_Layer(np.array(given["weight"]), np.array(given["bias"])))
+            if group.broadcast(explains >= _LEAST_EXPLAINED):
+                return given
+        own = features_of(train)
     probe: Probe | None = None
     if group.is_main:
         labels, has_bias = rows.labels, layers_of(model, index)[-1].bias is not None
@@ -126,9 +145,7 @@ def _fit(strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], ind
             name = task.baseline_names[1].replace("TF-IDF", "frozen embeddings")
             probe = {key: values.tolist() for key, values in vars(found[0]).items()}
             probe["baseline"] = {"name": name, "rows": len(train), "metrics": found[1]}
-            validation = tasks.splits("validation")[index]
-            logits = found[0](features[validation])
-            probe["explains"] = _explained(task, labels, held[validation].labels, logits)
+            probe["explains"] = explained_by(found[0])
     return group.broadcast(probe)
 
 

@@ -74,25 +74,27 @@ def test_on_a_gpu_a_run_starts_at_its_probe(run, precision):
     assert start["validation/loss"] == pytest.approx(baseline(finished, "validation")["loss"], abs=0.05)
 
 
-def test_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
+def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, monkeypatch, tmp_path):
     shared = [PROBE, f"data.cache_dir={tmp_path}", "train.epochs=0"]
     first = run(*shared, "peft=lora")
     monkeypatch.setattr(probe, "_fit", None)
-    for other in (run(*shared, "peft=adapter"), run(*shared, "peft=sam", "seed=1")):
+    for other in (run(*shared, "peft=prompt"), run(*shared, "peft=sam", "seed=1")):
         torch.testing.assert_close(weights(other, "head"), weights(first, "head"), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["prompt", "p_tuning", "prefix"])
-@pytest.mark.usefixtures("any_probe_starts")
-def test_virtual_tokens_start_from_a_probe_of_their_own_embeddings(run, monkeypatch, method):
-    fitted, start_heads = [], setup.start_heads
+@pytest.mark.parametrize("stays_strong", [True, False])
+def test_virtual_tokens_get_a_probe_of_their_own_if_the_shared_one_fails_them(
+    run, monkeypatch, tmp_path, method, stays_strong
+):
+    explains, fitted, start_heads = iter([1.0, float(stays_strong), 1.0]), [], setup.start_heads
+    monkeypatch.setattr(probe, "_explained", lambda *_: next(explains))
     monkeypatch.setattr(setup, "start_heads", lambda *given: (fitted.extend(given[2]), start_heads(*given)))
-    shared = [PROBE, "task=stsb", "model.pooling=mean", "train.max_steps=1", "seed=1"]
+    shared = [PROBE, "task=stsb", "model.pooling=mean", "train.max_steps=1", f"data.cache_dir={tmp_path}"]
     runs = run(*shared, "peft=head"), run(*shared, f"peft={method}")
-    frozen, own = (each["baseline"]["metrics"]["validation"]["loss"] for each in fitted)
-    assert own != pytest.approx(frozen, abs=1e-4)
-    assert [validations(each)[0]["validation/loss"] for each in runs] == pytest.approx([frozen, own], abs=1e-5)
-    assert baseline(runs[1]) == baseline(runs[0])
+    assert (fitted[0] == fitted[1], baseline(runs[1])) == (stays_strong, baseline(runs[0]))
+    own = fitted[1]["baseline"]["metrics"]["validation"]["loss"]
+    assert (validations(runs[1])[0]["validation/loss"] == pytest.approx(own, abs=1e-5)) != stays_strong
 
 
 @pytest.mark.usefixtures("any_probe_starts")
@@ -169,12 +171,12 @@ def test_several_processes_fit_the_same_probe(run, tmp_path, strategy):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "pipeline"])
-def test_several_processes_fit_the_same_probe_for_a_prompt(run, tmp_path, strategy):
+def test_several_processes_try_the_probe_on_a_prompt_alike(run, tmp_path, strategy):
     table = ["task=custom", f"task.train={write_csv(tmp_path / 'rows.csv', tickets(80))}"]
     shared = [PROBE, *table, "model.pooling=mean", "model.dropout=0", "peft=prompt", "train.max_steps=2"]
     split = ["hardware.processes=2", f"hardware.strategy={strategy}", "study=many"]
     many = run(*shared, *split, f"data.cache_dir={tmp_path / 'a'}")
-    assert "Fitting the probe anew" in (many.path / "run.log").read_text()
+    assert "Trying the probe on" in (many.path / "run.log").read_text()
     assert_alike(many, run(*shared, f"data.cache_dir={tmp_path / 'b'}"))
 
 
