@@ -13,6 +13,7 @@ from itertools import chain, product
 
 import own
 import peers
+from generating import compare_generation
 from limit import necessary_operations, product_rates
 from tables import markdown, ratios, summary
 from turns import Contender, Record, in_turns
@@ -32,8 +33,11 @@ METHODS = {
     "full": ["peft=full"],
 }
 SWEEP = ["task=rte", "model=minilm", *PEERS_LORA, "train.epochs=1", "wandb.mode=disabled"]
-DECODER = ["model=smollm2", "task=multi30k", "task.kind=causal", "task.prompt=English: {text}\nGerman:\n"]
-PARTS = ["lora", "full", "decoder", "sweep"]
+DECODER = [
+    *("model=smollm2", "task=multi30k", "task.kind=causal", "task.prompt=English: {text}\nGerman:\n"),
+    "peft.targets=all",
+]
+PARTS = ["lora", "full", "decoder", "generation", "sweep"]
 LIMITS = MM, ONEDNN = "torch.mm", "oneDNN"
 PET = "pet"
 
@@ -47,15 +51,16 @@ def heats(work: Workload, method: str, peers_only: bool) -> list[dict[str, Conte
         {"peer, defaults": peer},
         {"peer, grouped": partial(peer, grouped=True)},
     ]
-    if method == "lora" and not work.written and not peers_only:
-        others: dict[str, Contender] = {
-            f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in ("sam", "full")
-        }
-        others[MM] = partial(product_rates, work)
-        if not work.gpu and work.precision == "fp32" and torch.backends.mkldnn.is_available():
-            others[ONEDNN] = partial(product_rates, work, onednn=True)
-        found += [{"peer, grouped and compiled": partial(peer, grouped=True, compiled=True)}, others]
-    return found
+    if method != "lora" or peers_only:
+        return found
+    limits: dict[str, Contender] = {MM: partial(product_rates, work)}
+    if not work.gpu and work.precision == "fp32" and torch.backends.mkldnn.is_available():
+        limits[ONEDNN] = partial(product_rates, work, onednn=True)
+    if work.written:
+        return [found[0], found[1] | limits]
+    others = {f"pet, {name}": partial(own.contend, work, method=METHODS[name]) for name in ("sam", "full")}
+    compiled = partial(peer, grouped=True, compiled=True)
+    return [*found, {"peer, grouped and compiled": compiled}, {**others, **limits}]
 
 
 def compare(work: Workload, method: str, peers_only: bool) -> str:
@@ -148,6 +153,9 @@ def main() -> None:
         )
         print(f"\nA decoder completes translations, against peers with lora; {work.hardware}\n", flush=True)
         print(compare(work, "lora", arguments.peers_only), flush=True)
+    if "generation" in arguments.parts:
+        print("\nA decoder answers questions\n", flush=True)
+        print(compare_generation(arguments.overrides, arguments.rounds or 5), flush=True)
     if "sweep" in arguments.parts:
         # Validation and test shrink with the training set, and keep about their share of RTE.
         rows = [

@@ -46,10 +46,32 @@ def product_rates(work: Workload, clock: Clock, onednn: bool = False) -> list[fl
 
 
 def necessary_operations(work: Workload, batches: list[list[int]]) -> int:
-    """For a model like BERT with LoRA on query and value, whose last layer serves only each first token."""
     config = json.loads(Path(work.model, "config.json").read_text())
+    positions = [position for batch in batches for position in batch]
+    lengths = [work.lengths[position] for position in positions]
+    if not work.written:
+        return _of_encoder(config, lengths)
+    return _of_decoder(config, lengths, sum(n >= 0 for p in positions for n in work.written[p]["labels"]))
+
+
+def _of_decoder(config: dict[str, int], lengths: list[int], targets: int) -> int:
+    """For a model like Llama with LoRA on all layers, whose last layer serves only the targets."""
     layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
-    lengths = [work.lengths[position] for batch in batches for position in batch]
+    keys = width * config["num_key_value_heads"] // config["num_attention_heads"]
+    tokens = sum(lengths)
+    full = (layers - 1) * tokens + targets  # Tokens times layers, for all but keys and values.
+    forward = 2 * layers * tokens * width * keys + full * width * (2 * width + 3 * inner)
+    forward += targets * width * config["vocab_size"]
+    # No gradient flows below the first layer's query, key and value.
+    backward = forward - tokens * width * (width + 2 * keys)
+    lora = 3 * RANK * (2 * layers * tokens * (width + keys) + full * (7 * width + 3 * inner))
+    attention = 3 * layers * sum(length**2 for length in lengths) * width  # It is causal.
+    return 2 * (forward + backward + lora + attention)
+
+
+def _of_encoder(config: dict[str, int], lengths: list[int]) -> int:
+    """For a model like BERT with LoRA on query and value, whose last layer serves only each first token."""
+    layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
     tokens, rows, square = sum(lengths), len(lengths), width * width
     full = (layers - 1) * tokens + rows  # Tokens times layers, for all but keys and values.
     forward = 2 * layers * tokens * square + full * (2 * square + 2 * width * inner)

@@ -119,9 +119,10 @@ def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **argum
     else:
         model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **head, **options)
     if rank:
-        # On query and value and without dropout, as in pet.
-        kind = "CAUSAL_LM" if head is None else "SEQ_CLS"
-        model = peft.get_peft_model(model, peft.LoraConfig(task_type=kind, r=rank, lora_alpha=2 * rank))
+        # peft's default targets are query and value. Neither pet nor its peers have dropout there.
+        kind, targets = ("CAUSAL_LM", "all-linear") if head is None else ("SEQ_CLS", None)
+        lora = peft.LoraConfig(task_type=kind, r=rank, lora_alpha=2 * rank, target_modules=targets)
+        model = peft.get_peft_model(model, lora)
     return transformers.Trainer(
         model,
         transformers.TrainingArguments(report_to="none", **arguments),

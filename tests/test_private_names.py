@@ -25,6 +25,7 @@ ALLOWED = {
     "hardware/accelerator.py": ("accelerate", "_reset_state"),
     "methods/peft_layers.py": ("peft", "_move_adapter_to_device_of_base_layer"),
     "metrics/texts.py": ("sacrebleu", "_extract_corpus_statistics _compute_score_from_stats"),
+    "models/fast/gated.py": ("torch", "_C _autograd _top_saved_tensors_default_hooks _version"),
     "models/fast/matmuls.py": (
         "torch",
         "_forward_hooks _forward_pre_hooks _backward_hooks _linear_pointwise _reorder_linear_weight "
@@ -104,6 +105,13 @@ def test_torchs_hooks_and_forks():
             assert matmuls.is_hooked(layer)
     assert not matmuls.is_hooked(layer)
     assert cuda_started_before_the_fork() is False
+
+
+def test_torchs_saved_tensors():
+    with torch.autograd.graph.save_on_cpu():
+        assert torch._C._autograd._top_saved_tensors_default_hooks(True)
+    assert not torch._C._autograd._top_saved_tensors_default_hooks(True)
+    assert torch.zeros(1).add_(1)._version == 1
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")

@@ -23,9 +23,12 @@ class Attention(NamedTuple):
     cap: float | None = None  # The scores are squashed to within this, by tanh.
     bias: Tensor | None = None  # This [heads, longest row, longest row] is added to the scores.
 
+    @property
+    def is_plain(self) -> bool:
+        return self.cap is None and self.bias is None
+
     def has_flash(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
-        is_plain = self.cap is None and self.bias is None
-        return is_plain and flash.applies(device, dtype, head_size, self.dropout)
+        return self.is_plain and flash.applies(device, dtype, head_size, self.dropout)
 
 
 def attend(
@@ -37,17 +40,16 @@ def attend(
     """
     # Under autocast, rotary positions leave the queries and keys wider than the values.
     query, key = query.to(value.dtype), key.to(value.dtype)
+    options = how.dropout, how.window, how.causal, how.scale
     if how.has_flash(value.device, value.dtype, value.shape[2]):
-        options = how.dropout, how.window, how.causal, how.scale
         return flash.attention(query, key, value, (queries, keys), *options).flatten(1)
+    if how.is_plain and (context := fused.attention(query, key, value, queries, keys, *options)) is not None:
+        return context.flatten(1)
     if (group := query.shape[1] // key.shape[1]) > 1:
         key, value = (heads[:, :, None].expand(-1, -1, group, -1).flatten(1, 2) for heads in (key, value))
-    arguments = query, key, value, queries, keys
-    is_plain = not how.causal and how.scale is None and how.cap is None and how.bias is None
-    if not is_plain or (context := fused.attention(*arguments, how.dropout, how.window)) is None:
-        # A loop over rows costs a CPU little, but leaves a GPU waiting for launches.
-        context = (attend_row_by_row if query.is_cpu else attend_at_once)(*arguments, how)
-    return context.flatten(1)
+    # A loop over rows costs a CPU little, but leaves a GPU waiting for launches.
+    plainly = attend_row_by_row if query.is_cpu else attend_at_once
+    return plainly(query, key, value, queries, keys, how).flatten(1)
 
 
 def attend_row_by_row(
@@ -57,7 +59,7 @@ def attend_row_by_row(
         return flat.transpose(0, 1)[None].split(layout.lengths, dim=2)  # Each is [1, heads, length, size].
 
     outputs = [
-        _attention(q, k, v, _band(q, k, how), how)[0].transpose(0, 1)
+        attend_to_seen(q, k, v, _band(q, k, how), how)[0].transpose(0, 1)
         for q, k, v in zip(rows(query, queries), rows(key, keys), rows(value, keys), strict=True)
     ]
     return torch.cat(outputs)
@@ -73,10 +75,10 @@ def attend_at_once(
         real = keys.mask[:, None, None, :]
         # A padding query beyond the window of every real key would have nothing to attend to.
         seen = real if seen is None else real & (seen | ~queries.mask[:, None, :, None])
-    return queries.unpad(_attention(q, k, v, seen, how).transpose(1, 2))
+    return queries.unpad(attend_to_seen(q, k, v, seen, how).transpose(1, 2))
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attention) -> Tensor:
+def attend_to_seen(q: Tensor, k: Tensor, v: Tensor, seen: Tensor | None, how: Attention) -> Tensor:
     """Attend to the keys in `seen`, or without it to all, or if causal to all up to the query's own."""
     if how.cap is not None:
         scores = (q @ k.mT * ((how.scale or q.shape[3] ** -0.5) / how.cap)).tanh() * how.cap

@@ -1,4 +1,4 @@
-"""Generating text with transformers' own search, and decoding it."""
+"""Generating text, by pet's greedy search or by any of transformers', and turning its tokens into words."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from transformers import GenerationConfig
 
+from pet.data.batches import Batch
 from pet.errors import UserError
+from pet.models.decoding import GreedySearch, can_decode
 from pet.models.forward_pass import ForwardPass
 from pet.models.turns import end_of_turn
 
@@ -47,6 +49,17 @@ class TextGenerator:
         rows = self.passes.network.generate(**prompts, generation_config=config)
         given = prompts["input_ids"].shape[1] if "input_ids" in prompts else int(has_encoder)
         return [self._decoded(row, {*config.eos_token_id}) for row in rows[:, given:].tolist()]
+
+    def searches_itself(self, batch: Batch, search: Mapping[str, Any]) -> bool:
+        """Say whether a `GreedySearch` does what these settings ask for."""
+        longest = max(batch.lengths) + self.passes.prompt_length + search["max_new_tokens"]
+        return {*search} == {"max_new_tokens"} and can_decode(self.passes, longest)
+
+    @torch.no_grad()
+    def finish(self, begun: GreedySearch, max_new_tokens: int) -> list[Generated]:
+        ends = {*self.config().eos_token_id}
+        with self.passes.autocast():
+            return [self._decoded(row, ends) for row in begun.run(max_new_tokens, ends)]
 
     def _decoded(self, ids: list[int], ends: set[int]) -> Generated:
         """Decode up to the first end. Added tokens are not special to the tokenizer, and so stay."""

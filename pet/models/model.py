@@ -1,8 +1,9 @@
 """A transformers model with a task's heads, and the names by which a method finds its parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,12 +12,14 @@ from transformers.pytorch_utils import Conv1D
 from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean
 from pet.models.added_rows import AddedRows
+from pet.models.decoding import GreedySearch
 from pet.models.fast.matmuls import prepacked
 from pet.models.forward_pass import ForwardPass
 from pet.models.generation import Generated, TextGenerator
 from pet.models.heads import GenerativeHead, TaskHead
 from pet.models.quantization import parameters_in
 from pet.models.storage import Storage
+from pet.models.word_loss import SummedLoss
 
 _ATTENTION = ["query", "key", "value", "attention_output"]
 # Among the parameters that train under every method, those of added tokens have names that start so.
@@ -58,16 +61,33 @@ class Model(nn.Module):
             if parameter.dim() > 1 and not self.architecture.is_head(f"{path}.{name}")
         ]
 
-    def forward(self, batch: Batch) -> Tensor:
-        with self.passes.autocast(), self.passes.without_reading_masks(batch):
-            return self.heads[batch.task_index].logits(self.passes, batch).float()
+    def forward(self, batch: Batch, word_loss: SummedLoss | None = None) -> Tensor:
+        """Return the logits, or a generative model's `word_loss` of them, which need not hold them all."""
+        head = self.heads[batch.task_index]
+        with self.passes.without_reading_masks(batch):
+            if word_loss:
+                assert isinstance(head, GenerativeHead)
+                return head.loss(self.passes, batch, word_loss)
+            with self.passes.autocast():
+                return head.logits(self.passes, batch).float()
 
     def generate(self, batch: Batch, **search: Any) -> list[Generated]:
         """Generate a text for each row. `search` has keys of a transformers GenerationConfig."""
         head = self.heads[batch.task_index]
         assert isinstance(head, GenerativeHead)
         with self.passes.autocast():
+            if self.generator.searches_itself(batch, search):
+                return self.generator.finish(GreedySearch(self.passes, batch), **search)
             return self.generator(head.prompts(self.passes, batch), **search)
+
+    def logits_and_search(self, batch: Batch, **search: Any) -> tuple[Tensor, Callable[[], list[Generated]]]:
+        """Return the logits, and a function that does what `generate` does, if it can from the same pass."""
+        if not self.generator.searches_itself(batch, search):
+            return self(batch), partial(self.generate, batch, **search)
+        with self.passes.autocast():
+            begun = GreedySearch(self.passes, batch)
+            logits = self.architecture.word_logits(begun.target_states).float()
+        return logits, partial(self.generator.finish, begun, **search)
 
     def embed(self, batch: Batch) -> Tensor:
         with self.passes.autocast():

@@ -1,5 +1,6 @@
 """An encoder's or a decoder's forward pass over rows laid end to end."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,9 @@ from pet.models.edits import PositionEdits
 # The attribute of a block through which it is run, if it has one. Sharding hooks that, as it would `forward`.
 BLOCK_ENTRY = "packed_forward"
 
+Keep = Callable[[Any, Tensor, Tensor], None]
+"""This takes a causal block with its keys and values, from which generation goes on."""
+
 
 class PackedPass:
     def __init__(self, stack: Packable, edits: PositionEdits | None) -> None:
@@ -28,9 +32,10 @@ class PackedPass:
         """Compile all but the attention, which alone sees the rows' lengths. The blocks share their code."""
         self._project, self._complete = compiled(self._project), compiled(self._complete)
 
-    def __call__(self, batch: Batch, layout: Layout, read: Read | None) -> Tensor:
+    def __call__(self, batch: Batch, layout: Layout, read: Read | None, keep: Keep | None = None) -> Tensor:
         """Return the last states, at the tokens that are read or else at all."""
-        *lower, last = (getattr(layer, BLOCK_ENTRY, partial(self._run, layer)) for layer in self.stack.blocks)
+        run = partial(self._block, keep=keep) if keep else self._run
+        *lower, last = (getattr(layer, BLOCK_ENTRY, partial(run, layer)) for layer in self.stack.blocks)
         hidden = self.stack.embed(batch, layout)
         terms = self.stack.position_terms(hidden, layout)
         for block in lower:
@@ -50,18 +55,33 @@ class PackedPass:
         for layer in self.stack.blocks:
             setattr(layer, BLOCK_ENTRY, partial(self._run, layer))
 
+    @property
+    def is_exposed(self) -> bool:
+        """Say whether a strategy has taken over the way into the blocks."""
+        return hasattr(self.stack.blocks[0], BLOCK_ENTRY)
+
     def _run(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None, terms: Any) -> Tensor:
         if self.recomputes and layer.training:
             return checkpoint(self._block, layer, hidden, layout, read, terms, use_reentrant=False)
         return self._block(layer, hidden, layout, read, terms)
 
-    def _block(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None, terms: Any) -> Tensor:
+    def _block(
+        self,
+        layer: Any,
+        hidden: Tensor,
+        layout: Layout,
+        read: Read | None,
+        terms: Any,
+        keep: Keep | None = None,
+    ) -> Tensor:
         wanted, outputs = read or (None, layout)
         how = self.stack.attention(layer, terms)
         how = how if layer.training else how._replace(dropout=0.0)
         if how.causal or how.window is not None:
             # What a query sees then depends on its place, which the kernels know only if every token asks.
             query, key, value = self._project(layer, hidden, terms, None)
+            if keep:
+                keep(layer, key, value)
             context = select_tokens(attend(query, key, value, layout, layout, how), wanted)
         else:
             query, key, value = self._project(layer, hidden, terms, wanted)

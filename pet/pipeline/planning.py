@@ -167,7 +167,7 @@ def _profiled(workload: Workload, host: _OnHost) -> Profile:
     log.info(f"Profiling {len(host.chain.blocks)} blocks on {1 + _STEPS_TIMED} real batches.")
 
     def loss(batch: Batch) -> Tensor:
-        return workload.tasks[batch.task_index].batch_loss(model(batch), batch)
+        return workload.tasks[batch.task_index].training_loss(model, batch)
 
     steps = _typical_steps(workload, model, host.device)
     with ExitStack() as stack:

@@ -194,6 +194,9 @@ class Task(ABC):
         """Call `loss` with the rows' labels. Override this for a loss that needs more of the batch."""
         return self.loss(logits, batch.per_row["labels"])
 
+    def training_loss(self, model: Model, batch: Batch) -> Tensor:
+        return self.batch_loss(model(batch), batch)
+
     def infer(self, model: Model, batch: Batch, metrics: Collection[str] | None) -> Inference:
         """Compute the loss and enough for these metrics; or with None, all that a prediction has."""
         logits = model(batch)

@@ -132,13 +132,22 @@ class WritingTask(Task):
     def batch_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.loss(logits, batch.ids[batch.target_places])
 
+    def training_loss(self, model: Model, batch: Batch) -> Tensor:
+        if type(self).batch_loss is not WritingTask.batch_loss:  # Another may need all the logits at once.
+            return super().training_loss(model, batch)
+        return model(batch, self.loss)
+
     def infer(
         self, model: Model, batch: Batch, metrics: Collection[str] | None, **sampling: Any
     ) -> Inference:
         import torch
         from torch.nn.functional import cross_entropy
 
-        logits, labels = model(batch), batch.ids[batch.target_places]
+        labels, generate = batch.ids[batch.target_places], None
+        if metrics is None or any(map(_needs_texts, metrics)):
+            logits, generate = model.logits_and_search(batch, **self.search(model.max_length) | sampling)
+        else:
+            logits = model(batch)
         # This takes a few tokens at a time, because each pass makes a copy of its logits.
         scored = [
             (some.argmax(-1) == theirs, cross_entropy(some, theirs, reduction="none"))
@@ -146,9 +155,7 @@ class WritingTask(Task):
         ]
         hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
-        generates = metrics is None or any(map(_needs_texts, metrics))
-        search = self.search(model.max_length) | sampling
-        texts = model.generate(batch, **search) if generates else [None] * len(hits)
+        texts = generate() if generate else [None] * len(hits)
         rows = [
             RowOutput(
                 len(hit), int(hit.sum()), float(loss.double().sum()), text, model.generator.special_tokens

@@ -211,7 +211,7 @@ class Trainer:
         task, labels = self.tasks[batch.batch.task_index], max(1, batch.labels)
 
         def loss(rows: Batch) -> Tensor:
-            return task.batch_loss(self.model(rows), rows) / labels
+            return task.training_loss(self.model, rows) / labels
 
         seed = partial(self._draw_from, "dropout", step)
         total = self.strategy.backward(batch, loss, seed, self.accelerator.backward)

@@ -12,9 +12,11 @@ from pet.data.batches import Examples
 from pet.hardware.devices import Hardware
 from pet.hardware.placement import low_precision_parameters
 from pet.methods import Method, count
+from pet.models.fast.native import kernels
 from pet.models.model import Model
 from pet.models.options import ModelOptions
 from pet.models.storage import kept_in_fp32
+from pet.models.word_loss import tokens_at_once
 from pet.tasks import Tasks
 from pet.training.batching import balance, steps_of
 from pet.training.micro_batches import MicroBatches
@@ -98,7 +100,7 @@ class MemoryEstimate:
         """Estimate those of the first steps' largest pass."""
         meta_model, output = self.meta_model, self.meta_model.architecture.output_layer
         steps = steps_of(self.tasks, self.train, self.schedule.sampling)
-        per_token, per_key = self._bytes_kept()
+        (per_token, per_key), at_once = self._bytes_kept(), self._targets_at_once() or math.inf
         largest = 0.0
         for index, positions in islice(steps, min(self.schedule.steps, _STEPS_LOOKED_AT)):
             tokens = self.train[index].tokens
@@ -109,16 +111,26 @@ class MemoryEstimate:
                 kept = per_token + per_key * max(max(row.sequences) for row in some)
                 states = kept * meta_model.passes.tokens_in([row.sequences for row in some])
                 # These are the logits, their logarithms and their gradient.
-                logits = 3 * 4 * output.out_features * sum(row.labels for row in some) if output else 0
+                targets = min(sum(row.labels for row in some), at_once)
+                logits = 3 * 4 * output.out_features * targets if output else 0
                 largest = max(largest, states + logits)
         return largest / _MB
+
+    def _targets_at_once(self) -> int | None:
+        """Return the size of the chunks in which the loss is taken, if it is."""
+        meta_model, output = self.meta_model, self.meta_model.architecture.output_layer
+        if not (output and meta_model.passes.packed) or meta_model.added_rows:
+            return None
+        trains = output.weight in {*self.method.parameters(meta_model).values()}
+        return None if trains else tokens_at_once(self.hardware.gpu, self.hardware.precision == "fp16")
 
     def _bytes_kept(self) -> tuple[float, float]:
         """Estimate the bytes for a token and for each of its keys, from its linear layers' sides."""
         meta_model, size = self.meta_model, _BYTES[self.hardware.precision]
         blocks, heads, _ = meta_model.architecture.key_shape
         width = meta_model.network.get_input_embeddings().embedding_dim
-        values = sum(map(sum, map(meta_model.sides, meta_model.find_layers(["all"]))))
+        inputs, outputs = map(sum, zip(*map(meta_model.sides, meta_model.find_layers(["all"])), strict=True))
+        values = outputs + (blocks * width if self._computes_inputs_again else inputs)
         # A token goes through the encoder or the decoder.
         per_token = size * values / (1 + meta_model.network.config.is_encoder_decoder)
         # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
@@ -129,6 +141,17 @@ class MemoryEstimate:
         if self.recomputes:  # The blocks' inputs are in fp32.
             return per_token / blocks + 4 * blocks * width, per_key / blocks
         return per_token, per_key
+
+    @property
+    def _computes_inputs_again(self) -> bool:
+        has_kernels = self.meta_model.passes.packed and self.hardware.device == "cpu"
+        return (
+            self.meta_model.architecture.is_gated
+            and has_kernels
+            and self.hardware.precision == "fp32"
+            and not self.recomputes
+            and kernels() is not None
+        )
 
     @property
     def _trained(self) -> int:

@@ -36,6 +36,7 @@ class Architecture:
     rectifies_head = False  # If true, the activation within the classifier is ReLU or GELU, and not tanh.
     # If true, each row's first position stands for the row, so that pet's own heads read only that.
     reads_first_token = False
+    is_gated = False  # If true, its blocks run through `pet.models.fast.gated`.
     is_recurrent = False  # If true, it has `with_own_choices`.
     # Each role lists the endings of the names of its linear layers, as shell patterns.
     roles: ClassVar[Mapping[str, Sequence[str]]] = {

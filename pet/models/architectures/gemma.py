@@ -11,6 +11,8 @@ from pet.models.attention import Attention
 
 
 class Gemma(Llama):
+    is_gated = False
+
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.post_attention_layernorm(layer.self_attn.o_proj(context))
         update = layer.mlp(for_matmuls(layer.pre_feedforward_layernorm(hidden)))

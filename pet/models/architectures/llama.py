@@ -3,6 +3,7 @@
 Mistral has a window, Qwen has norms on its heads, and SmolLM3 leaves out the rotation in some layers.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +13,12 @@ from pet.data.batches import Batch
 from pet.data.layout import Layout
 from pet.models.architectures.base import Decoder, Projections, for_matmuls, project_heads, select_tokens
 from pet.models.attention import Attention
+from pet.models.fast import gated
 
 
 class Llama(Decoder):
     blocks_path = "layers"
+    is_gated = True
 
     def embed(self, batch: Batch, layout: Layout) -> Tensor:
         return self.base.embed_tokens(batch.ids)
@@ -31,8 +34,9 @@ class Llama(Decoder):
 
     def heads(self, layer: Any, hidden: Tensor) -> Projections:
         """Return the query, key and value before the rotation."""
-        own, hidden = layer.self_attn, layer.input_layernorm(hidden)
-        query, key, value = project_heads((own.q_proj, own.k_proj, own.v_proj), hidden, None, own.head_dim)
+        own = layer.self_attn
+        layers = partial(project_heads, (own.q_proj, own.k_proj, own.v_proj), asking=None, size=own.head_dim)
+        query, key, value = gated.after_norm(layer.input_layernorm, hidden, layers)
         if hasattr(own, "q_norm"):
             query, key = own.q_norm(query), own.k_norm(key)
         return query, key, value
@@ -45,6 +49,8 @@ class Llama(Decoder):
 
     def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
         hidden = hidden + layer.self_attn.o_proj(context)
+        if gated.suits(layer.mlp, hidden):
+            return hidden + gated.feed_forward(layer.post_attention_layernorm, layer.mlp, hidden)
         return hidden + layer.mlp(for_matmuls(layer.post_attention_layernorm(hidden)))
 
     def last_states(self, hidden: Tensor) -> Tensor:
@@ -53,6 +59,8 @@ class Llama(Decoder):
 
 class Phi3(Llama):
     """It has one layer for query, key and value, and dropout after each sublayer."""
+
+    is_gated = False
 
     def heads(self, layer: Any, hidden: Tensor) -> Projections:
         attention, config = layer.self_attn, self.network.config
@@ -66,6 +74,8 @@ class Phi3(Llama):
 
 class Olmo2(Llama):
     """Its norms come after each sublayer, and those of query and key span all heads."""
+
+    is_gated = False
 
     def heads(self, layer: Any, hidden: Tensor) -> Projections:
         attention, hidden = layer.self_attn, for_matmuls(hidden)

@@ -14,6 +14,8 @@ from pet.models.fast.native import Kernels, kernels
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.
 _LONGEST = 8192
+# Beyond this, a head's keys outgrow the processor's cache, and torch's causal kernel is as fast.
+_LONGEST_CAUSAL = 1024
 
 
 class Settings(NamedTuple):
@@ -39,15 +41,29 @@ def activate(activation: Any, inputs: Tensor) -> Tensor:
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, p: float, window: int | None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Layout,
+    keys: Layout,
+    p: float,
+    window: int | None,
+    causal: bool = False,
+    scale: float | None = None,
 ) -> Tensor | None:
     """Attend as `pet.models.attention.attend` does, or return None if the kernel does not suit."""
-    suits = query.shape[1:] == key.shape[1:] == value.shape[1:] and max(keys.lengths) <= _LONGEST and p < 1
+    suits = query.shape[2] == key.shape[2] == value.shape[2] and p < 1
+    suits &= max(keys.lengths) <= (_LONGEST_CAUSAL if causal else _LONGEST)
     if suits and (native := kernels_for(query, key, value)):
         inputs = query.contiguous(), key.contiguous(), value.contiguous()
-        saves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-        rows, reach = _rows(queries, keys, native.lanes), _LONGEST if window is None else window
-        return _Attention.apply(*inputs, rows, reach, Settings(native, float(p), saves))
+        # A decoder's rows are long, and their weights would outgrow all else that a block keeps.
+        saves = not causal and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+        rows, reach = (
+            _rows(queries, keys, native.lanes),
+            min(_LONGEST if window is None else window, _LONGEST),
+        )
+        scores = reach, 0 if causal else reach, float(scale or query.shape[2] ** -0.5)
+        return _Attention.apply(*inputs, rows, scores, Settings(native, float(p), saves))
     return None
 
 
@@ -126,21 +142,25 @@ class _Gelu(torch.autograd.Function):
 
 
 class _Attention(torch.autograd.Function):
+    """`scores` has how far a query sees before and after itself, and the scale."""
+
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, rows: Tensor, window: int, how: Settings
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, rows: Tensor, scores: Any, how: Settings
     ) -> Tensor:
         (native, p, saves), (_, heads, size) = how, query.shape
         out = torch.empty_like(query)
         weights = query.new_empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
-        ctx.native, ctx.shape, ctx.p = native, (rows, len(rows) - 1, heads, size), p
-        native.call("attend", query, key, value, out, weights, *ctx.shape, window, p, seed(p))
+        ctx.native, ctx.shape = native, (rows, len(rows) - 1, heads, key.shape[1], size, *scores, p, seed(p))
+        native.call("attend", query, key, value, weights, out, *ctx.shape)
         ctx.save_for_backward(query, key, value, weights)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        outputs = [torch.empty_like(tensor) for tensor in saved[:3]]
-        ctx.native.call("attend_backward", *saved, grad.contiguous(), *outputs, *ctx.shape, ctx.p)
-        return *outputs, None, None, None
+        query, key, *_ = saved = ctx.saved_tensors
+        for_query, by_key = torch.empty_like(query), [key.new_empty(len(key), *query.shape[1:]) for _ in "kv"]
+        ctx.native.call("attend_backward", *saved, grad.contiguous(), for_query, *by_key, *ctx.shape)
+        if key.shape[1] < query.shape[1]:
+            by_key = [each.unflatten(1, (key.shape[1], -1)).sum(2) for each in by_key]
+        return for_query, *by_key, None, None, None

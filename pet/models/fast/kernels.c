@@ -1,5 +1,5 @@
-/* These kernels run between a block's matmuls, each in one pass over its fp32 values: attention, GELU, and
- * dropout with residual and norm. The callers see to it that arrays are contiguous and that widths are
+/* These kernels run between a block's matmuls, each in one pass over its fp32 values: attention, the
+ * activations and the norms. The callers see to it that arrays are contiguous and that widths are
  * multiples of LANES. In `add_norm` and `gelu` an output may be an input. Threads change no result. */
 
 #include <math.h>
@@ -28,6 +28,7 @@ int lanes(void) { return LANES; }
 INLINE vec choose(ivec where, vec yes, vec no) { return (vec)((where & (ivec)yes) | (~where & (ivec)no)); }
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 
 INLINE vec shifted(const float *values, const float *shift, i64 j) {
     return shift ? AT(values + j) + AT(shift + j) : AT(values + j) + ZERO;
@@ -126,6 +127,48 @@ void add_norm_backward(const float *grad, const float *weight, const float *norm
     }
 }
 
+/* ---- out = weight * in / its root mean square, or with `grad` the gradient of `in`. ---- */
+
+void rms_norm(const float *in, const float *weight, const float *grad, float *out, i64 tokens, i64 width,
+              double eps, i64 threads) {
+#pragma omp parallel for num_threads(threads)
+    for (i64 at = 0; at < tokens * width; at += width) {
+        vec squares = ZERO, dot = ZERO;
+        for (i64 j = 0; j < width; j += LANES) {
+            squares += AT(in + at + j) * AT(in + at + j);
+            if (grad) dot += AT(grad + at + j) * AT(weight + j) * AT(in + at + j);
+        }
+        float factor = 1 / sqrtf(total(squares) / width + (float)eps), along = total(dot) / width * factor;
+        for (i64 j = 0; j < width; j += LANES) {
+            vec normal = AT(in + at + j) * factor;
+            AT(out + at + j) =
+                grad ? (AT(grad + at + j) * AT(weight + j) - along * normal) * factor : normal * AT(weight + j);
+        }
+    }
+}
+
+/* ---- out = silu(gate) * up. ---- */
+
+INLINE vec sigmoid(vec x) {
+    vec small = exponential(-magnitude(x));
+    return choose(x < 0, small, ZERO + 1) / (1 + small);
+}
+
+void swiglu(const float *gate, const float *up, float *out, i64 count, i64 threads) {
+#pragma omp parallel for num_threads(threads)
+    for (i64 j = 0; j < count; j += LANES) AT(out + j) = AT(gate + j) * sigmoid(AT(gate + j)) * AT(up + j);
+}
+
+void swiglu_backward(const float *gate, const float *up, const float *grad, float *d_gate, float *d_up,
+                     i64 count, i64 threads) {
+#pragma omp parallel for num_threads(threads)
+    for (i64 j = 0; j < count; j += LANES) {
+        vec x = AT(gate + j), open = sigmoid(x), g = AT(grad + j) * open;
+        AT(d_gate + j) = g * AT(up + j) * (1 + x * (1 - open));
+        AT(d_up + j) = g * x;
+    }
+}
+
 /* ---- out = gelu(in + shift), or with `grad` the gradient of `in`. ---- */
 
 void gelu(const float *in, const float *shift, const float *grad, float *out, i64 tokens, i64 width,
@@ -167,13 +210,13 @@ INLINE void columns(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, 
     }
 }
 
-/* Do the same for `size` values of j, where the rows of b and c are `stride` apart. */
-INLINE void matmul(float *c, const float *a, i64 a_row, i64 a_step, const float *b, i64 height, i64 depth,
-                   i64 size, i64 stride, int adds) {
+/* Do the same for `size` values of j. */
+INLINE void matmul(float *c, i64 c_row, const float *a, i64 a_row, i64 a_step, const float *b, i64 b_row,
+                   i64 height, i64 depth, i64 size, int adds) {
     i64 j = 0;
     for (; j + 2 * LANES <= size; j += 2 * LANES)
-        columns(c + j, stride, a, a_row, a_step, b + j, stride, height, depth, adds, 2);
-    if (j < size) columns(c + j, stride, a, a_row, a_step, b + j, stride, height, depth, adds, 1);
+        columns(c + j, c_row, a, a_row, a_step, b + j, b_row, height, depth, adds, 2);
+    if (j < size) columns(c + j, c_row, a, a_row, a_step, b + j, b_row, height, depth, adds, 1);
 }
 
 /* A head's values lie too far apart for the processor to foresee. */
@@ -182,93 +225,120 @@ INLINE void prefetch(const float *head, i64 tokens, i64 size, i64 stride) {
         for (i64 j = 0; j < size; j += 16) __builtin_prefetch(head + token * stride + j, 0, 2);
 }
 
-/* dots[key][lane] = scale * keys[key] . queries[lane]; 0 in the lanes beyond `count`. */
-static void dot_all(vec *dots, const float *keys, i64 length, const float *queries, i64 count, i64 size,
-                    i64 stride, float scale) {
-    float turned[size][LANES];
-    for (i64 i = 0; i < size; i++) AT(turned[i]) = ZERO;
-    for (i64 lane = 0; lane < count; lane++)
-        for (i64 i = 0; i < size; i++) turned[i][lane] = queries[lane * stride + i] * scale;
-    columns((float *)dots, LANES, keys, stride, 1, *turned, LANES, length, size, 0, 1);
-}
-
 /* This holds a row's first query, key and vector of weights per head. One more follows the last row. */
 typedef struct { i64 query, key, weights; } Row;
-/* This holds the counts, and where the head's queries, keys and weights start. */
-typedef struct { i64 queries, keys, first_query, q, k, weights; } Task;
 
-INLINE Task task_of(const Row *rows, i64 number, i64 heads, i64 size) {
-    i64 head = number % heads;
-    Row row = rows[number / heads], next = rows[number / heads + 1];
-    return (Task){next.query - row.query, next.key - row.key, row.query,
-                  (row.query * heads + head) * size, (row.key * heads + head) * size,
-                  row.weights * heads + head * (next.weights - row.weights)};
+/* A query sees the keys from `before` places before its own to `after` places after it. Each head of keys and
+ * values serves heads / key_heads heads of queries. */
+typedef struct { const Row *rows; i64 heads, key_heads, size, before, after; float scale; Dropout d; } Shape;
+
+/* This holds the counts, the strides, and where the head's queries, keys, their gradients and weights start. */
+typedef struct { i64 head, queries, keys, first_query, stride, key_stride, q, k, d_k, weights; } Task;
+
+INLINE Task task_of(Shape s, i64 number) {
+    i64 head = number % s.heads, stride = s.heads * s.size, key_stride = s.key_heads * s.size;
+    Row row = s.rows[number / s.heads], next = s.rows[number / s.heads + 1];
+    return (Task){head, next.query - row.query, next.key - row.key, row.query, stride, key_stride,
+                  row.query * stride + head * s.size,
+                  row.key * key_stride + head * s.key_heads / s.heads * s.size,
+                  row.key * stride + head * s.size,
+                  row.weights * s.heads + head * (next.weights - row.weights)};
 }
 
-/* `saved`, if given, gets the softmax, with a minus sign on the weights that were dropped. */
-void attend(const float *query, const float *key, const float *value, float *out, vec *saved, const Row *rows,
-            i64 row_count, i64 heads, i64 size, i64 window, double p, i64 seed, i64 threads) {
-    Dropout d = dropout_of(p, seed);
-    i64 stride = heads * size;
-#pragma omp parallel for num_threads(threads) schedule(dynamic, 4)
+/* These are `count` queries from a row's `first`, and the `keys` from its `low` that any of them sees. */
+typedef struct { i64 first, count, low, keys, q, k, weights; } Tile;
+
+INLINE Tile tile_of(Shape s, Task t, i64 first) {
+    i64 count = least(LANES, t.queries - first), low = most(0, first - s.before);
+    return (Tile){first, count, low, least(t.keys, first + count + s.after) - low, t.q + first * t.stride,
+                  t.k + low * t.key_stride, t.weights + first / LANES * t.keys};
+}
+
+/* dots[key][lane] = scale * keys[key] . queries[lane]; 0 in the lanes beyond the tile's queries. */
+static void dot_all(vec *dots, const float *keys, const float *queries, Shape s, Task t, Tile b) {
+    float turned[s.size][LANES];
+    for (i64 i = 0; i < s.size; i++) AT(turned[i]) = ZERO;
+    for (i64 lane = 0; lane < b.count; lane++)
+        for (i64 i = 0; i < s.size; i++) turned[i][lane] = queries[b.q + lane * t.stride + i] * s.scale;
+    columns((float *)dots, LANES, keys + b.k, t.key_stride, 1, *turned, LANES, b.keys, s.size, 0, 1);
+}
+
+/* Give `weights` the softmax, with a minus sign on the weights that are dropped. */
+INLINE void weigh(vec *weights, const float *query, const float *key, Shape s, Task t, Tile b) {
+    dot_all(weights, key, query, s, t, b);
+    vec highest = ZERO - INFINITY, sum = ZERO;
+    for (i64 k = 0; k < b.keys; k++) {
+        i64 back = b.first - b.low - k;
+        if (back + LANES > s.before || -back > s.after) {
+            ivec distance = counting_from(back);
+            ivec is_far = (distance > (int32_t)s.before) | (-distance > (int32_t)s.after);
+            weights[k] = choose(is_far, ZERO - 1e30f, weights[k]);
+        }
+        highest = choose(weights[k] > highest, weights[k], highest);
+    }
+    for (i64 k = 0; k < b.keys; k++) sum += weights[k] = exponential(weights[k] - highest);
+    vec share = 1 / sum;
+    uvec line = stream(s.d, counting_from(t.first_query + b.first) * (int32_t)s.heads + (int32_t)t.head);
+    for (i64 k = 0; k < b.keys; k++) {
+        ivec kept = s.d.threshold ? is_kept(s.d, line, (ivec){} + (int32_t)(b.low + k)) : ~(ivec){};
+        weights[k] *= choose(kept, share, -share);
+    }
+}
+
+/* `saved`, if given, gets the weights. Without it, the backward pass computes them again. */
+void attend(const float *query, const float *key, const float *value, vec *saved, float *out, const Row *rows,
+            i64 row_count, i64 heads, i64 key_heads, i64 size, i64 before, i64 after, double scale, double p,
+            i64 seed, i64 threads) {
+    Shape s = {rows, heads, key_heads, size, before, after, scale, dropout_of(p, seed)};
+#pragma omp parallel for num_threads(threads) schedule(dynamic, row_count < threads * 4 ? 1 : 4)
     for (i64 number = 0; number < row_count * heads; number++) {
-        Task t = task_of(rows, number, heads, size);
+        Task t = task_of(s, number);
         const float *by_key[] = {key, value}, *by_query[] = {query, out};
-        for (int i = 0; i < 2; i++) prefetch(by_key[i] + t.k, t.keys, size, stride);
-        for (int i = 0; i < 2; i++) prefetch(by_query[i] + t.q, t.queries, size, stride);
+        for (int i = 0; i < 2; i++) prefetch(by_key[i] + t.k, t.keys, size, t.key_stride);
+        for (int i = 0; i < 2; i++) prefetch(by_query[i] + t.q, t.queries, size, t.stride);
         vec weights[t.keys];
-        for (i64 first = 0; first < t.queries; first += LANES, t.q += LANES * stride, t.weights += t.keys) {
-            i64 count = least(LANES, t.queries - first);
-            dot_all(weights, key + t.k, t.keys, query + t.q, count, size, stride, 1 / sqrtf(size));
-            vec highest = ZERO - INFINITY, sum = ZERO;
-            for (i64 k = 0; k < t.keys; k++) {
-                if (window < t.keys) {
-                    ivec distance = counting_from(first - k);
-                    ivec is_far = (distance > (int32_t)window) | (-distance > (int32_t)window);
-                    weights[k] = choose(is_far, ZERO - 1e30f, weights[k]);
-                }
-                highest = choose(weights[k] > highest, weights[k], highest);
-            }
-            for (i64 k = 0; k < t.keys; k++) sum += weights[k] = exponential(weights[k] - highest);
-            vec share = 1 / sum;
-            ivec tokens = counting_from(t.first_query + first);
-            uvec line = stream(d, tokens * (int32_t)heads + (int32_t)(number % heads));
-            for (i64 k = 0; k < t.keys; k++) {
-                vec weight = weights[k] * share;
-                ivec kept = d.threshold ? is_kept(d, line, (ivec){} + (int32_t)k) : ~(ivec){};
-                if (saved) saved[t.weights + k] = choose(kept, weight, -weight);
-                weights[k] = choose(kept, weight * d.scale, ZERO);
-            }
-            matmul(out + t.q, (float *)weights, 1, LANES, value + t.k, count, t.keys, size, stride, 0);
+        for (i64 first = 0; first < t.queries; first += LANES) {
+            Tile b = tile_of(s, t, first);
+            vec *signs = saved ? saved + b.weights : weights;
+            weigh(signs, query, key, s, t, b);
+            for (i64 k = 0; k < b.keys; k++) weights[k] = choose(signs[k] < 0, ZERO, signs[k] * s.d.scale);
+            float *w = (float *)weights;
+            matmul(out + b.q, t.stride, w, 1, LANES, value + b.k, t.key_stride, b.count, b.keys, size, 0);
         }
     }
 }
 
+/* `d_key` and `d_value` have a head for each head of queries, and the caller sums those of a group. */
 void attend_backward(const float *query, const float *key, const float *value, const vec *saved,
                      const float *grad, float *d_query, float *d_key, float *d_value, const Row *rows,
-                     i64 row_count, i64 heads, i64 size, double p, i64 threads) {
-    i64 stride = heads * size;
-    float scale = 1 / (1 - p);
-#pragma omp parallel for num_threads(threads) schedule(dynamic, 4)
+                     i64 row_count, i64 heads, i64 key_heads, i64 size, i64 before, i64 after, double scale,
+                     double p, i64 seed, i64 threads) {
+    Shape s = {rows, heads, key_heads, size, before, after, scale, dropout_of(p, seed)};
+#pragma omp parallel for num_threads(threads) schedule(dynamic, row_count < threads * 4 ? 1 : 4)
     for (i64 number = 0; number < row_count * heads; number++) {
-        Task t = task_of(rows, number, heads, size);
-        const float *by_key[] = {value, key, d_key, d_value}, *by_query[] = {grad, query, d_query};
-        for (int i = 0; i < 4; i++) prefetch(by_key[i] + t.k, t.keys, size, stride);
-        for (int i = 0; i < 3; i++) prefetch(by_query[i] + t.q, t.queries, size, stride);
-        vec weights[t.keys], d_scores[t.keys];
-        for (i64 first = 0; first < t.queries; first += LANES, t.q += LANES * stride, t.weights += t.keys) {
-            i64 count = least(LANES, t.queries - first);
-            dot_all(d_scores, value + t.k, t.keys, grad + t.q, count, size, stride, 1 / sqrtf(size));
+        Task t = task_of(s, number);
+        const float *by_key[] = {value, key}, *by_query[] = {grad, query, d_query};
+        for (int i = 0; i < 2; i++) prefetch(by_key[i] + t.k, t.keys, size, t.key_stride);
+        for (int i = 0; i < 3; i++) prefetch(by_query[i] + t.q, t.queries, size, t.stride);
+        for (i64 at = t.d_k; at < t.d_k + t.keys * t.stride; at += t.stride)
+            for (i64 j = 0; j < size; j += LANES) AT(d_key + at + j) = AT(d_value + at + j) = ZERO;
+        vec weights[t.keys], d_scores[t.keys], again[saved ? 1 : t.keys];
+        for (i64 first = 0; first < t.queries; first += LANES) {
+            Tile b = tile_of(s, t, first);
+            if (!saved) weigh(again, query, key, s, t, b);
+            const vec *signs = saved ? saved + b.weights : again;
+            dot_all(d_scores, value, grad, s, t, b);
             vec sum = ZERO;
-            for (i64 k = 0; k < t.keys; k++) {
-                weights[k] = choose(saved[t.weights + k] < 0, ZERO, saved[t.weights + k] * scale);
+            for (i64 k = 0; k < b.keys; k++) {
+                weights[k] = choose(signs[k] < 0, ZERO, signs[k] * s.d.scale);
                 sum += d_scores[k] *= weights[k];
             }
-            for (i64 k = 0; k < t.keys; k++) d_scores[k] -= magnitude(saved[t.weights + k]) * sum;
-            float *w = (float *)weights, *s = (float *)d_scores;
-            matmul(d_query + t.q, s, 1, LANES, key + t.k, count, t.keys, size, stride, 0);
-            matmul(d_key + t.k, s, LANES, 1, query + t.q, t.keys, count, size, stride, first > 0);
-            matmul(d_value + t.k, w, LANES, 1, grad + t.q, t.keys, count, size, stride, first > 0);
+            for (i64 k = 0; k < b.keys; k++) d_scores[k] -= magnitude(signs[k]) * sum;
+            float *w = (float *)weights, *ds = (float *)d_scores;
+            i64 d_k = t.d_k + b.low * t.stride;
+            matmul(d_query + b.q, t.stride, ds, 1, LANES, key + b.k, t.key_stride, b.count, b.keys, size, 0);
+            matmul(d_key + d_k, t.stride, ds, LANES, 1, query + b.q, t.stride, b.keys, b.count, size, 1);
+            matmul(d_value + d_k, t.stride, w, LANES, 1, grad + b.q, t.stride, b.keys, b.count, size, 1);
         }
     }
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from pet.data.batches import Batch, Examples
     from pet.models.forward_pass import ForwardPass
+    from pet.models.word_loss import SummedLoss
 
 
 _GENERATING = """\
@@ -55,6 +56,12 @@ class GenerativeHead(TaskHead):
     def prompts(self, passes: ForwardPass, batch: Batch) -> dict[str, Any]:
         """Return what generation starts from, which owes nothing to the rows' answers."""
 
+    def loss(self, passes: ForwardPass, batch: Batch, summed: SummedLoss) -> Tensor:
+        """Apply the loss to the targets' logits and tokens. The caller has not entered autocast."""
+        with passes.autocast():
+            logits = self.logits(passes, batch).float()
+        return summed(logits, batch.ids[batch.target_places])
+
     def _usage(self, inputs: str | None = None, further: str = "", new: str = "") -> str:
         inputs = inputs or f'inputs = tokenizer({self.example!r}, return_tensors="pt")'
         return _GENERATING.format(inputs=inputs + further, new=new)
@@ -85,6 +92,15 @@ class CausalHead(GenerativeHead):
             if passes.packed:
                 return passes.architecture.word_logits(passes.hidden_states(batch, read))
             return passes.logits_at(batch.layout.slots[read.tokens], **passes.padded_inputs(batch))
+
+    def loss(self, passes: ForwardPass, batch: Batch, summed: SummedLoss) -> Tensor:
+        from pet.models.word_loss import word_loss
+
+        if not passes.packed:
+            return super().loss(passes, batch, summed)
+        with passes.autocast(), passes.prompted(batch) as longer:
+            states = passes.hidden_states(longer, longer.read_targets(shift=-1))
+        return word_loss(passes, states, batch.ids[batch.target_places], summed)
 
     def sample_outputs(self, passes: ForwardPass) -> Tensor:
         batch = passes.sample_batch()

@@ -9,7 +9,7 @@ from transformers.activations import GELUActivation
 
 from pet.data.layout import Layout
 from pet.models.attention import Attention, attend_row_by_row
-from pet.models.fast import fused, native
+from pet.models.fast import fused, gated, native
 
 CPU = torch.device("cpu")
 SETS = ["DEFAULT", *reversed(native.INSTRUCTIONS)]
@@ -61,6 +61,23 @@ def test_attention(lengths, size, first_only, window):
     )
 
 
+@settings(max_examples=25)
+@given(
+    lengths=st.lists(st.integers(1, 70), min_size=1, max_size=4),
+    group=st.integers(1, 3),
+    window=st.none() | st.integers(0, 20),
+)
+def test_causal_attention_with_shared_keys(lengths, group, window):
+    layout, how = Layout(lengths, CPU), Attention(causal=True, window=window, scale=0.3)
+    torch.manual_seed(0)
+
+    def plain(query, *shared):
+        return attend_row_by_row(query, *(x.repeat_interleave(group, 1) for x in shared), layout, layout, how)
+
+    inputs = [torch.randn(sum(lengths), heads, 16) for heads in (2 * group, 2, 2)]
+    assert_same(lambda *x: fused.attention(*x, layout, layout, 0.0, window, True, 0.3), plain, inputs)
+
+
 def attention_masks(rows, length, heads, p):
     """[rows, heads, queries, keys]. With equal scores and one-hot values, the output is the mask itself."""
     layout, values = (
@@ -71,15 +88,18 @@ def attention_masks(rows, length, heads, p):
     return length * output[..., :length].unflatten(0, (rows, length)).transpose(1, 2)
 
 
-def test_attention_under_dropout():
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_under_dropout(causal):
     torch.manual_seed(1)
     mask, layout = attention_masks(2, 37, 3, 0.3), Layout([37, 37], CPU)
 
     def plain(*inputs):
         q, k, v = (tensor.unflatten(0, (2, 37)).transpose(1, 2) for tensor in inputs)
-        return (((q @ k.mT / 4).softmax(-1) * mask) @ v).transpose(1, 2).flatten(0, 1)
+        scores = q @ k.mT / 4 + (torch.full([37, 37], -torch.inf).triu(1) if causal else 0)
+        return ((scores.softmax(-1) * mask) @ v).transpose(1, 2).flatten(0, 1)
 
-    assert_same(lambda *x: fused.attention(*x, layout, layout, 0.3, None), plain, torch.randn(3, 74, 3, 16))
+    inputs = torch.randn(3, 74, 3, 16)
+    assert_same(lambda *x: fused.attention(*x, layout, layout, 0.3, None, causal), plain, inputs)
 
 
 def norm_mask(tokens, width, p):
@@ -106,6 +126,27 @@ def test_dropout_residual_and_norm(p):
         return torch.nn.functional.layer_norm(residual + update * mask, [80], weight, bias, 0.01)
 
     assert_same(fast, plain, [*(3 + torch.randn(2, 7, 80)), *torch.randn(2, 80)])
+
+
+def test_rms_norm():
+    def fast(hidden, weight):
+        return gated._RmsNorm.apply(hidden, weight, 0.01, fused.kernels())
+
+    def plain(hidden, weight):
+        return torch.nn.functional.rms_norm(hidden, [80], weight, 0.01)
+
+    torch.manual_seed(0)
+    assert_same(fast, plain, [1 + torch.randn(7, 80), torch.randn(80)])
+
+
+def test_swiglu():
+    torch.manual_seed(0)
+    inputs = torch.linspace(-90, 90, 4096).view(-1, 16), torch.randn(256, 16)
+    assert_same(
+        lambda *x: gated._SwiGlu.apply(*x, fused.kernels()),
+        lambda gate, up: torch.nn.functional.silu(gate) * up,
+        inputs,
+    )
 
 
 def test_gelu():

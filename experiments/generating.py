@@ -1,0 +1,76 @@
+"""pet's generation against transformers' `generate`, for answers whose lengths no prompt foretells."""
+
+from functools import partial
+
+from tables import markdown, ratios
+from turns import Clock, in_turns
+from workload import RANK, chunks, plan_of
+
+_QUESTION = "{text} Who is in this scene? Be brief."
+_ROWS, _NEW_TOKENS = 48, 128
+_PEERS_BATCH = 16
+_JOB = [
+    *("model=smollm2", "task=multi30k", "task.kind=causal", "task.chat=true", f"task.prompt={_QUESTION}"),
+    *(f"task.max_new_tokens={_NEW_TOKENS}", "task.metric=perplexity", "task.metrics=[]"),
+    *("peft=lora", f"peft.r={RANK}", "train.epochs=0", "wandb.mode=disabled"),
+]
+
+Rounds = list[list[str]]
+
+
+def own(keys: list[str], device: str, rounds: Rounds, clock: Clock) -> list[str]:
+    """Answer through LoRA's layers, which are untrained and so change no text."""
+    import pet
+
+    model = pet.load(pet.run(*keys, "data.max_eval_rows=1", f"output_dir={clock.scratch}"), device=device)
+    answers: list[str] = []
+    for texts in rounds:
+        clock.start()
+        answers += [row["prediction"] for row in model.predict(texts)]
+        clock.stop("generation")
+    return answers
+
+
+def peer(folder: str, device: str, dtype: str, rounds: Rounds, clock: Clock) -> list[str]:
+    """Answer without an adapter, as after a merge, in batches of prompts of like length."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=device)
+    answers: dict[str, str] = {}
+    for texts in rounds:
+        clock.start()
+        for batch in chunks(sorted(texts, key=lambda text: len(tokenizer.encode(text))), _PEERS_BATCH):
+            chats = [[{"role": "user", "content": _QUESTION.format(text=text)}] for text in batch]
+            inputs = tokenizer.apply_chat_template(
+                chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+            ).to(device)
+            ids = model.generate(**inputs, max_new_tokens=_NEW_TOKENS, do_sample=False)
+            new = tokenizer.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+            answers |= zip(batch, map(str.strip, new), strict=True)
+        clock.stop("generation")
+    return [answers[text] for texts in rounds for text in texts]
+
+
+def compare_generation(overrides: list[str], count: int) -> str:
+    plan = plan_of(keys := [*_JOB, *overrides])
+    asked = [row.inputs["messages"][0]["content"] for row in plan.dataset.splits["test"].rows]
+    suffix, gpu = _QUESTION.format(text=""), plan.hardware.gpu
+    rounds = chunks([each.removesuffix(suffix) for each in asked[: count * _ROWS]], _ROWS)
+    dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[plan.hardware.precision]
+    ours, theirs = in_turns(
+        {
+            "pet": partial(own, keys, "gpu" if gpu else "cpu", rounds),
+            "peer": partial(peer, str(plan.model.pretrained.folder), "cuda" if gpu else "cpu", dtype, rounds),
+        }
+    ).values()
+    seconds, sizes = [each.seconds["generation"] for each in (ours, theirs)], [*map(len, rounds)]
+    rows = [
+        [name, ratios(sizes, taken), lead, f"{record.peak_mb['generation']:,.0f}"]
+        for name, taken, lead, record in zip(
+            ["pet", "generate"], seconds, ["", ratios(seconds[1], seconds[0])], (ours, theirs), strict=True
+        )
+    ]
+    same = sum(a == b for a, b in zip(ours.answer, theirs.answer, strict=True))
+    table = markdown(["", "rows/s", "pet's lead", "peak memory, MB"], rows)
+    return f"{table}\n\n{same} of {len(ours.answer)} texts are the same."
