@@ -33,6 +33,9 @@ Probe = dict[str, Any]
 _MOST_ROWS = 10_000
 _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of the penalty.
 _LEAST_EXPLAINED = 0.1  # From a weaker probe, minilm learns MRPC more slowly than from a fresh head.
+# A prefix gives the probe of roberta-base on STS-B five times the loss of not reading the text, and 40 steps
+# then learn nothing. Up to about that loss itself, the shared probe trains better than one that is fitted anew.
+_MISLEADING = -1.0
 _SHORT_RUN = 1000  # A run of up to so many steps starts from the probe as it was fitted.
 
 
@@ -57,10 +60,7 @@ def fit_probes(prepared: Preparation, strategy: Strategy) -> list[Probe | None]:
 def suited_to_method(
     prepared: Preparation, strategy: Strategy, probes: list[Probe | None]
 ) -> list[Probe | None]:
-    """Fit a probe anew if attaching the method changes the embeddings so much that it becomes too weak.
-
-    A probe's large weights magnify what virtual tokens change, and a short run may never recover from that.
-    """
+    """Fit a probe anew if attaching the method changes the embeddings so much that it misleads."""
     plan = prepared.plan
     if prepared.recipe.method.starts_as_pretrained or not any(map(_is_strong, probes)):
         return probes
@@ -105,7 +105,7 @@ def _refit_all(
 def _fit(
     strategy: Strategy, tasks: Tasks, examples: Mapping[str, Examples], index: int, given: Probe | None = None
 ) -> Probe | None:
-    """Fit a probe to this model's embeddings, unless the given one is strong on them."""
+    """Fit a probe to this model's embeddings, unless the given one does well enough on them."""
     model, group = strategy.model, strategy.group
     held: dict[str, Any] = {name: own.rows for name, own in examples.items() if own.task_index == index}
     task, train = tasks[index].before_training(), examples[name := tasks.splits("train")[index]]
@@ -133,7 +133,7 @@ def _fit(
         features = {name: features_of(examples[name]) for name in held}
         if given:
             explains = explained_by(_Layer(np.array(given["weight"]), np.array(given["bias"])))
-            if group.broadcast(explains >= _LEAST_EXPLAINED):
+            if group.broadcast(explains > _MISLEADING):
                 return given
         own = features_of(train)
     probe: Probe | None = None

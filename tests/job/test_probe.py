@@ -83,18 +83,18 @@ def test_all_methods_and_seeds_start_from_one_probe_that_is_fitted_once(run, mon
 
 
 @pytest.mark.parametrize("method", ["prompt", "p_tuning", "prefix"])
-@pytest.mark.parametrize("stays_strong", [True, False])
+@pytest.mark.parametrize("still_serves", [True, False])
 def test_virtual_tokens_get_a_probe_of_their_own_if_the_shared_one_fails_them(
-    run, monkeypatch, tmp_path, method, stays_strong
+    run, monkeypatch, tmp_path, method, still_serves
 ):
-    explains, fitted, start_heads = iter([1.0, float(stays_strong), 1.0]), [], setup.start_heads
+    explains, fitted, start_heads = iter([1.0, -0.9 if still_serves else -1.1, 1.0]), [], setup.start_heads
     monkeypatch.setattr(probe, "_explained", lambda *_: next(explains))
     monkeypatch.setattr(setup, "start_heads", lambda *given: (fitted.extend(given[2]), start_heads(*given)))
     shared = [PROBE, "task=stsb", "model.pooling=mean", "train.max_steps=1", f"data.cache_dir={tmp_path}"]
     runs = run(*shared, "peft=head"), run(*shared, f"peft={method}")
-    assert (fitted[0] == fitted[1], baseline(runs[1])) == (stays_strong, baseline(runs[0]))
+    assert (fitted[0] == fitted[1], baseline(runs[1])) == (still_serves, baseline(runs[0]))
     own = fitted[1]["baseline"]["metrics"]["validation"]["loss"]
-    assert (validations(runs[1])[0]["validation/loss"] == pytest.approx(own, abs=1e-5)) != stays_strong
+    assert (validations(runs[1])[0]["validation/loss"] == pytest.approx(own, abs=1e-5)) != still_serves
 
 
 @pytest.mark.usefixtures("any_probe_starts")

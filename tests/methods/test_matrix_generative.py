@@ -95,13 +95,13 @@ def test_a_row_is_scored_and_generated_as_it_would_be_alone(trained, method, arc
 
 @every_pairing
 def test_it_generates_with_the_logits_that_it_trains(trained, method, architecture):
-    """Generation goes through transformers' cache, a token at a time."""
+    """Generation goes through a cache, a token at a time."""
     seen = trained(method, architecture)
     model, row, steps = seen.model.eval(), seen.train.batch([0], CPU), []
     targets = row.ids[row.target_places]
 
     def forced(_, __, logits):
-        steps.append(logits[0, -1])
+        steps.append(logits.flatten(0, -2)[-1])
         return 1e3 * torch.nn.functional.one_hot(targets[len(steps) - 1], logits.shape[-1]).expand_as(logits)
 
     with model.architecture.output_layer.register_forward_hook(forced):

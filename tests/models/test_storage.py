@@ -128,7 +128,7 @@ def test_a_dry_run_knows_the_size_of_the_weights(job, run, writing, setting, arc
 
 
 def test_the_estimate_follows_the_keys_that_save_memory(run, writing):
-    settings = [*writing("llama", **WIDE), "train.batch_size=44"]
+    settings = [*writing("llama", **WIDE, num_hidden_layers=4), "train.batch_size=44"]
     whole, *others, dense = (
         run(*settings, key, "dry_run=true").result["memory_mb"]
         for key in ("seed=0", "train.max_tokens=64", "train.activation_checkpointing=true", "peft=full")

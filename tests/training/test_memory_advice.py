@@ -27,7 +27,7 @@ def llama(tmp_path_factory):
 @pytest.mark.parametrize(
     ("free_mb", "method", "advice"),
     [
-        (5900, "lora", r"fit with train\.max_tokens=\d+\.$"),
+        (5500, "lora", r"fit with train\.max_tokens=\d+\.$"),
         (3500, "lora", r"fit with model\.dtype=bf16"),
         (1400, "lora", r"fit with model\.dtype=bf16 model\.quantize=4bit"),
         (9000, "full", "Choose a method that trains less"),

@@ -25,10 +25,10 @@ def passes():
     """Each as whether it trains, its rows, its tokens with any padding, and its logits."""
     seen, forward = [], Model.forward
 
-    def watched(model, batch):
+    def watched(model, batch, *loss):
         rows = [row.lengths for row in batch.split([1] * len(batch.counts))]
         seen.append(
-            (model.training, len(rows), model.passes.tokens_in(rows), logits := forward(model, batch))
+            (model.training, len(rows), model.passes.tokens_in(rows), logits := forward(model, batch, *loss))
         )
         return logits
 
