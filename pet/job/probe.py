@@ -34,7 +34,7 @@ _MOST_ROWS = 10_000
 _STRENGTHS = (1.0, 10.0, 100.0, 1000.0)  # These are the inverse strengths of the penalty.
 _LEAST_EXPLAINED = 0.1  # From a weaker probe, minilm learns MRPC more slowly than from a fresh head.
 # A prefix gives the probe of roberta-base on STS-B five times the loss of not reading the text, and 40 steps
-# then learn nothing. Up to about that loss itself, the shared probe trains better than one that is fitted anew.
+# then learn nothing. After a smaller change, the shared probe trains better than a new one.
 _MISLEADING = -1.0
 _SHORT_RUN = 1000  # A run of up to so many steps starts from the probe as it was fitted.
 
