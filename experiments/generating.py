@@ -1,6 +1,7 @@
 """pet's generation against transformers' `generate`, for answers whose lengths no prompt foretells."""
 
 from functools import partial
+from typing import Any
 
 from tables import markdown, ratios
 from turns import Clock, in_turns
@@ -35,8 +36,8 @@ def peer(folder: str, device: str, dtype: str, rounds: Rounds, clock: Clock) -> 
     """Answer without an adapter, as after a merge, in batches of prompts of like length."""
     import transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=device)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=device)
     answers: dict[str, str] = {}
     for texts in rounds:
         clock.start()
