@@ -1,7 +1,7 @@
 """pet's generation against transformers' `generate`, for answers whose lengths no prompt foretells."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from tables import markdown, ratios
 from turns import Clock, in_turns
@@ -19,7 +19,7 @@ _JOB = [
 Rounds = list[list[str]]
 
 
-def own(keys: list[str], device: str, rounds: Rounds, clock: Clock) -> list[str]:
+def own(keys: list[str], device: Literal["cpu", "gpu"], rounds: Rounds, clock: Clock) -> list[str]:
     """Answer through LoRA's layers, which are untrained and so change no text."""
     import pet
 
