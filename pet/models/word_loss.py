@@ -10,7 +10,7 @@ from pet.models.forward_pass import ForwardPass
 SummedLoss = Callable[[Tensor, Tensor], Tensor]
 """This maps logits as [tokens, vocabulary] and their labels to a sum over those tokens."""
 
-# On a CPU and on a GPU, a matmul over so many tokens is about as fast as one over more.
+# A chunk has at most so many tokens on a CPU and on a GPU. The GPU's size is not tuned on a card.
 _TOKENS = (256, 2048)
 
 

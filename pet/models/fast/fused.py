@@ -14,7 +14,7 @@ from pet.models.fast.native import Kernels, kernels
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.
 _LONGEST = 8192
-# Beyond this, a head's keys outgrow the processor's cache, and torch's causal kernel is as fast.
+# The kernel's lead shrinks as rows grow, and at twice this length torch's causal attention is as fast.
 _LONGEST_CAUSAL = 1024
 
 
