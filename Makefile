@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PRETEND_GPU := $(BIN)/python -m tests.pretend_gpu
 
-.PHONY: install demo test docs lint check-gpu rehearse-gpu check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-operations bench-pipeline bench-sharding bench-sparse bench-sweep
+.PHONY: install demo test docs lint check-gpu rehearse-gpu check-wheel check-statistics check-compile soak test-thorough test-slurm bench bench-growth bench-operations bench-sharding bench-sparse bench-sweep
 
 install: $(INSTALLED)
 
@@ -55,6 +55,7 @@ check-compile: install
 	$(BIN)/python -m pytest tests/models/test_compiling.py --compile-backend inductor
 
 bench: install
+	$(BIN)/python -m pip install --constraint constraints.txt trl
 	$(BIN)/python experiments/bench.py
 
 bench-growth: install
@@ -62,9 +63,6 @@ bench-growth: install
 
 bench-operations: install
 	$(PRETEND_GPU) $(BIN)/python experiments/operations.py
-
-bench-pipeline: install
-	$(BIN)/python experiments/pipeline.py
 
 bench-sharding: install
 	$(BIN)/python experiments/sharding.py

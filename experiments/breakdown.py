@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 from tables import markdown
-from workload import PEERS_LORA, PLAIN_HEAD, RANK, WARM_UP_STEPS
+from workload import LORA, PLAIN_HEAD, RANK, WARM_UP_STEPS
 
 import pet
 from pet.runs.events import Event, Stepped
@@ -49,7 +49,7 @@ def main() -> None:
             times.append(time.perf_counter())
             profile.stop()
 
-    settings = [*PEERS_LORA, f"peft.r={RANK}", f"train.max_steps={WARM_UP_STEPS + STEPS}", "hardware=cpu"]
+    settings = [*LORA, f"train.max_steps={WARM_UP_STEPS + STEPS}", "hardware=cpu"]
     with TemporaryDirectory() as scratch, patch.object(TrainingProgress, "notify", notify):
         pet.run(*settings, "data.max_eval_rows=1", "wandb.mode=disabled", f"output_dir={scratch}", *overrides)
     shares: dict[str, float] = defaultdict(float)

@@ -16,7 +16,7 @@ from unittest.mock import patch
 import own
 from tables import markdown
 from turns import Clock, in_turns
-from workload import PEERS_LORA, RANK, Workload, workload_of
+from workload import LORA, Workload, workload_of
 
 WHOLE = "pet"
 
@@ -48,7 +48,7 @@ def contend(work: Workload, name: str, clock: Clock) -> None:
         ).items():
             stack.enter_context(patch(target, replacement))
         keys = [name] if name in KEYS else []
-        own.contend(replace(work, overrides=[*work.overrides, *keys]), clock, [*PEERS_LORA, f"peft.r={RANK}"])
+        own.contend(replace(work, overrides=[*work.overrides, *keys]), clock, LORA)
 
 
 def main() -> None:

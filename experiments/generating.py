@@ -1,9 +1,11 @@
 """pet's generation against transformers' `generate`, for answers whose lengths no prompt foretells."""
 
+from argparse import Namespace
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-from tables import markdown, ratios
+from tables import Line, ratios
 from turns import Clock, in_turns
 from workload import RANK, chunks, plan_of
 
@@ -53,11 +55,11 @@ def peer(folder: str, device: str, dtype: str, rounds: Rounds, clock: Clock) -> 
     return [answers[text] for texts in rounds for text in texts]
 
 
-def compare_generation(overrides: list[str], count: int) -> str:
-    plan = plan_of(keys := [*_JOB, *overrides])
+def compare_generation(options: Namespace) -> Iterator[Line]:
+    plan = plan_of(keys := [*_JOB, *options.overrides])
     asked = [row.inputs["messages"][0]["content"] for row in plan.dataset.splits["test"].rows]
     suffix, gpu = _QUESTION.format(text=""), plan.hardware.gpu
-    rounds = chunks([each.removesuffix(suffix) for each in asked[: count * _ROWS]], _ROWS)
+    rounds = chunks([each.removesuffix(suffix) for each in asked[: options.rounds * _ROWS]], _ROWS)
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[plan.hardware.precision]
     ours, theirs = in_turns(
         {
@@ -65,13 +67,14 @@ def compare_generation(overrides: list[str], count: int) -> str:
             "peer": partial(peer, str(plan.model.pretrained.folder), "cuda" if gpu else "cpu", dtype, rounds),
         }
     ).values()
-    seconds, sizes = [each.seconds["generation"] for each in (ours, theirs)], [*map(len, rounds)]
-    rows = [
-        [name, ratios(sizes, taken), lead, f"{record.peak_mb['generation']:,.0f}"]
-        for name, taken, lead, record in zip(
-            ["pet", "generate"], seconds, ["", ratios(seconds[1], seconds[0])], (ours, theirs), strict=True
-        )
-    ]
+    own_seconds, their_seconds = (each.seconds["generation"] for each in (ours, theirs))
     same = sum(a == b for a, b in zip(ours.answer, theirs.answer, strict=True))
-    table = markdown(["", "rows/s", "pet's lead", "peak memory, MB"], rows)
-    return f"{table}\n\n{same} of {len(ours.answer)} texts are the same."
+    yield Line(
+        work="smollm2, generating",
+        speed=f"{ratios([*map(len, rounds)], own_seconds, '.1f')} rows/s",
+        peer="`generate`",
+        lead=ratios(their_seconds, own_seconds),
+        memory=f"{ours.peak_mb['generation']:,.0f}",
+        share=f"{ours.peak_mb['generation'] / theirs.peak_mb['generation']:.2f}",
+        notes=[f"{same} of {len(ours.answer)} texts are the same"],
+    )

@@ -21,7 +21,10 @@ from workload import PLAIN_HEAD, peers_job, plan_of
 
 SEEDS = range(5)
 _JOB = ["task=mrpc", "model=minilm", "train.epochs=3", "hardware=cpu"]
-_PEER = {"lora": ["peft.r=16", "optimizer.lr=1e-3"], "full": ["optimizer.lr=5e-5"]}
+_PEER = {
+    "lora": ["peft.r=16", "peft.targets=[query,value]", "optimizer.lr=1e-3"],
+    "full": ["optimizer.lr=5e-5"],
+}
 
 
 def accuracy(trainer: str, method: str, seed: int) -> float:

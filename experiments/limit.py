@@ -2,6 +2,7 @@
 
 import json
 import time
+from operator import mul, sub
 from pathlib import Path
 
 from turns import Clock
@@ -46,37 +47,56 @@ def product_rates(work: Workload, clock: Clock, onednn: bool = False) -> list[fl
 
 
 def necessary_operations(work: Workload, batches: list[list[int]]) -> int:
+    """Count those of LoRA on all linear layers, forward and backward."""
     config = json.loads(Path(work.model, "config.json").read_text())
     positions = [position for batch in batches for position in batch]
     lengths = [work.lengths[position] for position in positions]
     if not work.written:
-        return _of_encoder(config, lengths)
-    return _of_decoder(config, lengths, sum(n >= 0 for p in positions for n in work.written[p]["labels"]))
+        return 2 * _of_encoder(config, lengths)
+    targets = [sum(label >= 0 for label in work.written[position]["labels"]) for position in positions]
+    words = 2 * sum(targets) * config.get("hidden_size", config.get("d_model")) * config["vocab_size"]
+    if work.has_sources:
+        return 2 * (words + _of_encoder_decoder(config, [*map(sub, lengths, targets)], targets))
+    return 2 * (words + _of_decoder(config, lengths, sum(targets)))
 
 
-def _of_decoder(config: dict[str, int], lengths: list[int], targets: int) -> int:
-    """For a model like Llama with LoRA on all layers, whose last layer serves only the targets."""
-    layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
-    keys = width * config["num_key_value_heads"] // config["num_attention_heads"]
-    tokens = sum(lengths)
-    full = (layers - 1) * tokens + targets  # Tokens times layers, for all but keys and values.
-    forward = 2 * layers * tokens * width * keys + full * width * (2 * width + 3 * inner)
-    forward += targets * width * config["vocab_size"]
-    # No gradient flows below the first layer's query, key and value.
-    backward = forward - tokens * width * (width + 2 * keys)
-    lora = 3 * RANK * (2 * layers * tokens * (width + keys) + full * (7 * width + 3 * inner))
-    attention = 3 * layers * sum(length**2 for length in lengths) * width  # It is causal.
-    return 2 * (forward + backward + lora + attention)
+def _linear(tokens: int, inputs: int, outputs: int) -> int:
+    """Count the multiplications of a frozen layer and its LoRA."""
+    return tokens * (2 * inputs * outputs + 3 * RANK * (inputs + outputs))
+
+
+def _attention(queries: list[int], keys: list[int], width: int) -> int:
+    return 6 * width * sum(map(mul, queries, keys))
 
 
 def _of_encoder(config: dict[str, int], lengths: list[int]) -> int:
-    """For a model like BERT with LoRA on query and value, whose last layer serves only each first token."""
+    """Count for a model like BERT, whose last layer serves only each first token."""
     layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
-    tokens, rows, square = sum(lengths), len(lengths), width * width
-    full = (layers - 1) * tokens + rows  # Tokens times layers, for all but keys and values.
-    forward = 2 * layers * tokens * square + full * (2 * square + 2 * width * inner)
+    tokens = sum(lengths)
+    full = (layers - 1) * tokens + len(lengths)  # Tokens times layers, for all but keys and values.
+    linear = 2 * (_linear(layers * tokens + full, width, width) + _linear(full, width, inner))
+    attention = (layers - 1) * _attention(lengths, lengths, width) + 6 * width * tokens
     # No gradient flows below the first layer's query, key and value.
-    backward = forward - 3 * tokens * square
-    lora = 6 * (layers * tokens + full) * width * RANK
-    attention = 6 * ((layers - 1) * sum(length**2 for length in lengths) + tokens) * width
-    return 2 * (forward + backward + lora + attention)
+    return linear + attention - 3 * tokens * width * width
+
+
+def _of_decoder(config: dict[str, int], lengths: list[int], targets: int) -> int:
+    """Count for a model like Llama, whose last layer serves only the targets."""
+    layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
+    keys, tokens = width * config["num_key_value_heads"] // config["num_attention_heads"], sum(lengths)
+    full = (layers - 1) * tokens + targets
+    linear = 2 * _linear(layers * tokens, width, keys) + 2 * _linear(full, width, width)
+    linear += 3 * _linear(full, width, inner) - tokens * width * (width + 2 * keys)
+    return linear + layers * _attention(lengths, lengths, width) // 2
+
+
+def _of_encoder_decoder(config: dict[str, int], sources: list[int], targets: list[int]) -> int:
+    """Count for t5-small or bart-base, whose two stacks are of one size."""
+    layers = config.get("num_layers") or config["encoder_layers"]
+    width, inner = config["d_model"], config.get("d_ff") or config["encoder_ffn_dim"]
+    tokens = sum(sources) + sum(targets)
+    # Cross-attention has two layers for the source's tokens, and two for the target's.
+    linear = 6 * _linear(tokens, width, width) + 2 * _linear(tokens, width, inner)
+    attention = _attention(sources, sources, width) + _attention(targets, sources, width)
+    attention += _attention(targets, targets, width) // 2
+    return layers * (linear + attention) - 3 * tokens * width * width

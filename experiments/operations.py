@@ -10,16 +10,16 @@ from functools import partial
 
 import own
 import peers
-from bench import METHODS, PET
 from tables import markdown
+from training import PET
 from turns import Contender, in_turns
-from workload import workload_of
+from workload import LORA, workload_of
 
 
 def main() -> None:
     work = workload_of(["model=roberta-base", "task=demo", "hardware=gpu", *sys.argv[1:]], 1, rounds=0)
     contenders: dict[str, Contender] = {
-        PET: partial(own.contend, work, method=METHODS["lora"]),
+        PET: partial(own.contend, work, method=LORA),
         "Trainer + peft": partial(peers.contend, work, lora=True),
     }
     counts = {name: record.operations for name, record in in_turns(contenders).items()}

@@ -1,4 +1,4 @@
-"""The peers: transformers' Trainer, with peft for LoRA. Nothing here imports pet, or gains from its settings.
+"""The peers: transformers' Trainer, with peft for LoRA, and TRL. Nothing here imports pet.
 
 As a script, this is one job of a study: python experiments/peers.py JOB.json
 """
@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,7 @@ from workload import RANK, Row, Workload
 
 def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, compiled: bool = False) -> None:
     """The fused AdamW and SDPA are the Trainer's defaults, so every peer has them."""
-    from transformers import TrainerCallback
-
     work = replace(work, counts_operations=False) if compiled else work
-
-    class Turns(TrainerCallback):
-        def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-            work.stepped(state.global_step, clock)
 
     def predict(rows: list[Row]) -> None:
         encoded = _encoded(trainer, rows, work.max_length)
@@ -34,13 +29,9 @@ def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, com
         work.model,
         None if work.written else work.head,
         RANK if lora else None,
-        **_hardware(work.gpu, work.precision),
+        all_layers=True,
         **({"per_device_eval_batch_size": len(batches[0])} if grouped else {}),
-        output_dir=clock.scratch,
-        num_train_epochs=1,
-        per_device_train_batch_size=len(batches[0]),
-        train_sampling_strategy="sequential",  # The workload has drawn the batches.
-        save_strategy="no",
+        **_settings(work, clock),
         torch_compile=compiled,
     )
     if work.written:
@@ -48,10 +39,56 @@ def contend(work: Workload, clock: Clock, lora: bool, grouped: bool = False, com
     else:
         rows = (work.rows[position] for position in chain(*batches))
         trainer.train_dataset = _encoded(trainer, rows, work.max_length)
-    trainer.add_callback(Turns())
+    trainer.add_callback(_turns(work, clock))
     trainer.train()
     if not compiled:
         work.time_prediction(predict, clock)
+
+
+def contend_by_trl(work: Workload, clock: Clock, padding_free: bool = False) -> None:
+    """Train with SFTTrainer on grouped batches, without its checkpointing and its further padding."""
+    import datasets
+    import transformers
+
+    trl: Any = import_module("trl")
+    settings = _settings(work, clock)
+    trl.SFTTrainer(
+        _model(work.model, None, RANK, True, settings),
+        trl.SFTConfig(
+            report_to="none",
+            gradient_checkpointing=False,
+            padding_free=padding_free,
+            max_length=None,
+            pad_to_multiple_of=None,
+            **settings,
+        ),
+        train_dataset=datasets.Dataset.from_list(
+            [work.written[position] for position in chain(*work.grouped)]
+        ),
+        processing_class=transformers.AutoTokenizer.from_pretrained(work.model),
+        callbacks=[_turns(work, clock)],
+    ).train()
+
+
+def _turns(work: Workload, clock: Clock) -> Any:
+    from transformers import TrainerCallback
+
+    class Turns(TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+            work.stepped(state.global_step, clock)
+
+    return Turns()
+
+
+def _settings(work: Workload, clock: Clock) -> dict[str, Any]:
+    return {
+        **_hardware(work.gpu, work.precision),
+        "output_dir": clock.scratch,
+        "num_train_epochs": 1,
+        "per_device_train_batch_size": len(work.shuffled[0]),
+        "train_sampling_strategy": "sequential",  # The workload has drawn the batches.
+        "save_strategy": "no",
+    }
 
 
 def whole_job(job: dict[str, Any]) -> None:
@@ -93,6 +130,7 @@ def _trainer_of(job: dict[str, Any], **arguments: Any) -> Any:
         job["model"],
         job["head"],
         job["rank"],
+        job["all_layers"],
         **_hardware(job["gpu"], job["precision"]),
         output_dir=job["output_dir"],
         seed=job["seed"],
@@ -103,32 +141,45 @@ def _trainer_of(job: dict[str, Any], **arguments: Any) -> Any:
     )
 
 
-def _trainer(folder: str, head: dict[str, Any] | None, rank: int | None, **arguments: Any) -> Any:
-    """Without a head, for a decoder that writes."""
-    import peft
+def _trainer(
+    folder: str, head: dict[str, Any] | None, rank: int | None, all_layers: bool, **arguments: Any
+) -> Any:
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model: Any
-    # On a GPU, transformers would fetch kernels from the hub, and so need a network.
-    options: dict[str, Any] = {"use_kernels": False}
-    if head is None:
-        # In the type that pet's has: a CPU without instructions for the checkpoint's own bf16 would crawl.
-        dtype = "bfloat16" if arguments["bf16"] else "float16" if arguments["fp16"] else "float32"
-        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **options)
-    else:
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **head, **options)
-    if rank:
-        # peft's default targets are query and value. Neither pet nor its peers have dropout there.
-        kind, targets = ("CAUSAL_LM", "all-linear") if head is None else ("SEQ_CLS", None)
-        lora = peft.LoraConfig(task_type=kind, r=rank, lora_alpha=2 * rank, target_modules=targets)
-        model = peft.get_peft_model(model, lora)
     return transformers.Trainer(
-        model,
+        _model(folder, head, rank, all_layers, arguments),
         transformers.TrainingArguments(report_to="none", **arguments),
         data_collator=transformers.DataCollatorForSeq2Seq(tokenizer) if head is None else None,
         processing_class=tokenizer,
         eval_dataset=[],
+    )
+
+
+def _model(
+    folder: str, head: dict[str, Any] | None, rank: int | None, all_layers: bool, settings: dict[str, Any]
+) -> Any:
+    """Load a classifier, or without a head a model that writes."""
+    import peft
+    import transformers
+
+    # On a GPU, transformers would fetch kernels from the hub, and so need a network.
+    options: dict[str, Any] = {"use_kernels": False}
+    auto: Any = transformers.AutoModelForSequenceClassification
+    kind = "SEQ_CLS"
+    if head is None:
+        # In the type that pet's has: a CPU without instructions for the checkpoint's own bf16 would crawl.
+        options["dtype"] = "bfloat16" if settings["bf16"] else "float16" if settings["fp16"] else "float32"
+        auto, kind = transformers.AutoModelForCausalLM, "CAUSAL_LM"
+        if transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder:
+            auto, kind = transformers.AutoModelForSeq2SeqLM, "SEQ_2_SEQ_LM"
+    model = auto.from_pretrained(folder, **(head or {}), **options)
+    if not rank:
+        return model
+    # peft's default targets are query and value. Neither pet nor its peers have dropout there.
+    targets = "all-linear" if all_layers else None
+    return peft.get_peft_model(
+        model, peft.LoraConfig(task_type=kind, r=rank, lora_alpha=2 * rank, target_modules=targets)
     )
 
 

@@ -2,6 +2,30 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+HEADER = [
+    *("work", "pet", "share of the limit", "the best peer", "speed-up over it", "over the default Trainer"),
+    *("peak memory, MB", "share of the best peer's", "of the default Trainer's"),
+]
+
+
+class Line(NamedTuple):
+    """This is a row of the benchmark's table, and what is said of it below."""
+
+    work: str
+    speed: str
+    limit: str = ""
+    peer: str = ""
+    lead: str = ""
+    lead_over_default: str = ""
+    memory: str = ""
+    share: str = ""
+    share_of_default: str = ""
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"| {' | '.join(self[: len(HEADER)])} |"
 
 
 def summary(values: Sequence[float], form: str) -> str:

@@ -22,8 +22,7 @@ Row = tuple[str, str | None, Any]  # Text, second text and label.
 RANK = 16
 # With these keys pet has the Trainer's head, and so does the same work.
 PLAIN_HEAD = ["model.head_init=null", "model.pooling=null"]
-# peft's own default is to adapt query and value, and so is that of the peers.
-PEERS_LORA = ["peft=lora", "peft.targets=[query,value]"]
+LORA = ["peft=lora", "peft.targets=all", f"peft.r={RANK}"]
 WARM_UP_STEPS = 3
 TURNS_PER_ROUND = 4
 # A GPU's step takes milliseconds, and each turn begins and ends by waiting for it.
@@ -44,8 +43,9 @@ class Workload:
     max_length: int
     rows: list[Row]  # The training set.
     lengths: list[int]  # In tokens.
-    # For a decoder that writes, each row's tokens and their labels. Its prediction is not timed.
+    # For a model that writes, each row's tokens and their labels. Its prediction is not timed.
     written: list[dict[str, list[int]]]
+    has_sources: bool  # If so, it is an encoder-decoder, whose labels are apart from its tokens.
     steps_per_turn: int
     # Positions in `rows`: the warm-up's batches, then each round's. A round has the same rows in both.
     shuffled: list[list[int]]
@@ -111,6 +111,7 @@ def workload_of(
         batches = sample[number::rounds]
         grouped += chance.sample(batches, len(batches))
         shuffled += chunks(chance.sample(list(chain(*batches)), len(batches) * size), size)
+    has_sources = bool(plan.model.pretrained.settings.get("is_encoder_decoder"))
     return Workload(
         overrides=overrides,
         model=str(plan.model.pretrained.folder),
@@ -122,18 +123,22 @@ def workload_of(
         max_length=plan.config.data.length,
         rows=[(row.text, row.text_pair, row.label) for row in train.rows],
         lengths=lengths,
-        written=_written(train.tokens) if train.tokens.has_targets else [],
+        written=_written(train.tokens, has_sources) if train.tokens.has_targets else [],
+        has_sources=has_sources,
         steps_per_turn=steps_per_turn,
         shuffled=shuffled,
         grouped=grouped,
     )
 
 
-def _written(tokens: Tokens) -> list[dict[str, list[int]]]:
+def _written(tokens: Tokens, has_sources: bool) -> list[dict[str, list[int]]]:
     import numpy as np
 
-    rows = map(tokens.row, range(len(tokens.lengths)))
-    pairs = ((row["input_ids"], np.where(row["is_target"], row["input_ids"], -100)) for row in rows)
+    rows = ((row["input_ids"], row["is_target"] > 0) for row in map(tokens.row, range(len(tokens.lengths))))
+    pairs = (
+        (ids[~targets], ids[targets]) if has_sources else (ids, np.where(targets, ids, -100))
+        for ids, targets in rows
+    )
     return [{"input_ids": ids.tolist(), "labels": labels.tolist()} for ids, labels in pairs]
 
 
@@ -156,6 +161,7 @@ def peers_job(plan: Plan, folder: Path) -> dict[str, Any]:
         "output_dir": str(folder),
         "head": dict(plan.tasks.heads[0].settings),
         "rank": plan.method.options().get("r"),
+        "all_layers": plan.method.options().get("targets") == ["all"],
         "gpu": plan.hardware.gpu,
         "precision": plan.hardware.precision,
         "seed": plan.config.seed,

@@ -64,21 +64,13 @@ def stages(scratch, toy, device):
     encoder, decoder = (f"model.name={scratch / name}" for name in ("encoder", "decoder"))
     sweep = ["-m", "pet", "-m", "task=rte", "peft=lora,sam", "seed=0,1", "budget=0.5%", "peft.burn_in=2"]
     sweep += ["jobs=2", "jobs_per_gpu=2", f"train.max_steps={2 if toy else 20}", f"output_dir={scratch}"]
-    bench = ["experiments/bench.py", "--peers-only", "--rounds", "1" if toy else "3"]
-    bench += [
-        "--steps-per-turn",
-        "1" if toy else "4",
-        "--models",
-        "roberta-base",
-        "--tasks",
-        "rte",
-        "--parts",
-    ]
+    bench = ["experiments/bench.py", "--trainers-only", "--rounds", "1" if toy else "3"]
+    bench += ["--steps-per-turn", "1" if toy else "4", "--rows"]
     return [
         ("The tests marked gpu", 4, [*pytest, *workers, *tests]),
         ("A sweep with two jobs on the card", 2, [*sweep, *common, encoder]),
-        ("roberta-base against the peers", 2, [*bench, "lora", *common, encoder]),
-        ("A decoder like Llama 3.2 1B against the peers", 3, [*bench, "decoder", *common, decoder]),
+        ("roberta-base against the peers", 2, [*bench, "roberta-rte", *common, encoder]),
+        ("A decoder like Llama 3.2 1B against the peers", 3, [*bench, "smollm2", *common, decoder]),
     ]
 
 

@@ -29,7 +29,7 @@ def main(scratch):
     model = save_model(work / "model")
     conf = call(python, "-c", "from pet.config.command import CONF; print(CONF)", cwd=work)
     assert Path(conf).resolve() == (packages / "pet" / "conf").resolve(), conf
-    assert (packages / "pet" / "models" / "fast" / "kernels.c").exists()
+    assert all((packages / "pet" / "models" / "fast" / name).exists() for name in ("gemm.c", "vectors.h"))
     pet = python.with_name("pet")
     assert "peft_method: adalora" in call(pet, "--help", cwd=work)
     call(

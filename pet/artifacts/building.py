@@ -96,7 +96,7 @@ def _runs_packed(
     if not reason:
         own = packing_mismatch(model, samples, placer.device, can_recover=not placer.splits_model)
         reason = recipe.why_not_packed(model, next(filter(None, placer.group.all_gather(own)), None))
-    if reason:  # An encoder-decoder is known to run so, and loses little by it.
-        tell = log.info if model.network.config.is_encoder_decoder else log.warning
+    if reason:
+        tell = log.info if model.architecture.is_recurrent else log.warning
         tell(f"Running padded, in micro-batches of like length: {reason}.")
     return not reason

@@ -25,6 +25,9 @@ def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
     mesh = DeviceMesh.from_group(group.devices, placement.device.type)
     matrices = {id(matrix) for matrix in model.pretrained_matrices()}
     matrices -= {id(words) for words in model.architecture.word_weights if not words.requires_grad}
+    # A table of biases that all layers read may lie within one of them.
+    common = nn.ModuleList(module for stack in model.architecture.stacks for module in stack.common)
+    matrices -= {*map(id, common.parameters())}
     whole = {parameter for parameter in model.parameters() if id(parameter) not in matrices}
     for tensor in (*whole, *model.buffers()):
         placement.move(tensor)

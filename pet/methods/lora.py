@@ -73,8 +73,16 @@ def factors(model: Model, layer: str, adapter: str = "default") -> tuple[Paramet
 
 def _folded(layer: Any, inputs: Tensor) -> Tensor:
     """Scale and add the update within B's matmul, for packed tokens. Padded rows take peft's own pass."""
+    from pet.models.fast.matmuls import with_low_rank
+
     if inputs.dim() != 2 or layer.disable_adapters or layer.merged:
         return type(layer).forward(layer, inputs)
+    (name, scale), *others = layer.scaling.items()
+    drops = layer.training and getattr(layer.lora_dropout[name], "p", 0)
+    if not (others or drops):
+        outputs = with_low_rank(layer.base_layer, inputs, layer.lora_A[name], layer.lora_B[name], scale)
+        if outputs is not None:
+            return outputs
     outputs = layer.base_layer(inputs)
     for name, scale in layer.scaling.items():
         low = layer.lora_A[name](layer.lora_dropout[name](inputs)).to(outputs.dtype)

@@ -23,12 +23,10 @@ class Attention(NamedTuple):
     cap: float | None = None  # The scores are squashed to within this, by tanh.
     bias: Tensor | None = None  # This [heads, longest row, longest row] is added to the scores.
 
-    @property
-    def is_plain(self) -> bool:
-        return self.cap is None and self.bias is None
-
     def has_flash(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
-        return self.is_plain and flash.applies(device, dtype, head_size, self.dropout)
+        return (
+            self.cap is None and self.bias is None and flash.applies(device, dtype, head_size, self.dropout)
+        )
 
 
 def attend(
@@ -36,15 +34,17 @@ def attend(
 ) -> Tensor:
     """Attend within each row, from [tokens, heads, head size] to [query tokens, hidden].
 
-    Without a window, and unless it is causal, a row may have queries at its first positions alone.
+    Without a window, and unless it is causal, a row may have fewer or more queries than keys.
     """
     # Under autocast, rotary positions leave the queries and keys wider than the values.
     query, key = query.to(value.dtype), key.to(value.dtype)
     options = how.dropout, how.window, how.causal, how.scale
     if how.has_flash(value.device, value.dtype, value.shape[2]):
         return flash.attention(query, key, value, (queries, keys), *options).flatten(1)
-    if how.is_plain and (context := fused.attention(query, key, value, queries, keys, *options)) is not None:
-        return context.flatten(1)
+    if how.cap is None:
+        context = fused.attention(query, key, value, queries, keys, *options, how.bias)
+        if context is not None:
+            return context.flatten(1)
     if (group := query.shape[1] // key.shape[1]) > 1:
         key, value = (heads[:, :, None].expand(-1, -1, group, -1).flatten(1, 2) for heads in (key, value))
     # A loop over rows costs a CPU little, but leaves a GPU waiting for launches.

@@ -40,7 +40,7 @@ class GreedySearch:
             layout, targets = batch.layout, batch.read_targets(shift=-1)
             asked = layout.sizes - layout.pad(batch.per_token["is_answer"]).sum(1)
             read = Read(torch.cat([targets.tokens, layout.starts + asked - 1]), targets.layout)
-            states = passes.packed_pass(batch, layout, read, partial(self._cache.fill, layout))
+            states = passes.packed_pass(batch, read, keep=partial(self._cache.fill, layout))
         self.target_states, self._last_states = states.split([len(targets.tokens), len(asked)])
         self._lengths: list[int] = asked.tolist()
 

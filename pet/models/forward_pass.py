@@ -15,7 +15,7 @@ from pet.config.schema import Pooling
 from pet.data.batches import Batch
 from pet.data.layout import Read
 from pet.errors import UserError
-from pet.models.architectures import Architecture, Packable
+from pet.models.architectures import Architecture
 from pet.models.compiling import compiled
 from pet.models.edits import PositionEdits
 from pet.models.packing import PackedPass
@@ -42,19 +42,24 @@ class ForwardPass:
         self.edits: PositionEdits | None = None
 
     @cached_property
+    def packed_passes(self) -> list[PackedPass]:
+        """Make a pass for each stack. Only the first has any edits."""
+        stacks = self.architecture.packed_stacks
+        return [PackedPass(stack, None if number else self.edits) for number, stack in enumerate(stacks)]
+
+    @property
     def packed_pass(self) -> PackedPass:
-        assert isinstance(self.architecture, Packable)
-        return PackedPass(self.architecture, self.edits)
+        return self.packed_passes[0]
 
     def why_not_packed(self) -> str | None:
         """Say why this model can't run packed, as far as that is known without running it."""
-        if not isinstance(self.architecture, Packable):
-            return f"pet has no padding-free path for the {self.network.config.model_type} architecture"
-        return self.padded_because
+        return self.architecture.why_not_packed() or self.padded_because
 
     def configure(self, packed: bool, device: torch.device, dtype: torch.dtype) -> None:
         self.packed, self.device, self.dtype = packed, device, dtype
-        self._pads_attention = packed and self.packed_pass.pads(device, dtype)
+        self._pads_attention = packed and any(
+            each.pads(device, dtype, self.architecture.key_shape[2]) for each in self.packed_passes
+        )
 
     def checkpoint_activations(self) -> None:
         """Keep only each block's input in training, and compute the rest again."""
@@ -65,7 +70,8 @@ class ForwardPass:
                 f"train.activation_checkpointing=true, but {reason}. Use train.micro_batch_size instead."
             )
         if self.packed:
-            self.packed_pass.recomputes = True
+            for each in self.packed_passes:
+                each.recomputes = True
         else:
             # Older releases of transformers have only the second name, and newer ones warn of it.
             enable = getattr(self.network, "activation_checkpointing_enable", None)
@@ -73,14 +79,15 @@ class ForwardPass:
 
     def compile(self) -> None:
         if self.packed:
-            self.packed_pass.compile()
+            for each in self.packed_passes:
+                each.compile()
         else:
             self.call_network = compiled(self.call_network)
 
     def expose_blocks(self) -> None:
         """Run each packed block through an attribute of its module, where a strategy can hook it."""
-        if isinstance(self.architecture, Packable):
-            self.packed_pass.enter_blocks_by_method()
+        for each in self.packed_passes:
+            each.enter_blocks_by_method()
 
     @property
     def pads(self) -> bool:
@@ -89,7 +96,11 @@ class ForwardPass:
 
     def tokens_in(self, rows: Sequence[Sequence[int]]) -> int:
         """Count the tokens of a pass over rows whose sequences have these lengths, with any padding."""
-        if self.network.config.is_encoder_decoder and self.architecture.output_layer is not None:
+        if (
+            self.pads
+            and self.network.config.is_encoder_decoder
+            and self.architecture.output_layer is not None
+        ):
             return len(rows) * (self.prompt_length + sum(map(max, zip(*rows, strict=True))))
         lengths = [length + self.prompt_length for row in rows for length in row]
         return len(lengths) * max(lengths) if self.pads else sum(lengths)
@@ -117,7 +128,7 @@ class ForwardPass:
     def hidden_states(self, batch: Batch, read: Read | None = None) -> Tensor:
         """Return the backbone's last states as [tokens, width], at the tokens in `read` or else all."""
         if self.packed:
-            return self.packed_pass(batch, batch.layout, read)
+            return self.packed_pass(batch, read)
         states = batch.layout.unpad(self.call_network(**self.padded_inputs(batch)).last_hidden_state)
         return states[read.tokens] if read else states
 

@@ -15,9 +15,9 @@ from transformers.utils import logging as transformers_logging
 from pet.config.schema import Initialiser, Precision
 from pet.errors import PetError, UserError, first_line
 from pet.models.added_rows import AddedRows, make_room
-from pet.models.architectures import Encoder, Packable, describe
+from pet.models.architectures import Encoder, describe
 from pet.models.configs import changed, for_vocabulary, is_dropout_rate, sizes_in
-from pet.models.fast.matmuls import use_onednn_if_faster
+from pet.models.fast.matmuls import use_faster_matmuls
 from pet.models.forward_pass import ForwardPass
 from pet.models.heads import ModuleHead, TaskHead
 from pet.models.model import Model
@@ -188,10 +188,10 @@ class ModelLoader:
         storage = Storage() if exact else set_up_storage(architecture, self.options, self.precision)
         passes = ForwardPass(architecture, self.tokenizer, self.options.pooling)
         model = Model(passes, self.heads, self.max_length, storage, self.options.added_tokens)
-        if isinstance(architecture, Packable) and not exact:
+        if architecture.packed_stacks and not exact:
             # Only encoders have kernels that gain by states in fp32.
             layers = [*model.linear_layers.values(), architecture.output_layer]
-            use_onednn_if_faster(layers, under_autocast=isinstance(architecture, Encoder))
+            use_faster_matmuls(layers, under_autocast=isinstance(architecture, Encoder))
         if self._spellings:
             model.added_rows = AddedRows(architecture, self._spellings)
             for table, rows in zip(architecture.word_weights, model.added_rows.rows, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout, Read
-from pet.models.architectures.base import Packable, select_tokens
+from pet.models.architectures.packed_stack import PackedStack, ReadsSource, select_tokens
 from pet.models.attention import attend
 from pet.models.compiling import compiled
 from pet.models.edits import PositionEdits
@@ -22,31 +22,42 @@ Keep = Callable[[Any, Tensor, Tensor], None]
 """This takes a causal block with its keys and values, from which generation goes on."""
 
 
+class Source(NamedTuple):
+    """These are an encoder's last states, to which each block of its decoder attends."""
+
+    states: Tensor
+    layout: Layout
+
+
 class PackedPass:
-    def __init__(self, stack: Packable, edits: PositionEdits | None) -> None:
+    def __init__(self, stack: PackedStack, edits: PositionEdits | None) -> None:
         self.stack, self._edits = stack, edits
         self.recomputes = False  # If so, the backward pass computes each block's activations again.
+        self.hand_on: Callable[[Tensor], Tensor] = lambda states: states  # The last states go through this.
         self._project, self._complete = stack.project, stack.complete
+        self._ask_source = stack.ask_source if isinstance(stack, ReadsSource) else None
 
     def compile(self) -> None:
         """Compile all but the attention, which alone sees the rows' lengths. The blocks share their code."""
         self._project, self._complete = compiled(self._project), compiled(self._complete)
+        self._ask_source = self._ask_source and compiled(self._ask_source)
 
-    def __call__(self, batch: Batch, layout: Layout, read: Read | None, keep: Keep | None = None) -> Tensor:
+    def __call__(
+        self, batch: Batch, read: Read | None = None, source: Source | None = None, keep: Keep | None = None
+    ) -> Tensor:
         """Return the last states, at the tokens that are read or else at all."""
-        run = partial(self._block, keep=keep) if keep else self._run
+        run, layout = partial(self._block, keep=keep) if keep else self._run, batch.layout
         *lower, last = (getattr(layer, BLOCK_ENTRY, partial(run, layer)) for layer in self.stack.blocks)
         hidden = self.stack.embed(batch, layout)
         terms = self.stack.position_terms(hidden, layout)
         for block in lower:
-            hidden = block(hidden, layout, None, terms)
-        return self.stack.last_states(last(hidden, layout, read, terms))
+            hidden = block(hidden, layout, None, terms, source)
+        return self.hand_on(self.stack.last_states(last(hidden, layout, read, terms, source)))
 
-    def pads(self, device: torch.device, dtype: torch.dtype) -> bool:
+    def pads(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
         """Say whether attention has to pad the rows after all, for lack of a kernel that needs no padding."""
         if device.type == "cpu":
             return False
-        _, _, head_size = self.stack.key_shape
         # Any tensor will do for the terms, of which only the presence counts here.
         kinds = (self.stack.attention(layer, Tensor()) for layer in self.stack.blocks)
         return not all(kind.has_flash(device, dtype, head_size) for kind in kinds)
@@ -60,10 +71,10 @@ class PackedPass:
         """Say whether a strategy has taken over the way into the blocks."""
         return hasattr(self.stack.blocks[0], BLOCK_ENTRY)
 
-    def _run(self, layer: Any, hidden: Tensor, layout: Layout, read: Read | None, terms: Any) -> Tensor:
+    def _run(self, layer: Any, *inputs: Any) -> Tensor:
         if self.recomputes and layer.training:
-            return checkpoint(self._block, layer, hidden, layout, read, terms, use_reentrant=False)
-        return self._block(layer, hidden, layout, read, terms)
+            return checkpoint(self._block, layer, *inputs, use_reentrant=False)
+        return self._block(layer, *inputs)
 
     def _block(
         self,
@@ -72,6 +83,7 @@ class PackedPass:
         layout: Layout,
         read: Read | None,
         terms: Any,
+        source: Source | None,
         keep: Keep | None = None,
     ) -> Tensor:
         wanted, outputs = read or (None, layout)
@@ -86,5 +98,9 @@ class PackedPass:
         else:
             query, key, value = self._project(layer, hidden, terms, wanted)
             context = attend(query, key, value, outputs, layout, how)
-        hidden = self._complete(layer, context, select_tokens(hidden, wanted))
+        hidden = select_tokens(hidden, wanted)
+        if source and self._ask_source:
+            hidden, heads = self._ask_source(layer, context, hidden, source.states)
+            context = attend(*heads, outputs, source.layout, how._replace(causal=False, bias=None))
+        hidden = self._complete(layer, context, hidden)
         return self._edits.packed(layer, hidden, wanted) if self._edits else hidden

@@ -16,7 +16,7 @@ from transformers import Cache
 from pet.data.layout import Read
 from pet.errors import UserError
 from pet.models.architectures import Architecture, Stack
-from pet.models.architectures.base import select_tokens
+from pet.models.architectures.packed_stack import select_tokens
 from pet.models.forward_pass import ForwardPass
 from pet.models.model import Model
 from pet.models.packing import BLOCK_ENTRY
@@ -97,7 +97,10 @@ class Chain:
                 self._wrap_layer(layer, number + 1 + place, place)
             number += 1 + len(stack.layers)
             if number <= self._last_layer:
-                stack.module.register_forward_hook(partial(self._leave_encoder, number - 1))
+                leave = partial(self._visit_source, Boundary(number - 1, self._last_layer))
+                stack.module.register_forward_hook(partial(_leave_encoder, leave))
+                for encoder in passes.packed_passes[:1]:
+                    encoder.hand_on = leave
         if (output := architecture.output_layer) is not None:
             vars(output)["forward"] = partial(self._project, output.forward, output.out_features)
 
@@ -167,13 +170,17 @@ class Chain:
             getattr(cache, "self_attention_cache", cache).update(blank, blank, place)
         return self._architecture.as_layer_output(hidden)
 
-    def _leave_encoder(self, number: int, _: nn.Module, __: Any, output: Any) -> None:
-        output.last_hidden_state = self.visit(Boundary(number, self._last_layer), output.last_hidden_state)
+    def _visit_source(self, boundary: Boundary, states: Tensor) -> Tensor:
+        return self.visit(boundary, states)
 
     def _project(self, run: Callable[[Tensor], Tensor], words: int, states: Tensor) -> Tensor:
         is_own = len(self.blocks) - 1 in self.running
         return run(states) if is_own else placeholder([*states.shape[:-1], words], states.device)
 
 
-def _skip_packed(hidden: Tensor, _: object, read: Read | None, __: object) -> Tensor:
+def _leave_encoder(visit: Callable[[Tensor], Tensor], _: nn.Module, __: Any, output: Any) -> None:
+    output.last_hidden_state = visit(output.last_hidden_state)
+
+
+def _skip_packed(hidden: Tensor, _: object, read: Read | None, *__: object) -> Tensor:
     return select_tokens(hidden, read.tokens if read else None)

@@ -125,9 +125,9 @@ class WritingTask(Task):
         return self.prompt.replace(PROMPT_SLOT, text)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        from torch.nn.functional import cross_entropy
+        from pet.models.fast.cross_entropy import summed_cross_entropy
 
-        return cross_entropy(logits, labels, reduction="sum", label_smoothing=self.settings.label_smoothing)
+        return summed_cross_entropy(logits, labels, self.settings.label_smoothing)
 
     def batch_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.loss(logits, batch.ids[batch.target_places])

@@ -2,16 +2,17 @@
 
 from typing import Any
 
+from pet.models.architectures.bart import Bart
 from pet.models.architectures.base import Architecture, Decoder, Encoder, Packable, Stack
 from pet.models.architectures.bert import Bert, Electra, Roberta
 from pet.models.architectures.distilbert import DistilBert
-from pet.models.architectures.encoder_decoders import T5, Bart
 from pet.models.architectures.gemma import Gemma2, Gemma3
 from pet.models.architectures.gpt2 import Gpt2
 from pet.models.architectures.llama import Llama, Olmo2, Phi3
 from pet.models.architectures.lstm import Lstm
 from pet.models.architectures.modernbert import ModernBert
 from pet.models.architectures.mpnet import MpNet
+from pet.models.architectures.t5 import T5
 
 __all__ = ["Architecture", "Decoder", "Encoder", "Packable", "Stack", "describe"]
 

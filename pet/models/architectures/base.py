@@ -10,12 +10,9 @@ from torch import Tensor, nn
 from pet.config.schema import Pooling
 from pet.data.batches import Batch
 from pet.data.layout import Layout, Read
-from pet.models.attention import Attention
-from pet.models.linear import compute_dtype
+from pet.models.architectures.packed_stack import PackedStack
 
 _FUSED = ["c_attn", "query_key_value", "qkv_proj"]  # Each is one layer for query, key and value.
-
-Projections = tuple[Tensor, Tensor, Tensor]
 
 
 class Stack(NamedTuple):
@@ -134,6 +131,16 @@ class Architecture:
         """List the stacks. An opaque model has none, since its layers may depend on each other in any way."""
         return []
 
+    @property
+    def packed_stacks(self) -> Sequence[PackedStack]:
+        """List the stacks as they run without padding, if they can."""
+        return []
+
+    def why_not_packed(self) -> str | None:
+        if self.packed_stacks:
+            return None
+        return f"pet has no padding-free path for the {self.network.config.model_type} architecture"
+
     def let_any_layer_be_first(self) -> None:
         """Let any layer run without those before it, as the first layer of a pipeline's stage does."""
 
@@ -173,11 +180,8 @@ class Architecture:
         return limit if padding is None else limit - padding - 1
 
 
-class Packable(Architecture, ABC):
-    """This splits an encoder or a decoder into the parts that `pet.models.packing` runs over packed rows.
-
-    They call the model's own layers, so whatever a method has wrapped or hooked there takes part.
-    """
+class Packable(Architecture, PackedStack, ABC):
+    """This describes a model that is one stack, and whose head can follow that without padding."""
 
     blocks_path: ClassVar[str]  # The base model has its list of blocks at this path.
 
@@ -193,32 +197,9 @@ class Packable(Architecture, ABC):
     def stacks(self) -> Sequence[Stack]:
         return [Stack(self.base, self.embedding_block, self.blocks)]
 
-    @abstractmethod
-    def embed(self, batch: Batch, layout: Layout) -> Tensor:
-        """Return the first block's input as [tokens, hidden]."""
-
-    def position_terms(self, hidden: Tensor, layout: Layout) -> Any:
-        """Compute, once for all blocks, what they need to know of the tokens' positions."""
-        return None
-
-    @abstractmethod
-    def project(self, layer: Any, hidden: Tensor, terms: Any, asking: Tensor | None) -> Projections:
-        """Run a block up to its attention, and return query, key and value as [tokens, heads, head size].
-
-        With `asking`, there are queries for those tokens alone. Keys and values may have fewer heads.
-        """
-
-    @abstractmethod
-    def attention(self, layer: Any, terms: Any) -> Attention:
-        """Describe how the block attends in training. `terms` are those of `position_terms`."""
-
-    @abstractmethod
-    def complete(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
-        """Run a block from its attention on. `hidden` is its input, at the tokens that had queries."""
-
-    def last_states(self, hidden: Tensor) -> Tensor:
-        """Turn the last block's output into the backbone's."""
-        return hidden
+    @property
+    def packed_stacks(self) -> Sequence[PackedStack]:
+        return [self]
 
     @abstractmethod
     def read_by_head(self, batch: Batch, layout: Layout) -> Read | None:
@@ -249,23 +230,3 @@ class Decoder(Packable, ABC):
 
     def finish(self, hidden: Tensor, layout: Layout) -> Tensor:
         return self.network.score(hidden)
-
-
-def for_matmuls(hidden: Tensor) -> Tensor:
-    """Convert the states once to the dtype that autocast would convert them to for each layer.
-
-    A CPU has no kernel launches to save, and may keep its states in fp32 for pet's kernels.
-    """
-    return hidden if hidden.is_cpu else hidden.to(compute_dtype(hidden))
-
-
-def select_tokens(flat: Tensor, tokens: Tensor | None) -> Tensor:
-    return flat if tokens is None else flat.index_select(0, tokens)
-
-
-def project_heads(layers: Sequence[Any], hidden: Tensor, asking: Tensor | None, size: int) -> Projections:
-    """Apply separate query, key and value layers, and split their outputs into heads of this size."""
-    hidden = for_matmuls(hidden)
-    inputs = select_tokens(hidden, asking), hidden, hidden
-    query, key, value = (layer(x).unflatten(-1, (-1, size)) for layer, x in zip(layers, inputs, strict=True))
-    return query, key, value

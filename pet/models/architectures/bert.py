@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout
-from pet.models.architectures.base import Encoder, Projections, Stack, project_heads
+from pet.models.architectures.base import Encoder, Stack
+from pet.models.architectures.packed_stack import Projections, project_heads
 from pet.models.attention import Attention
 from pet.models.fast.sublayers import attention_output, feed_forward
 

@@ -1,43 +1,31 @@
-"""T5, and BART with its relatives. They run padded, so only a pipeline needs them described."""
+"""What T5 and BART have in common. They run without padding where they generate."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from pet.models.architectures.base import Architecture, Stack
-
-
-class Bart(Architecture):
-    @property
-    def stacks(self) -> Sequence[Stack]:
-        return [Stack(stack, _embeddings(stack), stack.layers) for stack in (self.encoder, self.decoder)]
+from pet.models.architectures.base import Architecture
+from pet.models.architectures.packed_stack import PackedStack, ReadsSource
 
 
-class T5(Architecture):
-    """The first layer of a stack works out the bias for relative positions, and hands it on to the others."""
+class EncoderDecoder(Architecture, ABC):
+    @abstractmethod
+    def packed(self, encoder: Any, decoder: Any) -> tuple[PackedStack, ReadsSource]: ...
 
-    @property
-    def stacks(self) -> Sequence[Stack]:
-        return [
-            Stack(part, _embeddings(part), part.block, [_attention(part.block[0]).relative_attention_bias])
-            for part in (self.encoder, self.decoder)
-        ]
+    @cached_property
+    def packed_stacks(self) -> Sequence[PackedStack]:
+        return [] if self.output_layer is None else self.packed(self.encoder, self.decoder)
 
-    def let_any_layer_be_first(self) -> None:
-        for stack in self.stacks:
-            [table] = stack.common
-            for attention in map(_attention, stack.layers[1:]):
-                # This avoids registering a submodule, which would give the table more names.
-                vars(attention).update(has_relative_attention_bias=True, relative_attention_bias=table)
-
-    def as_layer_output(self, hidden: Tensor) -> Any:
-        return hidden, None, None
+    def why_not_packed(self) -> str | None:
+        if self.output_layer is None:
+            return "an encoder-decoder has a padding-free path only where it generates"
+        if any(getattr(stack, "layerdrop", 0) for stack in (self.encoder, self.decoder)):
+            return "this model drops layers at random"
+        return None
 
 
-def _embeddings(stack: nn.Module) -> list[nn.Module]:
+def embeddings_of(stack: nn.Module) -> list[nn.Module]:
     return [module for name, module in stack.named_children() if "embed" in name]
-
-
-def _attention(layer: Any) -> Any:
-    return layer.layer[0].SelfAttention

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from pet.data.layout import Layout
-from pet.models.architectures.base import Projections, for_matmuls
 from pet.models.architectures.llama import Llama, rotation
+from pet.models.architectures.packed_stack import Projections, for_matmuls
 from pet.models.attention import Attention
 
 

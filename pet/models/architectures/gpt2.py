@@ -6,7 +6,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout
-from pet.models.architectures.base import Decoder, Projections, select_tokens
+from pet.models.architectures.base import Decoder
+from pet.models.architectures.packed_stack import Projections, select_tokens
 from pet.models.attention import Attention
 
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout
-from pet.models.architectures.base import Decoder, Projections, for_matmuls, project_heads, select_tokens
+from pet.models.architectures.base import Decoder
+from pet.models.architectures.packed_stack import Projections, for_matmuls, project_heads, select_tokens
 from pet.models.attention import Attention
 from pet.models.fast import gated
 

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from pet.data.batches import Batch
 from pet.data.layout import Layout, Read
-from pet.models.architectures.base import Encoder, Projections, select_tokens
+from pet.models.architectures.base import Encoder
 from pet.models.architectures.llama import rotated, rotation
+from pet.models.architectures.packed_stack import Projections, select_tokens
 from pet.models.attention import Attention
 
 

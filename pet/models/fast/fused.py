@@ -33,6 +33,19 @@ def add_norm(residual: Tensor, update: Tensor, dropout: nn.Dropout | None, norm:
     return norm(residual + (dropout(update) if dropout else update))
 
 
+def dropout(inputs: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
+    """Return `residual + dropout(inputs)` for [tokens, width], or the second term if there is no first."""
+    others = [] if residual is None else [residual]
+    if (
+        0 < p < 1
+        and (native := kernels_for(inputs, *others))
+        and all(t.shape == inputs.shape for t in others)
+    ):
+        return _Dropout.apply(inputs, residual, Settings(native, float(p), False))
+    dropped = nn.functional.dropout(inputs, p) if p else inputs
+    return dropped if residual is None else residual + dropped
+
+
 def activate(activation: Any, inputs: Tensor) -> Tensor:
     """Apply the activation to [tokens, width]. torch rebuilds its own GELU for each number of tokens."""
     if (native := kernels_for(inputs)) and is_plain(activation, GELUActivation):
@@ -50,28 +63,35 @@ def attention(
     window: int | None,
     causal: bool = False,
     scale: float | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor | None:
     """Attend as `pet.models.attention.attend` does, or return None if the kernel does not suit."""
     suits = query.shape[2] == key.shape[2] == value.shape[2] and p < 1
-    suits &= max(keys.lengths) <= (_LONGEST_CAUSAL if causal else _LONGEST)
+    suits &= max(*queries.lengths, *keys.lengths) <= (_LONGEST_CAUSAL if causal else _LONGEST)
+    suits &= bias is None or not bias.requires_grad
     if suits and (native := kernels_for(query, key, value)):
         inputs = query.contiguous(), key.contiguous(), value.contiguous()
+        if bias is not None:  # The kernel reads a key's bias for a whole vector of queries.
+            bias = nn.functional.pad(bias.float().mT, (0, -bias.shape[1] % native.lanes)).contiguous()
         # A decoder's rows are long, and their weights would outgrow all else that a block keeps.
         saves = not causal and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         rows, reach = (
             _rows(queries, keys, native.lanes),
             min(_LONGEST if window is None else window, _LONGEST),
         )
-        scores = reach, 0 if causal else reach, float(scale or query.shape[2] ** -0.5)
+        strides = (0, 0) if bias is None else bias.stride()[:2]
+        scores = reach, 0 if causal else reach, float(scale or query.shape[2] ** -0.5), bias, *strides
         return _Attention.apply(*inputs, rows, scores, Settings(native, float(p), saves))
     return None
 
 
-def kernels_for(*tensors: Tensor) -> Kernels | None:
+def kernels_for(*tensors: Tensor, any_width: bool = False) -> Kernels | None:
     if torch.compiler.is_compiling() or not all(t.is_cpu and t.dtype == torch.float32 for t in tensors):
         return None
     native, width = kernels(), tensors[0].shape[-1]
-    return native if native and width % native.lanes == 0 and width <= 16 * _LONGEST else None
+    return (
+        native if native and (any_width or (width % native.lanes == 0 and width <= 16 * _LONGEST)) else None
+    )
 
 
 def suits_kernel(norm: nn.LayerNorm, dropout: nn.Dropout | None) -> bool:
@@ -125,6 +145,20 @@ class _AddNorm(torch.autograd.Function):
         return *outputs, for_weight, grad.sum(0) if ctx.needs_input_grad[3] else None, None, None
 
 
+class _Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, residual: Tensor | None, how: Settings) -> Tensor:
+        ctx.native, ctx.settings = how.native, (*inputs.shape, how.p, seed(how.p))
+        residual, out = None if residual is None else residual.contiguous(), inputs.new_empty(inputs.shape)
+        how.native.call("dropout", inputs.contiguous(), residual, out, *ctx.settings)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.native.call("dropout", grad.contiguous(), None, out := grad.new_empty(grad.shape), *ctx.settings)
+        return out, grad if ctx.needs_input_grad[1] else None, None
+
+
 class _Gelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, native: Kernels) -> Tensor:
@@ -142,7 +176,7 @@ class _Gelu(torch.autograd.Function):
 
 
 class _Attention(torch.autograd.Function):
-    """`scores` has how far a query sees before and after itself, and the scale."""
+    """`scores` has how far a query sees before and after itself, the scale, and any bias with its strides."""
 
     @staticmethod
     def forward(

@@ -1,6 +1,6 @@
-"""Faster linear layers, by kernels that ship with torch and that it does not choose itself.
+"""Faster linear layers, by other kernels than those that torch would choose.
 
-- AMD processors use oneDNN. torch's default is MKL, which leaves AVX-512 unused on any but Intel's.
+- AMD processors use oneDNN, or without AVX-512 pet's own kernel. torch's default is MKL, which suits Intel's.
 - Either library can use prepacked weights, and otherwise lays out the weight anew for every matmul. The price
   is two more copies of each weight, one for each direction.
 - Under autocast, oneDNN runs only the matmul in bf16, so that the rest stays with pet's fp32 kernels.
@@ -18,6 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pet.models.fast import gemm
+from pet.models.fast.native import Kernels, kernels
 from pet.models.linear import linear
 
 # Thin matmuls stay with MKL, because oneDNN builds a kernel for each new shape.
@@ -36,10 +38,13 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 
-def use_onednn_if_faster(layers: Iterable[Any], under_autocast: bool = False) -> None:
+def use_faster_matmuls(layers: Iterable[Any], under_autocast: bool = False) -> None:
     for layer in layers:
-        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE and _onednn_is_faster():
-            vars(layer)["forward"] = OneDnn(layer, under_autocast)
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE:
+            if _onednn_is_faster():
+                vars(layer)["forward"] = OneDnn(layer, under_autocast)
+            elif _gemm_is_faster():
+                vars(layer)["forward"] = Gemm(layer)
 
 
 @contextmanager
@@ -75,6 +80,18 @@ def matmuls_of(layer: Any, inputs: Tensor) -> "Matmuls | None":
     return None if torch.is_autocast_enabled("cpu") else Matmuls(layer)
 
 
+def with_low_rank(layer: Any, inputs: Tensor, down: Any, up: Any, scale: float) -> Tensor | None:
+    """Return `layer(inputs) + scale * up(down(inputs))`, if pet's kernel can do that in one operation."""
+    if torch.compiler.is_compiling():
+        return None
+    if type(matmuls := matmuls_of(layer, inputs)) is not Gemm or any(map(is_hooked, (down, up))):
+        return None
+    is_frozen = not any(tensor is not None and tensor.requires_grad for tensor in (layer.weight, layer.bias))
+    if is_frozen and gemm.can_read(down.weight, up.weight) and down.out_features <= gemm.HIGHEST_RANK:
+        return gemm.LowRankLinear.apply(inputs, down.weight, up.weight, layer, scale, matmuls.native)
+    return None
+
+
 def is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
@@ -108,6 +125,29 @@ class Matmuls:
         if not torch.compiler.is_compiling() and self.suits(inputs):
             return _Linear.apply(inputs, self.layer.weight, self.layer.bias, self.in_force())
         return linear(self.layer, inputs)
+
+
+class Gemm(Matmuls):
+    @property
+    def native(self) -> Kernels:
+        native = kernels()
+        assert native
+        return native
+
+    def suits(self, inputs: Tensor) -> bool:
+        layer = self.layer
+        if not super().suits(inputs) or inputs.shape[1] != layer.in_features:
+            return False
+        return gemm.can_read(inputs, layer.weight, layer.bias) and kernels() is not None
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        # For a weight's own gradient the inputs are transposed, and the kernel would stride across them.
+        if inputs.stride(1) > 1:
+            return super().forward(inputs, weight, bias)
+        return gemm.gemm(self.native, inputs, weight.T, bias)
+
+    def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
+        return self.forward(grad, weight.T)
 
 
 class OneDnn(Matmuls):
@@ -205,6 +245,10 @@ def _onednn_is_faster() -> bool:
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and _processor_is("AuthenticAMD")
     )
+
+
+def _gemm_is_faster() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and _processor_is("AuthenticAMD")
 
 
 def _mkl_gains_by_prepacking() -> bool:

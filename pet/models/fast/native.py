@@ -1,4 +1,4 @@
-"""Building `kernels.c` with the machine's C compiler, once, and calling it."""
+"""Building the kernels in this folder with the machine's C compiler, once, and calling them."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ from pet.errors import first_line
 from pet.system.files import cache_folder, file_fingerprint, fingerprint, write_atomically
 from pet.system.logs import log
 
-_SOURCE = Path(__file__).with_name("kernels.c")
+_SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 _FLAGS = ["-std=gnu11", "-O3", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
 # The flags follow the capability that torch reports, so that different machines can share a cache.
 INSTRUCTIONS = {"AVX512": ["-mavx512f", "-mavx512dq", "-mfma"], "AVX2": ["-mavx2", "-mfma"]}
@@ -60,7 +60,7 @@ def kernels() -> Kernels | None:
 
 def built(instructions: list[str]) -> Kernels:
     flags = [*_FLAGS, *instructions]
-    key = fingerprint([file_fingerprint(_SOURCE), flags, platform.machine(), platform.libc_ver()])
+    key = fingerprint([*map(file_fingerprint, _SOURCES), flags, platform.machine(), platform.libc_ver()])
     folder = cache_folder() / "kernels" / key[:32]
     # A file is named by its contents, because to load a damaged one would crash the process.
     with suppress(OSError):
@@ -69,7 +69,8 @@ def built(instructions: list[str]) -> Kernels:
                 return Kernels(file)
     with TemporaryDirectory() as scratch:
         file = Path(scratch, f"{key}.so")
-        command = [*shlex.split(os.environ.get("CC") or "gcc"), *flags, str(_SOURCE), "-o", str(file), "-lm"]
+        sources = [str(source) for source in _SOURCES if source.suffix == ".c"]
+        command = [*shlex.split(os.environ.get("CC") or "gcc"), *flags, *sources, "-o", str(file), "-lm"]
         ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if ended.returncode:
             log.debug(ended.stderr)

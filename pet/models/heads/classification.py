@@ -48,10 +48,13 @@ class ClassificationHead(TaskHead):
         return True
 
     def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        from pet.models.architectures import Packable
+
         with passes.prompted(batch) as batch:
             if not passes.packed:
                 return passes.call_network(**for_class(passes.network, passes.padded_inputs(batch))).logits
-            stack = passes.packed_pass.stack
+            stack = passes.architecture
+            assert isinstance(stack, Packable)
             read = stack.read_by_head(batch, batch.layout)
             return stack.finish(passes.hidden_states(batch, read), read.layout if read else batch.layout)
 

@@ -56,11 +56,26 @@ class GenerativeHead(TaskHead):
     def prompts(self, passes: ForwardPass, batch: Batch) -> dict[str, Any]:
         """Return what generation starts from, which owes nothing to the rows' answers."""
 
+    @abstractmethod
+    def packed_states(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        """Return the last states from which the targets are predicted."""
+
+    @abstractmethod
+    def padded_logits(self, passes: ForwardPass, batch: Batch) -> Tensor: ...
+
+    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        if passes.packed:
+            return passes.architecture.word_logits(self.packed_states(passes, batch))
+        return self.padded_logits(passes, batch)
+
     def loss(self, passes: ForwardPass, batch: Batch, summed: SummedLoss) -> Tensor:
         """Apply the loss to the targets' logits and tokens. The caller has not entered autocast."""
+        from pet.models.word_loss import word_loss
+
         with passes.autocast():
-            logits = self.logits(passes, batch).float()
-        return summed(logits, batch.ids[batch.target_places])
+            found = (self.packed_states if passes.packed else self.padded_logits)(passes, batch)
+        labels = batch.ids[batch.target_places]
+        return word_loss(passes, found, labels, summed) if passes.packed else summed(found.float(), labels)
 
     def _usage(self, inputs: str | None = None, further: str = "", new: str = "") -> str:
         inputs = inputs or f'inputs = tokenizer({self.example!r}, return_tensors="pt")'
@@ -86,21 +101,14 @@ class CausalHead(GenerativeHead):
             f"Use model=smollm2 or model=gpt2{other}."
         )
 
-    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+    def packed_states(self, passes: ForwardPass, batch: Batch) -> Tensor:
         with passes.prompted(batch) as batch:
-            read = batch.read_targets(shift=-1)
-            if passes.packed:
-                return passes.architecture.word_logits(passes.hidden_states(batch, read))
-            return passes.logits_at(batch.layout.slots[read.tokens], **passes.padded_inputs(batch))
+            return passes.hidden_states(batch, batch.read_targets(shift=-1))
 
-    def loss(self, passes: ForwardPass, batch: Batch, summed: SummedLoss) -> Tensor:
-        from pet.models.word_loss import word_loss
-
-        if not passes.packed:
-            return super().loss(passes, batch, summed)
-        with passes.autocast(), passes.prompted(batch) as longer:
-            states = passes.hidden_states(longer, longer.read_targets(shift=-1))
-        return word_loss(passes, states, batch.ids[batch.target_places], summed)
+    def padded_logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        with passes.prompted(batch) as batch:
+            slots = batch.layout.slots[batch.target_places - 1]
+            return passes.logits_at(slots, **passes.padded_inputs(batch))
 
     def sample_outputs(self, passes: ForwardPass) -> Tensor:
         batch = passes.sample_batch()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from pet.data.batches import Batch, Examples
+    from pet.data.layout import Layout
     from pet.models.forward_pass import ForwardPass
 
 
@@ -48,11 +49,21 @@ class Seq2SeqHead(GenerativeHead):
             raise UserError("task.teacher_forcing below 1 is for model=lstm. Drop or change one.")
         super().attach(network, tokenizer)
 
-    def logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
+    def packed_states(self, passes: ForwardPass, batch: Batch) -> Tensor:
+        from pet.models.packing import Source
+
+        encoder, decoder = passes.packed_passes
+        with passes.prompted(self._encoder_inputs(passes, batch)) as sources:
+            read = sources.layout.first_tokens if self.bottleneck else None
+            source = Source(encoder(sources, read), read.layout if read else sources.layout)
+        before, layout = _before_targets(passes.network, batch)
+        inputs = replace(batch, per_token={"input_ids": layout.unpad(before)}, lengths=layout.lengths)
+        return decoder(inputs, source=source)
+
+    def padded_logits(self, passes: ForwardPass, batch: Batch) -> Tensor:
         import torch
 
-        (places, layout), network = batch.read_targets(), passes.network
-        before = _decoder_inputs(network, layout.pad(batch.ids[places], network.config.pad_token_id))
+        before, layout = _before_targets(network := passes.network, batch)
         source = self.prompts(passes, batch)
         if network.training and self.teacher_forcing < 1:
             is_forced = torch.rand(before.shape, device=before.device) < self.teacher_forcing
@@ -66,10 +77,7 @@ class Seq2SeqHead(GenerativeHead):
         return self.logits(passes, replace(batch, per_token=per_token, counts=[2], targets=batch.lengths[1:]))
 
     def prompts(self, passes: ForwardPass, batch: Batch) -> dict[str, Any]:
-        sources = _sources(batch)
-        if passes.network.training and self.noise:
-            sources = replace(sources, per_token={"input_ids": self._with_noise(passes, sources.ids)})
-        with passes.prompted(sources) as sources:
+        with passes.prompted(self._encoder_inputs(passes, batch), padded=True) as sources:
             inputs = passes.padded_inputs(sources)
             states = passes.architecture.encoder(**inputs).last_hidden_state
         seen = slice(1 if self.bottleneck else None)
@@ -96,6 +104,12 @@ class Seq2SeqHead(GenerativeHead):
     def usage(self, auto_class: str) -> str:
         return self._usage(further=_BOTTLENECK if self.bottleneck else "")
 
+    def _encoder_inputs(self, passes: ForwardPass, batch: Batch) -> Batch:
+        sources = _sources(batch)
+        if passes.network.training and self.noise:
+            return replace(sources, per_token={"input_ids": self._with_noise(passes, sources.ids)})
+        return sources
+
     def _with_noise(self, passes: ForwardPass, ids: Tensor) -> Tensor:
         """Hide tokens, drawn anew for each step as dropout is. Those that open and end a row stay."""
         import torch
@@ -112,6 +126,12 @@ def for_decoder(states: Tensor, mask: Tensor) -> dict[str, Any]:
     from transformers.modeling_outputs import BaseModelOutput
 
     return {"encoder_outputs": BaseModelOutput(last_hidden_state=states), "attention_mask": mask.long()}
+
+
+def _before_targets(network: Any, batch: Batch) -> tuple[Tensor, Layout]:
+    """Return the decoder's inputs as [rows, targets], and their layout."""
+    places, layout = batch.read_targets()
+    return _decoder_inputs(network, layout.pad(batch.ids[places], network.config.pad_token_id)), layout
 
 
 def _decoder_inputs(network: Any, targets: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ def test_onednn(bias, frozen, monkeypatch):
     torch.manual_seed(0)
     layer = torch.nn.Linear(matmuls.MIN_SIDE + 8, matmuls.MIN_SIDE + 3, bias=bias)
     layer.weight.requires_grad_(not frozen)
-    matmuls.use_onednn_if_faster([layer])
+    matmuls.use_faster_matmuls([layer])
     assert_plain_results(layer, matmuls.MIN_SIDE + 1)
     with matmuls.prepacked([layer], 180):
         for tokens in (matmuls.MIN_SIDE, 173, 1100):
@@ -57,7 +57,7 @@ def test_onednn(bias, frozen, monkeypatch):
 def test_a_wide_layer_takes_onednn_with_few_tokens_too(monkeypatch):
     monkeypatch.setattr(matmuls, "_onednn_is_faster", lambda: True)
     layers = wide, narrow = [torch.nn.Linear(side, side).requires_grad_(False) for side in (512, 128)]
-    matmuls.use_onednn_if_faster(layers)
+    matmuls.use_faster_matmuls(layers)
     with matmuls.prepacked(layers, 20):
         assert_plain_results(wide, 20)
         assert ("_packed" in vars(wide.forward), narrow.forward.suits(torch.zeros(20, 128))) == (True, False)
@@ -165,7 +165,7 @@ def test_under_autocast_the_matmul_alone_is_in_bf16(frozen, monkeypatch):
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(136, 131).requires_grad_(not frozen), torch.randn(173, 136)
     leaves, grad = [inputs.requires_grad_(), *([] if frozen else [layer.weight])], torch.randn(173, 131)
-    matmuls.use_onednn_if_faster([layer], under_autocast=True)
+    matmuls.use_faster_matmuls([layer], under_autocast=True)
     with matmuls.prepacked([layer], 180):
         with torch.autocast("cpu", torch.bfloat16):
             fast, plain = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
