@@ -2,6 +2,7 @@
 
 import json
 import time
+from itertools import takewhile
 from operator import mul, sub
 from pathlib import Path
 
@@ -57,7 +58,13 @@ def necessary_operations(work: Workload, batches: list[list[int]]) -> int:
     words = 2 * sum(targets) * config.get("hidden_size", config.get("d_model")) * config["vocab_size"]
     if work.has_sources:
         return 2 * (words + _of_encoder_decoder(config, [*map(sub, lengths, targets)], targets))
-    return 2 * (words + _of_decoder(config, lengths, sum(targets)))
+    rows = [[work.written[position]["input_ids"] for position in batch] for batch in batches]
+    repeated = sum(_shared_start(ids) * (len(ids) - 1) for ids in rows)
+    return 2 * (words + _of_decoder(config, lengths, sum(targets), repeated))
+
+
+def _shared_start(rows: list[list[int]]) -> int:
+    return len([*takewhile(lambda tokens: len({*tokens}) == 1, zip(*rows, strict=False))])
 
 
 def _linear(tokens: int, inputs: int, outputs: int) -> int:
@@ -80,10 +87,13 @@ def _of_encoder(config: dict[str, int], lengths: list[int]) -> int:
     return linear + attention - 3 * tokens * width * width
 
 
-def _of_decoder(config: dict[str, int], lengths: list[int], targets: int) -> int:
-    """Count for a model like Llama, whose last layer serves only the targets."""
+def _of_decoder(config: dict[str, int], lengths: list[int], targets: int, repeated: int) -> int:
+    """Count for Llama, whose last layer serves only the targets, and a shared start counts once."""
     layers, width, inner = config["num_hidden_layers"], config["hidden_size"], config["intermediate_size"]
-    keys, tokens = width * config["num_key_value_heads"] // config["num_attention_heads"], sum(lengths)
+    keys, tokens = (
+        width * config["num_key_value_heads"] // config["num_attention_heads"],
+        sum(lengths) - repeated,
+    )
     full = (layers - 1) * tokens + targets
     linear = 2 * _linear(layers * tokens, width, keys) + 2 * _linear(full, width, width)
     linear += 3 * _linear(full, width, inner) - tokens * width * (width + 2 * keys)

@@ -20,7 +20,7 @@ from pet.cli.main import main
 from pet.runs.events import Stepped
 from pet.terminal.progress import TrainingProgress
 TrainingProgress.notify = lambda _, event: isinstance(event, Stepped) and os._exit(0)
-main(sys.argv[1:])
+main()
 sys.exit("The job took no step.")
 """
 

@@ -109,6 +109,8 @@ class PeftFolder(SavedWeights):
     def merge(self, model: Model) -> None:
         from peft import get_peft_model
 
+        from pet.models.quantization import hiding_bitsandbytes
+
         tensors, config = self._tensors(model, head=False), self._config()
         adapted = tensors.keys() - model.backbone_parameters().keys()
         config.target_modules = [
@@ -120,7 +122,8 @@ class PeftFolder(SavedWeights):
         if not config.target_modules:
             raise UserError(f"{self.folder} adapts no layer that this model has. Set model to its backbone.")
         with self._reading():
-            wrapper: Any = get_peft_model(model.network, config)
+            with hiding_bitsandbytes():
+                wrapper: Any = get_peft_model(model.network, config)
             self._set(wrapper, tensors)
             wrapper.merge_and_unload()
 

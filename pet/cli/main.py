@@ -23,6 +23,7 @@ from pet.cli.resume import resume
 from pet.cli.status import status
 from pet.errors import PetError, UserError, describe, did_you_mean, is_disk_full
 from pet.sweep.launching import train
+from pet.system.garbage import postpone_collection
 from pet.system.logs import job_log
 from pet.system.signals import Interrupted, interruptible
 from pet.terminal.console import MessageHandler, err, out
@@ -35,6 +36,7 @@ COMMANDS = {function.__name__: function for function in _FUNCTIONS}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    owns_process = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[:1] == [ASKING]:
         complete(arguments[1:], COMMANDS)
@@ -49,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 with job_log(MessageHandler()):
                     COMMANDS[name](arguments)
             else:
+                if owns_process:
+                    postpone_collection()
                 train(arguments)
             sys.stdout.flush()
     except PetError as error:

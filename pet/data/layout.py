@@ -94,6 +94,19 @@ class Layout:
         return upload(torch.from_numpy(np.asarray(values)), self.device)
 
 
+class SharedStart(Layout):
+    """This lays out rows that start alike. Only the first has that start, and the others go on from it."""
+
+    def __init__(self, whole: Layout, shared: int) -> None:
+        super().__init__([whole.lengths[0], *(length - shared for length in whole.lengths[1:])], whole.device)
+        positions = np.concatenate([*map(np.arange, whole.lengths)])
+        is_kept = positions >= shared
+        is_kept[:shared] = True
+        self.whole, self._positions = whole, positions[is_kept]
+        self.kept = self._tensor(np.flatnonzero(is_kept))  # Each token here is that one of the whole rows.
+        self.places = self._tensor(np.where(is_kept, is_kept.cumsum() - 1, positions))  # This is the reverse.
+
+
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy from pinned memory, because any other copy makes the host wait until a GPU has caught up."""
     if device.type == "cuda":

@@ -22,6 +22,7 @@ from pet.job.training import train_model
 from pet.job.untuned import with_forgetting
 from pet.runs import folder as run_folder
 from pet.runs.result import Result, write_result
+from pet.system.garbage import resume_collection
 from pet.system.logs import RunLog, log, quiet
 
 
@@ -31,6 +32,7 @@ def run_job(
 ) -> Result:
     """In a sweep, show neither the plan nor the validations, and raise Busy for a run that another has."""
     with accelerate(plan.hardware, group.local_rank) as accelerator, ExitStack() as stack:
+        resume_collection()
         reset_peak_memory(plan.hardware.device)
         prepared = prepare(plan)
         show_summary(prepared, in_sweep)

@@ -37,10 +37,12 @@ class PeftLayers(Method):
     def peft_config(self, model: Model, layers: list[str]) -> PeftConfig: ...
 
     def attach(self, model: Model) -> None:
+        from pet.models.quantization import hiding_bitsandbytes
+
         self._layers = model.find_layers(self.targets)
         before = {id(tensor) for tensor in _tensors(model).values()}
         # This changes the network in place. The wrapper only saves and merges: its forward pass is never run.
-        with warnings.catch_warnings(), _without_rounding():
+        with warnings.catch_warnings(), _without_rounding(), hiding_bitsandbytes():
             warnings.filterwarnings("ignore", "fan_in_fan_out is set")  # peft mends that itself, for GPT-2.
             self._wrapper: Any = self.wrap(model)
         self._trainable = [name for name, p in model.backbone_parameters().items() if p.requires_grad]

@@ -1,14 +1,14 @@
 """Metrics, each a name, a direction and a function of prediction rows. This package imports no torch."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from math import exp, inf, isfinite, log
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from pet.errors import UserError
 from pet.metrics import answers, own, ranking, tags, texts, totals
@@ -78,37 +78,33 @@ def _sklearn(name: str, rows: Sequence[Prediction]) -> float:
     return getattr(import_module("sklearn.metrics"), name)(*_columns(rows))
 
 
-def _f1_score(truth: Any, predictions: Any, **options: Any) -> float:
-    return import_module("sklearn.metrics").f1_score(truth, predictions, zero_division=0, **options)
+def _counts(rows: Sequence[Prediction]) -> dict[Any, list[int]]:
+    """Count for each class the rows with that label, those with that prediction, and those with both."""
+    counts: dict[Any, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for sides in zip(*_columns(rows), strict=True):
+        label, prediction = ({*side} if isinstance(side, list) else {side} for side in sides)
+        for place, names in enumerate((label, prediction, label & prediction)):
+            for name in names:
+                counts[name][place] += 1
+    return counts
+
+
+def _f1_of(labels: int = 0, predictions: int = 0, hits: int = 0) -> float:
+    return hits and 2 * hits / (labels + predictions)
 
 
 def _f1(rows: Sequence[Prediction]) -> float:
     """Return the F1 of the second class, which is the positive one throughout GLUE."""
-    return _f1_score(*_columns(rows), labels=[list(rows[0]["scores"])[1]], average="macro")
+    return _f1_of(*_counts(rows)[list(rows[0]["scores"])[1]])
 
 
 def _macro_f1(rows: Sequence[Prediction]) -> float:
     """Average over the labels' classes, so that all predictions for a split are judged on the same ones."""
-    labels, predictions = _classes(rows)
-    present = sorted({*labels}) if isinstance(labels, list) else np.flatnonzero(labels.any(axis=0))
-    return _f1_score(labels, predictions, labels=present, average="macro") if len(present) else 0.0
+    return fmean([_f1_of(*counts) for counts in _counts(rows).values() if counts[0]] or [0])
 
 
 def _micro_f1(rows: Sequence[Prediction]) -> float:
-    return _f1_score(*_classes(rows), average="micro")
-
-
-def _classes(rows: Sequence[Prediction]) -> tuple[Any, Any]:
-    """Return the labels and predictions. Lists of classes become a column for each class in either."""
-    labels, predictions = _columns(rows)
-    if not isinstance(labels[0], list):
-        return labels, predictions
-    from sklearn.preprocessing import MultiLabelBinarizer
-
-    flags = MultiLabelBinarizer().fit_transform([*labels, *predictions])
-    # scikit-learn takes a single column for two classes, so it is given twice, which changes no mean.
-    flags = np.tile(flags, 2) if flags.shape[1] else np.zeros((len(flags), 2), int)
-    return flags[: len(rows)], flags[len(rows) :]
+    return _f1_of(*map(sum, zip(*_counts(rows).values(), strict=True)))
 
 
 def _pearson(rows: Sequence[Prediction]) -> float:
@@ -128,7 +124,7 @@ def _from_totals(own: totals.Totals, scale: Scale = FRACTION) -> Metric:
 
 
 METRICS = {
-    "accuracy": Metric(partial(_sklearn, "accuracy_score"), totals.ACCURACY),
+    "accuracy": _from_totals(totals.ACCURACY),
     "f1": Metric(_f1, totals.F1),
     "macro_f1": Metric(_macro_f1, totals.MACRO_F1),
     "micro_f1": Metric(_micro_f1, totals.MICRO_F1),

@@ -53,7 +53,8 @@ class ModelLoader:
     head_init: Initialiser | None = None
 
     def __post_init__(self) -> None:
-        import_bitsandbytes()
+        if self.source.options.quantize:
+            import_bitsandbytes()
         self.pretrained = pretrained = self.source.pretrained
         self.options = options = self.source.options
         with self._reading("config"):

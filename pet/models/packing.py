@@ -5,18 +5,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pet.data.batches import Batch
-from pet.data.layout import Layout, Read
+from pet.data.layout import Layout, Read, SharedStart
+from pet.models.architectures import Decoder
 from pet.models.architectures.packed_stack import PackedStack, ReadsSource, select_tokens
 from pet.models.attention import attend
 from pet.models.compiling import compiled
 from pet.models.edits import PositionEdits
+from pet.models.fast.matmuls import is_hooked
 
 # The attribute of a block through which it is run, if it has one. Sharding hooks that, as it would `forward`.
 BLOCK_ENTRY = "packed_forward"
+_LEAST_SAVED = 0.03  # To share a start that is less of the tokens would save no more than it costs.
 
 Keep = Callable[[Any, Tensor, Tensor], None]
 """This takes a causal block with its keys and values, from which generation goes on."""
@@ -49,10 +52,29 @@ class PackedPass:
         run, layout = partial(self._block, keep=keep) if keep else self._run, batch.layout
         *lower, last = (getattr(layer, BLOCK_ENTRY, partial(run, layer)) for layer in self.stack.blocks)
         hidden = self.stack.embed(batch, layout)
+        # To read the tokens makes the host wait for a GPU, which only generation does anyway.
+        if (keep or hidden.is_cpu) and (shared := self._shared_start(batch)):
+            read = read or Read(torch.arange(len(hidden), device=hidden.device), layout)
+            layout = SharedStart(layout, shared)
+            hidden = hidden.index_select(0, layout.kept)
         terms = self.stack.position_terms(hidden, layout)
         for block in lower:
             hidden = block(hidden, layout, None, terms, source)
         return self.hand_on(self.stack.last_states(last(hidden, layout, read, terms, source)))
+
+    def _shared_start(self, batch: Batch) -> int:
+        """Count the first tokens of a decoder's rows that are worth computing once for all of them."""
+        if not isinstance(stack := self.stack, Decoder) or self._edits or self.is_exposed:
+            return 0
+        starts = batch.layout.pad(batch.ids)[:, : min(batch.lengths) - 1]
+        shared = int((starts == starts[0]).all(0).cumprod(0).sum())
+        if shared * (len(starts) - 1) < _LEAST_SAVED * len(batch.ids):
+            return 0
+        # Each row is to have dropout of its own, and a hook within a block may be counting tokens.
+        rates = (module.p for module in stack.base.modules() if isinstance(module, nn.Dropout))
+        drops = stack.base.training and (stack.attention(stack.blocks[0], Tensor()).dropout or any(rates))
+        is_watched = any(is_hooked(module) for block in stack.blocks for module in block.modules())
+        return 0 if drops or is_watched else shared
 
     def pads(self, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
         """Say whether attention has to pad the rows after all, for lack of a kernel that needs no padding."""
@@ -92,9 +114,14 @@ class PackedPass:
         if how.causal or how.window is not None:
             # What a query sees then depends on its place, which the kernels know only if every token asks.
             query, key, value = self._project(layer, hidden, terms, None)
+            asking = wanted
+            if isinstance(layout, SharedStart):  # Attention alone sees the whole rows.
+                query, key, value = (heads.index_select(0, layout.places) for heads in (query, key, value))
+                asking, wanted = (layout.kept, None) if wanted is None else (wanted, layout.places[wanted])
+                layout = layout.whole
             if keep:
                 keep(layer, key, value)
-            context = select_tokens(attend(query, key, value, layout, layout, how), wanted)
+            context = select_tokens(attend(query, key, value, layout, layout, how), asking)
         else:
             query, key, value = self._project(layer, hidden, terms, wanted)
             context = attend(query, key, value, outputs, layout, how)

@@ -35,6 +35,27 @@ def import_bitsandbytes() -> None:
             sys.modules.update({"kernels": kernels} if kernels else {})
 
 
+@contextmanager
+def hiding_bitsandbytes() -> Iterator[None]:
+    """Keep peft from importing it for a model without quantized layers, which would take a second."""
+    from peft import import_utils
+
+    def forget() -> None:
+        import_utils.is_bnb_available.cache_clear()
+        import_utils.is_bnb_4bit_available.cache_clear()
+
+    if "bitsandbytes" in sys.modules:
+        yield
+        return
+    sys.modules["bitsandbytes"] = None  # type: ignore[assignment]
+    forget()
+    try:
+        yield
+    finally:
+        del sys.modules["bitsandbytes"]
+        forget()
+
+
 def quantization(
     bits: Quantization, architecture: Architecture, device: torch.device, compute: torch.dtype
 ) -> BitsAndBytesConfig:

@@ -67,7 +67,11 @@ def plain_model(run: OpenedRun, loader: ModelLoader, folder: Path, form: Form) -
         return loader.auto_class.from_pretrained(folder, **options).eval()
     from peft import PeftModel
 
-    return PeftModel.from_pretrained(plain_backbone(run, loader, folder), folder).eval()
+    from pet.models.quantization import hiding_bitsandbytes
+
+    backbone = plain_backbone(run, loader, folder)
+    with hiding_bitsandbytes():
+        return PeftModel.from_pretrained(backbone, folder).eval()
 
 
 def plain_logits(run: OpenedRun, model: Any, folder: Path, rows: list[Row]) -> Tensor:

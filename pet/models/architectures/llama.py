@@ -101,4 +101,4 @@ def rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
 def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     if (size := cos.shape[-1]) < heads.shape[-1]:  # Some models rotate only a part of each head.
         return torch.cat([rotated(heads[..., :size], cos, sin), heads[..., size:]], dim=-1)
-    return heads * cos + heads.roll(size // 2, -1) * sin
+    return gated.rotated(heads, cos, sin)

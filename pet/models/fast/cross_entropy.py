@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pet.models.fast import fused
-from pet.models.fast.native import Kernels
+from pet.models.fast.native import Kernels, empty
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
@@ -18,7 +18,7 @@ def summed_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Te
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, smoothing: float, native: Kernels) -> Tensor:
-        native.call("log_sum_exp", logits, log_sums := logits.new_empty(len(logits)), *logits.shape)
+        native.call("log_sum_exp", logits, log_sums := empty(len(logits)), *logits.shape)
         ctx.native, ctx.smoothing = native, smoothing
         ctx.save_for_backward(logits, labels, log_sums)
         right = logits.gather(1, labels)[:, 0]
@@ -27,7 +27,7 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (logits, labels, log_sums), scale = ctx.saved_tensors, float(grad)
-        out, spread = torch.empty_like(logits), scale * ctx.smoothing / logits.shape[1]
+        out, spread = empty(*logits.shape), scale * ctx.smoothing / logits.shape[1]
         ctx.native.call("softmax", logits, log_sums, out, *logits.shape, scale, spread)
         right = out.new_full(labels.shape, -scale * (1 - ctx.smoothing))
         return out.scatter_add_(1, labels, right), None, None, None

@@ -10,7 +10,7 @@ from transformers.activations import GELUActivation
 
 from pet.data.layout import Layout
 from pet.models.fast.matmuls import is_hooked
-from pet.models.fast.native import Kernels, kernels
+from pet.models.fast.native import Kernels, empty, kernels
 
 # The kernels keep a few vectors for each key, or for a token's values, on the stack.
 _LONGEST = 8192
@@ -127,8 +127,8 @@ class _AddNorm(torch.autograd.Function):
         ctx: Any, residual: Tensor, update: Tensor, weight: Tensor, bias: Tensor, eps: float, how: Settings
     ) -> Tensor:
         native, p, saves = how
-        out, normal = torch.empty_like(update), torch.empty_like(update) if saves else None
-        inverse_deviation = update.new_empty(update.shape[0])
+        out, normal = empty(*update.shape), empty(*update.shape) if saves else None
+        inverse_deviation = empty(update.shape[0])
         ctx.native, ctx.dropout = native, (p, seed(p))
         arrays = residual, update, None, weight, bias, out, normal, inverse_deviation
         native.call("add_norm", *arrays, *update.shape, float(eps), *ctx.dropout)
@@ -138,7 +138,7 @@ class _AddNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, normal, inverse_deviation = ctx.saved_tensors
-        outputs = torch.empty_like(normal), torch.empty_like(normal)
+        outputs = empty(*normal.shape), empty(*normal.shape)
         arrays = grad.contiguous(), weight, normal, inverse_deviation, *outputs
         ctx.native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
         for_weight = (grad * normal).sum(0) if ctx.needs_input_grad[2] else None
@@ -149,13 +149,13 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, residual: Tensor | None, how: Settings) -> Tensor:
         ctx.native, ctx.settings = how.native, (*inputs.shape, how.p, seed(how.p))
-        residual, out = None if residual is None else residual.contiguous(), inputs.new_empty(inputs.shape)
+        residual, out = None if residual is None else residual.contiguous(), empty(*inputs.shape)
         how.native.call("dropout", inputs.contiguous(), residual, out, *ctx.settings)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.native.call("dropout", grad.contiguous(), None, out := grad.new_empty(grad.shape), *ctx.settings)
+        ctx.native.call("dropout", grad.contiguous(), None, out := empty(*grad.shape), *ctx.settings)
         return out, grad if ctx.needs_input_grad[1] else None, None
 
 
@@ -164,13 +164,13 @@ class _Gelu(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, native: Kernels) -> Tensor:
         ctx.native = native
         ctx.save_for_backward(inputs)
-        native.call("gelu", inputs, None, None, out := torch.empty_like(inputs), *inputs.shape)
+        native.call("gelu", inputs, None, None, out := empty(*inputs.shape), *inputs.shape)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         [inputs] = ctx.saved_tensors
-        out = torch.empty_like(inputs)
+        out = empty(*inputs.shape)
         ctx.native.call("gelu", inputs, None, grad.contiguous(), out, *inputs.shape)
         return out, None
 
@@ -183,8 +183,8 @@ class _Attention(torch.autograd.Function):
         ctx: Any, query: Tensor, key: Tensor, value: Tensor, rows: Tensor, scores: Any, how: Settings
     ) -> Tensor:
         (native, p, saves), (_, heads, size) = how, query.shape
-        out = torch.empty_like(query)
-        weights = query.new_empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
+        out = empty(*query.shape)
+        weights = empty(int(rows[-1, 2]) * heads * native.lanes) if saves else None
         ctx.native, ctx.shape = native, (rows, len(rows) - 1, heads, key.shape[1], size, *scores, p, seed(p))
         native.call("attend", query, key, value, weights, out, *ctx.shape)
         ctx.save_for_backward(query, key, value, weights)
@@ -193,7 +193,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, *_ = saved = ctx.saved_tensors
-        for_query, by_key = torch.empty_like(query), [key.new_empty(len(key), *query.shape[1:]) for _ in "kv"]
+        for_query, by_key = empty(*query.shape), [empty(len(key), *query.shape[1:]) for _ in "kv"]
         ctx.native.call("attend_backward", *saved, grad.contiguous(), for_query, *by_key, *ctx.shape)
         if key.shape[1] < query.shape[1]:
             by_key = [each.unflatten(1, (key.shape[1], -1)).sum(2) for each in by_key]

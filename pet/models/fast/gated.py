@@ -1,4 +1,4 @@
-"""The RMS norms and the gated feed-forward layers of a block like Llama's.
+"""The RMS norms, the rotation and the gated feed-forward layers of a block like Llama's.
 
 A layer that trains would keep its input for the backward pass. Here that input takes one kernel to compute
 from what is kept anyway, so the backward pass computes it again, and a block keeps half as much.
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers.activations import SiLUActivation
 
 from pet.models.fast import fused
-from pet.models.fast.native import Kernels
+from pet.models.fast.native import Kernels, empty
 
 T = TypeVar("T")
 
@@ -26,6 +26,14 @@ def after_norm(norm: Any, hidden: Tensor, layers: Callable[[Tensor], T]) -> T:
         inputs = hidden.contiguous(), norm.weight, float(norm.variance_epsilon)
         return _without_keeping(partial(_RmsNorm.apply, *inputs, native), layers)
     return layers(norm(hidden))
+
+
+def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotate [tokens, heads, size] by factors of [tokens, 1, size]."""
+    native, half = fused.kernels_for(heads, cos, sin), heads.shape[2] // 2
+    if native and half % native.lanes == 0:
+        return _Rotation.apply(heads, cos.contiguous(), sin.contiguous(), native)
+    return heads * cos + heads.roll(half, -1) * sin
 
 
 def suits(mlp: Any, hidden: Tensor) -> bool:
@@ -73,17 +81,30 @@ class _RmsNorm(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, eps: float, native: Kernels) -> Tensor:
         ctx.native, ctx.eps = native, eps
         ctx.save_for_backward(inputs, weight)
-        native.call("rms_norm", inputs, weight, None, out := torch.empty_like(inputs), *inputs.shape, eps)
+        native.call("rms_norm", inputs, weight, None, out := empty(*inputs.shape), *inputs.shape, eps)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
-        for_inputs, for_weight = torch.empty_like(inputs), None
+        for_inputs, for_weight = empty(*inputs.shape), None
         ctx.native.call("rms_norm", inputs, weight, grad.contiguous(), for_inputs, *inputs.shape, ctx.eps)
         if ctx.needs_input_grad[1]:
             for_weight = (grad * nn.functional.rms_norm(inputs, weight.shape, eps=ctx.eps)).sum(0)
         return for_inputs, for_weight, None, None
+
+
+class _Rotation(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, heads: Tensor, cos: Tensor, sin: Tensor, native: Kernels) -> Tensor:
+        ctx.native, ctx.factors = native, (cos, sin)
+        native.call("rotate", heads.contiguous(), cos, sin, out := empty(*heads.shape), *heads.shape, 0)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.native.call("rotate", grad.contiguous(), *ctx.factors, out := empty(*grad.shape), *grad.shape, 1)
+        return out, None, None, None
 
 
 class _SwiGlu(torch.autograd.Function):
@@ -91,12 +112,12 @@ class _SwiGlu(torch.autograd.Function):
     def forward(ctx: Any, gate: Tensor, up: Tensor, native: Kernels) -> Tensor:
         ctx.native = native
         ctx.save_for_backward(gate, up)
-        native.call("swiglu", gate, up, out := torch.empty_like(gate), gate.numel())
+        native.call("swiglu", gate, up, out := empty(*gate.shape), gate.numel())
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         gate, up = ctx.saved_tensors
-        outputs = torch.empty_like(gate), torch.empty_like(up)
+        outputs = empty(*gate.shape), empty(*up.shape)
         ctx.native.call("swiglu_backward", gate, up, grad.contiguous(), *outputs, gate.numel())
         return *outputs, None

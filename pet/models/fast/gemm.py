@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pet.models.fast.native import Kernels
+from pet.models.fast.native import Kernels, empty
 
 HIGHEST_RANK = 1024  # The kernel keeps a part of LoRA's matrices on the stack.
 
@@ -21,7 +21,7 @@ def can_read(*tensors: Tensor | None) -> bool:
 
 def gemm(native: Kernels, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias`."""
-    out = left.new_empty(left.shape[0], right.shape[1])
+    out = empty(left.shape[0], right.shape[1])
     sizes = *right.stride(), left.shape[0], *right.shape
     native.call("gemm", out, bias, left.contiguous(), right.data_ptr(), *sizes)
     return out
@@ -35,7 +35,7 @@ class LowRankLinear(torch.autograd.Function):
         ctx: Any, inputs: Tensor, down: Tensor, up: Tensor, layer: nn.Linear, scale: float, native: Kernels
     ) -> Tensor:
         (tokens, width), (outputs, rank), weight = inputs.shape, up.shape, layer.weight
-        low, out = inputs.new_empty(tokens, rank), inputs.new_empty(tokens, outputs)
+        low, out = empty(tokens, rank), empty(tokens, outputs)
         ctx.native, ctx.sizes = native, (tokens, width, rank, outputs, float(scale))
         native.call("low_rank", inputs, weight, layer.bias, down, up, low, out, *ctx.sizes)
         ctx.save_for_backward(inputs if down.requires_grad else None, weight, down, up, low)
@@ -46,7 +46,7 @@ class LowRankLinear(torch.autograd.Function):
         tokens, width, rank, outputs, _ = ctx.sizes
         shapes = (tokens, rank), (tokens, width), (rank, width), (rank, outputs)
         for_low, for_inputs, for_down, for_up = (
-            grad.new_empty(shape) if is_needed else None
+            empty(*shape) if is_needed else None
             for shape, is_needed in zip(shapes, (True, *ctx.needs_input_grad), strict=False)
         )
         arrays = *ctx.saved_tensors, grad.contiguous(), for_low, for_inputs, for_down, for_up

@@ -1,6 +1,7 @@
 """Building the kernels in this folder with the machine's C compiler, once, and calling them."""
 
 import ctypes
+import math
 import os
 import platform
 import shlex
@@ -11,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +24,7 @@ _SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 _FLAGS = ["-std=gnu11", "-O3", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC"]
 # The flags follow the capability that torch reports, so that different machines can share a cache.
 INSTRUCTIONS = {"AVX512": ["-mavx512f", "-mavx512dq", "-mfma"], "AVX2": ["-mavx2", "-mfma"]}
+_FEWEST_BY_NUMPY = 2**16
 
 
 class Kernels:
@@ -32,6 +35,19 @@ class Kernels:
     def call(self, name: str, *arguments: Tensor | int | float | None) -> None:
         """Call a kernel, with the number of threads added as its last argument."""
         getattr(self._library, name)(*map(_for_c, arguments), ctypes.c_int64(torch.get_num_threads()))
+
+
+def empty(*shape: int) -> Tensor:
+    """Allocate a kernel's output in fp32.
+
+    torch asks for aligned memory, which glibc 2.36 can't take from a freed block of the same size. The gaps
+    then take nearly as much as a decoder's activations do. So numpy allocates, and this aligns.
+    """
+    if (size := math.prod(shape)) < _FEWEST_BY_NUMPY:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    values = np.empty(size + 16, np.float32)
+    start = -values.ctypes.data % 64 // 4
+    return torch.from_numpy(values[start : start + size].reshape(shape))
 
 
 def _for_c(argument: Tensor | int | float | None) -> object:

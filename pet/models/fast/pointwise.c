@@ -75,6 +75,20 @@ void rms_norm(const float *in, const float *weight, const float *grad, float *ou
     }
 }
 
+/* ---- out = in * cos + (in with each head's halves swapped) * sin, or if `back` the gradient of `in`. ---- */
+
+void rotate(const float *in, const float *cos, const float *sin, float *out, i64 tokens, i64 heads, i64 size,
+            i64 back, i64 threads) {
+#pragma omp parallel for num_threads(threads)
+    for (i64 token = 0; token < tokens; token++)
+        for (i64 at = token * heads * size, own = token * size; at < (token + 1) * heads * size; at += size)
+            for (i64 j = 0; j < size; j += LANES) {
+                i64 other = j < size / 2 ? j + size / 2 : j - size / 2;
+                vec swapped = AT(in + at + other) * AT(sin + own + (back ? other : j));
+                AT(out + at + j) = AT(in + at + j) * AT(cos + own + j) + swapped;
+            }
+}
+
 /* ---- out = silu(gate) * up. ---- */
 
 INLINE vec sigmoid(vec x) {

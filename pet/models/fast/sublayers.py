@@ -12,6 +12,7 @@ from transformers.activations import GELUActivation
 
 from pet.models.fast import fused
 from pet.models.fast.matmuls import Matmuls, matmuls_of
+from pet.models.fast.native import empty
 
 
 def attention_output(hidden: Tensor, context: Tensor, dense: Any, dropout: Any, norm: Any) -> Tensor:
@@ -62,10 +63,10 @@ class _Sublayer(torch.autograd.Function):
         inputs, wide = context, None
         if inputs is None:
             wide = first.forward(hidden, first.layer.weight)
-            inputs = torch.empty_like(wide) if saves else wide
+            inputs = empty(*wide.shape) if saves else wide
             native.call("gelu", wide, _bias(first), None, inputs, *wide.shape)
         update = last.forward(inputs, last.layer.weight)
-        out, deviations = torch.empty_like(update) if saves else update, update.new_empty(update.shape[0])
+        out, deviations = empty(*update.shape) if saves else update, empty(update.shape[0])
         ctx.frozen, ctx.dropout = frozen, (p, fused.seed(p))
         arrays = hidden, update, _bias(last), norm.weight, norm.bias, out, update, deviations
         # The normalised values take the place of `update`.
@@ -78,7 +79,7 @@ class _Sublayer(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         normal, deviations, wide = ctx.saved_tensors
         first, last, norm, (native, _, _) = ctx.frozen
-        for_hidden, for_update = torch.empty_like(normal), torch.empty_like(normal)
+        for_hidden, for_update = empty(*normal.shape), empty(*normal.shape)
         arrays = grad.contiguous(), norm.weight, normal, deviations, for_hidden, for_update
         native.call("add_norm_backward", *arrays, *grad.shape, *ctx.dropout)
         for_inputs = last.backward(for_update, last.layer.weight)
