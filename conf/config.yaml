@@ -123,10 +123,11 @@ hardware:
   packing: auto  # If true, batches run without padding or the job fails; false pads; auto drops padding where that is exact.
   compile: false  # If true, the model runs through torch.compile, which compiles once for all batch shapes.
   schedule: 1f1b  # The pipeline schedule is 1f1b (one forward, one backward) or gpipe (all forward, then all backward).
+  virtual_stages: auto  # Each process of a pipeline holds this many stages; auto is what the plan finds fastest, or 1 with given cuts.
   partition: null  # A pipeline takes its stages from this partition.json of `pet partition`; null plans them at start-up.
   cuts: null  # To cut a pipeline by hand, name the first block of each stage but the first: [layer.4,layer.8], or decoder.
   bandwidth: 12.0  # Pipeline planning assumes this bandwidth between two stages, in GB/s.
-  max_memory_mb: null  # Pipeline planning allows each stage this many MB, not counting the libraries.
+  max_memory_mb: null  # Pipeline planning allows each process this many MB, not counting the libraries.
 
 data:
   dir: ${oc.env:PET_DATA_DIR,null}  # Tasks are read from this folder, which has one subfolder per task; null reads the hub.

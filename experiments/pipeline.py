@@ -30,6 +30,7 @@ def compare_stages(asked: Namespace) -> Iterator[Line]:
         # The single process takes the whole batch at once, which is its fastest way.
         alone = [key for key in job if not key.startswith(_OF_STAGES)]
         staged = [*job, "hardware=pipeline", f"hardware.cuts=[{','.join(plans[-1]['cuts'])}]"]
+        staged.append(f"hardware.virtual_stages={plans[-1]['virtual_stages']}")
         for costs, keys in chance.sample([(ones, alone), (twos, staged)], 2):
             costs.append(_written("result.json", *keys)["cost"])
     one, two = ([cost["tokens_per_second"] for cost in costs] for costs in (ones, twos))

@@ -25,7 +25,7 @@ class Line(NamedTuple):
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return f"| {' | '.join(self[: len(HEADER)])} |"
+        return f"| {' | '.join(map(str, self[: len(HEADER)]))} |"
 
 
 def summary(values: Sequence[float], form: str) -> str:

@@ -33,8 +33,11 @@ class _Meeting(NamedTuple):
     pet: Record
     other: Record
 
-    def seconds(self, kind: str) -> list[list[float]]:
-        return [round_seconds(r) if kind == "training" else r.seconds[kind] for r in (self.other, self.pet)]
+    def seconds(self, kind: str) -> tuple[list[float], list[float]]:
+        theirs, ours = (
+            round_seconds(r) if kind == "training" else r.seconds[kind] for r in (self.other, self.pet)
+        )
+        return theirs, ours
 
     def lead(self, kind: str) -> float:
         return median(theirs / ours for theirs, ours in zip(*self.seconds(kind), strict=True))

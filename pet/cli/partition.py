@@ -10,7 +10,7 @@ from pet.config.compose import compose
 from pet.errors import UserError, first_line
 from pet.hardware.devices import choose_hardware
 from pet.job.plan import plan_job
-from pet.pipeline.cuts import FILE, given_stages, read_partition
+from pet.pipeline.cuts import FILE, given_processes, read_partition
 from pet.pipeline.display import show_partition
 from pet.system.files import write_json
 from pet.system.logs import quiet
@@ -24,7 +24,8 @@ partition.json under output_dir. It takes the keys of a run, and needs only one 
 
   pet partition task=mrpc model=bert-base peft=lora hardware.processes=2
 
-  hardware.processes=N        the number of stages
+  hardware.processes=N        the number of devices
+  hardware.virtual_stages=V   the stages of each device; by default, the fastest number
   hardware.bandwidth=12       the bandwidth between two devices, in GB/s
   hardware.max_memory_mb=M    the memory limit of each device
   hardware.schedule=1f1b      the pipeline schedule: 1f1b or gpipe
@@ -48,7 +49,7 @@ def partition(arguments: Sequence[str]) -> None:
         raise UserError("pet partition has to run the model, and trains nothing anyway. Drop dry_run.")
     if config.data.all_folds:
         config = replace(config, data=replace(config.data, fold=0))
-    hardware = choose_hardware(config, given_stages(config.hardware), planning=True)
+    hardware = choose_hardware(config, given_processes(config.hardware), planning=True)
     plan = plan_job(config, as_typed(command, command.overrides), hardware=hardware)
 
     path = Path(config.output_dir).expanduser() / FILE

@@ -41,7 +41,8 @@ SWEEP_KEYS = {"force", "tune", "max_seeds", "time_limit", "baseline", "margin", 
 # The config.yaml of a run of 0.1.0 lacks these. These values keep its behaviour.
 LATER_KEYS = {"max_seeds": None, "time_limit": None, "tracker": None}
 _LATER_INNER_KEYS = [
-    *("model.pooling", "task.time", "task.split_by", "task.answer", "task.retain", "task.teacher_forcing")
+    *("model.pooling", "task.time", "task.split_by", "task.answer", "task.retain", "task.teacher_forcing"),
+    "hardware.virtual_stages",
 ]
 _FOLDER_FLAGS = {"--config-dir": "YOUR_CODE", "--config-path": "RUN"}  # The values are placeholders.
 

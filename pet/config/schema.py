@@ -94,6 +94,7 @@ class HardwareConfig(Options):
     cuts: Annotated[list[NonNegativeInt | Text], Field(min_length=1)] | NonNegativeInt | Text | None
     bandwidth: PositiveFloat
     max_memory_mb: PositiveFloat | None
+    virtual_stages: Literal["auto"] | PositiveInt = "auto"
 
     def __post_init__(self) -> None:
         if self.partition and self.cuts is not None:
@@ -101,6 +102,8 @@ class HardwareConfig(Options):
         given = [key for key in ("partition", "cuts", "max_memory_mb") if getattr(self, key) is not None]
         if self.schedule != "1f1b":
             given.append("schedule")
+        if self.virtual_stages not in ("auto", 1):
+            given.append("virtual_stages")
         if given and self.strategy != "pipeline":
             raise UserError(f"hardware.{given[0]} is for a pipeline. Add hardware=pipeline, or drop it.")
         if self.device == "cpu" and self.gpus:

@@ -50,7 +50,7 @@ class Hardware:
 
 
 def choose_hardware(config: Config, stages: int | None = None, planning: bool = False) -> Hardware:
-    """Choose for one of `config.jobs` jobs, with any given number of stages. Planning needs one device."""
+    """Choose for one of `config.jobs` jobs, with the processes of any cuts. Planning needs one device."""
     import torch
 
     asked, group = config.hardware, group_from_environment()
@@ -118,9 +118,10 @@ def _processes(config: Config, group: ProcessGroup, gpus: int, stages: int | Non
     if stages:
         there = group.size if group.size > 1 else asked.processes
         if there not in (None, stages):
+            each = 1 if asked.virtual_stages == "auto" else asked.virtual_stages
             raise UserError(
-                f"{asked.partition or 'hardware.cuts'} makes {stages} stages, for {there} processes. "
-                f"Use {stages} processes, or give {counted(there - 1, 'cut')}."
+                f"{asked.partition or 'hardware.cuts'} makes {stages * each} stages, for {there} processes. "
+                f"Use {stages} processes, or give {counted(there * each - 1, 'cut')}."
             )
         return stages
     if group.size > 1:

@@ -22,7 +22,7 @@ from pet.methods import Fit, Method, fit_to_budget, load_method
 from pet.models.heads import CausalHead, TaskHead
 from pet.models.options import ModelOptions, ModelSource, train_bpe
 from pet.models.pretrained import PretrainedSource, find_pretrained, is_downloaded
-from pet.pipeline.cuts import given_stages
+from pet.pipeline.cuts import given_processes
 from pet.runs.folder import find_folder, study_folder
 from pet.tasks import Retained, Tasks, read_retained, read_task_data
 from pet.training.schedule import TrainingSchedule, auto_epochs, make_schedule
@@ -107,7 +107,7 @@ def plan_job(
             config.data.cache_dir, fitting_length, task_data, model, method, config.budget is not None
         )
         config = replace(config, data=replace(config.data, max_length=length))
-    hardware, fit = hardware or choose_hardware(config, given_stages(config.hardware)), None
+    hardware, fit = hardware or choose_hardware(config, given_processes(config.hardware)), None
     if config.budget is not None:
         method, fit = memo(_sized, method, config.budget, model, tasks.heads, config.data.length)
 

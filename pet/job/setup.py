@@ -62,6 +62,7 @@ def pipeline_planner(prepared: Preparation, device: torch.device) -> Planner:
         train=prepared.of_each_task("train"),
         sampling=replace(plan.schedule.sampling, seed=0),
         limits=MicroBatches.of(config.train, hardware.gpu, SINGLE_PROCESS),
+        processes=hardware.processes,
         rows=rows_per_micro_batch(config.train, hardware.processes),
         saves_memory=bool(config.hardware.max_memory_mb),
         device_name=hardware.name,

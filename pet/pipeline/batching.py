@@ -7,6 +7,7 @@ from itertools import islice
 from pet.config.schema import TrainConfig
 from pet.data.tokens import Tokens
 from pet.models.model import Model
+from pet.pipeline.schedules import can_interleave
 from pet.training.batching import balance
 from pet.training.micro_batches import within
 
@@ -21,15 +22,24 @@ def rows_per_micro_batch(train: TrainConfig, stages: int) -> int:
 
 
 def balance_for_stages(
-    model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
+    processes: int, model: Model, rows: int, most_tokens: int | None, tokens: Tokens, positions: Sequence[int]
 ) -> list[list[int]]:
-    """Divide evenly, but for two halves at the ends, since all other stages wait for the first and last."""
-    shards = balance_evenly(model, rows, most_tokens, tokens, positions)
-    if len(shards) == 1 or len(fullest := max(shards, key=len)) == 1:
-        return shards
-    shards.remove(fullest)
-    first, last = balance(fullest, tokens.lengths, 2)
-    return [first, *shards, last]
+    """Divide evenly, but for halves at the ends, since all other stages wait for the first and last.
+
+    More are halved until the number suits virtual stages. That holds without those too, for equal results.
+    """
+    wholes = balance_evenly(model, rows, most_tokens, tokens, positions)
+    if len(wholes) == 1:
+        return wholes
+    firsts: list[list[int]] = []
+    lasts: list[list[int]] = []
+    while len(fullest := max(wholes, key=len, default=[])) > 1:
+        wholes.remove(fullest)
+        for end, half in zip((firsts, lasts), balance(fullest, tokens.lengths, 2), strict=True):
+            end.append(half)
+        if can_interleave(len(wholes) + 2 * len(firsts), processes):
+            break
+    return [*firsts, *wholes, *lasts]
 
 
 def balance_evenly(

@@ -5,7 +5,7 @@ A layer outside the stretch hands its input on, and at each boundary between two
 the states out, or put others in.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -86,7 +86,7 @@ class Chain:
         passes.expose_blocks()
         architecture = passes.architecture
         self.blocks = blocks_of(architecture)
-        self.running = range(len(self.blocks))
+        self.running: Container[int] = range(len(self.blocks))
         self.visit: Visitor = lambda _, states: states
         self._architecture = architecture
         self._last_layer = len(self.blocks) - 2

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from statistics import fmean
 
 from pet.config.schema import PipelineSchedule
 from pet.pipeline.profile import Profile
+from pet.pipeline.schedules import orders, played
 
 MB = 2**20
 
 
 @dataclass(frozen=True)
 class StageCost:
-    """These are a stage's costs in one step."""
+    """These are the costs in one step of a process's stage, or of all its virtual stages."""
 
     blocks: list[str]
     parameters: int
@@ -35,19 +36,34 @@ class Costs:
     schedule: PipelineSchedule
     bandwidth: float  # This is in GB/s.
     bytes_per_trained: int  # This covers the gradient and the optimizer's state.
+    virtual: int = 1  # Each process has so many stages, which are dealt in turn.
 
     def stage(self, blocks: range, stages_left: int) -> StageCost:
-        """Cost a stage. `stages_left` counts it too, and is its micro-batches under way in 1F1B."""
-        profile, weights = self.profile, self.profile.weights_of(blocks)
-        own = [profile.blocks[number] for number in blocks]
-        (taken, given_back), (given, taken_back) = self._across(blocks.start), self._across(blocks.stop)
-        under_way = profile.micro_batches
+        """Cost a process's only stage. In 1F1B, `stages_left` of its micro-batches are under way."""
+        under_way = self.profile.micro_batches
         under_way = min(under_way, stages_left) if self.schedule == "1f1b" else under_way
+        return self._together([blocks], under_way * self._kept(blocks))
+
+    def stages(self, cuts: Sequence[int]) -> list[StageCost]:
+        """Return each process's costs."""
+        stretches, found = self._stretches(cuts), []
+        processes = len(stretches) // self.virtual
+        for rank, order in enumerate(
+            orders(self.schedule, processes, self.virtual, self.profile.micro_batches)
+        ):
+            kept = accumulate((-1 if back else 1) * self._kept(stretches[stage]) for stage, back, _ in order)
+            found.append(self._together(stretches[rank::processes], max(kept)))
+        return found
+
+    def _together(self, stretches: Sequence[range], activation_bytes: int) -> StageCost:
+        numbers = [*chain(*stretches)]
+        own, weights = [self.profile.blocks[number] for number in numbers], self.profile.weights_of(numbers)
+        ends = ((*self._across(each.start), *self._across(each.stop)) for each in stretches)
+        taken, given_back, given, taken_back = map(sum, zip(*ends, strict=True))
         trained = sum(each.trained for each in weights)
         training = trained * self.bytes_per_trained + sum(each.prepacked_bytes for each in weights)
-        memory = sum(each.bytes for each in weights) + taken + taken_back
+        memory = sum(each.bytes for each in weights) + taken + taken_back + activation_bytes
         memory += max(training, sum(each.burn_in_bytes for each in weights))
-        memory += under_way * sum(block.activation_bytes for block in own)
         return StageCost(
             blocks=[block.name for block in own],
             parameters=sum(each.parameters for each in weights),
@@ -59,9 +75,11 @@ class Costs:
             memory_mb=memory / MB,
         )
 
-    def stages(self, cuts: Sequence[int]) -> list[StageCost]:
-        ends = pairwise([0, *cuts, len(self.profile.blocks)])
-        return [self.stage(range(*pair), len(cuts) + 1 - number) for number, pair in enumerate(ends)]
+    def _stretches(self, cuts: Sequence[int]) -> list[range]:
+        return [*starmap(range, pairwise([0, *cuts, len(self.profile.blocks)]))]
+
+    def _kept(self, blocks: range) -> int:
+        return sum(self.profile.blocks[number].activation_bytes for number in blocks)
 
     @property
     def alone_ms(self) -> float:
@@ -70,9 +88,12 @@ class Costs:
 
     def step_ms(self, cuts: Sequence[int]) -> float:
         """Return the time of a step on these stages, with that in which they wait for each other."""
-        passes = [(stage.forward_ms, stage.backward_ms) for stage in self.stages(cuts)]
+        blocks = [self.profile.blocks[each.start : each.stop] for each in self._stretches(cuts)]
+        passes = [(sum(b.forward_ms for b in own), sum(b.backward_ms for b in own)) for own in blocks]
         links = [[*map(self._transfer_ms, self._across(cut))] for cut in cuts]
-        return fmean(played(self.schedule, passes, links, loads) for loads in self.profile.loads)
+        return fmean(
+            played(self.schedule, passes, links, loads, self.virtual) for loads in self.profile.loads
+        )
 
     def _across(self, cut: int) -> tuple[int, int]:
         """Return the bytes that go forward, and those that go back."""
@@ -82,42 +103,3 @@ class Costs:
 
     def _transfer_ms(self, size: int) -> float:
         return size / self.bandwidth / 1e6
-
-
-def played(
-    schedule: PipelineSchedule,
-    passes: Sequence[Sequence[float]],
-    links: Sequence[Sequence[float]],
-    loads: Sequence[float],
-) -> float:
-    """Return when the schedule ends. Each stage and link has a forward and a backward time for all `loads`.
-
-    A transfer keeps the stages at both of its ends busy.
-    """
-    count, stages = len(loads), range(len(passes))
-    orders = [_order(count, count if schedule == "gpipe" else len(passes) - stage) for stage in stages]
-    free = [0.0] * len(passes)
-    computed: dict[tuple[int, int, int], float] = {}
-    while any(orders):
-        for stage in stages:
-            while orders[stage]:
-                back, number = orders[stage][0]
-                source, target = (stage + 1, stage - 1) if back else (stage - 1, stage + 1)
-                if source in stages and (source, back, number) not in computed:
-                    break
-                taking, giving = (
-                    links[min(stage, other)][back] if other in stages else 0 for other in (source, target)
-                )
-                start = max(free[stage], computed.get((source, back, number), 0))
-                computed[stage, back, number] = end = start + (taking + passes[stage][back]) * loads[number]
-                free[stage] = end + giving * loads[number]
-                del orders[stage][0]
-    return max(free)
-
-
-def _order(count: int, ahead: int) -> list[tuple[int, int]]:
-    """List a stage's passes, each as 1 if backward and its micro-batch. So many go ahead of any return."""
-    order = [(0, number) for number in range(min(ahead, count))]
-    for number in range(count):
-        order += [(1, number), (0, number + ahead)] if number + ahead < count else [(1, number)]
-    return order

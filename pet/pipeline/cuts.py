@@ -11,7 +11,7 @@ from pet.config.schema import HardwareConfig
 from pet.errors import UserError, did_you_mean, first_line
 from pet.pipeline.costs import Costs
 
-FILE, FORMAT = "partition.json", 1
+FILE, FORMAT = "partition.json", 2
 
 
 def partition_record(costs: Costs, cuts: Sequence[int], planned_for: dict[str, Any]) -> dict[str, Any]:
@@ -25,11 +25,13 @@ def partition_record(costs: Costs, cuts: Sequence[int], planned_for: dict[str, A
         "format": FORMAT,
         "planned_for": planned_for,
         "cuts": [profile.blocks[cut].name for cut in cuts],
+        "virtual_stages": costs.virtual,
         "micro_batches": profile.micro_batches,
         "step_ms": step_ms,
         "alone_ms": costs.alone_ms,
         "speedup": costs.alone_ms / step_ms,
         "bubble": max(0.0, 1 - sum(stage.total_ms for stage in stages) / len(stages) / step_ms),
+        "bubble_free_speedup": costs.alone_ms / max(stage.total_ms for stage in stages),
         "stages": [asdict(stage) | {"total_ms": stage.total_ms} for stage in stages],
         "blocks": blocks,
     }
@@ -52,7 +54,22 @@ def read_partition(place: str) -> dict[str, Any]:
         )
     if not isinstance(cuts := record.get("cuts"), list) or not all(isinstance(cut, str) for cut in cuts):
         raise UserError(f"{path} lacks its `cuts`, a list of the names of blocks. {hint}")
+    virtual = record.setdefault("virtual_stages", 1)  # Format 1 has one stage for each process.
+    if not isinstance(virtual, int) or virtual < 1:
+        raise UserError(f"{path} has virtual_stages={virtual!r}, which must be 1 or more. {hint}")
     return record
+
+
+def given_virtual(asked: HardwareConfig) -> int | None:
+    """Return each process's number of stages, unless the planner is to choose it."""
+    if asked.partition:
+        planned = read_partition(asked.partition)["virtual_stages"]
+        if asked.virtual_stages not in ("auto", planned):
+            raise UserError(f"{asked.partition} has virtual_stages={planned}. Drop hardware.virtual_stages.")
+        return planned
+    if asked.virtual_stages == "auto":
+        return None if asked.cuts is None else 1
+    return asked.virtual_stages
 
 
 def given_cuts(asked: HardwareConfig) -> list[str] | None:
@@ -68,13 +85,19 @@ def given_cuts(asked: HardwareConfig) -> list[str] | None:
     ]
 
 
-def numbered(asked: HardwareConfig, blocks: Sequence[str], stages: int) -> list[int] | None:
+def numbered(asked: HardwareConfig, blocks: Sequence[str], processes: int) -> list[int] | None:
     """Check the given cuts against the model's blocks, or return None if they are to be searched for."""
     if (cuts := given_cuts(asked)) is None:
-        if stages > len(blocks):
+        virtual = given_virtual(asked) or 1
+        if (stages := processes * virtual) > len(blocks):
+            key, most = (
+                ("processes", len(blocks))
+                if processes > len(blocks)
+                else ("virtual_stages", len(blocks) // processes)
+            )
             raise UserError(
                 f"{stages} stages are more than this model's {len(blocks)} blocks ({spelt(blocks)}). "
-                f"Use hardware.processes={len(blocks)} or fewer."
+                f"Use hardware.{key}={most} or fewer."
             )
         return None
     source = f"The plan {asked.partition}" if asked.partition else "hardware.cuts"
@@ -97,12 +120,21 @@ def spelt(blocks: Sequence[str]) -> str:
     """Abbreviate the blocks, as in `embeddings, layer.0-5`."""
     runs: list[list[str]] = []
     for name in blocks:
-        if runs and name[-1].isdigit() and runs[-1][-1][-1].isdigit():
+        stack, _, number = name.rpartition(".")
+        if runs and number.isdigit() and runs[-1][-1] == f"{stack}.{int(number) - 1}":
             runs[-1].append(name)
         else:
             runs.append([name])
     return ", ".join(f"{run[0]}-{run[-1].rpartition('.')[2]}" if run[1:] else run[0] for run in runs)
 
 
-def given_stages(asked: HardwareConfig) -> int | None:
-    return None if (cuts := given_cuts(asked)) is None else len(cuts) + 1
+def given_processes(asked: HardwareConfig) -> int | None:
+    if (cuts := given_cuts(asked)) is None:
+        return None
+    processes, left = divmod(len(cuts) + 1, virtual := given_virtual(asked) or 1)
+    if left or (processes == 1 and virtual > 1):
+        raise UserError(
+            f"{asked.partition or 'hardware.cuts'} makes {len(cuts) + 1} stages, which can't be dealt "
+            f"to two or more processes as {virtual} each. Give {2 * virtual - 1} cuts for two."
+        )
+    return processes

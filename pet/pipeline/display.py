@@ -24,8 +24,10 @@ def show_partition(record: Mapping[str, Any], asked: HardwareConfig, hardware: s
     ]
     columns(out, rows, "lrrrrrr")
     out.print()
+    if (virtual := record["virtual_stages"]) > 1:
+        out.print(f"Each device has {virtual} virtual stages.")
     rows = [
-        ["stage", "blocks", "forward ms", "backward ms", "transfer ms", "total ms", "sends MB", "memory MB"]
+        ["device", "blocks", "forward ms", "backward ms", "transfer ms", "total ms", "sends MB", "memory MB"]
     ]
     rows += [
         [
@@ -44,4 +46,8 @@ def show_partition(record: Mapping[str, Any], asked: HardwareConfig, hardware: s
         f"with {count} micro-batch{'es' if count > 1 else ''} under {asked.schedule}. "
         f"The bubble is {record['bubble']:.0%} of the stages' time.",
         style="bold",
+    )
+    out.print(
+        f"Without a bubble, as in an asynchronous pipeline, it would be {record['bubble_free_speedup']:.2f}. "
+        "pet's training is synchronous, and so exact."
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -28,10 +28,10 @@ from pet.models.model import Model
 from pet.pipeline.batching import balance_for_stages
 from pet.pipeline.chain import Chain, block_names
 from pet.pipeline.costs import Costs
-from pet.pipeline.cuts import numbered, partition_record, read_partition, spelt
+from pet.pipeline.cuts import given_virtual, numbered, partition_record, read_partition, spelt
 from pet.pipeline.profile import Profile
 from pet.pipeline.profiler import ProfiledStep, Profiler, weights_by_users
-from pet.pipeline.search import fastest_cuts
+from pet.pipeline.search import fastest_plan
 from pet.pipeline.strategy import Pipeline
 from pet.system.logs import log
 from pet.tasks import Tasks
@@ -53,6 +53,7 @@ class Workload:
     train: Sequence[Examples]
     sampling: Sampling
     limits: MicroBatches
+    processes: int
     rows: int  # A pipeline's micro-batch has so many on average.
     saves_memory: bool
     device_name: str
@@ -73,13 +74,19 @@ class Planner:
         costs = Costs(
             profile, asked.schedule, asked.bandwidth, bytes_per_trained(self.schedule, self.hardware)
         )
-        given = numbered(asked, [block.name for block in profile.blocks], stages)
-        cuts = given or fastest_cuts(costs, stages, asked.max_memory_mb)
+        virtual = given_virtual(asked)
+        if cuts := numbered(asked, [block.name for block in profile.blocks], stages):
+            costs, drop = replace(costs, virtual=virtual or 1), "the cuts"
+        else:
+            (costs, cuts), drop = (
+                fastest_plan(costs, stages, virtual, asked.max_memory_mb),
+                "hardware.virtual_stages",
+            )
         needed = max(stage.memory_mb for stage in costs.stages(cuts))
         if asked.max_memory_mb and needed > asked.max_memory_mb:
             raise UserError(
                 f"These cuts need {needed:,.0f} MB in a stage, and hardware.max_memory_mb is "
-                f"{asked.max_memory_mb:g}. Drop the cuts, and pet looks for some that fit."
+                f"{asked.max_memory_mb:g}. Drop {drop}, and pet looks for some that fit."
             )
         return partition_record(costs, cuts, self._planned_for())
 
@@ -104,7 +111,9 @@ class Planner:
             cuts = [*map(names.index, outcome["cuts"])]
             log.info(f"Expecting {outcome['speedup']:.2f} times the speed of one process.")
             reset_peak_memory(self.hardware.device)
-        log.info(f"Stages: {' | '.join(spelt(names[a:b]) for a, b in pairwise([0, *cuts, len(names)]))}")
+        stages = [names[start:stop] for start, stop in pairwise([0, *cuts, len(names)])]
+        held = (spelt([*chain(*stages[rank :: group.size])]) for rank in range(group.size))
+        log.info(f"Stages: {' | '.join(held)}")
         return Pipeline(
             micro_batches, self.device, cuts, asked.schedule, self.workload.rows, self.workload.saves_memory
         )
@@ -189,7 +198,9 @@ def _typical_steps(workload: Workload, model: Model, device: torch.device) -> li
     mean, typical = fmean(size for size, _, _ in sized), []
     for size, examples, rows in sorted(sized, key=lambda step: abs(step[0] - mean))[: 1 + _STEPS_TIMED]:
         sequences = {row: examples.tokens.size_of(row).sequences for row in rows}
-        shards = balance_for_stages(model, workload.rows, limits.tokens, examples.tokens, rows)
+        shards = balance_for_stages(
+            workload.processes, model, workload.rows, limits.tokens, examples.tokens, rows
+        )
         work = [model.passes.tokens_in([sequences[row] for row in shard]) for shard in shards]
         [whole] = balance(rows, examples.tokens.lengths, 1, model.passes.pads)
         alone = examples.batch(whole, device).split(limits.cut(model, [sequences[row] for row in whole]))

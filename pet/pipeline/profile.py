@@ -1,6 +1,6 @@
 """What was measured of a model's blocks. Times and transfers are those of a step of average size."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -43,5 +43,5 @@ class Profile:
     def micro_batches(self) -> int:
         return max(map(len, self.loads))
 
-    def weights_of(self, blocks: range) -> list[Weights]:
+    def weights_of(self, blocks: Container[int]) -> list[Weights]:
         return [each for each in self.weights if any(block in blocks for block in each.blocks)]

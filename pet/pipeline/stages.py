@@ -1,9 +1,10 @@
-"""A model cut into pipeline stages, as the process sees it that holds one of them."""
+"""A model cut into pipeline stages, as the process sees it that holds some of them."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,30 +14,40 @@ from pet.models.placeholders import placeholder
 from pet.pipeline.chain import Boundary, Chain
 
 
+class Stage(NamedTuple):
+    number: int
+    blocks: range
+
+    def takes(self, boundary: Boundary) -> bool:
+        return boundary.crosses(self.blocks.start)
+
+    def gives(self, boundary: Boundary) -> bool:
+        return boundary.crosses(self.blocks.stop)
+
+
 class Stages:
-    def __init__(self, chain: Chain, cuts: Sequence[int], number: int) -> None:
-        """Take the first blocks of all stages but the first, and the number of this process's stage."""
-        self.chain = chain
-        self.cuts = cuts
-        self.number = number
-        chain.running = self.own = range(*[0, *cuts, len(chain.blocks)][number : number + 2])
+    def __init__(self, chain: Chain, cuts: Sequence[int], rank: int, processes: int) -> None:
+        """Take the first blocks of all stages but the first. The processes get the stages in turn."""
+        self.chain, self.cuts, self._rank, self._processes = chain, cuts, rank, processes
+        ends = pairwise([0, *cuts, len(chain.blocks)])
+        self.own = [Stage(number, range(*pair)) for number, pair in enumerate(ends)][rank::processes]
+        chain.running = {block for stage in self.own for block in stage.blocks}
 
     @property
     def is_last(self) -> bool:
-        return self.number == len(self.cuts)
-
-    def takes(self, boundary: Boundary) -> bool:
-        return boundary.crosses(self.own.start)
-
-    def gives(self, boundary: Boundary) -> bool:
-        return boundary.crosses(self.own.stop)
+        return self._rank == self._processes - 1
 
     def holders(self, model: nn.Module) -> dict[Tensor, tuple[int, ...]]:
-        """Find the stages that have each parameter. All have one that lies in no block."""
+        """Find the processes that have each parameter. All have one that lies in no block."""
         users, blocks = self.chain.users(), range(len(self.chain.blocks))
         return {
             parameter: tuple(
-                sorted({bisect_right(self.cuts, block) for block in users.get(parameter, blocks)})
+                sorted(
+                    {
+                        bisect_right(self.cuts, block) % self._processes
+                        for block in users.get(parameter, blocks)
+                    }
+                )
             )
             for parameter in model.parameters()
         }
@@ -44,7 +55,7 @@ class Stages:
     def drop_other_stages(self, model: nn.Module, device: torch.device) -> None:
         """Replace the weights of the other stages by placeholders, so that they are never read."""
         for parameter, holders in self.holders(model).items():
-            if self.number not in holders:
+            if self._rank not in holders:
                 parameter.data = placeholder(parameter.shape, device)
 
 
@@ -55,11 +66,14 @@ def relay_inference(stages: Stages, network: Any, group: ProcessGroup) -> None:
     """
 
     def send_and_receive(boundary: Boundary, states: Tensor) -> Tensor:
-        if stages.takes(boundary):
-            states = torch.empty(states.shape, device=states.device)
-            torch.distributed.recv(states, group.rank - 1, group.devices)
-        if stages.gives(boundary):
-            torch.distributed.send(states.float().contiguous(), group.rank + 1, group.devices)
+        for stage in stages.own:
+            if stage.takes(boundary):
+                states = torch.empty(states.shape, device=states.device)
+                torch.distributed.recv(states, (group.rank - 1) % group.size, group.devices)
+            if stage.gives(boundary):
+                torch.distributed.send(
+                    states.float().contiguous(), (group.rank + 1) % group.size, group.devices
+                )
         return states
 
     def share_logits(_: Any, __: Any, output: Any) -> None:

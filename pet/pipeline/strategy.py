@@ -12,7 +12,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
+from torch.distributed.pipelining import (
+    PipelineStage,
+    Schedule1F1B,
+    ScheduleGPipe,
+    ScheduleInterleaved1F1B,
+    ScheduleLoopedBFS,
+)
 
 from pet.config.schema import Config, PipelineSchedule
 from pet.data.batches import Batch, Examples
@@ -25,7 +31,8 @@ from pet.models.placeholders import is_placeholder
 from pet.pipeline.batching import balance_for_stages
 from pet.pipeline.chain import Boundary, Chain, block_names
 from pet.pipeline.cuts import numbered
-from pet.pipeline.stages import Stages, relay_inference
+from pet.pipeline.schedules import can_interleave
+from pet.pipeline.stages import Stage, Stages, relay_inference
 from pet.training import gradients
 from pet.training.batching import RankBatch, Step, rank_batches
 from pet.training.strategies import Loss, SeedDropout, Strategy
@@ -66,7 +73,7 @@ class Pipeline(Strategy):
         numbered(config.hardware, block_names(meta_model), hardware.processes)
 
     def _place(self, placement: Placement) -> None:
-        self.stages = Stages(Chain(self.model.passes), self.cuts, self.group.rank)
+        self.stages = Stages(Chain(self.model.passes), self.cuts, self.group.rank, self.group.size)
         self.stages.drop_other_stages(self.model, self.device)
         placement.move_model()
         relay_inference(self.stages, self.model.network, self.group)
@@ -104,7 +111,9 @@ class Pipeline(Strategy):
         return None if self.saves_memory else self.rows
 
     def batches(self, train: Sequence[Examples], steps: Iterable[Step]) -> Iterator[RankBatch]:
-        divide = partial(balance_for_stages, self.model, self.rows, self.micro_batches.tokens)
+        divide = partial(
+            balance_for_stages, self.group.size, self.model, self.rows, self.micro_batches.tokens
+        )
         return rank_batches(
             train, ((i, divide(train[i].tokens, rows)) for i, rows in steps), None, self.device
         )
@@ -124,18 +133,21 @@ class Pipeline(Strategy):
                 if is_wanted(boundary)
             )
 
-        stage = PipelineStage(
-            _OwnPass(stages, batches, sizes, loss, seed),
-            group.rank,
-            group.size,
-            device,
-            input_args=messages(stages.takes) or (numbers[:1],),
-            output_args=messages(stages.gives) or (torch.empty((), device=device),),
-            group=group.devices,
+        own = [
+            PipelineStage(
+                _OwnPass(stages.chain, stage, batches, sizes, loss, seed),
+                stage.number,
+                len(self.cuts) + 1,
+                device,
+                input_args=messages(stage.takes) or (numbers[:1],),
+                output_args=messages(stage.gives) or (torch.empty((), device=device),),
+                group=group.devices,
+            )
+            for stage in stages.own
+        ]
+        schedule = self._schedule_for(own, len(batches))(
+            len(batches), loss_fn=lambda found, _: found, scale_grads=False
         )
-        # With fewer micro-batches than stages there is nothing to interleave, and torch refuses to try.
-        order = Schedule1F1B if self.schedule == "1f1b" and len(batches) >= group.size else ScheduleGPipe
-        schedule = order(stage, len(batches), loss_fn=lambda own, _: own, scale_grads=False)
         losses: list[Tensor] = []
         first_inputs = [numbers] if group.is_main else []
         try:
@@ -144,21 +156,27 @@ class Pipeline(Strategy):
             raise error.__cause__ or error from None  # torch wraps it, and so would hide a lack of memory.
         return torch.stack(losses).detach().sum() if losses else torch.zeros((), device=device)
 
+    def _schedule_for(self, own: list[PipelineStage], count: int) -> Callable[..., Any]:
+        """Choose 1F1B if that is asked for, unless torch refuses it for so many micro-batches."""
+        if len(own) == 1:
+            alternates = self.schedule == "1f1b" and count >= self.group.size
+            return partial(Schedule1F1B if alternates else ScheduleGPipe, own[0])
+        alternates = self.schedule == "1f1b" and can_interleave(count, self.group.size)
+        return partial(ScheduleInterleaved1F1B if alternates else ScheduleLoopedBFS, [*own])
+
     @torch.no_grad()
     def _message_sizes(self, batches: Sequence[Batch]) -> dict[Boundary, int]:
-        """Find the largest message at each of this stage's boundaries, by passes in which no layer runs."""
-        stages = self.stages
+        """Find the largest message at each of this process's boundaries, by passes in which no layer runs."""
+        stages, last = self.stages, self.stages.own[-1].blocks
         sizes: dict[Boundary, int] = {}
 
         def note(boundary: Boundary, states: Tensor) -> Tensor:
-            if stages.takes(boundary) or stages.gives(boundary):
+            if any(stage.takes(boundary) or stage.gives(boundary) for stage in stages.own):
                 sizes[boundary] = max(sizes.get(boundary, 0), states.numel())
             return states
 
         for batch in batches:
-            with stages.chain.passing(
-                range(0), note, stages.own.start if stages.is_last else stages.own.stop
-            ):
+            with stages.chain.passing(range(0), note, last.start if stages.is_last else last.stop):
                 self.model(batch)
         return sizes
 
@@ -188,32 +206,34 @@ class _OwnPass(nn.Module):
 
     def __init__(
         self,
-        stages: Stages,
+        chain: Chain,
+        stage: Stage,
         batches: Sequence[Batch],
         sizes: dict[Boundary, int],
         loss: Loss,
         seed: SeedDropout,
     ) -> None:
         super().__init__()
-        self._stages, self._batches, self._sizes, self._loss, self._seed = stages, batches, sizes, loss, seed
+        self._chain, self._stage, self._batches = chain, stage, batches
+        self._sizes, self._loss, self._seed = sizes, loss, seed
 
     def forward(self, *messages: Tensor, number: Tensor) -> Tensor | tuple[Tensor, ...]:
-        stages, taken, given = self._stages, iter(messages), []
+        stage, taken, given = self._stage, iter(messages), []
         # Each block has dropout of its own, so the run does not depend on where the cuts fall.
         seed = partial(self._seed, int(number))
 
         def exchange(boundary: Boundary, states: Tensor) -> Tensor:
-            if stages.takes(boundary):
+            if stage.takes(boundary):
                 states = next(taken)[: states.numel()].view(states.shape)
-            if stages.gives(boundary):
+            if stage.gives(boundary):
                 given.append(
                     nn.functional.pad(states.float().flatten(), (0, self._sizes[boundary] - states.numel()))
                 )
-            if boundary.source + 1 in stages.own:
+            if boundary.source + 1 in stage.blocks:
                 seed(boundary.source + 1)
             return states
 
         seed(0)
-        with stages.chain.passing(stages.own, exchange, stages.own.stop):
+        with self._chain.passing(stage.blocks, exchange, stage.blocks.stop):
             return self._loss(self._batches[int(number)])
         return tuple(given)
