@@ -1,8 +1,12 @@
 """pet's generation against transformers' `generate`, for answers whose lengths no prompt foretells."""
 
+import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from tables import Line, ratios
@@ -21,11 +25,11 @@ _JOB = [
 Rounds = list[list[str]]
 
 
-def own(keys: list[str], device: Literal["cpu", "gpu"], rounds: Rounds, clock: Clock) -> list[str]:
+def own(run: Path, device: Literal["cpu", "gpu"], rounds: Rounds, clock: Clock) -> list[str]:
     """Answer through LoRA's layers, which are untrained and so change no text."""
     import pet
 
-    model = pet.load(pet.run(*keys, "data.max_eval_rows=1", f"output_dir={clock.scratch}"), device=device)
+    model = pet.load(run, device=device)
     answers: list[str] = []
     for texts in rounds:
         clock.start()
@@ -61,12 +65,18 @@ def compare_generation(options: Namespace) -> Iterator[Line]:
     suffix, gpu = _QUESTION.format(text=""), plan.hardware.gpu
     rounds = chunks([each.removesuffix(suffix) for each in asked[: options.rounds * _ROWS]], _ROWS)
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[plan.hardware.precision]
-    ours, theirs = in_turns(
-        {
-            "pet": partial(own, keys, "gpu" if gpu else "cpu", rounds),
-            "peer": partial(peer, str(plan.model.pretrained.folder), "cuda" if gpu else "cpu", dtype, rounds),
-        }
-    ).values()
+    with TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pet", *keys, "data.max_eval_rows=1", f"output_dir={folder}"]
+        subprocess.run(command, check=True, capture_output=True)
+        run = next(Path(folder).rglob("result.json")).parent
+        ours, theirs = in_turns(
+            {
+                "pet": partial(own, run, "gpu" if gpu else "cpu", rounds),
+                "peer": partial(
+                    peer, str(plan.model.pretrained.folder), "cuda" if gpu else "cpu", dtype, rounds
+                ),
+            }
+        ).values()
     own_seconds, their_seconds = (each.seconds["generation"] for each in (ours, theirs))
     same = sum(a == b for a, b in zip(ours.answer, theirs.answer, strict=True))
     yield Line(

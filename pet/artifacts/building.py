@@ -45,16 +45,18 @@ class ModelRecipe:
     def loads_as_stored(self, splits_model: bool) -> bool:
         """Say whether the matrices keep their file's type until they are placed.
 
-        That serves a job that holds them in 16 bits, or splits them. A method that rewrites them first needs
-        their final type, unless each matmul would round them to 16 bits anyway. Merging earlier weights into
-        16 bits would lose the small changes.
+        That serves a job that holds them in 16 bits or splits them, and a trained adapter, whose memory would
+        else peak as it loads. A method that rewrites them first needs their final type, unless each matmul
+        would round them to 16 bits anyway. Merging earlier weights into 16 bits would lose the small changes.
         """
         options, precision = self.loader.options, self.loader.precision
         if self.exact or (self.initial and self.initial.merges):
             return False
         if options.dtype == "auto" and precision != "fp32":
             return True
-        return not self.method.rewrites_weights and (splits_model or options.storage(precision) != "fp32")
+        is_trained = self.initial is not None and self.method.has_peft_adapter
+        gains = splits_model or is_trained or options.storage(precision) != "fp32"
+        return gains and not self.method.rewrites_weights
 
     def why_not_packed(self, model: Model, mismatch: str | None = None) -> str | None:
         """Give the reason why the model must run padded, and refuse one that was asked to run packed."""

@@ -133,7 +133,7 @@ class MemoryEstimate:
         values = outputs + (blocks * width if self._computes_inputs_again else inputs)
         # A token goes through the encoder or the decoder.
         per_token = size * values / (1 + meta_model.network.config.is_encoder_decoder)
-        # A CPU keeps the attention's weights, except in a decoder's padding-free pass.
+        # A CPU keeps the attention's weights, except in the padding-free pass of a decoder alone.
         keeps_weights = not (
             self.hardware.gpu or (meta_model.passes.packed and meta_model.architecture.is_causal)
         )

@@ -30,7 +30,7 @@ def column(record, key):
 def test_it_prints_the_stages_and_a_command_that_trains_on_them(planned, command, study):
     record = planned("hardware.processes=3", "train.micro_batch_size=2")
     stages, printed = record["stages"], record["printed"]
-    assert (record["format"], record["micro_batches"], len(stages)) == (1, 5, 3)
+    assert (record["format"], record["micro_batches"], len(stages)) == (2, 5, 3)
     assert [name for stage in stages for name in stage["blocks"]] == [
         "embeddings",
         "layer.0",
@@ -141,7 +141,8 @@ def test_mistakes_are_explained(command, job, setting, hint):
     [
         ("{", "Can't read"),
         ("[]", "is no plan"),
-        ('{"format": 2}', "from a newer pet"),
+        ('{"format": 3}', "from a newer pet"),
+        ('{"format": 2, "cuts": [], "virtual_stages": 0}', "must be 1 or more"),
         ('{"format": 1, "cuts": 3}', "lacks its `cuts`"),
         ('{"format": 1, "cuts": ["layer.6"]}', "which this model lacks"),
     ],

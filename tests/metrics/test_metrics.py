@@ -43,3 +43,16 @@ def test_perfect_output_has_full_bleu_without_runs_of_four_words(texts):
     rows = [{"label": text, "prediction": text} for text in texts]
     assert score(["bleu"], rows)["bleu"] == pytest.approx(100)
     assert 0 < score(["bleu"], [*rows, rows[1] | {"prediction": texts[1][:3]}])["bleu"] < 100
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_f1_is_scikit_learns(several):
+    import numpy as np
+    from sklearn.metrics import f1_score
+
+    flags = np.random.default_rng(0).random((2, 60, 4))
+    sides = flags > 0.6 if several else flags.argmax(2)
+    values = ([np.flatnonzero(row).tolist() if several else row for row in side] for side in sides)
+    rows = [{"label": label, "prediction": prediction} for label, prediction in zip(*values, strict=True)]
+    expected = {f"{kind}_f1": f1_score(*sides, average=kind) for kind in ("macro", "micro")}
+    assert score(expected, rows) == pytest.approx(expected)

@@ -1,5 +1,6 @@
 """Dealing a step's rows into a pipeline's micro-batches."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -40,12 +41,16 @@ def test_padded_ones_hold_rows_of_like_length():
 
 @given(LENGTHS, st.integers(1, 8), st.booleans(), st.integers(1, 500))
 def test_only_a_single_row_goes_beyond_max_tokens(lengths, rows, packed, most):
-    shards, tokens = balanced(lengths, rows, packed, most, balance_for_stages)
+    shards, tokens = balanced(lengths, rows, packed, most, partial(balance_for_stages, 2))
     assert all(shards)
     assert all(len(shard) == 1 or size <= most for shard, size in zip(shards, tokens, strict=True))
 
 
 @pytest.mark.parametrize("packed", [True, False])
-@pytest.mark.parametrize(("rows", "sizes"), [(4, [2, 4, 4, 4, 2]), (1, [1] * 16), (16, [16])])
-def test_the_first_and_the_last_are_halves(rows, sizes, packed):
-    assert [*map(len, balanced([10] * 16, rows, packed, balance=balance_for_stages)[0])] == sizes
+@pytest.mark.parametrize(
+    ("processes", "rows", "sizes"),
+    [(3, 4, [2, 4, 4, 4, 2]), (2, 4, [2, 2, 4, 4, 2, 2]), (2, 1, [1] * 16), (2, 16, [16])],
+)
+def test_the_first_and_the_last_are_halves_in_a_number_that_interleaves(processes, rows, sizes, packed):
+    shards, _ = balanced([10] * 16, rows, packed, balance=partial(balance_for_stages, processes))
+    assert [*map(len, shards)] == sizes

@@ -54,6 +54,35 @@ def test_three_stages_train_as_one_process_does(run, method):
     assert_same_weights(staged, one)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "cuts", "settings"),
+    [
+        (None, [0, 1, "head"], "peft=lora train.micro_batch_size=2"),
+        thorough(None, [0, 1, "head"], "peft=full hardware.schedule=gpipe"),
+        thorough(None, [0, 1, "head"], "peft=sam train.batch_size=5 train.micro_batch_size=1"),
+        thorough("llama", [0, 1, "head"], "peft=full"),
+        thorough("t5", ["encoder.1", "decoder", "decoder.1"], "peft=full task.beams=2"),
+        thorough("bart", ["encoder.0", "encoder.1", "decoder", "decoder.1", "head"], "peft=lora"),
+    ],
+    ids=str,
+)
+def test_virtual_stages_train_and_predict_as_one_process_does(run, writing, architecture, cuts, settings):
+    settings = [*(writing(architecture) if architecture else []), *SMALL, *SGD, *settings.split()]
+    staged = run(*settings, *cut(*cuts), "hardware.virtual_stages=2")
+    one = run(*(key for key in settings if "schedule" not in key), "study=one")
+    assert staged.result["environment"]["processes"] == (len(cuts) + 1) // 2
+    assert losses(staged) == pytest.approx(losses(one), abs=1e-4)
+    assert staged.result["metrics"]["test"] == pytest.approx(one.result["metrics"]["test"], rel=1e-4)
+    assert_same_weights(staged, one)
+
+
+@pytest.mark.thorough
+def test_planned_virtual_stages_change_no_dropout_mask(run):
+    virtual = run(*PIPELINE, "hardware.virtual_stages=2")
+    assert "Stages: embeddings, layer.1 | layer.0, head" in (virtual.path / "run.log").read_text()
+    assert losses(virtual) == pytest.approx(losses(run(*cut(1), "study=plain")), abs=1e-6)
+
+
 def test_clipping_is_in_force_in_these_tests(run):
     settings = [*SMALL, *SGD, "peft=full"]
     assert losses(run(*settings)) != pytest.approx(
@@ -256,6 +285,8 @@ def test_when_a_stage_dies_the_others_end(job, tmp_path):
         ("hardware.compile=true", "Drop hardware.compile"),
         ("hardware.processes=5", "4 blocks (embeddings, layer.0-1, head). Use hardware.processes=4"),
         ("hardware.cuts=decoder", "Its blocks are embeddings, layer.0-1, head"),
+        ("hardware.virtual_stages=3", "Use hardware.virtual_stages=2 or fewer"),
+        ("hardware.virtual_stages=2 hardware.cuts=1", "Give 3 cuts"),
         ("hardware.cuts=[1,0]", "leaves a stage empty"),
         ("hardware.cuts=embeddings", "leaves a stage empty"),
         ("hardware.cuts=1 hardware.processes=3", "Use 2 processes, or give 2 cuts"),

@@ -2,16 +2,20 @@
 
 import math
 import re
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, product
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.distributed.pipelining import ScheduleInterleaved1F1B, ScheduleLoopedBFS
 
 from pet.errors import UserError
-from pet.pipeline.costs import MB, Costs, played
+from pet.pipeline.costs import MB, Costs
 from pet.pipeline.profile import BlockProfile, Profile, Weights
-from pet.pipeline.search import fastest_cuts
+from pet.pipeline.schedules import can_interleave, orders, played
+from pet.pipeline.search import fastest_cuts, fastest_plan
 
 
 def block(forward=1, backward=2, kept=0, sent=0, returned=0):
@@ -100,3 +104,39 @@ def test_unequal_stages_loads_and_transfers_by_hand():
     # The second goes 1-4, 4-5, 5-8, 8-9, and the first returns at 5-7 and 9-11.
     assert played("1f1b", [(1, 2), (3, 1)], [(0, 0)], [1, 1]) == 11
     assert played("1f1b", [(1, 2), (3, 1)], [(5, 7)], [0.5]) == (1 + 5 + 3 + 1 + 7 + 2) / 2
+
+
+@pytest.mark.parametrize("schedule", ["1f1b", "gpipe"])
+def test_the_orders_of_virtual_stages_are_torchs(schedule):
+    for processes, virtual, count in product((2, 3), (2, 3), range(1, 10)):
+        stages = [
+            SimpleNamespace(
+                stage_index=n * processes, num_stages=virtual * processes, group_size=processes, group_rank=0
+            )
+            for n in range(virtual)
+        ]
+        alternates = schedule == "1f1b" and can_interleave(count, processes)
+        theirs = (ScheduleInterleaved1F1B if alternates else ScheduleLoopedBFS)(stages, count).pipeline_order
+        assert [
+            [f"{s}{'FB'[back]}{n}" for s, back, n in own]
+            for own in orders(schedule, processes, virtual, count)
+        ] == [[str(action) for action in own if action] for own in theirs.values()]
+
+
+@pytest.mark.parametrize(("processes", "virtual", "count"), [(2, 2, 4), (2, 3, 2), (3, 4, 6)])
+def test_virtual_stages_divide_the_bubble_by_their_number(processes, virtual, count):
+    costs = replace(costs_of([block()] * 12, micro_batches=count), virtual=virtual)
+    cuts = [*range(size := 12 // processes // virtual, 12, size)]
+    expected = processes * count / (count + (processes - 1) / virtual)
+    assert costs.alone_ms / costs.step_ms(cuts) == pytest.approx(expected)
+
+
+def test_the_planner_takes_virtual_stages_only_where_they_gain_and_fit():
+    def chosen(sent=0, cap=None, given=None):
+        costs, cuts = fastest_plan(costs_of([block(kept=1, sent=sent)] * 8, bandwidth=1), 2, given, cap)
+        return costs.virtual, cuts, [stage.memory_mb for stage in costs.stages(cuts)]
+
+    # Five passes through two blocks are under way on the first device, and three on the second.
+    assert chosen() == (2, [2, 4, 6], [10, 6])
+    assert chosen(cap=8) == chosen(given=1) == (1, [4], [8, 4])
+    assert (chosen(sent=3)[0], chosen(sent=3, given=2)[0]) == (1, 2)

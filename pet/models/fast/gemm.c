@@ -47,18 +47,21 @@ static void copy_strip(float *strip, Matrix m, i64 depth, i64 width) {
         for (i64 j = 0; j < WIDE; j++) strip[k * WIDE + j] = j < width ? m.at[k * m.down + j * m.across] : 0;
 }
 
-/* These are the `runs` of values that are still to be prefetched, one cache line in `every` so many steps. */
-typedef struct { const float *at; i64 stride, length, runs, done, every; } Ahead;
+/* These are the `runs` of values that are still to be prefetched, so many `lines` in `every` so many steps. */
+typedef struct { const float *at; i64 stride, length, runs, done, lines, every; } Ahead;
 
+/* So many `tiles` run past each strip. The prefetching is spread over about three quarters of their time. */
 INLINE Ahead ahead_of(Matrix m, i64 depth, i64 width, i64 tiles) {
-    i64 every = most(1, tiles * LINE / WIDE * 3 / 16) * 4; /* It is done with a quarter of the time to spare. */
-    return m.across == 1 ? (Ahead){m.at, m.down, width, depth, 0, every} : (Ahead){m.at, m.across, depth, width, 0, every};
+    i64 lines = parts(4 * WIDE / LINE, tiles), every = most(1, tiles * LINE / WIDE * 3 / 16) * 4;
+    if (m.across == 1) return (Ahead){m.at, m.down, width, depth, 0, lines, every};
+    return (Ahead){m.at, m.across, depth, width, 0, lines, every};
 }
 
-INLINE void prefetch_line(Ahead *ahead) {
-    if (!ahead->runs) return;
-    __builtin_prefetch(ahead->at + ahead->done, 0, 2);
-    if ((ahead->done += LINE) >= ahead->length) ahead->done = 0, ahead->at += ahead->stride, ahead->runs--;
+INLINE void prefetch_lines(Ahead *ahead) {
+    for (i64 line = 0; line < ahead->lines && ahead->runs; line++) {
+        __builtin_prefetch(ahead->at + ahead->done, 0, 2);
+        if ((ahead->done += LINE) >= ahead->length) ahead->done = 0, ahead->at += ahead->stride, ahead->runs--;
+    }
 }
 
 /* Rows beyond the `height` repeat the last. */
@@ -66,7 +69,7 @@ INLINE void add_up(vec sums[TALL][2], Matrix m, const float *strip, i64 height, 
     const float *rows[TALL];
     for (int i = 0; i < TALL; i++) rows[i] = m.at + least(i, height - 1) * m.down;
     for (i64 first = 0; first < depth; first += ahead->every) {
-        prefetch_line(ahead);
+        prefetch_lines(ahead);
         i64 end = least(depth, first + ahead->every);
 #pragma GCC unroll 4
         for (i64 k = first; k < end; k++)

@@ -9,9 +9,11 @@ All replace a layer's own `forward`, so that whatever wraps or hooks the layer s
 """
 
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,8 @@ MIN_SIDE = 128
 FEWEST_TOKENS, _LEAST_WORK = 16, 2**22
 # MKL's prepacking shares the work among threads for one number of tokens, and gains nothing far from it.
 PACKED_FOR, MKL_TOKENS, ONEDNN_TOKENS = 256, range(64, 512), range(FEWEST_TOKENS, 2048)
-# For a larger model, the copies would take more than a gigabyte.
-MOST_PACKED_WEIGHTS = 2**27
+# The copies of so many take 256 MB. With more, short rows would need more memory than under Trainer.
+MOST_PACKED_WEIGHTS = 2**25
 
 # oneDNN and torch each keep a kernel for the last 1,024 shapes. Packed batches hardly repeat a shape, and the
 # stale kernels fragment the heap, so that memory grows with every step. One step's shapes fit in these. Both
@@ -53,7 +55,9 @@ def prepacked(layers: Iterable[Any], tokens: int) -> Iterator[None]:
     # Weights in 16 bits are there to save memory, and so get no copies.
     plain = [layer for layer in layers if type(layer) is nn.Linear and layer.weight.dtype == torch.float32]
     with ExitStack() as stack:
-        for layer in plain if sum(layer.weight.numel() for layer in plain) <= MOST_PACKED_WEIGHTS else []:
+        for layer in plain[
+            : bisect_right([*accumulate(p.weight.numel() for p in plain)], MOST_PACKED_WEIGHTS)
+        ]:
             forward = vars(layer).get("forward")
             if isinstance(forward, OneDnn) and tokens in ONEDNN_TOKENS and forward.gains_at(tokens):
                 vars(layer)["forward"] = PrepackedOneDnn(layer, forward.under_autocast)

@@ -9,7 +9,8 @@ from transformers.activations import GELUActivation
 
 from pet.data.layout import Layout
 from pet.models.attention import Attention, attend_row_by_row
-from pet.models.fast import fused, gated, native
+from pet.models.fast import fused, gated, gemm, native
+from pet.models.fast.cross_entropy import summed_cross_entropy
 
 CPU = torch.device("cpu")
 SETS = ["DEFAULT", *reversed(native.INSTRUCTIONS)]
@@ -76,6 +77,90 @@ def test_causal_attention_with_shared_keys(lengths, group, window):
 
     inputs = [torch.randn(sum(lengths), heads, 16) for heads in (2 * group, 2, 2)]
     assert_same(lambda *x: fused.attention(*x, layout, layout, 0.0, window, True, 0.3), plain, inputs)
+
+
+@settings(max_examples=15)
+@given(lengths=st.lists(st.integers(1, 40), min_size=1, max_size=3), causal=st.booleans())
+def test_attention_with_a_bias(lengths, causal):
+    torch.manual_seed(0)
+    layout, bias = Layout(lengths, CPU), torch.randn(3, max(lengths), max(lengths))
+    assert_same(
+        lambda *x: fused.attention(*x, layout, layout, 0.0, None, causal, None, bias),
+        lambda *x: attend_row_by_row(*x, layout, layout, Attention(causal=causal, bias=bias)),
+        torch.randn(3, sum(lengths), 3, 16),
+    )
+
+
+def test_cross_attention():
+    torch.manual_seed(0)
+    queries, keys = Layout([30, 2, 9], CPU), Layout([1, 21, 9], CPU)
+    assert_same(
+        lambda *x: fused.attention(*x, queries, keys, 0.0, None),
+        lambda *x: attend_row_by_row(*x, queries, keys, Attention()),
+        [torch.randn(tokens, 2, 16) for tokens in (41, 31, 31)],
+    )
+
+
+@settings(max_examples=40)
+@given(
+    tokens=st.integers(1, 20) | st.just(1030),
+    sides=st.tuples(*[st.integers(1, 140) | st.sampled_from([768, 790])] * 2),
+    rank=st.integers(1, 20),
+    bias=st.booleans(),
+    threads=st.integers(1, 3),
+)
+def test_a_layer_with_lora(tokens, sides, rank, bias, threads):
+    torch.manual_seed(0)
+    layer, before = torch.nn.Linear(*sides, bias).requires_grad_(False), torch.get_num_threads()
+
+    def plain(inputs, down, up):
+        frozen = inputs @ layer.weight.double().T + (layer.bias if bias else 0)
+        return frozen + 0.5 * inputs @ down.T @ up.T
+
+    inputs = (
+        torch.randn(tokens, sides[0]),
+        torch.randn(rank, sides[0]) / 300,
+        torch.randn(sides[1], rank) / 300,
+    )
+    torch.set_num_threads(threads)
+    try:
+        assert_same(lambda *x: gemm.LowRankLinear.apply(*x, layer, 0.5, fused.kernels()), plain, inputs)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_tokens_product_owes_no_bit_to_the_other_tokens():
+    torch.manual_seed(0)
+    inputs, weight = torch.randn(50, 800), torch.randn(800, 70)
+    together, alone = (gemm.gemm(fused.kernels(), each, weight) for each in (inputs, inputs[17:18]))
+    assert torch.equal(together[17:18], alone)
+
+
+@pytest.mark.parametrize(("words", "smoothing"), [(5, 0.0), (64, 0.2), (50_265, 0.0), (2_049, 0.1)])
+def test_cross_entropy(words, smoothing):
+    torch.manual_seed(0)
+    labels, plain = torch.randint(words, [7]), torch.nn.functional.cross_entropy
+    assert_same(
+        lambda logits: summed_cross_entropy(logits, labels, smoothing),
+        lambda logits: plain(logits, labels, reduction="sum", label_smoothing=smoothing),
+        [100 + 5 * torch.randn(7, words)],
+    )
+
+
+def test_rotation():
+    torch.manual_seed(0)
+    cos, sin = torch.randn(2, 7, 1, 64)
+    assert_same(
+        lambda x: gated.rotated(x, cos, sin),
+        lambda x: x * cos + x.roll(32, -1) * sin,
+        [torch.randn(7, 3, 64)],
+    )
+
+
+def test_dropout_and_residual():
+    torch.manual_seed(1)
+    mask = fused.dropout(torch.ones(7, 80), 0.3)
+    assert_same(lambda x, y: fused.dropout(x, 0.3, y), lambda x, y: x * mask + y, torch.randn(2, 7, 80))
 
 
 def attention_masks(rows, length, heads, p):
@@ -157,7 +242,14 @@ def test_gelu():
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])
-@pytest.mark.parametrize("draw", [lambda p: attention_masks(8, 48, 4, p), lambda p: norm_mask(192, 384, p)])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda p: attention_masks(8, 48, 4, p),
+        lambda p: norm_mask(192, 384, p),
+        lambda p: fused.dropout(torch.ones(192, 384), p),
+    ],
+)
 def test_each_value_is_dropped_with_probability_p_and_by_itself(draw, p):
     torch.manual_seed(0)
     masks = torch.stack([draw(p) for _ in range(8)])

@@ -1,14 +1,16 @@
-"""oneDNN and prepacked weights against the plain layer."""
+"""oneDNN, pet's own matmul and prepacked weights against the plain layer."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
 
 from pet.methods.lora import LoRA
-from pet.models.fast import matmuls
+from pet.models.fast import gemm, matmuls
 from tests.samples import losses, model_of, quickly
 
+thorough = partial(pytest.param, marks=pytest.mark.thorough)
 needs_mkl = pytest.mark.skipif(not hasattr(torch.ops.mkl, "_mkl_linear"), reason="needs torch with MKL")
 needs_onednn = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 
@@ -96,6 +98,54 @@ def test_prepacked_weights_serve_any_number_of_tokens_near_the_usual(bias, threa
     finally:
         torch.set_num_threads(before)
     assert "forward" not in vars(layer)
+
+
+@needs_mkl
+def test_the_copies_stay_within_their_budget(monkeypatch):
+    monkeypatch.setattr(matmuls, "MOST_PACKED_WEIGHTS", 128)
+    layers = [torch.nn.Linear(8, 8).requires_grad_(False) for _ in range(3)]
+    with matmuls.prepacked(layers, 180):
+        assert [*map(matmuls.prepacked_bytes, layers)] == [512, 512, 0]
+
+
+@pytest.fixture
+def on_gemm(monkeypatch):
+    if matmuls.kernels() is None:
+        pytest.skip("needs a C compiler")
+    monkeypatch.setattr(matmuls, "_gemm_is_faster", lambda: True)
+    monkeypatch.setattr(matmuls, "MIN_SIDE", 8)
+
+
+@pytest.mark.usefixtures("on_gemm")
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_layer_on_pets_own_matmul(frozen):
+    torch.manual_seed(0)
+    matmuls.use_faster_matmuls([layer := torch.nn.Linear(37, 21).requires_grad_(not frozen)])
+    assert_plain_results(layer, 13)
+    assert layer(torch.zeros(0, 37)).shape == (0, 21)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        layer(torch.zeros(3, 36))
+
+
+@pytest.mark.usefixtures("on_gemm")
+@pytest.mark.parametrize(
+    ("settings", "is_fused"),
+    [
+        ("peft=lora", True),
+        ("peft=full", False),
+        *(thorough(f"peft={name}", True) for name in ("lora_fa", "pissa", "eva", "lora_ga")),
+        *(thorough(f"peft={name}", False) for name in ("dora", "sam", "bitfit")),
+        thorough("peft=lora model.dtype=bf16", False),
+        thorough("peft=lora train.activation_checkpointing=true", True),
+    ],
+)
+def test_a_run_on_pets_own_matmul_has_the_same_losses(run, monkeypatch, settings, is_fused):
+    settings, fused = [*settings.split(), "model.dropout=0"], count_calls(monkeypatch, gemm.LowRankLinear)
+    fast = run(*settings)
+    assert bool(fused) == is_fused
+    assert losses(fast) == pytest.approx(
+        losses(run(*settings, "hardware.packing=false", "study=a")), abs=1e-4
+    )
 
 
 def test_mkl_gets_no_copies_on_another_makers_processor(monkeypatch):
