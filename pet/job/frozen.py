@@ -41,7 +41,9 @@ def once_for_all_runs(
     """
     plan, group, job = prepared.plan, strategy.group, prepared.recipe
     method, seed = (copy(job.method), job.seed) if with_method else (_NoMethod("frozen", 1.0), 0)
-    recipe = ModelRecipe(job.loader, method, seed, packing=False)
+    # Only generation takes long enough to be worth the padding-free path's check.
+    packs = plan.tasks.heads[0].generates and not job.loader.meta_model().passes.why_not_packed()
+    recipe = ModelRecipe(job.loader, method, seed, packing="auto" if packs and job.packing else False)
     cache_dir, key = plan.config.data.cache_dir, key_of_call(work, recipe, plan.hardware.device, *arguments)
     if (found := group.broadcast(read_cached(cache_dir, key) if group.is_main else None)) is None:
         log.debug(f"{doing}.")

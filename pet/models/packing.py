@@ -25,7 +25,7 @@ Keep = Callable[[Any, Tensor, Tensor], None]
 """This takes a causal block with its keys and values, from which generation goes on."""
 
 
-class Source(NamedTuple):
+class EncodedSource(NamedTuple):
     """These are an encoder's last states, to which each block of its decoder attends."""
 
     states: Tensor
@@ -46,7 +46,11 @@ class PackedPass:
         self._ask_source = self._ask_source and compiled(self._ask_source)
 
     def __call__(
-        self, batch: Batch, read: Read | None = None, source: Source | None = None, keep: Keep | None = None
+        self,
+        batch: Batch,
+        read: Read | None = None,
+        source: EncodedSource | None = None,
+        keep: Keep | None = None,
     ) -> Tensor:
         """Return the last states, at the tokens that are read or else at all."""
         run, layout = partial(self._block, keep=keep) if keep else self._run, batch.layout
@@ -105,7 +109,7 @@ class PackedPass:
         layout: Layout,
         read: Read | None,
         terms: Any,
-        source: Source | None,
+        source: EncodedSource | None,
         keep: Keep | None = None,
     ) -> Tensor:
         wanted, outputs = read or (None, layout)

@@ -13,7 +13,7 @@ from pet.cli.main import main
 from pet.training.loop import Trainer
 from tests.methods.test_matrix import MERGEABLE, ON_PEFT, SPARSE, VIRTUAL
 from tests.samples import METHODS, logits_of, losses, quick_job, read_jsonl, weights
-from tests.texts import DECODERS, pairs
+from tests.texts import pairs
 
 CPU = torch.device("cpu")
 
@@ -85,7 +85,7 @@ def test_it_changes_no_more_than_it_counts(trained, method, architecture):
 def test_a_row_is_scored_and_generated_as_it_would_be_alone(trained, method, architecture):
     seen = trained(method, architecture)
     model, search = seen.model.eval(), {"num_beams": 2, "length_penalty": 1.0, "max_new_tokens": 4}
-    assert model.passes.packed == (architecture in DECODERS and method != "prefix")
+    assert model.passes.packed == (method != "prefix")
     together, alone = seen.train.batch(range(3), CPU), [seen.train.batch([row], CPU) for row in range(3)]
     assert len({*together.lengths}) > 1
     expected = torch.cat([logits_of(model, row) for row in alone])

@@ -50,7 +50,7 @@ def test_perplexity_and_accuracy_are_transformers_over_all_tokens(run, writing, 
         )
     assert found["metrics"]["test"]["perplexity"] == pytest.approx(math.exp(loss / tokens), rel=1e-4)
     assert found["metrics"]["test"]["token_accuracy"] == pytest.approx(hits / tokens)
-    assert found["packed"] == (architecture in DECODERS)
+    assert found["packed"] == (architecture != "opt")
 
 
 @pytest.mark.parametrize("architecture", ["bart", "gpt2"])
@@ -144,6 +144,7 @@ def test_a_packed_decoder_multiplies_no_padding(job, writing):
     with FlopCounterMode(display=False) as counter:
         model.eval()(batch)
     tokens, labels, before, after = sum(batch.lengths), sum(batch.targets), 32 * 64, 32 * 32 + 3 * 32 * 64
+    tokens -= 7  # The eight rows share their start token.
     expected = tokens * (2 * before + after) + labels * (after + 32 * len(VOCABULARY))
     assert counter.get_flop_counts()["Global"][torch.ops.aten.mm] == 2 * expected
 

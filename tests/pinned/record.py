@@ -43,7 +43,7 @@ CASES = {
     "multi_task": f"bert task=[rte,stsb,copa] {_LORA}",
     "seq2seq": f"t5 {_TRANSLATION} {_LORA} model.added_tokens=[<x>]",
     "autoencoder": "bart task=custom task.kind=autoencoder task.train={root}/texts.jsonl "
-    "task.max_new_tokens=4 task.noise=0.2 peft=full",
+    "task.max_new_tokens=4 task.noise=0.2 peft=full hardware.packing=false",
     "causal": f"qwen3 {_CAUSAL} peft=prompt peft.tokens=2 task.beams=2",
     "chat": f"llama task=custom task.train={{root}}/chats.jsonl task.max_new_tokens=4 {_LORA}",
     "ddp": f"bert {_RTE} peft=sam peft.density=0.01 peft.burn_in=2 {_TWO}=ddp",

@@ -12,6 +12,7 @@ from tests.samples import (
     WORDS,
     config_of,
     dataset_of,
+    logits_of,
     losses,
     model_of,
     quick_job,
@@ -104,22 +105,22 @@ def test_any_run_embeds_and_only_an_autoencoder_decodes(run, writing, architectu
 def test_the_decoder_sees_the_first_state_alone(job, writing, tmp_path, bottleneck):
     prepared, model = model_of(*job, *writing("bart"), *of_texts(tmp_path), f"task.bottleneck={bottleneck}")
     batch = prepared.examples["train"].batch(range(4), CPU)
-    before = model.eval()(batch)
+    before = logits_of(model.eval(), batch)
+    torch.testing.assert_close(model(batch), before)
 
     def spoil(_, __, outputs):
         outputs.last_hidden_state[:, 1:] = 0
 
     model.architecture.encoder.register_forward_hook(spoil)
-    assert torch.equal(model(batch), before) == bottleneck
+    assert torch.equal(logits_of(model, batch), before) == bottleneck
 
 
 def test_noise_hides_its_share_of_the_input_in_training_alone(job, run, writing, tmp_path):
     settings = [*writing("bart"), *of_texts(tmp_path), "task.noise=0.3"]
     prepared, model = model_of(*job, *settings)
     batch, seen = prepared.examples["train"].batch([0] * 2000, CPU), []
-    model.architecture.encoder.register_forward_pre_hook(
-        lambda _, __, inputs: seen.append(inputs["input_ids"] == model.passes.tokenizer.unk_token_id),
-        with_kwargs=True,
+    model.architecture.encoder.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0].view(2000, -1) == model.passes.tokenizer.unk_token_id)
     )
     model.train()(batch)
     model.eval()(batch)

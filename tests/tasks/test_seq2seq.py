@@ -145,6 +145,7 @@ def test_the_scores_are_sacrebleus_with_its_signature(run, writing, command, cor
 
 @pytest.mark.parametrize(("select", "rows"), [("loss", 12 + 10), ("best", 3 * 12 + 12 + 10)])
 def test_choosing_by_loss_writes_only_at_the_end(run, writing, monkeypatch, select, rows):
+    run(*writing("t5"), "train.max_steps=1", "study=first")  # This leaves the untuned model's scores cached.
     written, generate = [], Model.generate
     monkeypatch.setattr(
         Model, "generate", lambda *a, **k: written.extend(texts := generate(*a, **k)) or texts

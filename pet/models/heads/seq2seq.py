@@ -50,12 +50,12 @@ class Seq2SeqHead(GenerativeHead):
         super().attach(network, tokenizer)
 
     def packed_states(self, passes: ForwardPass, batch: Batch) -> Tensor:
-        from pet.models.packing import Source
+        from pet.models.packing import EncodedSource
 
         encoder, decoder = passes.packed_passes
         with passes.prompted(self._encoder_inputs(passes, batch)) as sources:
             read = sources.layout.first_tokens if self.bottleneck else None
-            source = Source(encoder(sources, read), read.layout if read else sources.layout)
+            source = EncodedSource(encoder(sources, read), read.layout if read else sources.layout)
         before, layout = _before_targets(passes.network, batch)
         inputs = replace(batch, per_token={"input_ids": layout.unpad(before)}, lengths=layout.lengths)
         return decoder(inputs, source=source)
