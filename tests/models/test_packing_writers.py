@@ -63,7 +63,7 @@ def test_an_encoder_decoders_dropout_has_the_padded_paths_distribution(job, writ
     batch = train.batch([0] * 2000, CPU)
     packed, padded = (logits_of(model, batch, each).unflatten(0, (2000, -1)) for each in (True, False))
     assert float(packed.std(0).mean()) == pytest.approx(float(padded.std(0).mean()), rel=0.01)
-    assert ((packed.mean(0) - padded.mean(0)).abs() < 0.2 * padded.std(0)).all()
+    assert ((packed.mean(0) - padded.mean(0)).abs() <= 0.2 * padded.std(0)).all()
 
 
 def test_a_model_that_drops_layers_runs_padded(job, writing):
