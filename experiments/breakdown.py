@@ -12,25 +12,28 @@ from unittest.mock import patch
 
 import torch
 from tables import markdown
-from workload import LORA, PLAIN_HEAD, RANK, WARM_UP_STEPS
+from workload import LORA, PLAIN_HEAD, WARM_UP_STEPS
 
 import pet
+from pet.models.fast.native import Kernels
 from pet.runs.events import Event, Stepped
 from pet.terminal.progress import TrainingProgress
 
-STEPS = 8
-PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_", "mkl::_mkl_linear", "mkldnn::_linear_pointwise")
+STEPS = 6
+MATMULS = ("aten::mm", "aten::addmm", "mkl::", "mkldnn::", "kernel gemm", "kernel low_rank")
 
 
-def kind_of(event: Any) -> str:
-    if event.key in PRODUCTS:
-        thin = any(RANK in shape for shape in event.input_shapes)
-        return "thin products: LoRA, the last layer and the head" if thin else "the large products"
-    if event.key.startswith("_Attention"):
-        return "attention"
-    if event.key.startswith(("_Sublayer", "_AddNorm", "_Gelu")):
-        return "GELU, dropout, residuals and norms"
-    return "other operations, and the optimizer"
+def kind_of(name: str) -> str:
+    if name.startswith(MATMULS):
+        return "matmuls, with LoRA's"
+    if name.startswith("kernel "):
+        return "attention" if "attend" in name else "activations, norms, dropout and loss"
+    return "torch's other operations" if name.startswith("aten::") else "Python and autograd"
+
+
+def recorded(kernels: Kernels, name: str, *arguments: Any, call: Any = Kernels.call) -> None:
+    with torch.profiler.record_function(f"kernel {name}"):
+        call(kernels, name, *arguments)
 
 
 def main() -> None:
@@ -39,7 +42,7 @@ def main() -> None:
     )
     parser.add_argument("overrides", nargs="*", help="pet's keys")
     overrides = ["task=rte", *PLAIN_HEAD, *parser.parse_args().overrides]
-    profile, times = torch.profiler.profile(record_shapes=True), []
+    profile, times = torch.profiler.profile(), []
 
     def notify(_: TrainingProgress, event: Event) -> None:
         if isinstance(event, Stepped) and event.step == WARM_UP_STEPS:
@@ -50,12 +53,16 @@ def main() -> None:
             profile.stop()
 
     settings = [*LORA, f"train.max_steps={WARM_UP_STEPS + STEPS}", "hardware=cpu"]
-    with TemporaryDirectory() as scratch, patch.object(TrainingProgress, "notify", notify):
+    with (
+        TemporaryDirectory() as scratch,
+        patch.object(TrainingProgress, "notify", notify),
+        patch.object(Kernels, "call", recorded),
+    ):
         pet.run(*settings, "data.max_eval_rows=1", "wandb.mode=disabled", f"output_dir={scratch}", *overrides)
     shares: dict[str, float] = defaultdict(float)
-    for event in profile.key_averages(group_by_input_shape=True):
-        shares[kind_of(event)] += event.self_cpu_time_total / 1e6 / (times[1] - times[0])
-    shares["Python"] = 1 - sum(shares.values())
+    for event in profile.key_averages():
+        shares[kind_of(event.key)] += event.self_cpu_time_total / 1e6 / (times[1] - times[0])
+    shares[kind_of("")] += 1 - sum(shares.values())
     print(
         markdown(["", "share of a step"], ([kind, f"{share:.0%}"] for kind, share in sorted(shares.items())))
     )

@@ -25,15 +25,15 @@ def _pefts_forward(layer: Any, inputs: Any) -> Any:
     return type(layer).forward(layer, inputs)
 
 
-def _nothing(*_: Any) -> None:
+def _nothing(*_: Any, **__: Any) -> None:
     return None
 
 
 # What stands in for each part.
 WITHOUT: dict[str, dict[str, Any]] = {
     WHOLE: {},
-    "without the kernels": {"pet.models.fast.fused.kernels": _nothing},
-    "without frozen half-blocks": {"pet.models.fast.sublayers._frozen": _nothing},
+    "without the kernels between the matmuls": {"pet.models.fast.fused.kernels": _nothing},
+    "with torch's choice of matmuls": {"pet.models.loading.use_faster_matmuls": _nothing},
     "without LoRA folded": {"pet.methods.lora._folded": _pefts_forward},
     "without prepacking": {"pet.models.model.prepacked": lambda *_: nullcontext()},
     "without reusing memory": {"pet.hardware.allocator._set": _nothing},

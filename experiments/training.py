@@ -57,7 +57,7 @@ def compare_training(job: Training, asked: Namespace) -> Iterator[Line]:
         records = in_turns({PET: ours, **heat, **({} if number else limits)})
         met |= {name: _Meeting(records[PET], record) for name, record in records.items() if name != PET}
     line = _line(job.name, "training", work, met)
-    notes = [work.hardware, *line.notes]
+    notes = [*line.notes]
     notes += [
         f"A step's {kind}: pet {count:,}, the default Trainer {met[DEFAULT].other.operations[kind]:,}"
         for kind, count in met[DEFAULT].pet.operations.items()
@@ -70,7 +70,7 @@ def compare_training(job: Training, asked: Namespace) -> Iterator[Line]:
         )
         shares = [necessary_operations(work, batches) / seconds / rate for batches, seconds in rounds]
         line = line._replace(limit=summary(shares, ".0%"))
-        notes.append(f"The limit is at {rate / 1e9:,.0f} GFLOPS, by {name}")
+        notes.append(f"The limit is at {rate / 1e9:,.0f} GFLOPS, by {name} on {work.hardware}")
     yield line._replace(notes=notes)
     if job.lora and not work.written:
         line = _line(f"{job.name}, predicting", "prediction", work, met)
