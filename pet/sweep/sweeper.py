@@ -30,6 +30,7 @@ from pet.sweep.requests import Request, requests_of
 from pet.sweep.runner import AnyLauncher, Runner
 from pet.sweep.schedule import Schedule
 from pet.sweep.task_function import OnReport, TaskFunction
+from pet.system.garbage import resume_collection
 from pet.system.logs import job_log
 from pet.system.signals import limited_to
 from pet.terminal.console import MessageHandler, err, out
@@ -49,6 +50,7 @@ def sweep(
     if group_from_environment().size > 1:
         raise UserError("A sweep starts its own processes. Run it without torchrun, and with hardware=ddp.")
     began = time.monotonic()
+    resume_collection()
     with job_log(MessageHandler()):
         requests = requests_of(task_function.command, params, arguments, context)
         if task_function.fetching:

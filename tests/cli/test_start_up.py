@@ -13,7 +13,8 @@ assert (gc.get_threshold(), gc.get_freeze_count() > 0) == (usual, True)
 assert "bitsandbytes" not in sys.modules
 
 from peft.import_utils import is_bnb_available
-assert is_bnb_available()
+from transformers.utils import is_bitsandbytes_available
+assert is_bnb_available() and is_bitsandbytes_available()
 """
 
 

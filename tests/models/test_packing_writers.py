@@ -100,6 +100,8 @@ def tokens_computed(model, batch, monkeypatch):
 @pytest.mark.parametrize("architecture", quickly(DECODERS, ["llama", "gpt2", "mistral"]))
 @pytest.mark.parametrize("method", quickly(["full", "prompt"], ["full"]))
 def test_a_shared_start_is_computed_once_and_changes_nothing(job, writing, architecture, method, monkeypatch):
+    if architecture == "qwen2" and method != "full":
+        pytest.skip("its test model has random weights, which only full trains")
     own = ["model.pretrained=false", "model.bpe=300"] if architecture == "qwen2" else []
     _, model, trained = trained_a_little(
         job, *writing(architecture), *own, f"peft={method}", "model.dropout=0"

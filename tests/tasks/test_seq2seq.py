@@ -172,7 +172,7 @@ def test_a_run_that_only_measures_perplexity_writes_only_samples(run, writing, m
         ("t5", ["task.prompt=w3 {text}", "task.beams=2"]),
         pytest.param("gpt2", ["model.added_tokens=[<a>]"], marks=pytest.mark.thorough),
         ("llama", ["task.chat=true"]),
-        ("bart", ["task=custom", "task.kind=autoencoder", "task.text=en"]),
+        ("bart", ["task=custom", "task.kind=autoencoder", "task.text=en", "model.dropout=0"]),
     ],
     ids=["t5", "gpt2", "chat", "autoencoder"],
 )

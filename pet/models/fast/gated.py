@@ -31,7 +31,7 @@ def after_norm(norm: Any, hidden: Tensor, layers: Callable[[Tensor], T]) -> T:
 def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate [tokens, heads, size] by factors of [tokens, 1, size]."""
     native, half = fused.kernels_for(heads, cos, sin), heads.shape[2] // 2
-    if native and half % native.lanes == 0:
+    if native and half % native.lanes == 0 and cos.shape == sin.shape == (len(heads), 1, 2 * half):
         return _Rotation.apply(heads, cos.contiguous(), sin.contiguous(), native)
     return heads * cos + heads.roll(half, -1) * sin
 

@@ -96,7 +96,8 @@ INLINE void tile(float *out, i64 stride, Matrix start, float scale, Product big,
     for (i64 i = 0; i < least(TALL, height); i++) {
         const float *own = (float *)scaled[i], *before = start.at + i * start.down;
         i64 j = 0;
-        for (; j + LANES <= width; j += LANES) AT(out + i * stride + j) = start.at ? AT(before + j) + AT(own + j) : AT(own + j);
+        for (; j + LANES <= width; j += LANES)
+            AT(out + i * stride + j) = start.at ? AT(before + j) + AT(own + j) : AT(own + j);
         for (; j < width; j++) out[i * stride + j] = start.at ? before[j] + own[j] : own[j];
     }
 }

@@ -13,10 +13,10 @@ HIGHEST_RANK = 1024  # The kernel keeps a part of LoRA's matrices on the stack.
 def can_read(*tensors: Tensor | None) -> bool:
     """Say whether each tensor holds fp32 values in this process's memory, as a sharded one does not."""
     return all(
-        type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 and t.is_contiguous() and t.numel()
+        type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 and t.is_cpu and t.is_contiguous()
         for t in tensors
         if t is not None
-    )
+    ) and all(t is None or t.numel() for t in tensors)
 
 
 def gemm(native: Kernels, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

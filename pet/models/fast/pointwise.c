@@ -164,7 +164,8 @@ void log_sum_exp(const float *logits, float *out, i64 tokens, i64 width, i64 thr
         double sum = 0; /* A sum in fp32 would lose the many small terms. */
         for (i64 first = 0; first < width; first += 1024) {
             vec some = ZERO;
-            for (i64 j = first; j < least(width, first + 1024); j += LANES) some += exponential(up_to(row, j, width) - top);
+            for (i64 j = first; j < least(width, first + 1024); j += LANES)
+                some += exponential(up_to(row, j, width) - top);
             sum += total(some);
         }
         out[token] = top + log(sum);

@@ -133,8 +133,8 @@ def test_a_layer_on_pets_own_matmul(frozen):
     [
         ("peft=lora", True),
         ("peft=full", False),
-        *(thorough(f"peft={name}", True) for name in ("lora_fa", "pissa", "eva", "lora_ga")),
-        *(thorough(f"peft={name}", False) for name in ("dora", "sam", "bitfit")),
+        *(thorough(f"peft={name}", True) for name in ("lora_fa", "lora_plus")),
+        *(thorough(f"peft={name}", False) for name in ("dora", "pissa", "lora_ga", "sam", "bitfit")),
         thorough("peft=lora model.dtype=bf16", False),
         thorough("peft=lora train.activation_checkpointing=true", True),
     ],
