@@ -79,14 +79,15 @@ def compare_training(job: Training, asked: Namespace) -> Iterator[Line]:
 
 def compare_chats(asked: Namespace) -> Iterator[Line]:
     """Train on chats of two or three of GSM8K's problems, four to a batch."""
-    rows = iter(plan_of(["task=gsm8k", "model=smollm2", *asked.overrides]).dataset.splits["train"].rows)
+    problems = plan_of(["task=gsm8k", "model=smollm2", *asked.overrides]).dataset.splits["train"].rows
+    rows = iter(problems)
     chats = [
         [
             {"role": role, "content": content}
             for row in islice(rows, count)
             for role, content in (("user", row.text), ("assistant", row.label))
         ]
-        for count in islice(cycle([2, 3, 2]), 1200)
+        for count in islice(cycle([2, 3, 3]), len(problems) // 3)
     ]
     with TemporaryDirectory() as folder:
         path = Path(folder, "chats.jsonl")
