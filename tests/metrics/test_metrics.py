@@ -46,13 +46,14 @@ def test_perfect_output_has_full_bleu_without_runs_of_four_words(texts):
 
 
 @pytest.mark.parametrize("several", [False, True])
-def test_f1_is_scikit_learns(several):
+def test_f1_and_accuracy_are_scikit_learns(several):
     import numpy as np
-    from sklearn.metrics import f1_score
+    from sklearn.metrics import accuracy_score, f1_score
 
     flags = np.random.default_rng(0).random((2, 60, 4))
     sides = flags > 0.6 if several else flags.argmax(2)
     values = ([np.flatnonzero(row).tolist() if several else row for row in side] for side in sides)
     rows = [{"label": label, "prediction": prediction} for label, prediction in zip(*values, strict=True)]
     expected = {f"{kind}_f1": f1_score(*sides, average=kind) for kind in ("macro", "micro")}
+    expected["accuracy"] = accuracy_score(*sides)
     assert score(expected, rows) == pytest.approx(expected)
