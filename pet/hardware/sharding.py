@@ -6,6 +6,7 @@ the word embeddings too, unless they train: to gather so large a tensor takes tw
 
 from collections.abc import Iterable
 from functools import partial, reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +50,15 @@ def shard(model: Model, group: ProcessGroup, placement: Placement) -> None:
         register_fsdp_forward_method(model, entry)
     if model.network.can_generate():  # A sharded pass needs every process, also one whose rows have ended.
         model.network.generate = partial(model.network.generate, synced_gpus=True)
+        model.generator.agree = lambda searches: group.all_max(searches)[0]
+        if limit := model.architecture.max_length:
+            model.network.register_forward_pre_hook(partial(_stay_within, limit), with_kwargs=True)
+
+
+def _stay_within(limit: int, _network: nn.Module, _arguments: object, inputs: dict[str, Any]) -> None:
+    """Keep the rows of a process that only waits for the others' search from passing the last position."""
+    if inputs.get("position_ids") is not None:
+        inputs["position_ids"] = inputs["position_ids"].clamp(max=limit - 1)
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -1,10 +1,10 @@
 """Generating text, by pet's greedy search or by any of transformers', and turning its tokens into words."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import cycle, islice, takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -34,6 +34,8 @@ class Generated(NamedTuple):
 class TextGenerator:
     passes: ForwardPass
     added_tokens: Sequence[str]
+    # Processes that must search equally often agree by this on the largest of their numbers.
+    agree: Callable[[int], int] = int
 
     def config(self, **search: Any) -> GenerationConfig:
         """Combine `search` with the model's special tokens. Its other settings may sample, or ban repeats."""
@@ -50,10 +52,26 @@ class TextGenerator:
         given = prompts["input_ids"].shape[1] if "input_ids" in prompts else int(has_encoder)
         return [self._decoded(row, {*config.eos_token_id}) for row in rows[:, given:].tolist()]
 
+    def for_rows(
+        self, batch: Batch, prompts: Callable[[Batch], Mapping[str, Any]], **search: Any
+    ) -> list[Generated]:
+        """Search with transformers, which gives all rows only the room that the longest prompt leaves.
+
+        So a decoder's rows go one at a time if any of them might reach the last position.
+        """
+        limit, rows, parts = self.passes.architecture.max_length, len(batch.counts), [batch]
+        is_cramped = limit is not None and self._reach(batch, search) + self.passes.prefix_length > limit
+        if is_cramped and not self.passes.network.config.is_encoder_decoder:
+            parts = [*batch.split([1] * rows)]
+        turns = islice(cycle(parts), self.agree(len(parts)))
+        return [text for part in turns for text in self(prompts(part), **search)][:rows]
+
     def searches_itself(self, batch: Batch, search: Mapping[str, Any]) -> bool:
         """Say whether a `GreedySearch` does what these settings ask for."""
-        longest = max(batch.lengths) + self.passes.prompt_length + search["max_new_tokens"]
-        return {*search} == {"max_new_tokens"} and can_decode(self.passes, longest)
+        return {*search} == {"max_new_tokens"} and can_decode(self.passes, self._reach(batch, search))
+
+    def _reach(self, batch: Batch, search: Mapping[str, Any]) -> int:
+        return max(batch.lengths) + self.passes.prompt_length + search["max_new_tokens"]
 
     @torch.no_grad()
     def finish(self, begun: GreedySearch, max_new_tokens: int) -> list[Generated]:

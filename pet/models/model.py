@@ -78,7 +78,7 @@ class Model(nn.Module):
         with self.passes.autocast():
             if self.generator.searches_itself(batch, search):
                 return self.generator.finish(GreedySearch(self.passes, batch), **search)
-            return self.generator(head.prompts(self.passes, batch), **search)
+            return self.generator.for_rows(batch, partial(head.prompts, self.passes), **search)
 
     def logits_and_search(self, batch: Batch, **search: Any) -> tuple[Tensor, Callable[[], list[Generated]]]:
         """Return the logits, and a function that does what `generate` does, if it can from the same pass."""

@@ -80,6 +80,7 @@ def test_a_fold_of_several_kinds_of_task_with_balanced_rows_trains_as_in_one_pro
                 (FSDP, "bart", "peft=full task.beams=2"),
                 (FSDP, "t5", "peft=prefix train.max_tokens=24"),
                 (FSDP, "gpt2", "peft=prompt model.dtype=bf16"),
+                (FSDP, "gpt2", "task.max_new_tokens=500"),
                 (FSDP, "llama", "model.dtype=bf16 train.activation_checkpointing=true"),
             ]
         ),

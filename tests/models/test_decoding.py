@@ -47,6 +47,14 @@ def test_each_row_goes_on_to_the_models_last_position(job, writing):
     assert found == one_at_a_time(model, batch, 500, [never])
 
 
+@pytest.mark.parametrize("beams", quickly([1, 2], [1]))
+def test_under_transformers_search_a_long_prompt_leaves_the_other_rows_their_room(job, writing, beams):
+    batch, model = batch_and_model(job, *writing("gpt2"))
+    model.network.generation_config.eos_token_id = [model.network.config.vocab_size]
+    alone = [model.generate(row, max_new_tokens=500, num_beams=beams)[0] for row in batch.split([1] * 8)]
+    assert model.generate(batch, max_new_tokens=500, num_beams=beams) == alone
+
+
 @torch.no_grad()
 def test_scoring_and_searching_take_one_pass_over_the_rows(job, writing):
     batch, model = batch_and_model(job, *writing("llama"))
