@@ -33,6 +33,10 @@ def load_method(node: Mapping[str, Any], budgeted: bool = False) -> Method:
     """Build the method that the config's `peft` node describes, at its default size unless one is given."""
     options = dict(node)
     cls = locate(str(options.pop("_target_", None)), Method, "peft._target_")  # type: ignore[type-abstract]
+    if not cls.__module__.startswith("pet."):  # It may call peft, which would import this without the guard.
+        from pet.models.quantization import import_bitsandbytes
+
+        import_bitsandbytes()
     if cls.knob:
         default = options.pop(f"default_{cls.knob}", None)
         if options.get(cls.knob) is None:
