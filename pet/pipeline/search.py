@@ -26,15 +26,13 @@ def fastest_plan(
         return costs, _interleaved_cuts(costs, processes, max_memory_mb)
     best = costs, fastest_cuts(costs, processes, max_memory_mb)
     # A stage without a layer would hand its states on for nothing.
-    most = (
-        1 if virtual or processes == 1 else min(_MOST_VIRTUAL, (len(costs.profile.blocks) - 2) // processes)
-    )
+    room = (len(costs.profile.blocks) - 2) // processes
+    most = 1 if virtual or processes == 1 else min(_MOST_VIRTUAL, room)
+    to_beat = costs.step_ms(best[1]) / _LEAST_GAIN
     for more in (replace(costs, virtual=count) for count in range(2, most + 1)):
         cuts = _interleaved_cuts(more, processes, max_memory_mb)
-        if not _excess(more, cuts, max_memory_mb) and more.step_ms(cuts) * _LEAST_GAIN < best[0].step_ms(
-            best[1]
-        ):
-            best = more, cuts
+        if not _excess(more, cuts, max_memory_mb) and (ms := more.step_ms(cuts)) < to_beat:
+            best, to_beat = (more, cuts), ms / _LEAST_GAIN
     return best
 
 
