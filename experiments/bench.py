@@ -57,11 +57,12 @@ def main() -> None:
         parser.error(f"--rows has no {unknown.pop()}. Choose from {','.join(ROWS)}.")
     print(markdown(HEADER, []), flush=True)
     notes: list[str] = []
-    for name in arguments.rows:
-        for line in ROWS[name](arguments):
+    try:
+        for line in (line for name in arguments.rows for line in ROWS[name](arguments)):
             print(line, flush=True)
             notes += [f"- {line.work}: {note}" for note in line.notes]
-    print("", *notes, sep="\n")
+    finally:
+        print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

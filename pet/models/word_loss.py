@@ -11,7 +11,7 @@ SummedLoss = Callable[[Tensor, Tensor], Tensor]
 """This maps logits as [tokens, vocabulary] and their labels to a sum over those tokens."""
 
 # A chunk has at most so many tokens on a CPU and on a GPU. The GPU's size is not tuned on a card.
-_TOKENS = (256, 2048)
+_TOKENS = (128, 2048)
 
 
 def tokens_at_once(gpu: bool, fp16: bool) -> int | None:

@@ -12,11 +12,11 @@ HIGHEST_RANK = 1024  # The kernel keeps a part of LoRA's matrices on the stack.
 
 def can_read(*tensors: Tensor | None) -> bool:
     """Say whether each tensor holds fp32 values in this process's memory, as a sharded one does not."""
-    return all(
-        type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 and t.is_cpu and t.is_contiguous()
-        for t in tensors
-        if t is not None
-    ) and all(t is None or t.numel() for t in tensors)
+    return all(t is None or (type(t) in (Tensor, nn.Parameter) and _is_plain(t)) for t in tensors)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.float32 and tensor.is_cpu and tensor.is_contiguous() and tensor.numel() > 0
 
 
 def gemm(native: Kernels, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Faster linear layers, by other kernels than those that torch would choose.
 
-- AMD processors use oneDNN, or without AVX-512 pet's own kernel. torch's default is MKL, which suits Intel's.
+- AMD processors use pet's own kernel, and with AVX-512 oneDNN where that can't serve. torch's default is MKL,
+  which suits Intel's.
 - Either library can use prepacked weights, and otherwise lays out the weight anew for every matmul. The price
   is two more copies of each weight, one for each direction.
 - Under autocast, oneDNN runs only the matmul in bf16, so that the rest stays with pet's fp32 kernels.
@@ -21,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from pet.models.fast import gemm
-from pet.models.fast.native import Kernels, kernels
+from pet.models.fast.native import INSTRUCTIONS, Kernels, kernels
 from pet.models.linear import linear
 
 # Thin matmuls stay with MKL, because oneDNN builds a kernel for each new shape.
@@ -40,13 +41,13 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 
-def use_faster_matmuls(layers: Iterable[Any], under_autocast: bool = False) -> None:
+def use_faster_matmuls(layers: Iterable[Any], under_autocast: bool = False, in_fp32: bool = True) -> None:
     for layer in layers:
         if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE:
-            if _onednn_is_faster():
-                vars(layer)["forward"] = OneDnn(layer, under_autocast)
-            elif _gemm_is_faster():
+            if in_fp32 and layer.weight.dtype == torch.float32 and _gemm_is_faster() and kernels():
                 vars(layer)["forward"] = Gemm(layer)
+            elif _onednn_is_faster():
+                vars(layer)["forward"] = OneDnn(layer, under_autocast)
 
 
 @contextmanager
@@ -145,9 +146,6 @@ class Gemm(Matmuls):
         return gemm.can_read(inputs, layer.weight, layer.bias) and kernels() is not None
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        # For a weight's own gradient the inputs are transposed, and the kernel would stride across them.
-        if inputs.stride(1) > 1:
-            return super().forward(inputs, weight, bias)
         return gemm.gemm(self.native, inputs, weight.T, bias)
 
     def backward(self, grad: Tensor, weight: Tensor) -> Tensor:
@@ -252,7 +250,7 @@ def _onednn_is_faster() -> bool:
 
 
 def _gemm_is_faster() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX2" and _processor_is("AuthenticAMD")
+    return torch.backends.cpu.get_cpu_capability() in INSTRUCTIONS and _processor_is("AuthenticAMD")
 
 
 def _mkl_gains_by_prepacking() -> bool:

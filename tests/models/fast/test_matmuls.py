@@ -148,6 +148,19 @@ def test_a_run_on_pets_own_matmul_has_the_same_losses(run, monkeypatch, settings
     )
 
 
+@pytest.mark.usefixtures("on_gemm")
+def test_onednn_serves_where_pets_own_matmul_can_not(monkeypatch):
+    def chosen(dtype=torch.float32, **options):
+        matmuls.use_faster_matmuls([layer := torch.nn.Linear(8, 8, dtype=dtype)], **options)
+        return type(layer.forward)
+
+    monkeypatch.setattr(matmuls, "_onednn_is_faster", lambda: True)
+    assert chosen() is matmuls.Gemm
+    assert chosen(torch.bfloat16) is chosen(in_fp32=False) is matmuls.OneDnn
+    monkeypatch.setattr(matmuls, "kernels", lambda: None)
+    assert chosen() is matmuls.OneDnn
+
+
 def test_mkl_gets_no_copies_on_another_makers_processor(monkeypatch):
     monkeypatch.setattr(matmuls, "_processor_is", "AuthenticAMD".__eq__)
     layer = torch.nn.Linear(8, 8).requires_grad_(False)
