@@ -1,5 +1,6 @@
 """The time from the command to the end of the first step, against the imports that any script needs."""
 
+import os
 import subprocess
 import sys
 import time
@@ -43,8 +44,10 @@ def compare_start_up(asked: Namespace) -> Iterator[Line]:
 
 
 def _timed(program: str, *arguments: str) -> float:
+    # Bytecode is among the warm caches. pip has written that of the libraries, but not that of a checkout.
+    command, variables = [sys.executable, "-c", program, *arguments], {"PYTHONDONTWRITEBYTECODE": ""}
     began = time.perf_counter()
-    ended = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     if ended.returncode:
         raise SystemExit(ended.stderr)
     return time.perf_counter() - began
