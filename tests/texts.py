@@ -105,3 +105,12 @@ def tokens_of(examples, position):
     row = examples.tokens.row(position)
     marked = zip(row["input_ids"], row["is_target"], strict=True)
     return " ".join(VOCABULARY[token] + ("*" if is_target else "") for token, is_target in marked)
+
+
+def greedy_tokens(model, batches, most, ends=()):
+    from pet.models.decoding import GreedySearch
+
+    search = GreedySearch(model.passes, ends)
+    written = [row for batch in batches for row in search.add(batch, most)[1]]
+    search.run()
+    return written

@@ -1,13 +1,15 @@
 """Generating text, by pet's greedy search or by any of transformers', and turning its tokens into words."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice, takewhile
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from transformers import GenerationConfig
 
 from pet.data.batches import Batch
@@ -36,6 +38,7 @@ class TextGenerator:
     added_tokens: Sequence[str]
     # Processes that must search equally often agree by this on the largest of their numbers.
     agree: Callable[[int], int] = int
+    _shared: list[GreedySearch] | None = None
 
     def config(self, **search: Any) -> GenerationConfig:
         """Combine `search` with the model's special tokens. Its other settings may sample, or ban repeats."""
@@ -73,11 +76,28 @@ class TextGenerator:
     def _reach(self, batch: Batch, search: Mapping[str, Any]) -> int:
         return max(batch.lengths) + self.passes.prompt_length + search["max_new_tokens"]
 
-    @torch.no_grad()
-    def finish(self, begun: GreedySearch, max_new_tokens: int) -> list[Generated]:
-        ends = {*self.config().eos_token_id}
-        with self.passes.autocast():
-            return [self._decoded(row, ends) for row in begun.run(max_new_tokens, ends)]
+    @contextmanager
+    def sharing_a_search(self) -> Iterator[None]:
+        """Let each batch that `begin` gets join the rows that are left of the earlier ones."""
+        self._shared = []
+        try:
+            yield
+        finally:
+            self._shared = None
+
+    def begin(self, batch: Batch, max_new_tokens: int) -> tuple[Tensor, Callable[[], list[Generated]]]:
+        """Return the states that predict the rows' targets, and a function that finishes their texts."""
+        ends, searches = {*self.config().eos_token_id}, [] if self._shared is None else self._shared
+        if not searches:
+            searches.append(GreedySearch(self.passes, ends))
+        states, written = searches[0].add(batch, max_new_tokens)
+
+        def finish() -> list[Generated]:
+            with self.passes.autocast():
+                searches[0].run()
+            return [self._decoded(row, ends) for row in written]
+
+        return states, finish
 
     def _decoded(self, ids: list[int], ends: set[int]) -> Generated:
         """Decode up to the first end. Added tokens are not special to the tokenizer, and so stay."""

@@ -12,7 +12,6 @@ from transformers.pytorch_utils import Conv1D
 from pet.data.batches import Batch
 from pet.errors import UserError, did_you_mean
 from pet.models.added_rows import AddedRows
-from pet.models.decoding import GreedySearch
 from pet.models.fast.matmuls import prepacked
 from pet.models.forward_pass import ForwardPass
 from pet.models.generation import Generated, TextGenerator
@@ -77,17 +76,18 @@ class Model(nn.Module):
         assert isinstance(head, GenerativeHead)
         with self.passes.autocast():
             if self.generator.searches_itself(batch, search):
-                return self.generator.finish(GreedySearch(self.passes, batch), **search)
+                _, finish = self.generator.begin(batch, **search)
+                return finish()
             return self.generator.for_rows(batch, partial(head.prompts, self.passes), **search)
 
     def logits_and_search(self, batch: Batch, **search: Any) -> tuple[Tensor, Callable[[], list[Generated]]]:
-        """Return the logits, and a function that does what `generate` does, if it can from the same pass."""
+        """Return the logits, and a function that gives `generate`'s texts, if it can from the same pass."""
         if not self.generator.searches_itself(batch, search):
-            return self(batch), partial(self.generate, batch, **search)
+            texts = self.generate(batch, **search)
+            return self(batch), lambda: texts
         with self.passes.autocast():
-            begun = GreedySearch(self.passes, batch)
-            logits = self.architecture.word_logits(begun.target_states).float()
-        return logits, partial(self.generator.finish, begun, **search)
+            states, finish = self.generator.begin(batch, **search)
+            return self.architecture.word_logits(states).float(), finish
 
     def embed(self, batch: Batch) -> Tensor:
         with self.passes.autocast():

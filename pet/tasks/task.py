@@ -59,7 +59,7 @@ class Inference(NamedTuple):
     sizes: Sequence[int] = ()  # If the outputs are those of target tokens, each row gets so many.
 
     def on_host(self) -> Inference:
-        outputs = self.outputs if isinstance(self.outputs, Sequence) else self.outputs.cpu()
+        outputs = [*self.outputs] if isinstance(self.outputs, Sequence) else self.outputs.cpu()
         return Inference(outputs, float(self.loss), self.sizes)
 
     def by_row(self) -> Iterable[Any]:

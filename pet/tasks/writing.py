@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pydantic import PositiveInt
@@ -70,6 +71,24 @@ class RowOutput(NamedTuple):
     loss: float  # This is their sum, without smoothing.
     generated: Generated | None
     special_tokens: Sequence[str]  # No prediction has these, and a label may.
+
+
+@dataclass
+class _WithTexts(Sequence[RowOutput]):
+    """These rows finish their texts when they are first read, so that later batches can join the search."""
+
+    scored: list[RowOutput]
+    finish: Callable[[], list[Generated]]
+
+    @cached_property
+    def _rows(self) -> list[RowOutput]:
+        return [row._replace(generated=text) for row, text in zip(self.scored, self.finish(), strict=True)]
+
+    def __len__(self) -> int:
+        return len(self.scored)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._rows[place]
 
 
 class WritingTask(Task):
@@ -155,14 +174,12 @@ class WritingTask(Task):
         ]
         hits, losses = (torch.cat(each).cpu().split([*batch.targets]) for each in zip(*scored, strict=True))
         del logits
-        texts = generate() if generate else [None] * len(hits)
+        special = model.generator.special_tokens
         rows = [
-            RowOutput(
-                len(hit), int(hit.sum()), float(loss.double().sum()), text, model.generator.special_tokens
-            )
-            for hit, loss, text in zip(hits, losses, texts, strict=True)
+            RowOutput(len(hit), int(hit.sum()), float(loss.double().sum()), None, special)
+            for hit, loss in zip(hits, losses, strict=True)
         ]
-        return Inference(rows, sum(row.loss for row in rows))
+        return Inference(_WithTexts(rows, generate) if generate else rows, sum(row.loss for row in rows))
 
     def sample(self, model: Model, batch: Batch) -> Inference:
         """Generate the beginning of each row's text, for a person to follow the training by."""

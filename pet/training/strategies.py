@@ -103,7 +103,9 @@ class Strategy(ABC):
         kept, others = self._own_batches(
             [*inference_batches(self.model.eval(), examples, rows, self.micro_batches)]
         )
-        results = [*map(infer, prefetched(examples.batch(each, self.device) for each in [*kept, *others]))]
+        batches = prefetched(examples.batch(each, self.device) for each in [*kept, *others])
+        with self.model.generator.sharing_a_search():
+            results = [*map(infer, batches)]
         return [(positions, result.on_host()) for positions, result in zip(kept, results, strict=False)]
 
     @abstractmethod

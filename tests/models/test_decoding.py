@@ -5,7 +5,7 @@ import torch
 
 from pet.models.decoding import GreedySearch, can_decode
 from tests.samples import model_of, quickly
-from tests.texts import DECODERS
+from tests.texts import DECODERS, greedy_tokens
 
 CPU = torch.device("cpu")
 
@@ -31,18 +31,19 @@ def one_at_a_time(model, batch, most, ends):
 @torch.no_grad()
 def test_rows_that_end_at_different_times_get_transformers_tokens(job, writing, architecture):
     batch, model = batch_and_model(job, *writing(architecture))
-    endless = GreedySearch(model.passes, batch).run(12, [])
+    endless = greedy_tokens(model, [batch], 12)
     ends = [endless[0][1], endless[3][7]]
-    found = GreedySearch(model.passes, batch).run(12, ends)
+    found = greedy_tokens(model, [batch], 12, ends)
     assert len({*map(len, found)}) > 1
     assert found == one_at_a_time(model, batch, 12, ends)
+    assert found == greedy_tokens(model, batch.split([2, 2, 4]), 12, ends)
 
 
 @torch.no_grad()
 def test_each_row_goes_on_to_the_models_last_position(job, writing):
     batch, model = batch_and_model(job, *writing("gpt2"))
     never = model.network.config.vocab_size
-    found = GreedySearch(model.passes, batch).run(500, [never])
+    found = greedy_tokens(model, batch.split([3, 2, 3]), 500, [never])
     assert len({*map(len, found)}) > 1
     assert found == one_at_a_time(model, batch, 500, [never])
 
@@ -53,6 +54,24 @@ def test_under_transformers_search_a_long_prompt_leaves_the_other_rows_their_roo
     model.network.generation_config.eos_token_id = [model.network.config.vocab_size]
     alone = [model.generate(row, max_new_tokens=500, num_beams=beams)[0] for row in batch.split([1] * 8)]
     assert model.generate(batch, max_new_tokens=500, num_beams=beams) == alone
+
+
+def test_an_evaluations_batches_share_their_steps_and_keep_their_texts(job, writing, monkeypatch):
+    prepared, model = model_of(*job, *writing("llama"), "peft=full", "task.max_new_tokens=9")
+    examples, task, steps, step = prepared.examples["train"], prepared.plan.tasks[0], [], GreedySearch._step
+    monkeypatch.setattr(GreedySearch, "_step", lambda search: steps.append(1) or step(search))
+    model.eval().network.generation_config.eos_token_id = [model.network.config.vocab_size]
+
+    def texts():
+        inferences = [task.infer(model, examples.batch(rows, CPU), None) for rows in ([0], [1, 2], [3, 4])]
+        return [row.generated for inference in inferences for row in inference.by_row()]
+
+    with torch.no_grad():
+        apart = texts()
+        assert len(steps) == 3 * 8
+        with model.generator.sharing_a_search():
+            assert texts() == apart
+    assert len(steps) == (3 + 2) * 8
 
 
 @torch.no_grad()

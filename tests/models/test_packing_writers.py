@@ -5,10 +5,9 @@ import torch
 
 from pet.data.batches import Batch
 from pet.models import attention
-from pet.models.decoding import GreedySearch
 from pet.models.fast import fused
 from tests.samples import logits_of, model_of, quickly
-from tests.texts import DECODERS
+from tests.texts import DECODERS, greedy_tokens
 
 CPU = torch.device("cpu")
 RELATIVES = ["t5", "bart", "mt5", "mbart", "marian"]
@@ -110,8 +109,8 @@ def test_a_shared_start_is_computed_once_and_changes_nothing(job, writing, archi
     assert tokens_computed(model, batch, monkeypatch) == 24 - 2 * 5 + model.passes.prompt_length
     assert_packed_is_padded(model, batch, trained)
     with torch.no_grad():
-        alone = [GreedySearch(model.eval().passes, row).run(5, [])[0] for row in batch.split([1, 1, 1])]
-        assert GreedySearch(model.passes, batch).run(5, []) == alone
+        alone = [greedy_tokens(model.eval(), [row], 5)[0] for row in batch.split([1, 1, 1])]
+        assert greedy_tokens(model, [batch], 5) == alone
 
 
 @pytest.mark.parametrize("key", ["model.dropout=0.1", "peft.dropout=0.1"])
