@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from pet.data.layout import Layout
 from pet.models.attention import Attention, attend_to_seen
 
-_GROWTH = 32  # The cache grows by so many positions at a time.
+_GROWTH = 8  # The cache grows by so many positions at a time.
 
 
 class KeyCache:

@@ -192,7 +192,8 @@ class ModelLoader:
         if architecture.packed_stacks and not exact:
             # Only encoders have kernels that gain by states in fp32.
             layers = [*model.linear_layers.values(), architecture.output_layer]
-            use_faster_matmuls(layers, isinstance(architecture, Encoder), in_fp32=self.precision == "fp32")
+            in_fp32 = self.precision == "fp32" and storage.dtype == torch.float32
+            use_faster_matmuls(layers, isinstance(architecture, Encoder), in_fp32)
         if self._spellings:
             model.added_rows = AddedRows(architecture, self._spellings)
             for table, rows in zip(architecture.word_weights, model.added_rows.rows, strict=True):

@@ -42,9 +42,10 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 
 
 def use_faster_matmuls(layers: Iterable[Any], under_autocast: bool = False, in_fp32: bool = True) -> None:
+    """`in_fp32` says that the layers will be held and will compute in it, whichever type they have now."""
     for layer in layers:
         if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_SIDE:
-            if in_fp32 and layer.weight.dtype == torch.float32 and _gemm_is_faster() and kernels():
+            if in_fp32 and _gemm_is_faster() and kernels():
                 vars(layer)["forward"] = Gemm(layer)
             elif _onednn_is_faster():
                 vars(layer)["forward"] = OneDnn(layer, under_autocast)

@@ -1,11 +1,14 @@
 """oneDNN, pet's own matmul and prepacked weights against the plain layer."""
 
+import shutil
 from dataclasses import dataclass
 from functools import partial
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
+import pet
 from pet.methods.lora import LoRA
 from pet.models.fast import gemm, matmuls
 from tests.samples import losses, model_of, quickly
@@ -149,16 +152,26 @@ def test_a_run_on_pets_own_matmul_has_the_same_losses(run, monkeypatch, settings
 
 
 @pytest.mark.usefixtures("on_gemm")
-def test_onednn_serves_where_pets_own_matmul_can_not(monkeypatch):
-    def chosen(dtype=torch.float32, **options):
-        matmuls.use_faster_matmuls([layer := torch.nn.Linear(8, 8, dtype=dtype)], **options)
-        return type(layer.forward)
+def test_onednn_serves_where_pets_own_matmul_can_not(job, monkeypatch):
+    def chosen(*keys):
+        _, model = model_of(*job, "peft=bitfit", *keys)
+        return type(next(iter(model.linear_layers.values())).forward)
 
     monkeypatch.setattr(matmuls, "_onednn_is_faster", lambda: True)
     assert chosen() is matmuls.Gemm
-    assert chosen(torch.bfloat16) is chosen(in_fp32=False) is matmuls.OneDnn
+    assert chosen("model.dtype=bf16") is chosen("hardware.precision=bf16") is matmuls.OneDnn
     monkeypatch.setattr(matmuls, "kernels", lambda: None)
     assert chosen() is matmuls.OneDnn
+
+
+@pytest.mark.usefixtures("on_gemm")
+def test_a_checkpoint_in_sixteen_bits_predicts_on_pets_own_matmul(run, model_folder, tmp_path, monkeypatch):
+    folder = shutil.copytree(model_folder(), tmp_path / "in_bf16")
+    weights = load_file(file := folder / "model.safetensors")
+    save_file({name: each.bfloat16() for name, each in weights.items()}, file, {"format": "pt"})
+    model, fused = pet.load(run(f"model.name={folder}")), count_calls(monkeypatch, gemm.LowRankLinear)
+    model.predict([("w1 w2", "w3")])
+    assert fused
 
 
 def test_mkl_gets_no_copies_on_another_makers_processor(monkeypatch):
