@@ -42,6 +42,7 @@ _LABEL_SPELLINGS = [
     "polarity",
     "answer",
     "answerKey",
+    "category",
 ]
 
 

@@ -77,13 +77,16 @@ def read_task_data(
             part = replace(part, train=part.source.hub, source=replace(part.source, hub=None))
         # This comes first, so that a mistake in the config waits for no download.
         plain = kind_of(part).plain_columns if part.kind != "auto" else []
-        if part.text and part.label and not part.train:
+        is_open = part.kind == "classification" and not part.labels and part.source.is_published
+        if part.text and part.label and not (part.train or is_open):
             load_task(_with_metrics(_settled(part)))
         source = find_source(part, data, submission, plain)
         if part.train:
             part = part.with_places(_full_path)
             part, sentence = inferred(part, source.tables["train"], has_template or bool)
             columns.append(f"{part.name}: {sentence}" if config.tasks else sentence)
+        elif is_open:  # A benchmark with many classes leaves them to its rows.
+            part, _ = inferred(part, source.tables["train"], bool)
         elif part.settings.get("answer"):
             part = with_framing(part, source.tables["train"], has_template or bool)
         if isinstance(retain := part.settings.get("retain"), str):

@@ -17,7 +17,7 @@ CHOICES = [f"{path.parent.name}={path.stem}" for path in sorted(CONF.glob("*/*.y
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_choice_composes_and_is_valid(choice):
     config = config_of(choice, "optimizer.lr=0.1")
-    if choice not in ("task=custom", "task=multi"):  # These two wait for the user's files and tasks.
+    if choice not in ("task=custom", "task=multi", "task=banking77"):  # These wait for their rows or tasks.
         load_task(config.task)
     names = {"task": config.task.name, "peft_method": load_method(config.peft).name}
     names |= {

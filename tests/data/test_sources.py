@@ -37,6 +37,25 @@ def test_labels_have_the_hubs_names_and_order(task):
     assert config_of(f"task={task}").task.labels == glue.TASKS[task].labels
 
 
+def test_banking77_takes_its_classes_from_its_authors_files_or_from_the_hub(tmp_path):
+    import datasets
+
+    names, (files, hub) = ["arrival", "fee", "pin"], (tmp_path / "banking77", tmp_path / "hub")
+    files.mkdir()
+    for split, count in (("train", 60), ("test", 9)):
+        rows = [{"text": f"Well, {split} query {n}?", "label": n % 3} for n in range(count)]
+        lines = (f'"{row["text"]}",{names[row["label"]]}\n' for row in rows)
+        (files / f"{split}.csv").write_text("text,category\n" + "".join(lines))
+        table = datasets.Dataset.from_list(rows).cast_column("label", datasets.ClassLabel(names=names))
+        table.to_parquet(hub / "data" / f"{split}-00000-of-00001.parquet")
+    ours, theirs = (
+        dataset_of("task=banking77", key) for key in (f"data.dir={tmp_path}", f"task.source.hub={hub}")
+    )
+    assert [len(split.rows) for split in ours.splits.values()] == [54, 6, 9]
+    assert [row.label for row in ours.splits["test"].rows] == [0, 1, 2] * 3
+    assert [split.rows for split in ours.splits.values()] == [split.rows for split in theirs.splits.values()]
+
+
 def test_a_copy_that_numbers_classes_differently_is_read_by_name(tmp_path, monkeypatch):
     monkeypatch.setitem(
         glue.TASKS, "rte", glue.TASKS["rte"]._replace(labels=["not_entailment", "entailment"])

@@ -17,6 +17,7 @@ from pet.errors import UserError
 
 _LAYOUTS = {".jsonl": "JSON Lines", ".tsv": "TSV", ".seg": "three lines a row"}
 _LAYOUTS_OF_KINDS = {
+    "classification": {".csv": "CSV"},
     "token_classification": dict.fromkeys([*conll.SUFFIXES, ".txt"], "CoNLL"),
     "question_answering": {".json": "JSON"},
 }
@@ -54,6 +55,8 @@ def expected_files(task: TaskConfig) -> str:
         return f"{task.name}/train-v1.1.json and dev-v1.1.json, or {files}"
     if task.kind == "aspect":
         return f"{task.name}/train.seg and test.seg, or {files}"
+    if task.kind == "classification" and not task.labels:
+        return f"{task.name}/train.csv and test.csv, or {files}"
     if any(file.endswith(".jsonl") for file in task.submission.files.values()):
         return f"{files}, or {task.source.folder}/train.jsonl and val.jsonl"
     if task.source.folder:
