@@ -1,10 +1,13 @@
 """The presets of the recorded studies ask for what their pages say."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.samples import results
 
 SPARSE = {"random", "magnitude", "diff_pruning", "child_tuning", "sam"}
+LORA_VARIANTS = ["lora_variants", "lora_variants_shared"]
 
 
 @pytest.fixture
@@ -42,6 +45,8 @@ def test_fu2023_has_the_papers_recipe(asked):
         ("experiment=fu2023_density peft=sam task=cb seed=0", 10),
         ("experiment=fu2023_perturbation peft=sam task=cb seed=0", 2),
         ("experiment=fu2023_cpu", 3),
+        ("experiment=lora_variants", 12),
+        ("experiment=gsm8k_gpu seed=0", 8),
         ("experiment=choose task=cb seed=0", 3),
         ("experiment=tuning_curves task=mrpc peft=lora seed=0", 11),
         pytest.param("experiment=compare_cpu", 48, marks=pytest.mark.thorough),
@@ -49,6 +54,13 @@ def test_fu2023_has_the_papers_recipe(asked):
 )
 def test_a_command_narrows_a_preset_even_to_methods_that_lack_its_keys(asked, arguments, count):
     assert len({repr(config) for config in asked(*arguments.split())}) == count
+
+
+def test_the_variants_of_lora_differ_only_in_how_they_get_their_learning_rate(asked):
+    [tuned], [shared] = (asked(f"experiment={name}", "peft=lora", "seed=0") for name in LORA_VARIANTS)
+    assert (tuned.tune, shared.tune) == (3, None)
+    assert shared.optimizer.lr == tuned.peft["default_lr"] * 768 / 384
+    assert replace(shared, study=tuned.study, tune=3, optimizer=tuned.optimizer) == tuned
 
 
 def test_a_presets_key_that_no_method_has_is_refused(sweep, tmp_path):
