@@ -17,24 +17,24 @@ class KeyCache:
     """Each block has its keys and its values as [rows, heads, positions, head size]."""
 
     def __init__(self) -> None:
-        self._of_blocks: dict[Any, list[Tensor]] = {}
+        self.of_blocks: dict[Any, list[Tensor]] = {}
 
     @classmethod
     def joined(cls, caches: Sequence[Self], length: int) -> Self:
         """Move their rows into one of so many positions, a block at a time."""
         whole = cls()
-        for block in [*caches[0]._of_blocks]:
-            kinds = zip(*(cache._of_blocks.pop(block) for cache in caches), strict=True)
-            whole._of_blocks[block] = [torch.cat([_resized(each, length) for each in kind]) for kind in kinds]
+        for block in [*caches[0].of_blocks]:
+            kinds = zip(*(cache.of_blocks.pop(block) for cache in caches), strict=True)
+            whole.of_blocks[block] = [torch.cat([_resized(each, length) for each in kind]) for kind in kinds]
         return whole
 
     @property
     def device(self) -> torch.device:
-        return next(iter(self._of_blocks.values()))[0].device
+        return next(iter(self.of_blocks.values()))[0].device
 
     def fill(self, layout: Layout, block: Any, key: Tensor, value: Tensor) -> None:
         flat = key.to(value.dtype), value
-        self._of_blocks[block] = [layout.pad(each).transpose(1, 2).contiguous() for each in flat]
+        self.of_blocks[block] = [layout.pad(each).transpose(1, 2).contiguous() for each in flat]
 
     def move_to(self, positions: Tensor, length: int) -> None:
         """Note where each row's next token stands. `length` reaches to the last of them."""
@@ -45,7 +45,7 @@ class KeyCache:
 
     def attend(self, block: Any, how: Attention, query: Tensor, *new: Tensor) -> Tensor:
         """Add a key and a value to each row, and return what its query takes from them all."""
-        held, (rows, positions), length = self._of_blocks[block], self._places, self._distances.shape[-1]
+        held, (rows, positions), length = self.of_blocks[block], self._places, self._distances.shape[-1]
         if held[0].shape[2] < length:
             held[:] = [_resized(each, length + _GROWTH) for each in held]
         for each, own in zip(held, new, strict=True):
@@ -64,7 +64,7 @@ class KeyCache:
         gaps = [place for place in order if not flags[place]]
         for gap, last in zip(gaps, (p for p in range(count, len(flags)) if flags[p]), strict=True):
             order[gap] = last
-        for held in self._of_blocks.values() if count < len(flags) else ():
+        for held in self.of_blocks.values() if count < len(flags) else ():
             for each in held:
                 for gap in gaps:
                     each[gap] = each[order[gap]]
