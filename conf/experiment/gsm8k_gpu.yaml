@@ -12,7 +12,6 @@ hydra:
       seed: 0,1,2
 
 study: gsm8k_gpu
-baseline: lora
 budget: 1%
 tune: 3
 task:

@@ -12,7 +12,6 @@ hydra:
       seed: 0,1,2
 
 study: lora_variants
-baseline: lora
 tune: 3
 train:
   epochs: 3
