@@ -138,7 +138,8 @@ def test_status_lists_failed_and_damaged_runs_with_their_logs(run, odd, study, c
 @pytest.fixture
 def four_gpus(monkeypatch):
     fakes = {"is_available": lambda: True, "device_count": lambda: 4, "get_device_name": lambda _: "V100"}
-    for name, fake in (fakes | {"get_device_capability": lambda _: (7, 0)}).items():
+    fakes |= {"get_device_capability": lambda _: (7, 0), "get_arch_list": lambda: ["sm_70"]}
+    for name, fake in fakes.items():
         monkeypatch.setattr(torch.cuda, name, fake)
 
 
