@@ -110,7 +110,7 @@ def tokens_of(examples, position):
 def greedy_tokens(model, batches, most, ends=()):
     from pet.models.decoding import GreedySearch
 
-    search = GreedySearch(model.passes, ends)
-    written = [row for batch in batches for row in search.add(batch, most)[1]]
+    search = GreedySearch(model.passes)
+    written = [row for batch in batches for row in search.add(batch, most, ends)[1]]
     search.run()
     return written

@@ -30,11 +30,16 @@ def can_decode(passes: ForwardPass, positions: int) -> bool:
 class _Row:
     asked: int  # This is the length of its question.
     most: int
+    ends: Collection[int]
     tokens: list[int] = field(default_factory=list)
 
     @property
     def position(self) -> int:
         return self.asked + len(self.tokens) - 1
+
+    @property
+    def goes_on(self) -> bool:
+        return self.tokens[-1] not in self.ends and len(self.tokens) < self.most
 
 
 @dataclass
@@ -49,12 +54,12 @@ class GreedySearch:
     The two have separate caches, so that the new rows are not padded to the length of the old ones.
     """
 
-    def __init__(self, passes: ForwardPass, ends: Collection[int]) -> None:
-        self._passes, self._ends = passes, ends
+    def __init__(self, passes: ForwardPass) -> None:
+        self._passes = passes
         self._groups: list[_Group] = []
 
     @torch.no_grad()
-    def add(self, batch: Batch, max_new_tokens: int) -> tuple[Tensor, list[list[int]]]:
+    def add(self, batch: Batch, most: int, ends: Collection[int]) -> tuple[Tensor, list[list[int]]]:
         """Return the states that predict the rows' targets, and a list for each row that `run` fills.
 
         One pass serves both, since an answer's keys lie after its question's, where each is overwritten
@@ -71,8 +76,8 @@ class GreedySearch:
             read = Read(torch.cat([targets.tokens, layout.starts + asked - 1]), targets.layout)
             states = passes.packed_pass(batch, read, keep=partial(cache.fill, layout))
         of_targets, last = states.split([len(targets.tokens), len(asked)])
-        limit, most = passes.architecture.max_length, max_new_tokens
-        rows = [_Row(length, min(most, limit - length) if limit else most) for length in asked.tolist()]
+        limit = passes.architecture.max_length
+        rows = [_Row(length, min(most, limit - length) if limit else most, ends) for length in asked.tolist()]
         self._groups += self._write([_Group(rows, cache)], last)
         return of_targets, [row.tokens for row in rows]
 
@@ -88,8 +93,7 @@ class GreedySearch:
         for group in groups:
             for row, token in zip(group.rows, islice(tokens, len(group.rows)), strict=True):
                 row.tokens.append(token)
-            goes_on = [row.tokens[-1] not in self._ends and len(row.tokens) < row.most for row in group.rows]
-            group.rows = [group.rows[place] for place in group.cache.keep(goes_on)]
+            group.rows = [group.rows[place] for place in group.cache.keep([r.goes_on for r in group.rows])]
         return [group for group in groups if group.rows]
 
     def _step(self) -> Tensor:

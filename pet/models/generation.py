@@ -38,7 +38,7 @@ class TextGenerator:
     added_tokens: Sequence[str]
     # Processes that must search equally often agree by this on the largest of their numbers.
     agree: Callable[[int], int] = int
-    _shared: list[GreedySearch] | None = None
+    _shared: GreedySearch | None = None
 
     def config(self, **search: Any) -> GenerationConfig:
         """Combine `search` with the model's special tokens. Its other settings may sample, or ban repeats."""
@@ -79,7 +79,7 @@ class TextGenerator:
     @contextmanager
     def sharing_a_search(self) -> Iterator[None]:
         """Let each batch that `begin` gets join the rows that are left of the earlier ones."""
-        self._shared = []
+        self._shared = GreedySearch(self.passes)
         try:
             yield
         finally:
@@ -87,14 +87,12 @@ class TextGenerator:
 
     def begin(self, batch: Batch, max_new_tokens: int) -> tuple[Tensor, Callable[[], list[Generated]]]:
         """Return the states that predict the rows' targets, and a function that finishes their texts."""
-        ends, searches = {*self.config().eos_token_id}, [] if self._shared is None else self._shared
-        if not searches:
-            searches.append(GreedySearch(self.passes, ends))
-        states, written = searches[0].add(batch, max_new_tokens)
+        ends, search = {*self.config().eos_token_id}, self._shared or GreedySearch(self.passes)
+        states, written = search.add(batch, max_new_tokens, ends)
 
         def finish() -> list[Generated]:
             with self.passes.autocast():
-                searches[0].run()
+                search.run()
             return [self._decoded(row, ends) for row in written]
 
         return states, finish

@@ -144,7 +144,7 @@ class Gemm(Matmuls):
         layer = self.layer
         if not super().suits(inputs) or inputs.shape[1] != layer.in_features:
             return False
-        return gemm.can_read(inputs, layer.weight, layer.bias) and kernels() is not None
+        return gemm.can_read(inputs, layer.weight, layer.bias)
 
     def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return gemm.gemm(self.native, inputs, weight.T, bias)
