@@ -10,7 +10,7 @@ class Stepped:
 
     phase: str
     step: int
-    steps: int
+    steps: int  # The phase ends at this step, or a tuning trial stops there.
     loss: float | None  # This is None where reading it would have made a GPU wait.
     tokens: int  # This is the total so far.
     seconds: float  # This is the total so far, without validation.

@@ -137,7 +137,8 @@ class Progress:
             return before
         later = [*schedule.to_run, *(arm.first for arm in schedule.arms for _ in range(arm.waiting))]
         seconds = sum(map(self._seconds, later)) / min(self._side_by_side, len(later)) if self._paces else 0
-        left = f", about {duration(seconds)} left" if seconds else ""
+        bound = "at least" if schedule.may_grow else "about"
+        left = f", {bound} {duration(seconds)} left" if seconds else ""
         err.print(Text.assemble((f"Job {before + 1:,} of {total:,}", "bold"), f"{left}: {jobs[0].name}"))
         return before
 

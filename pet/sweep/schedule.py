@@ -57,6 +57,11 @@ class Schedule:
         return sum(len(arm.wanted) + arm.waiting for arm in self.arms)
 
     @property
+    def may_grow(self) -> bool:
+        """Return whether trials or further seeds may still be added to the total."""
+        return any(arm.is_searching or arm.first.request.config.max_seeds for arm in self.arms)
+
+    @property
     def to_run(self) -> list[Job]:
         return [job for job in self.jobs if not self.has_ended(job)]
 

@@ -199,7 +199,8 @@ class Trainer:
         reads = logs or self._validates(state) or self.accelerator.device.type == "cpu"
         loss = self._read_losses(step) if reads else None
         self._lap()
-        yield Stepped(phase.name, step, phase.steps, loss, self.outcome.tokens, self.outcome.seconds)
+        last = min(phase.steps, self.schedule.cut) if phase.selectable and self.schedule.cut else phase.steps
+        yield Stepped(phase.name, step, last, loss, self.outcome.tokens, self.outcome.seconds)
         if logs and phase.selectable and loss is not None:
             yield Logged(step, loss, optimizer.param_groups[0]["lr"])
 

@@ -1,10 +1,12 @@
 """`tune`, `max_seeds` and `time_limit` through the command line."""
 
+import re
 import shlex
 import shutil
 import signal
 import time
 
+import pandas as pd
 import pytest
 
 import pet
@@ -12,10 +14,12 @@ from pet.config.command import tidy
 from pet.config.compose import compose
 from pet.config.schema import TRIAL_SEEDS, seconds_in
 from pet.job.launch import run_config
+from pet.runs.events import Stepped
 from pet.runs.folder import read_history
 from pet.study.renderers import tables
 from pet.sweep.sweeper import _Rounds
 from pet.system import signals
+from pet.terminal.progress import TrainingProgress
 from tests.samples import results, seeds_of, stamps
 
 IN_THIS_PROCESS = "hydra/launcher=basic"
@@ -27,6 +31,8 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
     settings += ["train.epochs=12", "peft=head", "tune=3", "seed=0,1"]
     printed = sweep(*settings)
     assert "5 jobs: 0 already finished, 5 to run.\nTuning will add trials" in printed.err
+    bounds = re.findall(r"Job [\d of]+, (at least|about) ", printed.err)
+    assert (bounds[0], bounds[-2:]) == ("at least", ["about", "about"])
     trials = [result for result in results(study) if result["seed"] in TRIAL_SEEDS]
     assert {0.3, 0.9, 2.7} < {result["spec"]["optimizer"]["lr"] for result in trials}
     assert any(result.get("diverged") for result in trials)
@@ -35,6 +41,10 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
     assert not any(result["metrics"] for result in stopped), "they have seen no test row"
     assert not any(study.glob("*/checkpoints/*"))
     assert f"{len(stopped)} stopped" in command("status", study)
+    table = pd.read_csv(study / "results.csv").query("status == 'stopped'")
+    at_cut = [read_history(study / folder)[-1]["validation/pearson"] for folder in table["folder"]]
+    assert (len(table), [*table["validation"]]) == (len(stopped), pytest.approx(at_cut))
+    assert table["test"].isna().all()
     [entry] = pet.compare(study).contests[0].entries
     assert (seeds_of(entry), [*entry.tried]) == ([0, 1], [entry.lr])
     assert pet.run(*entry.result.command[1:]).result["identity"] == entry.result.identity
@@ -42,6 +52,15 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
     before = stamps(study)
     assert ", 1 to run.\n" in sweep(*settings, "seed=0,1,2", "dry_run=true").out
     assert stamps(study) == before
+
+
+def test_a_trials_progress_counts_to_its_cut(job, monkeypatch):
+    events = []
+    monkeypatch.setattr(TrainingProgress, "notify", lambda _, event: events.append(event))
+    settings = ["tune=3", f"seed={TRIAL_SEEDS[0]}", "train.max_steps=6", "peft=sam", "peft.burn_in=3"]
+    run_config(compose(tidy([*job, *settings])), [], {})
+    shown = [(event.step, event.steps) for event in events if isinstance(event, Stepped)]
+    assert shown == [(1, 3), (2, 3), (3, 3), (1, 2), (2, 2)]
 
 
 def test_a_trial_is_the_start_of_a_full_run(job, run):
