@@ -56,14 +56,17 @@ def test_the_guide_from_a_csv_to_predictions(command, model_folder, tmp_path, mo
     Path("tickets.csv").write_text(sample + "".join(more))
     write_xlsx("new_tickets.xlsx", New=[["id", "message"], [7, "yes w11"], [8, "no w12"]])
     small = [f"model.name={model_folder()}", "data.max_length=32", "hardware=cpu", "wandb.mode=disabled"]
+    shorter = ["budget=5%", "task.epochs=1", "max_seeds=3", "hydra/launcher=basic"]
     printed = []
     for line in "".join(blocks("guide.md", "sh")).splitlines():
         _, *arguments = shlex.split(line)
         if "RUN" in arguments:
             arguments[1] = re.findall(r"pet predict (\S+)", printed[1])[0]
-        printed.append(command(*arguments, *small * ("task=custom" in arguments)))
+        arguments += small if "task=custom" in arguments else []
+        arguments += shorter if "experiment=choose" in arguments else []
+        printed.append(command(*arguments))
     assert "classification; text 'message'; label 'team'" in printed[0]
-    assert "9 runs finished" in printed[1]
+    assert re.search(r"9 runs finished and \d+ tuning trials ran", printed[1])
     assert "Confusion matrix" in Path("multirun/tickets/report.html").read_text()
     assert '"macro_f1"' in printed[2]
     header, *rows = Path("routed.csv").read_text().splitlines()
