@@ -6,7 +6,7 @@ import io
 import re
 import shutil
 import tempfile
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,19 +16,30 @@ import pet.tasks
 from pet.cli.main import COMMANDS, main
 from pet.config.command import CONF
 from pet.metrics import METRICS
+from pet.models.model import Model
+from pet.python.comparison import Study
 from pet.shipping.trained import TrainedModel
 from pet.study.comparison import Comparison
 from pet.study.verdict import Verdict
-from tests import keys_page, samples, texts
+from tests import keys_page, marked, samples, tables, texts
 
 HERE = Path(__file__).parent
+# Of the classes that users extend or read, only the members that the manual shows are promised.
 SHOWN = {
-    "Method": "knob ceiling attach parameters merge phases before_step penalty after_step state load_state "
-    "runs_sharded runs_in_stages skip_to_last_phase",
-    "Sparse": "score",
-    "Task": "loss options_class",
-    "Comparison": "contests verdicts",
-    "Verdict": "method run",
+    pet.methods.Method: "knob ceiling attach parameters merge phases before_step penalty after_step state "
+    "load_state runs_sharded runs_in_stages skip_to_last_phase keeps_weights_frozen merges "
+    "starts_as_pretrained",
+    pet.methods.Phase: "name parameters steps updates selectable final_size_from lr_share own_lrs",
+    pet.methods.Sparse: "score",
+    Model: "find_layers layers_with_role sides narrowest_side backbone_parameters head_parameters",
+    pet.tasks.Task: "loss options_class head read_inputs encode batch_loss prediction",
+    pet.tasks.ModuleHead: "module",
+    pet.tasks.Row: "of",
+    TrainedModel: "predict stream evaluate embed decode",
+    pet.Run: "path result",
+    Comparison: "contests verdicts overall failures",
+    Study: "to_frame save",
+    Verdict: "method run shortlist regret",
 }
 
 
@@ -45,29 +56,20 @@ def surface():
         flags = re.findall(r"\[(--[\w-]+)|^  (?:-\w(?: \w+)?, )?(--[\w-]+)", usage.getvalue(), re.MULTILINE)
         lines += [f"command {name}", *(f"command {name} {''.join(flag)}" for flag in flags)]
     lines += [f"name pet.{name}" for name in pet.__all__]
-    lines += [
-        f"field {cls.__name__}.{field.name}"
-        for cls in (pet.Run, Comparison, Verdict)
-        for field in fields(cls)
-    ]
-    functions = [pet.run, pet.load, pet.compare]
-    functions += [
-        getattr(TrainedModel, name) for name in ("predict", "stream", "evaluate", "embed", "decode")
-    ]
-    for cls in (pet.methods.Method, pet.methods.Sparse, pet.methods.BurnIn, pet.tasks.Task):
-        functions += [own for name, own in vars(cls).items() if inspect.isfunction(own) and name[0] != "_"]
-        lines += [f"name {cls.__name__}.{name}" for name in vars(cls) if name[0] != "_"]
+    functions = [pet.run, pet.run_sweep, pet.load, pet.compare]
+    for cls, names in SHOWN.items():
+        own_fields = {field.name for field in fields(cls)} if is_dataclass(cls) else set()
+        for name in names.split():
+            if name in own_fields:
+                lines.append(f"field {cls.__name__}.{name}")
+            else:
+                functions += filter(inspect.isroutine, [getattr(cls, name)])
+                lines.append(f"name {cls.__name__}.{name}")
     for function in functions:
         for place, argument in enumerate(inspect.signature(function).parameters.values()):
             where = "by name" if argument.kind is argument.KEYWORD_ONLY else f"at {place}"
             lines.append(f"argument {function.__qualname__} {argument.name} {where}")
-    return sorted(filter(is_promised, {*lines}))
-
-
-def is_promised(line):
-    """Of the classes that users extend or read, only the members that the manual shows are promised."""
-    match = re.match(r"(?:argument|name|field) (Method|Sparse|BurnIn|Task|Comparison|Verdict)\.(\w+)", line)
-    return not match or match[2] in SHOWN.get(match[1], "").split()
+    return sorted({*lines})
 
 
 def store_runs(root):
@@ -90,6 +92,18 @@ def store_runs(root):
         contextlib.suppress(samples.Killed),
     ):
         pet.run(*job, "peft.r=2", "seed=1", "train.checkpoint_every=2", "study=unfinished")
+
+    rows = [row | {"customer": number // 2} for number, row in enumerate(tables.tickets(60))]
+    own = [*tables.custom(tables.write_csv(root / "data" / "tickets.csv", rows)), "task.group=customer"]
+    probed = ["model.head_init=probe", "model.pooling=mean"]
+    pet.run(*job, *own, *probed, "peft=pissa", "peft.r=2", "study=own")
+    pet.run(*job, *marked.job_of(marked.sentences, root / "data" / "tags"), "peft=reft", "study=own")
+    pet.run(*job, *marked.job_of(marked.questions, root / "data" / "answers"), "peft=ia3", "study=own")
+    pet.run_sweep(*job, "peft=bitfit,ia3", "seed=0,1", "tune=2", "study=tuned", "hydra/launcher=basic")
+    shutil.rmtree(root / "runs" / "tuned" / "figures")  # Reports are rebuilt from the runs.
+    (root / "runs" / "tuned" / "report.html").unlink()
+    assert main(["export", str(first.path), str(root / "adapter"), "--adapter-only"]) == 0
+    assert main(["partition", *job, "hardware.processes=2", "hardware.virtual_stages=2"]) == 0
 
 
 if __name__ == "__main__":

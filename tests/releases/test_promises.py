@@ -1,16 +1,28 @@
 """What a release offered still works, and what it stored still opens. Never edit a release's two files."""
 
 import json
+import re
 import shutil
 
+import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import pet
-from tests.releases.record import HERE, is_promised, surface
-from tests.samples import read_jsonl, scores
+from tests.releases.record import HERE, surface
+from tests.samples import quick_job, read_jsonl, scores, weights
 
 RELEASES = sorted(path.stem for path in HERE.glob("*.zip"))
+SHOWN_IN_0_1_0 = {
+    "Method": "knob ceiling attach parameters merge phases before_step penalty after_step state load_state "
+    "runs_sharded runs_in_stages skip_to_last_phase",
+    "Sparse": "score",
+    "Task": "loss options_class",
+    "Comparison": "contests verdicts",
+    "Verdict": "method run",
+}
+from_0_2_0_on = pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
 
 
 @pytest.fixture(params=RELEASES)
@@ -19,9 +31,18 @@ def stored(request, tmp_path):
     return tmp_path / "stored"
 
 
+def promised_by(release):
+    """The list of 0.1.0 also has members of classes that its manual did not show."""
+    for line in (HERE / f"{release}.txt").read_text().splitlines():
+        match = re.match(
+            r"(?:argument|name|field) (Method|Sparse|BurnIn|Task|Comparison|Verdict)\.(\w+)", line
+        )
+        if release != "0.1.0" or not match or match[2] in SHOWN_IN_0_1_0.get(match[1], "").split():
+            yield line
+
+
 def test_all_that_was_offered_is_there():
-    offered = {line for name in RELEASES for line in (HERE / f"{name}.txt").read_text().splitlines()}
-    promised = {*filter(is_promised, offered)}
+    promised = {line for release in RELEASES for line in promised_by(release)}
     assert {"command export --merge", "argument Task.loss labels at 2"} <= promised
     assert promised - {*surface()} == set()
 
@@ -71,3 +92,51 @@ def test_a_stored_config_repeats_its_run(stored):
         for lines in (then, read_jsonl(again.path / "history.jsonl"))
     ]
     assert steps[0] == steps[1]
+
+
+@from_0_2_0_on
+def test_runs_on_ones_own_rows_predict_what_they_did(stored, command):
+    rows = {"pissa": "tickets.csv", "reft": "tags/test.jsonl", "ia3": "answers/test.jsonl"}
+    for method, file in rows.items():
+        [run] = (stored / "runs" / "own").glob(f"*-{method}-*")
+        printed = command("predict", run, stored / "data" / file, "--model", stored / "bert")
+        now = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+        for then in read_jsonl(run / "predictions" / "test.jsonl"):
+            assert any(
+                row["prediction"] == then["prediction"]
+                and row.get("scores", {}) == pytest.approx(then.get("scores", {}), abs=1e-4)
+                for row in (now if method == "pissa" else [now[then["index"]]])
+            )
+    comparison = pet.compare(stored / "runs" / "own")
+    assert (len(comparison.verdicts), comparison.skipped) == (3, {})
+
+
+@from_0_2_0_on
+def test_a_tuned_study_keeps_its_trials_and_its_choice(stored):
+    then = pd.read_csv(stored / "runs" / "tuned" / "results.csv")
+    now = pet.compare(stored / "runs" / "tuned").to_frame()
+    now["folder"] = [folder.name for folder in now["folder"]]
+    assert then["trial"].any()
+    columns = ["folder", "status", "trial", "reported", "lr", "validation"]
+    pd.testing.assert_frame_equal(*(table[columns].set_index("folder").sort_index() for table in (now, then)))
+
+
+@from_0_2_0_on
+def test_an_exported_adapter_starts_a_run_where_its_own_ended(stored):
+    [run] = (stored / "runs" / "default").glob("rte-*-lora-*")
+    job = quick_job(stored / "bert", stored / "data", stored / "new")
+    again = pet.run(*job, "peft.r=2", f"init_from={stored / 'adapter'}", "train.epochs=0")
+    then = json.loads((run / "result.json").read_text())["metrics"]["test"]
+    assert again.result["metrics"]["test"]["accuracy"] == then["accuracy"]
+    torch.testing.assert_close(weights(again, "delta"), load_file(run / "artifact" / "delta.safetensors"))
+
+
+@from_0_2_0_on
+@pytest.mark.thorough
+def test_a_partition_still_cuts_a_pipeline(stored):
+    job = quick_job(stored / "bert", stored / "data", stored / "new")
+    run = pet.run(*job, "hardware.strategy=pipeline", f"hardware.partition={stored / 'runs'}")
+    assert (
+        run.result["environment"]["cuts"]
+        == json.loads((stored / "runs" / "partition.json").read_text())["cuts"]
+    )
