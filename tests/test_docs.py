@@ -66,7 +66,9 @@ def test_the_guide_from_a_csv_to_predictions(command, model_folder, tmp_path, mo
         arguments += shorter if "experiment=choose" in arguments else []
         printed.append(command(*arguments))
     assert "classification; text 'message'; label 'team'" in printed[0]
-    assert re.search(r"9 runs finished and \d+ tuning trials ran", printed[1])
+    entries = pet.compare("multirun/tickets").contests[0].entries
+    compared = {entry.method: (len(entry.runs), len(entry.trials) >= 5) for entry in entries}
+    assert compared == dict.fromkeys(["lora", "adapter", "sam"], (3, True))
     assert "Confusion matrix" in Path("multirun/tickets/report.html").read_text()
     assert '"macro_f1"' in printed[2]
     header, *rows = Path("routed.csv").read_text().splitlines()

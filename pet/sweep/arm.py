@@ -18,6 +18,9 @@ class Arm:
     wanted: list[Place] = field(default_factory=list)  # These are needed, as far as is known yet.
     searches: dict[int | None, Search] = field(default_factory=dict)  # Under `tune`, each fold has one.
     trial_scores: dict[Place, TrialScore] = field(default_factory=dict)  # These trials have ended.
+    # Each fold's seeds run at these learning rates: the search's winner, and then any fallbacks.
+    seed_lrs: dict[int | None, list[float]] = field(default_factory=dict)
+    broken_down: dict[Place, bool] = field(default_factory=dict)  # These runs have ended.
     waiting: int = 0  # This many jobs wait for the searches of their table.
 
     @property
@@ -34,8 +37,12 @@ class Arm:
 
     @property
     def given(self) -> list[Place]:
-        """Return the jobs that were asked for, at the learning rate that any search has found."""
+        """Return the jobs that were asked for, at the learning rates that any search has found."""
         if not self.tune:
             return self.asked
-        winners = {fold: search.winner for fold, search in self.searches.items()}
-        return [(lr, repeat) for _, repeat in self.asked if (lr := winners[repeat.fold]) is not None]
+        return [(lr, repeat) for _, repeat in self.asked for lr in self.seed_lrs[repeat.fold]]
+
+    def loses_by_diverging(self, at: Place) -> bool:
+        """Return whether this is a trial, or a run that one at a lower learning rate has replaced."""
+        lr, repeat = at
+        return self.jobs[at].request.config.is_trial or lr in self.seed_lrs.get(repeat.fold, [])[:-1]

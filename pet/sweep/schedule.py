@@ -19,7 +19,7 @@ from pet.study.settings import row_key, table_key
 from pet.sweep.arm import Arm, Place
 from pet.sweep.jobs import Job, checked
 from pet.sweep.seeds import further_seeds
-from pet.sweep.tuning import Trial, TrialScore, search, trial_score_of
+from pet.sweep.tuning import Trial, TrialScore, has_broken_down, search, trial_score_of, with_fallbacks
 
 
 class Schedule:
@@ -71,18 +71,19 @@ class Schedule:
 
     @property
     def failures(self) -> list[tuple[Job, PetError]]:
-        """Return the failed jobs with their errors. A trial that diverged has only lost, and is left out."""
+        """Return the failed jobs with their errors, without those whose learning rate has only lost."""
+        losing = {arm.jobs[at].folder for arm in self.arms for at in arm.jobs if arm.loses_by_diverging(at)}
         return [
             (job, error)
             for job in self.jobs
             if (error := self.errors.get(job.folder))
-            and not (job.request.config.is_trial and isinstance(error, Diverged))
+            and not (job.folder in losing and isinstance(error, Diverged))
         ]
 
     @property
     def without_a_learning_rate(self) -> list[Arm]:
         """Return the arms whose search has ended with no trial to choose."""
-        return [arm for arm in self.arms if not arm.is_searching and len(arm.given) < len(arm.asked)]
+        return [arm for arm in self.arms if not arm.is_searching and not all(arm.seed_lrs.values())]
 
     def rounds(self) -> list[tuple[list[Path], bool]]:
         """Return the folders of each table's jobs of one seed and fold, and whether all have ended."""
@@ -165,6 +166,23 @@ class Schedule:
             found = search(arm.first.planned.lr, arm.tune or 0, partial(self._trial_score, arm, fold))
             arm.searches[fold] = found
             arm.wanted += [(each.lr, Repeat(each.seed, fold)) for each in found.trials]
+            arm.seed_lrs[fold] = [] if found.winner is None else self._seed_lrs(arm, fold, found.winner)
+
+    def _seed_lrs(self, arm: Arm, fold: int | None, winner: float) -> list[float]:
+        """Add fallbacks only if a trial has learnt at the winner. Otherwise a lower rate is no remedy."""
+        trials = arm.searches[fold].trials
+        scores = (self._trial_score(arm, fold, trial) for trial in trials if trial.lr == winner)
+        if not any(score and score.is_sound for score in scores):
+            return [winner]
+        return with_fallbacks(winner, [trial.lr for trial in trials], partial(self._breaks_down, arm, fold))
+
+    def _breaks_down(self, arm: Arm, fold: int | None, lr: float) -> bool:
+        """Return whether any of the given seeds has broken down at this learning rate."""
+        places = [(lr, repeat) for _, repeat in arm.asked if repeat.fold == fold]
+        for at in places:
+            if at not in arm.broken_down and self._ended(arm, at):
+                arm.broken_down[at] = has_broken_down(arm.jobs[at].folder)
+        return any(map(arm.broken_down.get, places))
 
     def _trial_score(self, arm: Arm, fold: int | None, trial: Trial) -> TrialScore | None:
         """Return the trial's score, or None until it has ended."""

@@ -4,7 +4,7 @@ A trial follows the schedule of a full run, and stops at its cut. `experiments/t
 """
 
 from collections.abc import Callable, Iterable
-from math import inf
+from math import inf, isclose
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,6 +85,29 @@ def _winner(
         return first
     again = run([first, second], second_seed)
     return max(again, key=lambda lr: [*map(sum, zip(tried[lr], again[lr], strict=True))])
+
+
+def with_fallbacks(
+    winner: float, tried: Iterable[float], breaks_down: Callable[[float], bool]
+) -> list[float]:
+    """Return the learning rates at which the seeds run: the winner, and a lower one after each breakdown.
+
+    One short trial can be lucky at a learning rate that most seeds don't survive.
+    """
+    lrs, known = [winner], [*tried]
+    while len(lrs) <= EXTENSIONS and breaks_down(lrs[-1]):
+        lower = lrs[-1] / _FACTOR
+        lrs.append(next((lr for lr in known if isclose(lr, lower, rel_tol=0.01)), float(f"{lower:.4g}")))
+    return lrs
+
+
+def has_broken_down(folder: Path) -> bool:
+    """Return whether a full run has diverged, or gives every validation row the same answer."""
+    try:
+        run = read_record(folder)
+    except UserError:
+        return False
+    return bool(run.result.diverged) or (run.result.finished and run.on("validation").collapsed)
 
 
 def trial_score_of(folder: Path) -> TrialScore:

@@ -1,5 +1,6 @@
 """`tune`, `max_seeds` and `time_limit` through the command line."""
 
+import math
 import re
 import shlex
 import shutil
@@ -8,18 +9,21 @@ import time
 
 import pandas as pd
 import pytest
+import torch
 
 import pet
 from pet.config.command import tidy
 from pet.config.compose import compose
 from pet.config.schema import TRIAL_SEEDS, seconds_in
 from pet.job.launch import run_config
+from pet.methods import Method
 from pet.runs.events import Stepped
 from pet.runs.folder import read_history
 from pet.study.renderers import tables
 from pet.sweep.sweeper import _Rounds
 from pet.system import signals
 from pet.terminal.progress import TrainingProgress
+from pet.training.loop import Trainer
 from tests.samples import results, seeds_of, stamps
 
 IN_THIS_PROCESS = "hydra/launcher=basic"
@@ -52,6 +56,28 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
     before = stamps(study)
     assert ", 1 to run.\n" in sweep(*settings, "seed=0,1,2", "dry_run=true").out
     assert stamps(study) == before
+
+
+@pytest.mark.parametrize("breakdown", ["collapse", "divergence"])
+def test_seeds_that_break_down_at_the_winner_run_again_at_a_third_of_it(sweep, study, monkeypatch, breakdown):
+    def before_step(self, model, phase, step):
+        is_trial, lr = trainers[-1].schedule.cut, trainers[-1]._state.optimizer.param_groups[0]["peak_lr"]
+        if not is_trial and lr > 0.009:
+            for parameter in model.head_parameters().values():
+                parameter.data.fill_(0 if breakdown == "collapse" else math.nan)
+                parameter.register_hook(torch.zeros_like)
+
+    trainers, run = [], Trainer.run
+    monkeypatch.setattr(Trainer, "run", lambda self, until: trainers.append(self) or run(self, until))
+    monkeypatch.setattr(Method, "before_step", before_step)
+    monkeypatch.setattr(
+        "pet.sweep.tuning._winner", lambda centre, _, run: run([centre], TRIAL_SEEDS[0]) and centre
+    )
+    settings = ["task=stsb", "peft=head", "optimizer.lr=0.01", "tune=3", "seed=0,1", IN_THIS_PROCESS]
+    printed = sweep(*settings)
+    [entry] = pet.compare(study).contests[0].entries
+    assert ([*entry.tried], entry.lr, seeds_of(entry)) == ([0.003333, 0.01], 0.003333, [0, 1])
+    assert "jobs failed" not in printed.err
 
 
 def test_a_trials_progress_counts_to_its_cut(job, monkeypatch):

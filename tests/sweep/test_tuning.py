@@ -3,7 +3,7 @@ import math
 import pytest
 
 from pet.config.schema import TRIAL_SEEDS
-from pet.sweep.tuning import TrialScore, search
+from pet.sweep.tuning import TrialScore, search, with_fallbacks
 
 FIRST, SECOND = TRIAL_SEEDS
 
@@ -56,3 +56,10 @@ def test_a_near_tie_goes_to_the_better_mean_over_two_seeds(on_the_second_seed, w
     scores = {(9, FIRST): 80, (9, SECOND): 80, (15.59, FIRST): 79.8, (15.59, SECOND): on_the_second_seed}
     found = searched(3, lambda lr, seed: TrialScore(True, scores.get((lr, seed), 70), -1))
     assert found == ([3, 9, 27, 5.196, 15.59, 9, 15.59], winner)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"), [(20, [15.59]), (10, [15.59, 5.196]), (0, [15.59, 5.196, 1.732])]
+)
+def test_a_winner_whose_seeds_break_down_is_lowered_at_most_twice(limit, expected):
+    assert with_fallbacks(15.59, [3, 9, 27, 5.196, 15.59], lambda lr: lr > limit) == expected
