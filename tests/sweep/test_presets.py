@@ -49,7 +49,7 @@ def test_fu2023_has_the_papers_recipe(asked):
         ("experiment=gsm8k_gpu seed=0", 8),
         ("experiment=choose task=cb seed=0", 3),
         ("experiment=tuning_curves task=mrpc peft=lora seed=0", 11),
-        pytest.param("experiment=compare_cpu", 48, marks=pytest.mark.thorough),
+        pytest.param("experiment=compare_cpu", 72, marks=pytest.mark.thorough),
     ],
 )
 def test_a_command_narrows_a_preset_even_to_methods_that_lack_its_keys(asked, arguments, count):
