@@ -94,14 +94,18 @@ def _headline(name: str, leads: Leads) -> str:
     better, close = _with("better", leads), _with("unresolved", leads)
     if len(better) == len(leads):
         return f"Take {name}: it is better than every other method."
-    beats = listed(better) if len(better) <= _MOST_NAMED else counted(len(better), "method")
-    if close:
-        rest = listed(close, last="or") if len(close) <= _MOST_NAMED else f"the other {len(close)} methods"
-        if better:
-            return f"Take {name}: it is better than {beats}, though not shown to be better than {rest}."
-        return f"Take {name}, though it is not shown to be better than {rest}."
-    ties = f"{listed(_with('equivalent', leads))} would do as well"
-    return f"Take {name}: it is better than {beats}, and {ties}." if better else f"Take {name}; {ties}."
+    lead = f"Take {name}: it is better than {_named(better)}" if better else f"Take {name}"
+    equal = _with("equivalent", leads)
+    ties = f"{_named(equal)} would do as well"
+    if not close:
+        return f"{lead}, and {ties}." if better else f"{lead}; {ties}."
+    rest = _named(close, "or") if equal or len(close) <= _MOST_NAMED else f"the other {len(close)} methods"
+    doubt = f"{lead}, though {'' if better else 'it is '}not shown to be better than {rest}"
+    return f"{doubt}; {ties}." if equal else f"{doubt}."
+
+
+def _named(rivals: Sequence[str], last: str = "and") -> str:
+    return listed(rivals, last=last) if len(rivals) <= _MOST_NAMED else counted(len(rivals), "method")
 
 
 def _no_method(table: ResultsTable) -> str:

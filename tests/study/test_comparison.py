@@ -105,6 +105,15 @@ def test_noisy_seeds_ask_for_more_and_one_seed_cannot_judge(tmp_path):
     assert "A difference can't be judged on one seed. Add seeds" in verdict
 
 
+def test_the_headline_names_equivalent_methods_beside_unresolved_ones(tmp_path):
+    write_runs(tmp_path, "full", [0.8] * 3, rows=4000, validation=0.9)
+    write_runs(tmp_path, "ia3", [0.8] * 3, rows=4000)
+    write_runs(tmp_path, "lora", [0.806] * 3, rows=4000, wrong=range(124, 900))
+    assert only(tmp_path)[1].startswith(
+        "Take full, though it is not shown to be better than lora; ia3 would do as well."
+    )
+
+
 def test_many_rivals_on_few_seeds_are_named_together(tmp_path):
     write_runs(tmp_path, "lora", [0.84, 0.78, 0.81])
     for method in ("sam", "ia3", "dora", "vera"):
