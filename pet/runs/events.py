@@ -38,6 +38,7 @@ class Validated:
     step: int
     metrics: Mapping[str, float]
     best: bool
+    collapsed: bool  # All rows have got the same answer. Tuning passes over a learning rate that ends so.
 
 
 Event = Stepped | Logged | Sampled | Validated
@@ -47,6 +48,7 @@ def history_line(event: Event) -> dict[str, float] | None:
     match event:
         case Logged(step, loss, lr):
             return {"step": step, "loss": loss, "lr": lr}
-        case Validated(step, metrics):
-            return {"step": step, **{f"validation/{name}": value for name, value in metrics.items()}}
+        case Validated(step, metrics, _, collapsed):
+            values = {**metrics, "collapsed": 1.0} if collapsed else metrics
+            return {"step": step, **{f"validation/{name}": value for name, value in values.items()}}
     return None

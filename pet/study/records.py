@@ -28,7 +28,7 @@ class Validation(NamedTuple):
     step: int
     score: float  # This is the watched metric, in points.
     loss: float
-    collapsed: bool  # Only a trial records this.
+    collapsed: bool  # All rows have got the same answer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +67,8 @@ class RunRecord:
             return None
 
     @cached_property
-    def at_cut(self) -> Validation | None:
-        """Return a trial's last validation, or None if it has failed."""
+    def last_validation(self) -> Validation | None:
+        """Return the last validation, which in a trial is at its cut, or None if the run has failed."""
         with suppress(*FAULTS):
             return None if self.result.failed else self._validations()[-1]
         return None

@@ -102,12 +102,15 @@ def with_fallbacks(
 
 
 def has_broken_down(folder: Path) -> bool:
-    """Return whether a full run has diverged, or gives every validation row the same answer."""
+    """Return whether a full run has diverged, or has ended by giving every validation row the same answer.
+
+    The checkpoint that it keeps can't tell, since that may be the probe's, from before the first step.
+    """
     try:
         run = read_record(folder)
     except UserError:
         return False
-    return bool(run.result.diverged) or (run.result.finished and run.on("validation").collapsed)
+    return bool(run.result.diverged or (run.last_validation and run.last_validation.collapsed))
 
 
 def trial_score_of(folder: Path) -> TrialScore:
@@ -116,7 +119,7 @@ def trial_score_of(folder: Path) -> TrialScore:
         run = read_record(folder)
     except UserError:  # It has failed before it could say so.
         return TrialScore(False)
-    if last := run.at_cut:
+    if last := run.last_validation:
         return TrialScore(
             not last.collapsed, run.result.scale_of(run.result.watched).merit(last.score), -last.loss
         )

@@ -252,14 +252,12 @@ class Trainer:
             for task, rows in zip(self.tasks, self.validation, strict=True)
         ]
         metrics = self.group.broadcast(self.tasks.in_one([found.metrics for found in each]))
-        if self.schedule.cut is not None:  # Tuning passes over a trial that predicts one answer for all rows.
-            metrics["collapsed"] = float(all(is_collapsed(found.predictions) for found in each))
         self.model.train()
         if not math.isfinite(metrics["loss"]):
             raise Diverged(state.step)
         is_best = state.selection.consider(state.step, metrics, state.step >= state.phase.final_size_from)
         self._clock = time.perf_counter()
-        return Validated(state.step, metrics, is_best)
+        return Validated(state.step, metrics, is_best, all(is_collapsed(found.predictions) for found in each))
 
     def _save(self, state: PhaseState) -> None:
         if self._read_losses(state.step) is not None:  # No checkpoint may hold a run that has diverged.

@@ -58,11 +58,15 @@ def test_tuning_stops_trials_at_the_cut_and_runs_every_seed_with_the_winner(swee
     assert stamps(study) == before
 
 
-@pytest.mark.parametrize("breakdown", ["collapse", "divergence"])
-def test_seeds_that_break_down_at_the_winner_run_again_at_a_third_of_it(sweep, study, monkeypatch, breakdown):
+@pytest.mark.parametrize(
+    ("breakdown", "head"), [("collapse", "null"), ("collapse", "probe"), ("divergence", "null")]
+)
+def test_seeds_that_break_down_at_the_winner_run_again_at_a_third_of_it(
+    sweep, study, monkeypatch, breakdown, head
+):
     def before_step(self, model, phase, step):
-        is_trial, lr = trainers[-1].schedule.cut, trainers[-1]._state.optimizer.param_groups[0]["peak_lr"]
-        if not is_trial and lr > 0.009:
+        schedule = trainers[-1].schedule
+        if not schedule.cut and schedule.optimizer.lr > 0.009:
             for parameter in model.head_parameters().values():
                 parameter.data.fill_(0 if breakdown == "collapse" else math.nan)
                 parameter.register_hook(torch.zeros_like)
@@ -74,7 +78,7 @@ def test_seeds_that_break_down_at_the_winner_run_again_at_a_third_of_it(sweep, s
         "pet.sweep.tuning._winner", lambda centre, _, run: run([centre], TRIAL_SEEDS[0]) and centre
     )
     settings = ["task=stsb", "peft=head", "optimizer.lr=0.01", "tune=3", "seed=0,1", IN_THIS_PROCESS]
-    printed = sweep(*settings)
+    printed = sweep(*settings, f"model.head_init={head}")
     [entry] = pet.compare(study).contests[0].entries
     assert ([*entry.tried], entry.lr, seeds_of(entry)) == ([0.003333, 0.01], 0.003333, [0, 1])
     assert "jobs failed" not in printed.err
@@ -94,7 +98,7 @@ def test_a_trial_is_the_start_of_a_full_run(job, run):
     (trial, folder), whole = run_config(compose(tidy([*job, "tune=3", *settings])), [], {}), run(*settings)
     assert (trial.status, trial.steps, whole.result["steps"]) == ("stopped", 3, 9)
     begun = [line for line in read_history(whole.path) if line["step"] <= 3]
-    assert [{k: line[k] for k in line if "collapsed" not in k} for line in read_history(folder)] == begun
+    assert read_history(folder) == begun
 
 
 @pytest.mark.thorough

@@ -61,7 +61,7 @@ def _row(comparison: Comparison, run: RunRecord, reported: bool, metric_names: l
 
 
 def _metrics(run: RunRecord) -> dict[str, float]:
-    if run.result.is_trial and (last := run.at_cut):  # These are what the search has ranked it by.
+    if run.result.is_trial and (last := run.last_validation):  # These are what the search has ranked it by.
         watched = run.result.watched
         score = last.score / run.result.scale_of(watched).points
         return {f"validation/{watched}": score, "validation/loss": last.loss}

@@ -215,7 +215,7 @@ def _learning_rates(table: ResultsTable, styles: Styles) -> Iterator[Plot]:
 
     def score(run: RunRecord) -> float | None:
         if is_tuned:
-            return run.at_cut.score if run.at_cut else None
+            return run.last_validation.score if run.last_validation else None
         return run.result.score("validation") if run.result.finished else None
 
     metric = table.result.watched if is_tuned else table.result.metric
