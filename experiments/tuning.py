@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import permutations, product
-from math import inf, isclose, log
+from math import inf, log
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -42,13 +42,11 @@ def final(run: RunRecord, split: str) -> float:
 
 
 def at_cut(run: RunRecord) -> TrialScore:
-    """A full run does not record a collapse, which shows as the score of the majority class."""
     result = run.result
     key, cut = f"validation/{result.metric}", result.spec["train"]["steps"] // 3
     for line in read_history(run.folder):
         if line["step"] == cut and key in line:
-            majority = result.baselines["majority"].metrics["validation"][result.metric]
-            return TrialScore(not isclose(line[key], majority), 100 * line[key], -line["validation/loss"])
+            return TrialScore("validation/collapsed" not in line, 100 * line[key], -line["validation/loss"])
     return TrialScore(False)
 
 
