@@ -10,6 +10,6 @@ if sys.platform == "win32":
 from pet.api import compare, load, run, run_sweep
 from pet.errors import Diverged, PetError, UserError
 from pet.runs.result import Run
+from pet.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = ["Diverged", "PetError", "Run", "UserError", "compare", "load", "run", "run_sweep"]

@@ -9,22 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from pet.runs.result import Environment
+from pet.version import __version__
 
-_LIBRARIES = ["pet", "torch", "transformers", "tokenizers", "peft", "accelerate", "datasets", "numpy"]
+_LIBRARIES = ["torch", "transformers", "tokenizers", "peft", "accelerate", "datasets", "numpy"]
 
 
 def environment(device: str, threads: int, processes: int, **strategy: Any) -> Environment:
-    versions = {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
     where: dict[str, Any] = {"git_commit": _git_commit(), "platform": platform.platform(), "device": device}
-    return Environment(versions=versions, threads=threads, processes=processes, **where | strategy)
+    return Environment(versions={**_versions()}, threads=threads, processes=processes, **where | strategy)
 
 
 @cache
-def _version(name: str) -> str | None:
-    try:
-        return version(name)
-    except PackageNotFoundError:  # pet can run from a checkout that was never installed.
-        return None
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), "pet": __version__, **libraries}
 
 
 @cache

@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 
 import pet
 from tests.releases.record import HERE, surface
-from tests.samples import quick_job, read_jsonl, scores, weights
+from tests.samples import dataset_of, quick_job, read_jsonl, scores, weights
+from tests.tables import custom
 
 RELEASES = sorted(path.stem for path in HERE.glob("*.zip"))
 SHOWN_IN_0_1_0 = {
@@ -101,12 +102,15 @@ def test_runs_on_ones_own_rows_predict_what_they_did(stored, command):
         [run] = (stored / "runs" / "own").glob(f"*-{method}-*")
         printed = command("predict", run, stored / "data" / file, "--model", stored / "bert")
         now = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
-        for then in read_jsonl(run / "predictions" / "test.jsonl"):
-            assert any(
-                row["prediction"] == then["prediction"]
-                and row.get("scores", {}) == pytest.approx(then.get("scores", {}), abs=1e-4)
-                for row in (now if method == "pissa" else [now[then["index"]]])
-            )
+        then = read_jsonl(run / "predictions" / "test.jsonl")
+        if method == "pissa":  # Its test rows are those that the split by content takes from the file.
+            path, job = stored / "data" / file, quick_job(stored / "bert", stored / "data", stored / "new")
+            tested = dataset_of(*job, *custom(path), "task.group=customer").splits["test"].rows
+            by_text = dict(zip(pd.read_csv(path)["text"], now, strict=True))
+            now = [by_text[row.text] for row in tested]
+        assert [row["prediction"] for row in now] == [row["prediction"] for row in then]
+        for row, old in zip(now, then, strict=True):
+            assert row.get("scores", {}) == pytest.approx(old.get("scores", {}), abs=1e-4)
     comparison = pet.compare(stored / "runs" / "own")
     assert (len(comparison.verdicts), comparison.skipped) == (3, {})
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from omegaconf import OmegaConf
 
+import pet
 from pet.cli.main import main
 from tests import glue
 from tests.samples import config_of, learnable_rows, plain_loss, read_jsonl
@@ -43,6 +44,7 @@ def test_a_run_leaves_a_complete_folder(run, tmp_path, model_folder):
     expected |= {"seed": 0, "rows": {"train": 44, "validation": 12, "test": 10}, "metric": "accuracy"}
     assert result.items() >= (expected | {"steps": 12, "packed": True}).items()
     assert result["environment"].keys() >= {"versions", "git_commit", "device", "threads", "processes"}
+    assert result["environment"]["versions"]["pet"] == pet.__version__
 
     lengths = [
         len(f"{row['sentence1']} {row['sentence2']}".split()) + 3
