@@ -44,7 +44,7 @@ def test_fu2023_has_the_papers_recipe(asked):
         pytest.param("experiment=fu2023 peft=sam seed=0", 7, marks=pytest.mark.thorough),
         ("experiment=fu2023_density peft=sam task=cb seed=0", 10),
         ("experiment=fu2023_perturbation peft=sam task=cb seed=0", 2),
-        ("experiment=fu2023_cpu", 3),
+        ("experiment=fu2023_cpu seed=0", 6),
         ("experiment=lora_variants", 12),
         ("experiment=gsm8k_gpu seed=0", 8),
         ("experiment=choose task=cb seed=0", 3),
