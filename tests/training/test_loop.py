@@ -97,11 +97,11 @@ def scripted(monkeypatch):
     """Makes the validations during training report the given (accuracy, loss) pairs."""
 
     def script(*scores):
-        remaining = iter(scores)
+        remaining, rows = iter(scores), [{"prediction": "entailment", "label": "entailment"}]
         monkeypatch.setattr(
             loop,
             "evaluate",
-            lambda *_, **__: Evaluation([], dict(zip(("accuracy", "loss"), next(remaining), strict=True))),
+            lambda *_, **__: Evaluation(rows, dict(zip(("accuracy", "loss"), next(remaining), strict=True))),
         )
         return [f"train.max_steps={len(scores)}", "train.eval_every=1"]
 
