@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pet.config.schema import TRIAL_SEEDS
 from pet.errors import UserError
 from pet.study.choice import EXTENSIONS
-from pet.study.records import read_record
+from pet.study.records import RunRecord, read_record
 
 _FACTOR = 3.0
 # Two learning rates that are fewer points apart than this get a second seed.
@@ -106,21 +106,22 @@ def has_broken_down(folder: Path) -> bool:
 
     The checkpoint that it keeps can't tell, since that may be the probe's, from before the first step.
     """
-    try:
-        run = read_record(folder)
-    except UserError:
+    if (run := _record_in(folder)) is None:
         return False
     return bool(run.result.diverged or (run.last_validation and run.last_validation.collapsed))
 
 
 def trial_score_of(folder: Path) -> TrialScore:
     """Read a trial's standing from its last validation."""
-    try:
-        run = read_record(folder)
-    except UserError:  # It has failed before it could say so.
-        return TrialScore(False)
-    if last := run.last_validation:
+    if (run := _record_in(folder)) and (last := run.last_validation):
         return TrialScore(
             not last.collapsed, run.result.scale_of(run.result.watched).merit(last.score), -last.loss
         )
     return TrialScore(False)
+
+
+def _record_in(folder: Path) -> RunRecord | None:
+    try:
+        return read_record(folder)
+    except UserError:  # It has failed before it could say so.
+        return None

@@ -256,8 +256,9 @@ class Trainer:
         if not math.isfinite(metrics["loss"]):
             raise Diverged(state.step)
         is_best = state.selection.consider(state.step, metrics, state.step >= state.phase.final_size_from)
+        collapsed = all(is_collapsed(found.predictions) for found in each)
         self._clock = time.perf_counter()
-        return Validated(state.step, metrics, is_best, all(is_collapsed(found.predictions) for found in each))
+        return Validated(state.step, metrics, is_best, collapsed)
 
     def _save(self, state: PhaseState) -> None:
         if self._read_losses(state.step) is not None:  # No checkpoint may hold a run that has diverged.
